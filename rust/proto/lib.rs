@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NVMe over Fabrics wire formats and host state machines.
+//!
+//! This crate does no I/O, reads no clock and allocates nothing, so the same source runs in the
+//! kernel, in the userspace target and under `cargo test`.
+
+// Kbuild passes `no_std` itself.
+#![cfg_attr(not(any(MODULE, test)), no_std)]
+#![forbid(unsafe_code)]
