@@ -8,3 +8,13 @@
 // Kbuild passes `no_std` itself.
 #![cfg_attr(not(any(MODULE, test)), no_std)]
 #![forbid(unsafe_code)]
+
+#[macro_use]
+mod wire;
+
+pub mod command;
+pub mod identify;
+pub mod opcode;
+pub mod registers;
+pub mod status;
+pub mod tcp;

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Controller properties, which are what a fabric has in place of registers.
+
+use core::fmt;
+
+/// A property, with its offset as its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Property {
+    /// See [`Capabilities`].
+    Capabilities = 0x00,
+    /// See [`Version`].
+    Version = 0x08,
+    /// See [`Configuration`].
+    Configuration = 0x14,
+    /// See [`ControllerStatus`].
+    Status = 0x1c,
+    /// Resets the whole subsystem when written with [`SUBSYSTEM_RESET`].
+    SubsystemReset = 0x20,
+}
+
+/// The value that [`Property::SubsystemReset`] acts on.
+pub const SUBSYSTEM_RESET: u32 = u32::from_be_bytes(*b"NVMe");
+
+impl Property {
+    /// Returns the offset by which commands name the property.
+    pub const fn offset(self) -> u32 {
+        self as u32
+    }
+
+    /// Returns whether the property has 64 bits and not 32.
+    pub const fn is_64_bit(self) -> bool {
+        matches!(self, Self::Capabilities)
+    }
+}
+
+/// The controller's capabilities (CAP).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities(pub u64);
+
+impl Capabilities {
+    /// The subsystem can be reset.
+    pub const SUBSYSTEM_RESET: u64 = 1 << 36;
+    /// The NVM command set is supported.
+    pub const NVM_COMMAND_SET: u64 = 1 << 37;
+    /// Command sets are selected by identifier.
+    pub const COMMAND_SETS: u64 = 1 << 43;
+
+    /// Returns the `width` bits, at most 16, from bit `shift` on.
+    const fn field(self, shift: u32, width: u32) -> u32 {
+        // CAST: The bits dropped lie outside the field.
+        (self.0 >> shift) as u32 & ((1 << width) - 1)
+    }
+
+    /// Returns the most entries in an I/O queue (MQES, plus one).
+    pub const fn max_queue_depth(self) -> u32 {
+        self.field(0, 16) + 1
+    }
+
+    /// Returns how long the controller may take to become ready, in milliseconds.
+    ///
+    /// This is one unit more than it reports, so that a report of 0 still allows some time.
+    pub const fn ready_timeout_ms(self) -> u32 {
+        (self.field(24, 8) + 1) * 500
+    }
+
+    /// Returns the smallest page size as a power of two, from 12 to 27.
+    pub const fn min_page_shift(self) -> u32 {
+        self.field(48, 4) + 12
+    }
+
+    /// Returns whether [`Property::SubsystemReset`] exists.
+    pub const fn has_subsystem_reset(self) -> bool {
+        self.0 & Self::SUBSYSTEM_RESET != 0
+    }
+
+    /// Returns whether the controller may have command sets other than NVM.
+    pub const fn has_command_sets(self) -> bool {
+        self.0 & Self::COMMAND_SETS != 0
+    }
+}
+
+/// The controller's configuration (CC).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Configuration(pub u32);
+
+impl Configuration {
+    const ENABLE: u32 = 1 << 0;
+    const ALL_COMMAND_SETS: u32 = 0b110 << 4;
+    const SHUTDOWN: u32 = 0b11 << 14;
+    const SHUTDOWN_NORMAL: u32 = 0b01 << 14;
+    /// Commands of 2^6 bytes and completions of 2^4.
+    const ENTRY_SIZES: u32 = (6 << 16) | (4 << 20);
+
+    /// Returns the settings for a controller, not yet enabled.
+    ///
+    /// No data on a fabric is addressed by page, so the page size is just the smallest allowed.
+    pub const fn new(capabilities: Capabilities) -> Self {
+        let command_sets = if capabilities.has_command_sets() {
+            Self::ALL_COMMAND_SETS
+        } else {
+            0
+        };
+        Self(Self::ENTRY_SIZES | command_sets | ((capabilities.min_page_shift() - 12) << 7))
+    }
+
+    /// Returns these settings with the controller enabled.
+    pub const fn enable(self) -> Self {
+        Self(self.0 | Self::ENABLE)
+    }
+
+    /// Returns these settings with the controller disabled, which resets it.
+    pub const fn disable(self) -> Self {
+        Self(self.0 & !(Self::ENABLE | Self::SHUTDOWN))
+    }
+
+    /// Returns these settings with an orderly shutdown requested.
+    pub const fn shut_down(self) -> Self {
+        Self((self.0 & !Self::SHUTDOWN) | Self::SHUTDOWN_NORMAL)
+    }
+
+    /// Returns whether the controller is enabled.
+    pub const fn is_enabled(self) -> bool {
+        self.0 & Self::ENABLE != 0
+    }
+
+    /// Returns whether a shutdown of any kind is requested.
+    pub const fn is_shutting_down(self) -> bool {
+        self.0 & Self::SHUTDOWN != 0
+    }
+}
+
+/// The controller's status (CSTS).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ControllerStatus(pub u32);
+
+impl ControllerStatus {
+    /// The controller takes commands.
+    pub const READY: u32 = 1 << 0;
+    /// The controller has failed.
+    pub const FATAL: u32 = 1 << 1;
+    /// The shutdown has finished.
+    pub const SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
+    /// The controller has paused, to activate firmware.
+    pub const PAUSED: u32 = 1 << 5;
+    const SHUTDOWN: u32 = 0b11 << 2;
+
+    /// Returns whether the controller takes commands.
+    pub const fn is_ready(self) -> bool {
+        self.0 & Self::READY != 0
+    }
+
+    /// Returns whether the controller has failed.
+    pub const fn is_fatal(self) -> bool {
+        self.0 & Self::FATAL != 0
+    }
+
+    /// Returns whether the shutdown has finished.
+    pub const fn is_shut_down(self) -> bool {
+        self.0 & Self::SHUTDOWN == Self::SHUTDOWN_COMPLETE
+    }
+
+    /// Returns whether the controller has paused.
+    pub const fn is_paused(self) -> bool {
+        self.0 & Self::PAUSED != 0
+    }
+}
+
+/// The version of the specification that a controller follows (VS).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32);
+
+impl Version {
+    /// Returns version `major.minor.tertiary`.
+    pub const fn new(major: u16, minor: u8, tertiary: u8) -> Self {
+        let [high, low] = major.to_be_bytes();
+        Self(u32::from_be_bytes([high, low, minor, tertiary]))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [_, _, minor, tertiary] = self.0.to_be_bytes();
+        write!(f, "{}.{minor}.{tertiary}", self.0 >> 16)
+    }
+}
