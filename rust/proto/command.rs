@@ -4,6 +4,15 @@
 //!
 //! Constructors leave the command identifier and the data pointer for the transport to fill in.
 
+mod completion;
+mod sgl;
+
+pub use completion::{
+    Completion,
+    Connected, //
+};
+pub use sgl::Sgl;
+
 use crate::{
     opcode::{
         self,
@@ -12,8 +21,7 @@ use crate::{
         feature,
         nvm, //
     },
-    registers::Property,
-    status::Status, //
+    registers::Property, //
 };
 use zerocopy::{
     little_endian::{
@@ -29,80 +37,6 @@ pub const NSID_ALL: u32 = 0xffff_ffff;
 
 /// The most blocks that one Read, Write or Write Zeroes command can name.
 pub const MAX_BLOCKS: u32 = 1 << 16;
-
-wire_struct! {
-    /// A scatter-gather list descriptor, which says where a command's data is.
-    #[derive(Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Sgl[16] {
-        /// The address, or the offset into the capsule's data.
-        pub address: U64,
-        /// A 32-bit length; in a keyed descriptor, a 24-bit length and then a 32-bit key.
-        pub length_and_key: [u8; 7],
-        /// The descriptor's type and subtype.
-        pub kind: u8,
-    }
-}
-
-impl Sgl {
-    /// The data follows the command in its capsule.
-    pub const IN_CAPSULE: u8 = 0x01;
-    /// The transport moves the data in PDUs of its own.
-    pub const TRANSPORT: u8 = 0x5a;
-    /// The target reaches the data by RDMA.
-    pub const KEYED: u8 = 0x40;
-    /// As [`Sgl::KEYED`], and the target may invalidate the key as it responds.
-    pub const KEYED_INVALIDATE: u8 = 0x4f;
-
-    /// Describes `len` bytes that follow the command.
-    #[inline]
-    pub fn in_capsule(len: u32) -> Self {
-        Self::unkeyed(Self::IN_CAPSULE, len)
-    }
-
-    /// Describes `len` bytes, possibly none, that the transport moves.
-    #[inline]
-    pub fn transport(len: u32) -> Self {
-        Self::unkeyed(Self::TRANSPORT, len)
-    }
-
-    /// Describes registered memory. Returns `None` if `len` needs more than 24 bits.
-    #[inline]
-    pub fn keyed(address: u64, len: u32, key: u32, invalidate: bool) -> Option<Self> {
-        let [l0, l1, l2, 0] = len.to_le_bytes() else {
-            return None;
-        };
-        let [k0, k1, k2, k3] = key.to_le_bytes();
-        Some(Self {
-            address: address.into(),
-            length_and_key: [l0, l1, l2, k0, k1, k2, k3],
-            kind: if invalidate {
-                Self::KEYED_INVALIDATE
-            } else {
-                Self::KEYED
-            },
-        })
-    }
-
-    #[inline]
-    fn unkeyed(kind: u8, len: u32) -> Self {
-        let [l0, l1, l2, l3] = len.to_le_bytes();
-        Self {
-            address: U64::ZERO,
-            length_and_key: [l0, l1, l2, l3, 0, 0, 0],
-            kind,
-        }
-    }
-
-    /// Returns how many bytes the descriptor covers.
-    #[inline]
-    pub fn length(&self) -> u32 {
-        let [l0, l1, l2, l3, ..] = self.length_and_key;
-        match self.kind {
-            Self::KEYED | Self::KEYED_INVALIDATE => u32::from_le_bytes([l0, l1, l2, 0]),
-            _ => u32::from_le_bytes([l0, l1, l2, l3]),
-        }
-    }
-}
 
 /// Which way a command's data moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,11 +135,17 @@ impl Command {
         self
     }
 
+    /// Returns the command with `lba` as its first block.
+    #[inline]
+    pub fn with_lba(self, lba: u64) -> Self {
+        let (low, high) = split(lba);
+        self.with_dwords(low, high)
+    }
+
     #[inline]
     fn on_blocks(opcode: u8, nsid: u32, lba: u64, blocks: u32, control: u32) -> Option<Self> {
         let count = u16::try_from(blocks.checked_sub(1)?).ok()?;
-        let (low, high) = split(lba);
-        let mut command = Self::new(opcode, nsid).with_dwords(low, high);
+        let mut command = Self::new(opcode, nsid).with_lba(lba);
         command.cdw12 = (control | u32::from(count)).into();
         Some(command)
     }
@@ -463,73 +403,4 @@ impl ConnectData {
             text.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
         }
     }
-}
-
-wire_struct! {
-    /// A completion queue entry.
-    #[derive(Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Completion[16] {
-        /// The command's result. Most commands define only the low 32 bits.
-        pub result: U64,
-        /// How far the target has consumed the submission queue.
-        pub sq_head: U16,
-        /// The queue that the command came on.
-        pub sq_id: U16,
-        /// The command that has completed.
-        pub command_id: U16,
-        /// The status, above the phase bit.
-        pub status: U16,
-    }
-}
-
-impl Completion {
-    /// Returns a completion whose queue fields are zero.
-    #[inline]
-    pub fn new(command_id: u16, status: Status, result: u64) -> Self {
-        Self {
-            result: result.into(),
-            command_id: command_id.into(),
-            status: status.to_wire().into(),
-            ..Self::default()
-        }
-    }
-
-    /// Returns the status.
-    #[inline]
-    pub fn status(&self) -> Status {
-        Status::from_wire(self.status.get())
-    }
-
-    /// Returns the low dword of the result.
-    #[inline]
-    pub fn result32(&self) -> u32 {
-        split(self.result.get()).0
-    }
-
-    /// Returns how many queue pairs [`Command::set_queue_count`] was granted.
-    pub fn granted_queues(&self) -> u32 {
-        let result = self.result32();
-        (result & 0xffff).min(result >> 16) + 1
-    }
-
-    /// Decodes the result of a [`Command::connect`] that succeeded.
-    pub fn connected(&self) -> Connected {
-        let [low, high, auth, ..] = self.result.to_bytes();
-        Connected {
-            controller_id: u16::from_le_bytes([low, high]),
-            needs_authentication: auth & 0b110 != 0,
-            needs_secure_channel: auth & 0b100 != 0,
-        }
-    }
-}
-
-/// What a target says when it accepts a Connect command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Connected {
-    /// The controller that the queue belongs to.
-    pub controller_id: u16,
-    /// The host must authenticate before it uses the queue.
-    pub needs_authentication: bool,
-    /// Authentication must go on to set up TLS (secure concatenation).
-    pub needs_secure_channel: bool,
 }

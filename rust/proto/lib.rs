@@ -12,9 +12,16 @@
 #[macro_use]
 mod wire;
 
+pub mod ana;
 pub mod command;
+pub mod effects;
+pub mod event;
 pub mod identify;
+pub mod ioctl;
 pub mod opcode;
+pub mod options;
 pub mod registers;
 pub mod status;
 pub mod tcp;
+pub mod text;
+pub mod value;

@@ -133,6 +133,12 @@ wire_struct! {
 }
 
 impl IdentifyController {
+    /// In `cntrltype`: an I/O controller.
+    pub const TYPE_IO: u8 = 1;
+    /// In `cntrltype`: a discovery controller.
+    pub const TYPE_DISCOVERY: u8 = 2;
+    /// In `cntrltype`: an administrative controller.
+    pub const TYPE_ADMIN: u8 = 3;
     /// The subsystem may have several ports.
     pub const CMIC_MULTI_PORT: u8 = 1 << 0;
     /// The subsystem may have several controllers.
@@ -254,7 +260,11 @@ wire_struct! {
         /// Optimal write size.
         pub nows: U16,
         /// Reserved, or of no use to this host.
-        pub unused74: [u8; 18],
+        pub unused74: [u8; 8],
+        /// Number of further block formats, whose attributes are their own.
+        pub nulbaf: u8,
+        /// Reserved, or of no use to this host.
+        pub unused83: [u8; 9],
         /// ANA group ID.
         pub anagrpid: U32,
         /// Reserved, or of no use to this host.
@@ -281,6 +291,10 @@ impl IdentifyNamespace {
     pub const NSFEAT_ATOMICS: u8 = 1 << 1;
     /// The preferred sizes are valid.
     pub const NSFEAT_PREFERRED: u8 = 1 << 4;
+    /// Since NVMe 2.1: the preferred sizes are valid, except perhaps `npdg`.
+    pub const NSFEAT_PREFERRED_LARGE: u8 = 1 << 5;
+    /// Deallocated blocks read as zeros, and Write Zeroes can deallocate.
+    pub const DLFEAT_ZEROES_DEALLOCATE: u8 = 0b1001;
     /// Metadata follows each block's data.
     pub const FLBAS_EXTENDED: u8 = 1 << 4;
     /// Several controllers may reach the namespace.

@@ -5,6 +5,13 @@
 //! On the wire a PDU is its header, the header's digest, padding, data and the data's digest. All
 //! but the header may be absent.
 
+mod validate;
+
+pub use validate::{
+    Layout,
+    PduError, //
+};
+
 use crate::command::{
     Command,
     Completion, //

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asymmetric namespace access: how well each controller reaches each group of namespaces.
+
+use core::fmt;
+use zerocopy::{
+    little_endian::{
+        U16,
+        U32,
+        U64, //
+    },
+    FromBytes, //
+};
+
+/// The most bytes of ANA log that the host reads, enough for over 100,000 namespaces.
+pub const MAX_LOG_SIZE: u32 = 1 << 20;
+
+/// The state of a group on one controller, with its number on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AnaState {
+    /// The path is among the best.
+    Optimized = 0x1,
+    /// The path works, less well.
+    NonOptimized = 0x2,
+    /// The path does not work now.
+    Inaccessible = 0x3,
+    /// The path will never work again.
+    PersistentLoss = 0x4,
+    /// The state is changing, for at most the transition time.
+    Change = 0xf,
+}
+
+impl AnaState {
+    /// Decodes a state, ignoring the reserved high bits.
+    #[inline]
+    pub const fn from_wire(byte: u8) -> Option<Self> {
+        Some(match byte & 0xf {
+            0x1 => Self::Optimized,
+            0x2 => Self::NonOptimized,
+            0x3 => Self::Inaccessible,
+            0x4 => Self::PersistentLoss,
+            0xf => Self::Change,
+            _ => return None,
+        })
+    }
+
+    /// Returns whether the path takes I/O.
+    #[inline]
+    pub const fn is_usable(self) -> bool {
+        matches!(self, Self::Optimized | Self::NonOptimized)
+    }
+
+    /// Returns the name that sysfs shows.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Optimized => "optimized",
+            Self::NonOptimized => "non-optimized",
+            Self::Inaccessible => "inaccessible",
+            Self::PersistentLoss => "persistent-loss",
+            Self::Change => "change",
+        }
+    }
+}
+
+/// What Identify Controller says about ANA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AnaLimits {
+    /// The longest that [`AnaState::Change`] lasts (ANATT). A target may leave it 0.
+    pub transition_secs: u8,
+    /// The states that can be reported, and whether group IDs are fixed (ANACAP).
+    pub capabilities: u8,
+    /// The highest group ID.
+    pub max_group_id: u32,
+    /// The most groups.
+    pub max_groups: u32,
+    /// The most namespaces.
+    pub max_namespaces: u32,
+}
+
+impl AnaLimits {
+    /// Returns the bytes to read for the whole log: whole dwords, and at most [`MAX_LOG_SIZE`].
+    pub fn log_size(&self) -> u32 {
+        (AnaLogHeader::SIZE as u32)
+            .saturating_add(self.max_groups.saturating_mul(AnaGroupHeader::SIZE as u32))
+            .saturating_add(self.max_namespaces.saturating_mul(4))
+            .min(MAX_LOG_SIZE)
+    }
+}
+
+wire_struct! {
+    /// The start of the ANA log.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct AnaLogHeader[16] {
+        /// Changes whenever the log does, so it shows whether pieces read apart belong together.
+        pub change_count: U64,
+        /// How many groups follow.
+        pub groups: U16,
+        /// Reserved.
+        pub reserved: [u8; 6],
+    }
+}
+
+wire_struct! {
+    /// The start of a group in the ANA log.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct AnaGroupHeader[32] {
+        /// The group's ID.
+        pub id: U32,
+        /// How many NSIDs follow.
+        pub nsids: U32,
+        /// Changes whenever the group does.
+        pub change_count: U64,
+        /// An [`AnaState`].
+        pub state: u8,
+        /// Reserved.
+        pub reserved: [u8; 15],
+    }
+}
+
+/// Why an ANA log cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AnaError {
+    /// The groups or their NSIDs run past the end of the log.
+    Truncated,
+    /// There are this many groups, more than the controller allows.
+    TooManyGroups(u16),
+    /// This group ID is 0 or above the controller's highest.
+    GroupId(u32),
+    /// The group with this ID has this unknown state.
+    State(u32, u8),
+}
+
+impl fmt::Display for AnaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Truncated => f.write_str("the ANA log lists more than it has room for"),
+            Self::TooManyGroups(count) => {
+                write!(f, "the ANA log has {count} groups, more than announced")
+            }
+            Self::GroupId(id) => write!(f, "ANA group ID {id} is out of range"),
+            Self::State(id, state) => write!(f, "ANA group {id} has unknown state {state:#x}"),
+        }
+    }
+}
+
+/// One group of a checked log.
+#[derive(Clone, Copy, Debug)]
+pub struct AnaGroup<'a> {
+    /// The group's ID, above 0.
+    pub id: u32,
+    /// Its state on this controller.
+    pub state: AnaState,
+    nsids: &'a [U32],
+}
+
+impl<'a> AnaGroup<'a> {
+    /// Returns the namespaces in the group, in the target's order.
+    pub fn nsids(&self) -> impl Iterator<Item = u32> + 'a {
+        self.nsids.iter().map(|nsid| nsid.get())
+    }
+
+    /// Removes a group from the front of `bytes`.
+    fn take(bytes: &mut &'a [u8]) -> Result<Self, AnaError> {
+        let (header, rest) =
+            AnaGroupHeader::ref_from_prefix(bytes).map_err(|_| AnaError::Truncated)?;
+        let (nsids, rest) = <[U32]>::ref_from_prefix_with_elems(rest, header.nsids.get() as usize)
+            .map_err(|_| AnaError::Truncated)?;
+        let id = header.id.get();
+        let state = AnaState::from_wire(header.state).ok_or(AnaError::State(id, header.state))?;
+        *bytes = rest;
+        Ok(Self { id, state, nsids })
+    }
+}
+
+/// An ANA log that was checked whole, so that a bad one changes no path. It yields its groups.
+#[derive(Clone, Debug)]
+pub struct AnaLog<'a> {
+    /// See [`AnaLogHeader::change_count`].
+    pub change_count: u64,
+    remaining: u16,
+    bytes: &'a [u8],
+}
+
+impl<'a> AnaLog<'a> {
+    /// Checks a log.
+    pub fn parse(log: &'a [u8], limits: &AnaLimits) -> Result<Self, AnaError> {
+        let (header, bytes) =
+            AnaLogHeader::ref_from_prefix(log).map_err(|_| AnaError::Truncated)?;
+        let count = header.groups.get();
+        if u32::from(count) > limits.max_groups {
+            return Err(AnaError::TooManyGroups(count));
+        }
+        let mut unchecked = bytes;
+        for _ in 0..count {
+            let id = AnaGroup::take(&mut unchecked)?.id;
+            if id == 0 || id > limits.max_group_id {
+                return Err(AnaError::GroupId(id));
+            }
+        }
+        Ok(Self {
+            change_count: header.change_count.get(),
+            remaining: count,
+            bytes,
+        })
+    }
+}
+
+impl<'a> Iterator for AnaLog<'a> {
+    type Item = AnaGroup<'a>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        AnaGroup::take(&mut self.bytes).ok()
+    }
+}

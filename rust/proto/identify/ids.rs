@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The identifiers by which a namespace is recognised on every path.
+
+use super::{
+    nonzero,
+    ControllerInfo,
+    DescriptorHeader,
+    IdentifyNamespace,
+    NamespaceError, //
+};
+use crate::{
+    opcode::csi,
+    registers::Capabilities,
+    text::{
+        Hex,
+        Padded,
+        Uuid, //
+    }, //
+};
+use core::fmt;
+use zerocopy::FromBytes;
+
+/// An IEEE extended unique identifier. It displays as bytes with spaces between, as in sysfs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Eui64(pub [u8; 8]);
+
+impl fmt::Display for Eui64 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [first, rest @ ..] = self.0;
+        write!(f, "{first:02x}")?;
+        rest.iter().try_for_each(|byte| write!(f, " {byte:02x}"))
+    }
+}
+
+/// A namespace's identifiers. The default has none and the NVM command set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceIds {
+    /// The UUID.
+    pub uuid: Option<Uuid>,
+    /// The NGUID, which sysfs shows like a UUID.
+    pub nguid: Option<Uuid>,
+    /// The EUI-64.
+    pub eui64: Option<Eui64>,
+    /// The command set, from [`csi`].
+    pub csi: u8,
+}
+
+impl NamespaceIds {
+    /// Checks a namespace's descriptor list. Descriptors of unknown types are skipped.
+    pub fn parse(mut list: &[u8], capabilities: Capabilities) -> Result<Self, NamespaceError> {
+        fn store<const N: usize>(
+            slot: &mut Option<[u8; N]>,
+            kind: u8,
+            value: &[u8],
+        ) -> Result<(), NamespaceError> {
+            let value = value
+                .try_into()
+                .map_err(|_| NamespaceError::DescriptorLength(kind))?;
+            if *slot.get_or_insert(value) != value {
+                return Err(NamespaceError::DescriptorConflict(kind));
+            }
+            Ok(())
+        }
+
+        let (mut uuid, mut nguid, mut eui64, mut command_set) = (None, None, None, None);
+        while let Ok((header, rest)) = DescriptorHeader::read_from_prefix(list) {
+            if header.nidt == 0 || header.nidl == 0 {
+                break;
+            }
+            let (value, rest) = rest
+                .split_at_checked(header.nidl.into())
+                .ok_or(NamespaceError::DescriptorLength(header.nidt))?;
+            match header.nidt {
+                DescriptorHeader::UUID => store(&mut uuid, header.nidt, value)?,
+                DescriptorHeader::NGUID => store(&mut nguid, header.nidt, value)?,
+                DescriptorHeader::EUI64 => store(&mut eui64, header.nidt, value)?,
+                DescriptorHeader::CSI => store(&mut command_set, header.nidt, value)?,
+                _ => {}
+            }
+            list = rest;
+        }
+        Ok(Self {
+            uuid: uuid.and_then(nonzero).map(Uuid),
+            nguid: nguid.and_then(nonzero).map(Uuid),
+            eui64: eui64.and_then(nonzero).map(Eui64),
+            csi: match command_set {
+                Some([csi]) => csi,
+                None if capabilities.has_command_sets() => {
+                    return Err(NamespaceError::NoCommandSet)
+                }
+                None => csi::NVM,
+            },
+        })
+    }
+
+    /// Adds the identifiers that only Identify Namespace gives, as on targets before NVMe 1.3.
+    pub fn completed_from(self, raw: &IdentifyNamespace) -> Self {
+        Self {
+            nguid: self.nguid.or(nonzero(raw.nguid).map(Uuid)),
+            eui64: self.eui64.or(nonzero(raw.eui64).map(Eui64)),
+            ..self
+        }
+    }
+
+    /// Returns whether there is no identifier at all.
+    pub fn is_empty(&self) -> bool {
+        self.uuid.is_none() && self.nguid.is_none() && self.eui64.is_none()
+    }
+
+    /// Returns whether any one identifier is in both, so that both claim to be the same volume.
+    pub fn shares_an_identifier(&self, other: &Self) -> bool {
+        (self.uuid.is_some() && self.uuid == other.uuid)
+            || (self.nguid.is_some() && self.nguid == other.nguid)
+            || (self.eui64.is_some() && self.eui64 == other.eui64)
+    }
+
+    /// Returns what the `uuid` file in sysfs shows.
+    pub fn uuid_or_nguid(&self) -> Option<Uuid> {
+        self.uuid.or(self.nguid)
+    }
+
+    /// Returns the world-wide name of namespace `nsid`.
+    pub fn wwid(&self, controller: &ControllerInfo, nsid: u32) -> Wwid {
+        Wwid {
+            ids: *self,
+            vendor_id: controller.vendor_id,
+            serial: controller.serial,
+            model: controller.model,
+            nsid,
+        }
+    }
+}
+
+/// Displays as the `wwid` file in sysfs, from which udev makes a disk's stable name.
+#[derive(Clone, Copy, Debug)]
+pub struct Wwid {
+    ids: NamespaceIds,
+    vendor_id: u16,
+    serial: Padded<20>,
+    model: Padded<40>,
+    nsid: u32,
+}
+
+impl fmt::Display for Wwid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.ids.uuid, self.ids.nguid, self.ids.eui64) {
+            (Some(uuid), ..) => write!(f, "uuid.{uuid}"),
+            (_, Some(nguid), _) => write!(f, "eui.{}", Hex(&nguid.0)),
+            (.., Some(eui64)) => write!(f, "eui.{}", Hex(&eui64.0)),
+            _ => write!(
+                f,
+                "nvme.{:04x}-{}-{}-{:08x}",
+                self.vendor_id,
+                Hex(self.serial.trimmed()),
+                Hex(self.model.trimmed()),
+                self.nsid
+            ),
+        }
+    }
+}

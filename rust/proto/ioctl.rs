@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The passthrough interface of `include/uapi/linux/nvme_ioctl.h`, in the machine's byte order.
+
+use crate::{
+    command::Command,
+    opcode::nvm, //
+};
+use core::fmt;
+use zerocopy::byteorder::native_endian::{
+    U16,
+    U32,
+    U64, //
+};
+
+/// The direction bits for no argument and for one that is only read, which vary by architecture.
+const NONE_AND_IN: (u32, u32) = if cfg!(any(
+    target_arch = "mips",
+    target_arch = "mips64",
+    target_arch = "powerpc",
+    target_arch = "powerpc64",
+    target_arch = "sparc64"
+)) {
+    (1 << 29, 1 << 31)
+} else {
+    (0, 1 << 30)
+};
+const NONE: u32 = NONE_AND_IN.0;
+const IN: u32 = NONE_AND_IN.1;
+const IN_OUT: u32 = 0b11 << 30;
+
+const fn request(direction: u32, number: u32, size: usize) -> u32 {
+    direction | ((size as u32) << 16) | ((b'N' as u32) << 8) | number
+}
+
+/// Returns the NSID.
+pub const ID: u32 = request(NONE, 0x40, 0);
+/// Runs an admin [`Passthrough32`].
+pub const ADMIN_CMD: u32 = request(IN_OUT, 0x41, Passthrough32::SIZE);
+/// Runs a [`UserIo`], which C pads to a multiple of 8 bytes.
+pub const SUBMIT_IO: u32 = request(IN, 0x42, UserIo::SIZE + 4);
+/// [`SUBMIT_IO`] from a 32-bit x86 program, where there is no padding.
+pub const SUBMIT_IO32: u32 = request(IN, 0x42, UserIo::SIZE);
+/// Runs an I/O [`Passthrough32`].
+pub const IO_CMD: u32 = request(IN_OUT, 0x43, Passthrough32::SIZE);
+/// Resets the controller.
+pub const RESET: u32 = request(NONE, 0x44, 0);
+/// Resets the subsystem.
+pub const SUBSYS_RESET: u32 = request(NONE, 0x45, 0);
+/// Scans the namespaces.
+pub const RESCAN: u32 = request(NONE, 0x46, 0);
+/// Runs an admin [`Passthrough64`].
+pub const ADMIN64_CMD: u32 = request(IN_OUT, 0x47, Passthrough64::SIZE);
+/// Runs an I/O [`Passthrough64`].
+pub const IO64_CMD: u32 = request(IN_OUT, 0x48, Passthrough64::SIZE);
+/// As [`IO64_CMD`], with `addr` and `data_len` giving an array of `iovec`.
+pub const IO64_CMD_VEC: u32 = request(IN_OUT, 0x49, Passthrough64::SIZE);
+/// Runs an I/O command through `io_uring`: a [`Passthrough32`] whose result is reserved.
+pub const URING_CMD_IO: u32 = request(IN_OUT, 0x80, Passthrough32::SIZE);
+/// As [`URING_CMD_IO`], with an array of `iovec`.
+pub const URING_CMD_IO_VEC: u32 = request(IN_OUT, 0x81, Passthrough32::SIZE);
+/// Runs an admin command through `io_uring`.
+pub const URING_CMD_ADMIN: u32 = request(IN_OUT, 0x82, Passthrough32::SIZE);
+/// As [`URING_CMD_ADMIN`], with an array of `iovec`.
+pub const URING_CMD_ADMIN_VEC: u32 = request(IN_OUT, 0x83, Passthrough32::SIZE);
+
+/// Why a passthrough request is malformed. Each is `EINVAL`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PassthroughError {
+    /// `flags` is not zero.
+    Flags,
+    /// An I/O command names another namespace than the descriptor's.
+    OtherNamespace,
+    /// A [`UserIo`] is not a read, a write or a compare.
+    Opcode,
+}
+
+impl fmt::Display for PassthroughError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Flags => "the command's flags must be 0",
+            Self::OtherNamespace => "the command's NSID is not this device's",
+            Self::Opcode => "the command is not a read, a write or a compare",
+        })
+    }
+}
+
+wire_struct! {
+    /// The part that all the passthrough structures start with.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Passthrough[68] {
+        /// The opcode.
+        pub opcode: u8,
+        /// Must be 0.
+        pub flags: u8,
+        /// Reserved.
+        pub reserved: U16,
+        /// The namespace.
+        pub nsid: U32,
+        /// Command dwords 2 and 3.
+        pub cdw2_3: [U32; 2],
+        /// The user address of the metadata.
+        pub metadata: U64,
+        /// The user address of the data.
+        pub addr: U64,
+        /// The bytes of metadata.
+        pub metadata_len: U32,
+        /// The bytes of data.
+        pub data_len: U32,
+        /// Command dwords 10 to 15.
+        pub cdw10_15: [U32; 6],
+        /// The time limit, or 0 for the default.
+        pub timeout_ms: U32,
+    }
+}
+
+impl Passthrough {
+    /// Returns the command. For an I/O command, `namespace` is the NSID that it must name.
+    pub fn command(&self, namespace: Option<u32>) -> Result<Command, PassthroughError> {
+        if self.flags != 0 {
+            return Err(PassthroughError::Flags);
+        }
+        if namespace.is_some_and(|nsid| self.nsid != nsid) {
+            return Err(PassthroughError::OtherNamespace);
+        }
+        let [cdw2, cdw3] = self.cdw2_3.map(|dword| dword.get().into());
+        let [cdw10, cdw11, cdw12, cdw13, cdw14, cdw15] =
+            self.cdw10_15.map(|dword| dword.get().into());
+        Ok(Command {
+            cdw2,
+            cdw3,
+            cdw10,
+            cdw11,
+            cdw12,
+            cdw13,
+            cdw14,
+            cdw15,
+            ..Command::new(self.opcode, self.nsid.get())
+        })
+    }
+}
+
+wire_struct! {
+    /// `struct nvme_passthru_cmd`.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Passthrough32[72] {
+        /// What to run.
+        pub request: Passthrough,
+        /// Receives the low dword of the result.
+        pub result: U32,
+    }
+}
+
+wire_struct! {
+    /// `struct nvme_passthru_cmd64`.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Passthrough64[80] {
+        /// What to run.
+        pub request: Passthrough,
+        /// Reserved.
+        pub reserved: U32,
+        /// Receives the result.
+        pub result: U64,
+    }
+}
+
+wire_struct! {
+    /// `struct nvme_user_io`, without the padding at its end.
+    #[derive(Copy, Debug, Default, PartialEq, Eq)]
+    pub struct UserIo[44] {
+        /// The opcode.
+        pub opcode: u8,
+        /// Must be 0.
+        pub flags: u8,
+        /// The high half of command dword 12.
+        pub control: U16,
+        /// The number of blocks, zero-based.
+        pub nblocks: U16,
+        /// Reserved.
+        pub reserved: U16,
+        /// The user address of the metadata.
+        pub metadata: U64,
+        /// The user address of the data.
+        pub addr: U64,
+        /// The first block.
+        pub slba: U64,
+        /// Command dword 13.
+        pub dsmgmt: U32,
+        /// The first block's reference tag.
+        pub reftag: U32,
+        /// The application tag.
+        pub apptag: U16,
+        /// Which bits of the application tag are checked.
+        pub appmask: U16,
+    }
+}
+
+impl UserIo {
+    /// Returns the command, for namespace `nsid`. [`Command::blocks`] gives its length.
+    pub fn command(&self, nsid: u32) -> Result<Command, PassthroughError> {
+        if self.flags != 0 {
+            return Err(PassthroughError::Flags);
+        }
+        if !matches!(self.opcode, nvm::READ | nvm::WRITE | nvm::COMPARE) {
+            return Err(PassthroughError::Opcode);
+        }
+        let join = |low: U16, high: U16| u32::from(low.get()) | (u32::from(high.get()) << 16);
+        Ok(Command {
+            cdw12: join(self.nblocks, self.control).into(),
+            cdw13: self.dsmgmt.get().into(),
+            cdw14: self.reftag.get().into(),
+            cdw15: join(self.apptag, self.appmask).into(),
+            ..Command::new(self.opcode, nsid).with_lba(self.slba.get())
+        })
+    }
+}

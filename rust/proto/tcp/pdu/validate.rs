@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checks on a target's PDU that need no knowledge of the commands in flight.
+//!
+//! Reserved fields and flags are ignored, as the specification asks.
+
+use super::{
+    DataHeader,
+    Digests,
+    Header,
+    IcResp,
+    PduType,
+    TermReq,
+    TermStatus, //
+};
+use core::{
+    fmt,
+    mem::offset_of, //
+};
+
+/// Why a target's PDU ends the connection. Each holds the offending value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PduError {
+    /// A target may not send this type now, or ever.
+    Type(u8),
+    /// The digest flags are not as negotiated.
+    DigestFlags(u8),
+    /// The data claims success without being the last.
+    SuccessWithoutLast,
+    /// HLEN is not that of the type.
+    HeaderLength(u8),
+    /// PDO does not point just past the header and its digest.
+    DataOffset(u8),
+    /// PLEN is impossible for the type.
+    Length(u32),
+    /// A data PDU's own length field disagrees with PLEN.
+    DataLength(u32),
+    /// The greeting has an unknown format version.
+    Version(u16),
+    /// The greeting asks for padding before data.
+    Alignment(u8),
+    /// The greeting grants other digests than were asked for.
+    DigestsGranted(u8),
+    /// The greeting's MAXH2CDATA is under 4096 or not whole dwords.
+    MaxData(u32),
+}
+
+impl PduError {
+    /// Returns the status and the field offset for the [`TermReq`] that answers this error.
+    pub const fn termination(self) -> (TermStatus, u32) {
+        const INVALID: TermStatus = TermStatus::INVALID_HEADER;
+        const UNSUPPORTED: TermStatus = TermStatus::UNSUPPORTED_PARAMETER;
+
+        let (status, offset) = match self {
+            Self::Type(_) => (INVALID, offset_of!(Header, pdu_type)),
+            Self::DigestFlags(_) | Self::SuccessWithoutLast => (INVALID, offset_of!(Header, flags)),
+            Self::HeaderLength(_) => (INVALID, offset_of!(Header, hlen)),
+            Self::DataOffset(_) => (INVALID, offset_of!(Header, pdo)),
+            Self::Length(_) => (INVALID, offset_of!(Header, plen)),
+            Self::DataLength(_) => (INVALID, offset_of!(DataHeader, length)),
+            Self::Version(_) => (UNSUPPORTED, offset_of!(IcResp, pfv)),
+            Self::Alignment(_) => (UNSUPPORTED, offset_of!(IcResp, cpda)),
+            Self::DigestsGranted(_) => (UNSUPPORTED, offset_of!(IcResp, digests)),
+            Self::MaxData(_) => (INVALID, offset_of!(IcResp, maxh2cdata)),
+        };
+        (status, offset as u32)
+    }
+}
+
+impl fmt::Display for PduError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let on_or_off = |on| if on { "on" } else { "off" };
+        match *self {
+            Self::Type(kind) => write!(f, "unexpected PDU of type {kind:#x}"),
+            Self::DigestFlags(flags) => {
+                write!(f, "PDU flags {flags:#x} disagree with the digests in use")
+            }
+            Self::SuccessWithoutLast => f.write_str("data claims success but is not the last"),
+            Self::HeaderLength(len) => write!(f, "wrong PDU header length {len}"),
+            Self::DataOffset(offset) => write!(f, "wrong PDU data offset {offset}"),
+            Self::Length(len) => write!(f, "wrong PDU length {len}"),
+            Self::DataLength(len) => write!(f, "data length {len} disagrees with the PDU length"),
+            Self::Version(version) => write!(f, "unknown NVMe/TCP format version {version}"),
+            Self::Alignment(cpda) => write!(f, "the target wants padded PDUs (CPDA {cpda})"),
+            Self::DigestsGranted(bits) => write!(
+                f,
+                "the target wants header digests {} and data digests {}, unlike the options",
+                on_or_off(Digests::from_bits(bits).header),
+                on_or_off(Digests::from_bits(bits).data)
+            ),
+            Self::MaxData(len) => write!(f, "invalid limit of {len} bytes on data PDUs"),
+        }
+    }
+}
+
+/// The parts of a PDU whose common header passed every check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// `CapsuleResp`, `C2hData`, `R2t` or `C2hTermReq`. All have a header of 24 bytes.
+    pub pdu_type: PduType,
+    /// The digests that this PDU carries.
+    pub digests: Digests,
+    /// The bytes of data, which follow the header and its digest directly. Above 0 for `C2hData`.
+    pub data_len: u32,
+}
+
+impl Header {
+    /// Checks the common header of a PDU that a target sends after its greeting.
+    #[inline]
+    pub fn validate(&self, negotiated: Digests) -> Result<Layout, PduError> {
+        let (pdu_type, data_range) = match PduType::from_wire(self.pdu_type) {
+            Some(kind @ (PduType::CapsuleResp | PduType::R2t)) => (kind, 0..=0),
+            Some(kind @ PduType::C2hData) => (kind, 1..=u32::MAX),
+            Some(kind @ PduType::C2hTermReq) => (kind, 0..=TermReq::MAX_DATA as u32),
+            _ => return Err(PduError::Type(self.pdu_type)),
+        };
+        if self.hlen != pdu_type.header_len() {
+            return Err(PduError::HeaderLength(self.hlen));
+        }
+        let is_data = pdu_type == PduType::C2hData;
+        let digests = pdu_type.digests(negotiated, is_data);
+        if pdu_type != PduType::C2hTermReq && Digests::from_bits(self.flags) != digests {
+            return Err(PduError::DigestFlags(self.flags));
+        }
+        if is_data && self.flags & (Self::LAST | Self::SUCCESS) == Self::SUCCESS {
+            return Err(PduError::SuccessWithoutLast);
+        }
+        let data_start = pdu_type.header_len() + digests.header_len();
+        if is_data && self.pdo != data_start {
+            return Err(PduError::DataOffset(self.pdo));
+        }
+        let plen = self.plen.get();
+        let data_len = plen
+            .checked_sub((data_start + digests.data_len()).into())
+            .filter(|len| data_range.contains(len))
+            .ok_or(PduError::Length(plen))?;
+        Ok(Layout {
+            pdu_type,
+            digests,
+            data_len,
+        })
+    }
+}
+
+impl DataHeader {
+    /// Checks that a C2HData header agrees with the layout that its common header gave.
+    #[inline]
+    pub fn validate(&self, layout: Layout) -> Result<(), PduError> {
+        if self.length != layout.data_len {
+            return Err(PduError::DataLength(self.length.get()));
+        }
+        Ok(())
+    }
+}
+
+impl IcResp {
+    /// Checks the answer to a greeting that asked for `digests`, and returns MAXH2CDATA.
+    pub fn validate(&self, digests: Digests) -> Result<u32, PduError> {
+        let Header {
+            pdu_type,
+            hlen,
+            plen,
+            ..
+        } = self.header;
+        let max_data = self.maxh2cdata.get();
+        if pdu_type != PduType::IcResp as u8 {
+            Err(PduError::Type(pdu_type))
+        } else if usize::from(hlen) != Self::SIZE {
+            Err(PduError::HeaderLength(hlen))
+        } else if plen != u32::from(hlen) {
+            Err(PduError::Length(plen.get()))
+        } else if self.pfv != 0 {
+            Err(PduError::Version(self.pfv.get()))
+        } else if self.cpda != 0 {
+            Err(PduError::Alignment(self.cpda))
+        } else if Digests::from_bits(self.digests) != digests {
+            Err(PduError::DigestsGranted(self.digests))
+        } else if max_data < 4096 || max_data % 4 != 0 {
+            Err(PduError::MaxData(max_data))
+        } else {
+            Ok(max_data)
+        }
+    }
+}
