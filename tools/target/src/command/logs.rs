@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::fabrics::ADMIN_ENTRIES;
+use super::{expect_len, put_text, Outcome, INVALID_FIELD};
+use crate::controller::ERROR_LOG_ENTRIES;
+use crate::proto::command::ConnectData;
+use crate::proto::opcode::{admin, log, nvm};
+use crate::{Command, Controller, Port, Reply, Request, Status, Subsystem, Transport};
+
+const ANA_GROUPS_ONLY: u32 = 1 << 8;
+const DISCOVERY_ENTRY: usize = 1024;
+
+pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome {
+    let command = request.command();
+    let cdw10 = command.cdw10.get();
+    let dwords = (cdw10 >> 16) as usize | ((command.cdw11.get() as usize & 0xffff) << 16);
+    let len = (dwords + 1) * 4;
+    expect_len(request, len)?;
+    let offset = u64::from(command.cdw12.get()) | (u64::from(command.cdw13.get()) << 32);
+    if offset % 4 != 0 {
+        return Err(INVALID_FIELD);
+    }
+
+    // Events are unmasked before the log is built, so that no change can fall between the two.
+    let mut state = controller.state();
+    let changed = state.events.changed_namespaces();
+    if cdw10 & Command::LOG_RETAIN_EVENT == 0 {
+        state.events.unmask(id);
+    }
+    drop(state);
+
+    let page = match (id, controller.subsystem().is_discovery()) {
+        (log::DISCOVERY, true) => discovery(request, controller),
+        (log::ERROR, false) => errors(controller),
+        (log::SMART, false) => health(controller),
+        (log::FIRMWARE_SLOT, false) => firmware(controller),
+        (log::CHANGED_NAMESPACES, false) => changed_namespaces(&changed),
+        (log::COMMAND_EFFECTS, false) => effects(),
+        (log::ANA, false) if controller.config().ana => {
+            ana(controller.subsystem(), cdw10 & ANA_GROUPS_ONLY != 0)
+        }
+        _ => return Err(Status::INVALID_LOG_PAGE.with_dnr()),
+    };
+    let offset = usize::try_from(offset).unwrap_or(usize::MAX);
+    let mut data = match page.get(offset..) {
+        Some(rest) => rest[..len.min(rest.len())].to_vec(),
+        // A host sizes these by their limits or by an earlier read, so it may ask for more.
+        None if matches!(id, log::ANA | log::DISCOVERY) => Vec::new(),
+        None => return Err(INVALID_FIELD),
+    };
+    data.resize(len, 0);
+    Ok(Reply::with_data(data))
+}
+
+fn put(page: &mut [u8], offset: usize, bytes: &[u8]) {
+    page[offset..][..bytes.len()].copy_from_slice(bytes);
+}
+
+fn errors(controller: &Controller) -> Vec<u8> {
+    const ENTRY: usize = 64;
+
+    let state = controller.state();
+    let mut page = vec![0; ERROR_LOG_ENTRIES * ENTRY];
+    let numbered = state.errors.iter().zip((1..=state.counters.failed).rev());
+    for (entry, (error, number)) in page.chunks_mut(ENTRY).zip(numbered) {
+        put(entry, 0, &number.to_le_bytes());
+        put(entry, 8, &error.queue.unwrap_or(0).to_le_bytes());
+        put(entry, 10, &error.command.command_id.to_bytes());
+        put(entry, 12, &error.status.to_wire().to_le_bytes());
+        // No particular parameter is blamed.
+        put(entry, 14, &[0xff; 2]);
+        put(entry, 24, &error.command.nsid.to_bytes());
+    }
+    page
+}
+
+fn health(controller: &Controller) -> Vec<u8> {
+    const DATA_UNIT: u64 = 512 * 1000;
+    const SPARE_PERCENT: u8 = 100;
+
+    let counters = controller.counters();
+    let mut page = vec![0; 512];
+    page[3] = SPARE_PERCENT;
+    for (offset, value) in [
+        (32, counters.bytes_read.div_ceil(DATA_UNIT)),
+        (48, counters.bytes_written.div_ceil(DATA_UNIT)),
+        (64, counters.reads),
+        (80, counters.writes),
+        (176, counters.failed),
+    ] {
+        put(&mut page, offset, &value.to_le_bytes());
+    }
+    page
+}
+
+fn firmware(controller: &Controller) -> Vec<u8> {
+    const ACTIVE_SLOT: u8 = 1;
+
+    let mut page = vec![0; 512];
+    page[0] = ACTIVE_SLOT;
+    put_text(&mut page[8..16], &controller.config().firmware, b' ');
+    page
+}
+
+fn changed_namespaces(nsids: &[u32]) -> Vec<u8> {
+    let mut page: Vec<_> = nsids.iter().flat_map(|nsid| nsid.to_le_bytes()).collect();
+    page.resize(4096, 0);
+    page
+}
+
+fn effects() -> Vec<u8> {
+    const SUPPORTED: u8 = 1 << 0;
+    const CHANGES_BLOCKS: u8 = 1 << 1;
+    const IO_ENTRIES: usize = 1024;
+
+    let mut page = vec![0; 4096];
+    for opcode in [
+        admin::GET_LOG_PAGE,
+        admin::IDENTIFY,
+        admin::ABORT,
+        admin::SET_FEATURES,
+        admin::GET_FEATURES,
+        admin::ASYNC_EVENT_REQUEST,
+        admin::KEEP_ALIVE,
+    ] {
+        page[4 * usize::from(opcode)] = SUPPORTED;
+    }
+    for (opcode, effects) in [
+        (nvm::FLUSH, 0),
+        (nvm::READ, 0),
+        (nvm::COMPARE, 0),
+        (nvm::WRITE, CHANGES_BLOCKS),
+        (nvm::WRITE_ZEROES, CHANGES_BLOCKS),
+        (nvm::DATASET_MANAGEMENT, CHANGES_BLOCKS),
+    ] {
+        page[IO_ENTRIES + 4 * usize::from(opcode)] = SUPPORTED | effects;
+    }
+    page
+}
+
+fn ana(subsystem: &Subsystem, groups_only: bool) -> Vec<u8> {
+    let log = subsystem.ana_groups();
+    let mut page = vec![0; 16];
+    put(&mut page, 0, &log.changes.to_le_bytes());
+    put(&mut page, 8, &(log.groups.len() as u16).to_le_bytes());
+    for (group, (state, nsids)) in &log.groups {
+        let nsids = if groups_only { &[] } else { nsids.as_slice() };
+        let mut descriptor = [0; 32];
+        put(&mut descriptor, 0, &group.to_le_bytes());
+        put(&mut descriptor, 4, &(nsids.len() as u32).to_le_bytes());
+        put(&mut descriptor, 8, &log.changes.to_le_bytes());
+        descriptor[16] = *state as u8;
+        page.extend(descriptor);
+        page.extend(nsids.iter().flat_map(|nsid| nsid.to_le_bytes()));
+    }
+    page
+}
+
+/// Lists, for every port, the subsystems that the host may connect to there.
+fn discovery(request: &Request, controller: &Controller) -> Vec<u8> {
+    let core = request.port().core();
+    let generation = core.discovery_generation.load(SeqCst);
+    let (ports, subsystems) = (core.ports.lock().clone(), core.subsystems.lock().clone());
+    let mut page = vec![0; DISCOVERY_ENTRY];
+    for port in &ports {
+        let config = port.config();
+        let mut address = config.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(request.queue().local().ip().to_canonical());
+        }
+        for subsystem in subsystems.iter().map(|found| found.on_port(port)) {
+            if !subsystem.is_discovery()
+                && config.serves(subsystem.nqn())
+                && subsystem.config().admits(controller.host_nqn())
+            {
+                page.extend(discovery_entry(port, config.transport, address, &subsystem));
+            }
+        }
+    }
+    let entries = (page.len() / DISCOVERY_ENTRY - 1) as u64;
+    put(&mut page, 0, &generation.to_le_bytes());
+    put(&mut page, 8, &entries.to_le_bytes());
+    page
+}
+
+fn discovery_entry(
+    port: &Port,
+    transport: Transport,
+    address: SocketAddr,
+    subsystem: &Subsystem,
+) -> [u8; DISCOVERY_ENTRY] {
+    const NVM_SUBSYSTEM: u8 = 2;
+    const OPTIONAL_SQ_FLOW: u8 = 1 << 2;
+
+    let mut entry = [0; DISCOVERY_ENTRY];
+    let admin_entries = match transport {
+        Transport::Tcp => {
+            entry[0] = 3;
+            ADMIN_ENTRIES
+        }
+    };
+    entry[1] = if address.is_ipv4() { 1 } else { 2 };
+    entry[2] = NVM_SUBSYSTEM;
+    entry[3] = u8::from(subsystem.config().optional_sq_flow) * OPTIONAL_SQ_FLOW;
+    put(&mut entry, 4, &port.id().to_le_bytes());
+    put(&mut entry, 6, &ConnectData::ANY_CONTROLLER.to_le_bytes());
+    put(&mut entry, 8, &admin_entries.to_le_bytes());
+    put_text(&mut entry[32..64], &address.port().to_string(), b' ');
+    put_text(&mut entry[256..512], subsystem.nqn(), 0);
+    put_text(&mut entry[512..768], &address.ip().to_string(), b' ');
+    entry
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a transport does for one connection.
+
+use std::time::Instant;
+
+use crate::{Completion, Ending, Pdu, Request, Status};
+
+/// Something that the host has sent.
+pub(crate) enum Arrival {
+    /// It wants a connection, and these bytes would grant it.
+    Hello(Vec<u8>),
+    /// A command, with any data from its capsule.
+    Capsule(Request),
+    /// A command whose data has been fetched, or the part that was asked for.
+    Data(Request),
+    /// A new command that the transport must fail.
+    Invalid(Request, Status),
+    /// A command whose data could not be fetched intact.
+    BadData(Request, Status),
+}
+
+/// One connection. Only [`Link::wait`] may sleep.
+pub(crate) trait Link {
+    /// Sleeps until there may be work, the queue's bell rings or `deadline` passes.
+    fn wait(&mut self, deadline: Option<Instant>) -> Result<(), Ending>;
+
+    /// Returns the next arrival, or `None` when it is time to flush and wait.
+    fn receive(&mut self) -> Result<Option<Arrival>, Ending>;
+
+    /// Answers [`Arrival::Hello`].
+    fn greet(&mut self, answer: Vec<u8>) -> Result<(), Ending>;
+
+    /// Turns [`Arrival::Hello`] down. The connection is closed next.
+    fn reject(&mut self, reason: &[u8]);
+
+    /// Makes the PDU that asks for more of a command's data.
+    fn solicit(&mut self, request: &Request) -> Pdu;
+
+    /// Keeps `request` until the data that [`Link::solicit`] last asked for has come.
+    fn expect(&mut self, request: Request) -> Result<(), Ending>;
+
+    /// Appends the PDUs that carry an answer.
+    fn frame(&self, request: &Request, data: Vec<u8>, completion: Completion, pdus: &mut Vec<Pdu>);
+
+    /// Queues a PDU other than a pause or a close.
+    fn push(&mut self, pdu: Pdu) -> Result<(), Ending>;
+
+    /// Sends what it can, and returns whether that was everything.
+    fn flush(&mut self) -> Result<bool, Ending>;
+
+    /// Ends the connection in the way that suits `ending`.
+    fn close(self, ending: &Ending);
+}
