@@ -213,3 +213,79 @@ impl<'a> Iterator for AnaLog<'a> {
         AnaGroup::take(&mut self.bytes).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use zerocopy::IntoBytes;
+
+    const LIMITS: AnaLimits = AnaLimits {
+        transition_secs: 10,
+        capabilities: 0x1f,
+        max_group_id: 128,
+        max_groups: 2,
+        max_namespaces: 1024,
+    };
+
+    /// Returns a log of two groups, as little-endian dwords, after `change` has edited it.
+    fn log(change: impl FnOnce(&mut Vec<u32>)) -> Vec<u8> {
+        let mut dwords = vec![9, 0, 2, 0];
+        dwords.extend([1, 2, 0, 0, 0x01, 0, 0, 0, 5, 7]);
+        dwords.extend([128, 0, 0, 0, 0x0f, 0, 0, 0]);
+        change(&mut dwords);
+        let dwords: Vec<U32> = dwords.into_iter().map(U32::new).collect();
+        dwords.as_bytes().to_vec()
+    }
+
+    #[test]
+    fn groups_come_with_their_namespaces() {
+        let bytes = log(|dwords| dwords.extend([0xff; 20]));
+        let log = AnaLog::parse(&bytes, &LIMITS).unwrap();
+        assert_eq!(log.change_count, 9);
+        let groups: Vec<_> = log.map(|g| (g.id, g.state, g.nsids().collect())).collect();
+        assert_eq!(
+            groups,
+            [
+                (1, AnaState::Optimized, vec![5, 7]),
+                (128, AnaState::Change, vec![])
+            ]
+        );
+    }
+
+    #[test]
+    fn one_bad_group_refuses_the_whole_log() {
+        for (index, value, error) in [
+            (2, 3, AnaError::TooManyGroups(3)),
+            (14, 0, AnaError::GroupId(0)),
+            (14, 129, AnaError::GroupId(129)),
+            (15, 1, AnaError::Truncated),
+            (15, 1 << 30, AnaError::Truncated),
+            (15, u32::MAX, AnaError::Truncated),
+            (18, 0, AnaError::State(128, 0)),
+            (18, 5, AnaError::State(128, 5)),
+        ] {
+            let bytes = log(|dwords| dwords[index] = value);
+            assert_eq!(AnaLog::parse(&bytes, &LIMITS).err(), Some(error));
+        }
+        let bytes = log(|_| ());
+        for len in 0..bytes.len() {
+            assert_eq!(
+                AnaLog::parse(&bytes[..len], &LIMITS).err(),
+                Some(AnaError::Truncated)
+            );
+        }
+    }
+
+    #[test]
+    fn the_log_size_is_capped() {
+        assert_eq!(LIMITS.log_size(), 16 + 2 * 32 + 1024 * 4);
+        for (max_groups, max_namespaces) in [(1 << 27, 0), (1, 1 << 30), (u32::MAX, u32::MAX)] {
+            let limits = AnaLimits {
+                max_groups,
+                max_namespaces,
+                ..LIMITS
+            };
+            assert_eq!(limits.log_size(), MAX_LOG_SIZE);
+        }
+    }
+}

@@ -6,6 +6,8 @@
 
 mod completion;
 mod sgl;
+#[cfg(test)]
+mod tests;
 
 pub use completion::{
     Completion,

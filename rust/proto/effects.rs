@@ -157,3 +157,87 @@ impl Permission {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use zerocopy::FromZeros;
+    use Permission::*;
+
+    const READER: Opened = Opened {
+        for_writing: false,
+        partition: false,
+    };
+    const WRITER: Opened = Opened {
+        for_writing: true,
+        partition: false,
+    };
+    const PARTITION: Opened = Opened {
+        for_writing: true,
+        partition: true,
+    };
+
+    #[test]
+    fn known_effects_apply_without_a_log() {
+        let log = EffectsLog::new_zeroed();
+        let format = log.of_admin(admin::FORMAT_NVM);
+        assert!(format.is_exclusive() && format.needs_scan());
+        assert!(log.of_admin(admin::SANITIZE).is_exclusive());
+        assert_eq!(log.of_admin(admin::IDENTIFY), Effects(0));
+    }
+
+    #[test]
+    fn only_real_exclusion_freezes_io() {
+        let mut log = EffectsLog::new_zeroed();
+        log.admin.fill(0x2_0001.into());
+        log.io.fill(0x2_0001.into());
+        log.admin[0xc1] = 0x2_4001.into();
+        assert!(log.of_admin(0xc0).is_exclusive());
+        assert!(!log.of_admin(0xc1).is_exclusive());
+        assert!(!log.of_admin(admin::SECURITY_RECEIVE).is_exclusive());
+        assert!(!log.of_io(nvm::READ).is_exclusive());
+    }
+
+    #[test]
+    fn admin_permissions() {
+        for cns in 0..=u8::MAX {
+            let identify = Command::identify(cns, 1, 0);
+            let open = Permission::for_admin(&identify, READER) == Anyone;
+            assert_eq!(open, [0, 1, 5, 6, 8].contains(&cns), "{cns}");
+            assert_eq!(Permission::for_admin(&identify, PARTITION), Administrator);
+        }
+        for feature in 0..=u8::MAX {
+            let mut set = Command::set_features(feature, 0);
+            set.cdw10 |= 1 << 31;
+            let managed = [0x07, 0x0c, 0x0d, 0x16].contains(&feature);
+            for opened in [WRITER, PARTITION] {
+                let expected = if managed { Nobody } else { Administrator };
+                assert_eq!(Permission::for_admin(&set, opened), expected, "{feature}");
+            }
+        }
+    }
+
+    #[test]
+    fn io_permissions() {
+        for (opcode, entry, opened, expected) in [
+            (nvm::READ, 0x01, READER, Anyone),
+            (nvm::READ, 0xfff8_0001, READER, Anyone),
+            (nvm::READ, 0x00, WRITER, Administrator),
+            (nvm::READ, 0x05, WRITER, Administrator),
+            (nvm::READ, 0x21, WRITER, Administrator),
+            (nvm::READ, 0x01, PARTITION, Administrator),
+            (nvm::WRITE, 0x01, WRITER, Anyone),
+            (nvm::WRITE, 0x01, READER, Administrator),
+            (nvm::WRITE_ZEROES, 0x01, READER, Administrator),
+            (nvm::RESERVATION_ACQUIRE, 0x01, READER, Administrator),
+            (0x7f, 0x01, WRITER, Administrator),
+            (0x82, 0x01, WRITER, Administrator),
+        ] {
+            let mut log = EffectsLog::new_zeroed();
+            log.io.fill(U32::new(entry));
+            let permission =
+                Permission::for_io(&Command::new(opcode, 1), log.of_io(opcode), opened);
+            assert_eq!(permission, expected, "{opcode:#x} {entry:#x} {opened:?}");
+        }
+    }
+}

@@ -105,3 +105,38 @@ impl EventKind {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_told_apart() {
+        for (result, kind) in [
+            (0x04_0002, EventKind::NamespacesChanged),
+            (0x03_0102, EventKind::FirmwareActivating),
+            (0x0c_0302, EventKind::AnaChanged),
+            (0x01_0300, EventKind::PersistentError),
+            (0x70_f002, EventKind::ForUserSpace),
+            (0x02_0101, EventKind::ForUserSpace),
+            (0x80_0006, EventKind::ForUserSpace),
+            (0x08_0202, EventKind::Unknown),
+            (0x00_0005, EventKind::Unknown),
+        ] {
+            assert_eq!(AsyncEvent(result).kind(), kind, "{result:#x}");
+        }
+    }
+
+    #[test]
+    fn uevents_have_the_form_that_udev_rules_match() {
+        assert_eq!(AsyncEvent::DISCOVERY_CHANGED.to_string(), "0x70f002");
+        assert_eq!(AsyncEvent(0x101).to_string(), "0x000101");
+    }
+
+    #[test]
+    fn a_clearing_read_does_not_retain_the_event() {
+        let read = EventKind::NamespacesChanged.clearing_read().unwrap();
+        assert_eq!((read.log, read.len, read.retain_event), (4, 4096, false));
+        assert_eq!(EventKind::ForUserSpace.clearing_read(), None);
+    }
+}

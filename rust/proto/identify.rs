@@ -8,6 +8,8 @@ mod controller;
 mod ids;
 mod namespace;
 mod raw;
+#[cfg(test)]
+mod tests;
 
 pub use controller::*;
 pub use ids::*;

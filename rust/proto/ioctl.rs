@@ -214,3 +214,60 @@ impl UserIo {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use zerocopy::FromBytes;
+
+    #[test]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    fn numbers_match_the_uapi_header() {
+        assert_eq!(
+            [ID, RESET, SUBSYS_RESET, RESCAN],
+            [0x4e40, 0x4e44, 0x4e45, 0x4e46]
+        );
+        assert_eq!([ADMIN_CMD, IO_CMD], [0xc048_4e41, 0xc048_4e43]);
+        assert_eq!([SUBMIT_IO, SUBMIT_IO32], [0x4030_4e42, 0x402c_4e42]);
+        assert_eq!(
+            [ADMIN64_CMD, IO64_CMD, IO64_CMD_VEC],
+            [0xc050_4e47, 0xc050_4e48, 0xc050_4e49]
+        );
+        assert_eq!(
+            [URING_CMD_IO, URING_CMD_ADMIN_VEC],
+            [0xc048_4e80, 0xc048_4e83]
+        );
+    }
+
+    #[test]
+    fn passthrough_keeps_user_addresses_off_the_wire() {
+        let dwords: [u32; 17] = core::array::from_fn(|index| index as u32);
+        let mut request: Passthrough = zerocopy::transmute!(dwords);
+        let command = request.command(Some(1)).unwrap();
+        assert_eq!([command.cdw2, command.cdw3], [2, 3]);
+        assert_eq!([command.cdw10, command.cdw15], [10, 15]);
+        assert_eq!(
+            (command.metadata.get(), command.dptr),
+            (0, Default::default())
+        );
+        assert_eq!((request.data_len.get(), request.timeout_ms.get()), (9, 16));
+
+        assert_eq!(
+            request.command(Some(2)),
+            Err(PassthroughError::OtherNamespace)
+        );
+        request.flags = 1;
+        assert_eq!(request.command(None), Err(PassthroughError::Flags));
+    }
+
+    #[test]
+    fn user_io_is_a_read_a_write_or_a_compare() {
+        let mut io = UserIo::read_from_bytes(&[0; 44]).unwrap();
+        assert_eq!(io.command(3), Err(PassthroughError::Opcode));
+        io.opcode = nvm::WRITE;
+        io.slba = (1 << 40).into();
+        io.nblocks = 7.into();
+        io.control = (1 << 14).into();
+        assert_eq!(io.command(3).ok(), Command::write(3, 1 << 40, 8, true));
+    }
+}

@@ -3,6 +3,8 @@
 //! The connect request that user space writes to `/dev/nvme-fabrics`.
 
 mod error;
+#[cfg(test)]
+mod tests;
 
 pub use error::{
     Errno,

@@ -184,3 +184,40 @@ impl fmt::Display for Version {
         write!(f, "{}.{minor}.{tertiary}", self.0 >> 16)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capabilities_decide_the_configuration() {
+        let nvmet = Capabilities(0x0000_0820_0f00_03ff);
+        assert_eq!(nvmet.max_queue_depth(), 1024);
+        assert_eq!(nvmet.ready_timeout_ms(), 8000);
+        assert_eq!(Configuration::new(nvmet).enable().0, 0x0046_0061);
+        assert_eq!(
+            Configuration::new(nvmet).enable().shut_down().0,
+            0x0046_4061
+        );
+        assert_eq!(Configuration::new(Capabilities(2 << 48)).0, 0x0046_0100);
+
+        let extreme = Capabilities(u64::MAX);
+        assert_eq!(
+            (extreme.max_queue_depth(), extreme.min_page_shift()),
+            (65536, 27)
+        );
+    }
+
+    #[test]
+    fn a_shutdown_in_progress_is_not_complete() {
+        assert!(!ControllerStatus(0b0101).is_shut_down());
+        assert!(ControllerStatus(0b1001).is_shut_down());
+        assert!(!ControllerStatus(u32::MAX).is_shut_down());
+    }
+
+    #[test]
+    fn versions_are_ordered() {
+        assert_eq!(Version(0x0001_0201).to_string(), "1.2.1");
+        assert!(Version::new(1, 4, 0) < Version(0x0002_0000));
+    }
+}

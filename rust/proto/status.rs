@@ -334,3 +334,67 @@ impl fmt::Display for ConnectFailure {
         self.status.fmt_with(words, f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_phase_bit_is_dropped() {
+        assert!(Status::from_wire(0x0001).is_success());
+        let status = Status::from_wire(0xe605);
+        assert_eq!(status.kind(), Status::ANA_INACCESSIBLE);
+        assert_eq!((status.code_type(), status.code()), (3, 2));
+        assert_eq!((status.dnr(), status.more(), status.crd()), (true, true, 2));
+        assert_eq!(status.value(), 0x7302);
+        assert_eq!(
+            Status::INTERRUPTED.with_crd(3).with_crd(1).to_wire(),
+            0x1042
+        );
+    }
+
+    #[test]
+    fn flags_do_not_change_the_class() {
+        let flagged = |status: Status| status.with_dnr().with_crd(1);
+        assert!(flagged(Status::ANA_TRANSITION).is_ana_error());
+        assert!(flagged(Status::HOST_ABORTED).is_path_error());
+        assert!(!flagged(Status::HOST_ABORTED).is_ana_error());
+        for (status, error) in [
+            (Status::SUCCESS, None),
+            (Status::CAPACITY_EXCEEDED, Some(BlockError::NoSpace)),
+            (Status::READ_ERROR, Some(BlockError::Medium)),
+            (Status::INVALID_OPCODE, Some(BlockError::NotSupported)),
+            (Status::GUARD_CHECK, Some(BlockError::Protection)),
+            (
+                Status::RESERVATION_CONFLICT,
+                Some(BlockError::ReservationConflict),
+            ),
+            (Status::LBA_OUT_OF_RANGE, Some(BlockError::Target)),
+            (Status::INTERNAL_PATH_ERROR, Some(BlockError::Transport)),
+            (Status::ZONE_TOO_MANY_OPEN, Some(BlockError::ZoneOpen)),
+            (Status::ZONE_TOO_MANY_ACTIVE, Some(BlockError::ZoneActive)),
+            (Status(0x700), Some(BlockError::Io)),
+        ] {
+            assert_eq!(flagged(status).block_error(), error, "{status}");
+        }
+    }
+
+    #[test]
+    fn failures_are_put_in_words() {
+        assert_eq!(
+            Status(0x7c1).to_string(),
+            "vendor-specific error (status 0x7c1)"
+        );
+        let connect = |status, result| ConnectFailure { status, result }.to_string();
+        assert_eq!(
+            connect(Status::CONNECT_INVALID_PARAMETER.with_dnr(), 0x1_0100),
+            "the target has no such subsystem on this port (status 0x182, do not retry)"
+        );
+        assert!(connect(Status::CONNECT_INVALID_PARAMETER, 44).contains("queue size"));
+        assert!(connect(Status::CONNECT_INVALID_HOST, 0).contains("does not allow this host"));
+        assert_eq!(
+            connect(Status::AUTH_REQUIRED, 0),
+            "authentication required (status 0x191)"
+        );
+    }
+}

@@ -191,3 +191,55 @@ impl fmt::Display for Uuid {
         self.dashed().try_for_each(|byte| f.write_char(byte.into()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outside_bytes_stay_on_one_line() {
+        let shown = |bytes: &[u8]| Escaped(bytes).to_string();
+        assert_eq!(
+            shown(b"a\nB=\x1b[2J\0\x7f\xff"),
+            r"a\x0aB=\x1b[2J\x00\x7f\xff"
+        );
+        assert_eq!(shown("\u{85}\u{202e}".as_bytes()), r"\xc2\x85\xe2\x80\xae");
+        assert_eq!(shown(r"nqn.größe:a\b c".as_bytes()), r"nqn.größe:a\b c");
+    }
+
+    #[test]
+    fn text_is_bounded() {
+        assert_eq!(Text::<3>::new(b"abc").unwrap().as_bytes(), b"abc");
+        assert_eq!(Text::<3>::new(b"abcd"), None);
+        assert_eq!(Text::<3>::new(b"a\0c"), None);
+        assert!(Nqn::new(&[b'n'; 222]).is_some());
+        assert_eq!(Nqn::new(&[b'n'; 223]), None);
+        assert_eq!(Nqn::from_field(&[b'n'; 256]), None);
+        assert_eq!(Nqn::from_field(&[0; 256]), None);
+    }
+
+    #[test]
+    fn identify_strings_keep_their_padding() {
+        assert_eq!(Padded(*b"a b  \0x").to_string(), "a b  ");
+        assert_eq!(Padded(*b"a b \0 \0").trimmed(), b"a b");
+        assert_eq!(Padded(*b"   ").trimmed(), b"");
+    }
+
+    #[test]
+    fn uuids_have_one_form() {
+        let uuid = Uuid::parse(b"00112233-4455-6677-8899-AABBccddeeff").unwrap();
+        assert_eq!(uuid.0, core::array::from_fn(|index| index as u8 * 0x11));
+        assert_eq!(
+            Nqn::from_uuid(uuid).to_string(),
+            "nqn.2014-08.org.nvmexpress:uuid:00112233-4455-6677-8899-aabbccddeeff"
+        );
+        for bad in [
+            "00112233445566778899aabbccddeeff",
+            "00112233-4455-6677-8899-aabbccddeefg",
+            "00112233-4455-6677-8899+aabbccddeeff",
+            "00112233-4455-6677-8899-aabbccddeeff0",
+        ] {
+            assert_eq!(Uuid::parse(bad.as_bytes()), None, "{bad}");
+        }
+    }
+}

@@ -96,3 +96,58 @@ fn digits(text: &[u8], radix: u32) -> Option<i64> {
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_as_people_echo_them() {
+        for input in ["30", "30\n", " 30 \r\n", "+30", "030", "30\n\0"] {
+            assert_eq!(unsigned(input.as_bytes()), Ok(30), "{input:?}");
+        }
+        for input in ["", "\n", "30s", "3 0", "1.5", "0x10", "-", "--1", "off"] {
+            assert_eq!(
+                unsigned(input.as_bytes()),
+                Err(ValueError::NotANumber),
+                "{input:?}"
+            );
+        }
+        for input in ["-1", "4294967296", "18446744073709551646"] {
+            assert_eq!(
+                unsigned(input.as_bytes()),
+                Err(ValueError::OutOfRange),
+                "{input:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn time_limits_can_be_off() {
+        for input in ["off\n", "OFF", "-1\n", "-600"] {
+            assert_eq!(unsigned_or_off(input.as_bytes()), Ok(None), "{input:?}");
+        }
+        assert_eq!(unsigned_or_off(b"0\n"), Ok(Some(0)));
+        assert_eq!(unsigned_or_off(b"offf"), Err(ValueError::NotANumber));
+    }
+
+    #[test]
+    fn switches() {
+        assert_eq!(boolean(b"Y\r\n"), Ok(true));
+        assert_eq!(boolean(b" off "), Ok(false));
+        assert_eq!(boolean(b""), Err(ValueError::NotABoolean));
+        assert_eq!(boolean(b"default"), Err(ValueError::NotABoolean));
+    }
+
+    #[test]
+    fn integers_as_c_writes_them() {
+        for input in ["32", "040", "0x20", "0X20"] {
+            assert_eq!(c_integer(input.as_bytes()), Some(32), "{input}");
+        }
+        assert_eq!(c_integer(b"-0x1"), Some(-1));
+        assert_eq!(c_integer(b"0"), Some(0));
+        for input in ["", "-", "0x", "08", "+1", "1k"] {
+            assert_eq!(c_integer(input.as_bytes()), None, "{input}");
+        }
+    }
+}

@@ -182,3 +182,121 @@ impl IcResp {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOTH: Digests = Digests::from_bits(0b11);
+
+    fn header(pdu_type: u8, flags: u8, hlen: u8, pdo: u8, plen: u32) -> Header {
+        Header {
+            pdu_type,
+            flags,
+            hlen,
+            pdo,
+            plen: plen.into(),
+        }
+    }
+
+    #[test]
+    fn digests_are_inside_plen_and_outside_hlen() {
+        assert_eq!(
+            Header::new(PduType::CapsuleCmd, BOTH, 512),
+            header(4, 3, 72, 76, 592)
+        );
+        assert_eq!(
+            Header::new(PduType::CapsuleCmd, BOTH, 0),
+            header(4, 1, 72, 0, 76)
+        );
+        assert_eq!(
+            Header::new(PduType::H2cData, Digests::NONE, 8),
+            header(6, 0, 24, 24, 32)
+        );
+        assert_eq!(
+            Header::new(PduType::H2cTermReq, BOTH, 24),
+            header(2, 0, 24, 0, 48)
+        );
+        assert_eq!(
+            Header::new(PduType::IcReq, BOTH, 0),
+            header(0, 0, 128, 0, 128)
+        );
+    }
+
+    #[test]
+    fn common_headers() {
+        for (header, expected) in [
+            (header(5, 0x1, 24, 0, 28), Ok(0)),
+            (header(9, 0x1, 24, 0, 28), Ok(0)),
+            (header(7, 0xf, 24, 28, 4128), Ok(4096)),
+            (header(3, 0x0, 24, 0, 152), Ok(128)),
+            (header(1, 0x0, 128, 0, 128), Err(PduError::Type(1))),
+            (header(6, 0x3, 24, 28, 36), Err(PduError::Type(6))),
+            (header(8, 0x1, 24, 0, 28), Err(PduError::Type(8))),
+            (header(5, 0x1, 28, 0, 28), Err(PduError::HeaderLength(28))),
+            (header(5, 0x0, 24, 0, 24), Err(PduError::DigestFlags(0))),
+            (header(5, 0x3, 24, 0, 32), Err(PduError::DigestFlags(3))),
+            (header(7, 0x1, 24, 28, 540), Err(PduError::DigestFlags(1))),
+            (
+                header(7, 0xb, 24, 28, 544),
+                Err(PduError::SuccessWithoutLast),
+            ),
+            (header(7, 0x3, 24, 24, 544), Err(PduError::DataOffset(24))),
+            (header(7, 0x3, 24, 28, 32), Err(PduError::Length(32))),
+            (header(7, 0x3, 24, 28, 0), Err(PduError::Length(0))),
+            (header(9, 0x1, 24, 0, 29), Err(PduError::Length(29))),
+            (header(3, 0x0, 24, 0, 23), Err(PduError::Length(23))),
+            (header(3, 0x0, 24, 0, 153), Err(PduError::Length(153))),
+        ] {
+            let data_len = header.validate(BOTH).map(|layout| layout.data_len);
+            assert_eq!(data_len, expected, "{header:?}");
+        }
+    }
+
+    #[test]
+    fn data_length_must_agree_with_plen() {
+        let layout = header(7, 0, 24, 24, 536).validate(Digests::NONE).unwrap();
+        let data = |length: u32| DataHeader {
+            length: length.into(),
+            ..DataHeader::default()
+        };
+        assert_eq!(data(512).validate(layout), Ok(()));
+        assert_eq!(data(516).validate(layout), Err(PduError::DataLength(516)));
+        assert_eq!(PduError::DataLength(516).termination(), (TermStatus(1), 16));
+    }
+
+    #[test]
+    fn greetings() {
+        let check = |change: fn(&mut IcResp)| {
+            let mut greeting = IcResp::new(BOTH, 4096);
+            change(&mut greeting);
+            greeting.validate(BOTH)
+        };
+        assert_eq!(check(|_| ()), Ok(4096));
+        assert_eq!(
+            check(|g| g.header.pdu_type = b'H'),
+            Err(PduError::Type(b'H'))
+        );
+        assert_eq!(
+            check(|g| g.header.hlen = 24),
+            Err(PduError::HeaderLength(24))
+        );
+        assert_eq!(
+            check(|g| g.header.plen.set(132)),
+            Err(PduError::Length(132))
+        );
+        assert_eq!(check(|g| g.pfv.set(1)), Err(PduError::Version(1)));
+        assert_eq!(check(|g| g.cpda = 1), Err(PduError::Alignment(1)));
+        assert_eq!(check(|g| g.digests = 1), Err(PduError::DigestsGranted(1)));
+        assert_eq!(
+            check(|g| g.maxh2cdata.set(4092)),
+            Err(PduError::MaxData(4092))
+        );
+        assert_eq!(
+            check(|g| g.maxh2cdata.set(4098)),
+            Err(PduError::MaxData(4098))
+        );
+        let unasked = IcResp::new(BOTH, 4096).validate(Digests::NONE);
+        assert_eq!(unasked, Err(PduError::DigestsGranted(3)));
+    }
+}
