@@ -2,9 +2,9 @@
 
 //! Settings of ports and controllers.
 
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::invalid;
 
@@ -19,6 +19,15 @@ pub enum Transport {
     /// NVMe/TCP.
     #[default]
     Tcp,
+}
+
+impl fmt::Display for Transport {
+    /// Writes the name that `nvme connect -t` takes.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "tcp",
+        })
+    }
 }
 
 /// What a port does with a new connection.

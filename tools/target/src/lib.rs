@@ -64,6 +64,7 @@ mod tcp;
 mod worker;
 
 pub use nvmeof_proto as proto;
+pub use nvmeof_proto::ana::AnaState;
 pub use nvmeof_proto::command::{Command, Completion};
 pub use nvmeof_proto::status::Status;
 
@@ -79,7 +80,7 @@ pub use pdu::Pdu;
 pub use port::Port;
 pub use queue::{Ending, Queue};
 pub use request::{Kind, Reply, Request};
-pub use subsystem::{AnaState, Subsystem};
+pub use subsystem::Subsystem;
 pub use target::{Target, DISCOVERY_NQN};
 
 fn invalid(message: impl Into<String>) -> std::io::Error {

@@ -31,8 +31,8 @@ impl Identity {
         let mut uuid = [0; 16];
         rustix::io::retry_on_intr(|| getrandom(&mut uuid, GetRandomFlags::empty()))
             .expect("getrandom failed");
-        uuid[6] = uuid[6] & 0x0f | 0x40;
-        uuid[8] = uuid[8] & 0x3f | 0x80;
+        uuid[6] = (uuid[6] & 0x0f) | 0x40;
+        uuid[8] = (uuid[8] & 0x3f) | 0x80;
         Self {
             uuid,
             ..Self::default()

@@ -46,7 +46,7 @@ impl fmt::Display for Ending {
             Self::HostTerminated { status, .. } => write!(f, "terminated by the host: {status}"),
             Self::ProtocolError(cause) => write!(f, "protocol error: {cause}"),
             Self::KeepAliveExpired => f.write_str("the keep-alive timer expired"),
-            Self::AdminQueueClosed => f.write_str("closed with its admin queue"),
+            Self::AdminQueueClosed => f.write_str("reset with its admin queue"),
             Self::Reset => f.write_str("reset by the target"),
             Self::Closed => f.write_str("closed by the target"),
             Self::Failed(cause) => write!(f, "failed: {cause}"),

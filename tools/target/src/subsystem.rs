@@ -8,25 +8,9 @@ use std::sync::Arc;
 
 use crate::events::Notice;
 use crate::sync::Shared;
-use crate::{invalid, Controller, ControllerConfig, Namespace, Port, DISCOVERY_NQN};
+use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Port, DISCOVERY_NQN};
 
 const MAX_CONTROLLER_ID: u16 = 0xffef;
-
-/// The access state of an ANA group, with its number on the wire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum AnaState {
-    /// The best path.
-    #[default]
-    Optimized = 0x1,
-    /// A working path.
-    NonOptimized = 0x2,
-    /// I/O fails with ANA Inaccessible.
-    Inaccessible = 0x3,
-    /// I/O fails with ANA Persistent Loss.
-    PersistentLoss = 0x4,
-    /// I/O fails with ANA Transition.
-    Change = 0xf,
-}
 
 /// A handle to a subsystem.
 ///
@@ -61,7 +45,7 @@ struct Inner {
 struct State {
     config: PerPort<Arc<ControllerConfig>>,
     namespaces: BTreeMap<u32, PerPort<Option<Arc<Namespace>>>>,
-    ana: BTreeMap<u32, PerPort<AnaState>>,
+    ana: BTreeMap<u32, PerPort<Option<AnaState>>>,
     ana_changes: u64,
     controllers: Vec<Controller>,
     last_controller_id: u16,
@@ -191,7 +175,7 @@ impl Subsystem {
     pub fn set_ana_state(&self, group: u32, ana_state: AnaState) {
         let mut state = self.inner.state.lock();
         let states = state.ana.entry(group).or_default();
-        states.set(self.port, ana_state);
+        states.set(self.port, Some(ana_state));
         state.ana_changes += 1;
         drop(state);
         self.announce(Notice::Ana);
@@ -264,7 +248,8 @@ impl Subsystem {
 
     fn ana_state(&self, state: &State, group: u32) -> AnaState {
         let states = state.ana.get(&group);
-        states.map_or(AnaState::default(), |states| *states.get(self.port))
+        let set = states.and_then(|states| *states.get(self.port));
+        set.unwrap_or(AnaState::Optimized)
     }
 
     fn existing(&self, nsid: u32) -> io::Result<Namespace> {

@@ -331,7 +331,10 @@ impl Link for Connection {
     }
 
     fn close(self, ending: &Ending) {
-        if matches!(ending, Ending::Reset | Ending::KeepAliveExpired) {
+        if matches!(
+            ending,
+            Ending::Reset | Ending::KeepAliveExpired | Ending::AdminQueueClosed
+        ) {
             // Should this fail, the host sees an orderly close in place of a reset.
             let _ = set_socket_linger(&self.stream, Some(Duration::ZERO));
         }

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The text of `--help`.
+
+pub(crate) const USAGE: &str = "\
+Usage: nvmeof-target [OPTION]... {--memory SIZE | --file PATH}...
+
+Serves memory and files as NVMe over Fabrics namespaces, until it is killed.
+A SIZE is bytes, or a number with K, M, G or T (powers of 1024).
+
+What to serve:
+  -m, --memory [COUNTx]SIZE  add a namespace in sparse memory, or COUNT of them
+  -f, --file PATH            add a namespace on a file or block device
+  -s, --size SIZE            create files that are missing, with this size
+  -b, --block-size SIZE      logical block size of every namespace [512]
+      --read-only            write-protect every namespace
+  -n, --nqn NQN              name the subsystem [nqn.2026-01.org.nvmeof:target];
+                             again, start another for the namespaces that follow
+      --allow-host NQN       admit only the hosts so named [all]
+
+Where:
+  -l, --listen ADDRESS       add a port: IP, IP:PORT, [IPv6]:PORT or PORT, where
+                             port 0 picks a free one [127.0.0.1:4420]
+
+Controllers:
+      --model TEXT, --serial TEXT
+      --mdts N               largest transfer, 4 KiB << N; 0 for no limit [8]
+      --queue-size N         most entries in an I/O queue [1024]
+      --io-queues N          most I/O queues [64]
+      --tbkas                let any command restart the keep-alive timer
+      --no-write-cache       flush after every write
+      --no-ana               do not report asymmetric namespace access
+
+Ports:
+      --in-capsule SIZE      data that an I/O command may carry [16K]
+      --max-h2c-data SIZE    TCP: most data in a PDU from the host [128K]
+      --max-r2t SIZE         TCP: most data that one R2T asks for [all]
+      --max-c2h-data SIZE    TCP: most data in a PDU to the host [all]
+      --delay TIME           delay each I/O command, such as by 500us or 2ms
+      --gather N[,K]         hold each I/O queue's replies until N are ready,
+                             then send them K at a time [K = N]
+      --gather-timeout TIME  send an incomplete batch after this time [never]
+
+  -v, --verbose              log connects and disconnects to standard error
+  -h, --help                 show this text
+  -V, --version              show the version
+";
