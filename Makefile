@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0
+# The commands that people run; see "make help". The module itself is described by Kbuild.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+KERNEL ?= fast
+PYTHON ?= python3
+
+version := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+testbed := PYTHONPATH=tools $(PYTHON) -m testbed
+
+# A shell does not expand the ~ in KDIR=~/linux unless it is bash.
+path = $(abspath $(patsubst ~/%,$(HOME)/%,$(1)))
+kdir = $(call path,$(KDIR))
+named_output := $(if $(filter command line,$(origin O)),$(O))
+output := $(call path,$(or $(named_output),build/module))
+
+# To kbuild, O= would mean the kernel's output directory.
+MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
+MAKEFLAGS += --no-print-directory
+unexport O
+
+# Kconfig's defaults, overridden by any CONFIG_NVMEOF_* variable.
+field = $(word $(1),$(subst :, ,$(2)))
+options := $(shell awk -f tools/testbed/options.awk Kconfig | grep :bool:)
+$(foreach option,$(options),$(eval $(call field,1,$(option)) ?= $(call field,3,$(option))))
+settings := $(foreach name,$(sort $(filter CONFIG_NVMEOF_%,$(.VARIABLES))),$(name)=$($(name)))
+
+# Use the tools that built the kernel, unless told which.
+kernel_has = $(shell grep -qsx 'CONFIG_$(1)=y' '$(kdir)/.config' && echo y)
+clang_major = $(shell sed -n 's/^CONFIG_CLANG_VERSION=\(.*\)....$$/\1/p' '$(kdir)/.config')
+clang_suffix = $(if $(shell command -v clang-$(clang_major)),-$(clang_major))
+llvm = $(if $(shell command -v ld.lld$(clang_suffix)),$(clang_suffix))
+clang = $(if $(call kernel_has,LD_IS_LLD),LLVM=$(or $(llvm),1),CC=clang$(clang_suffix))
+tools_named = $(LLVM)$(filter command,$(origin CC))
+toolchain = $(if $(tools_named),,$(if $(call kernel_has,CC_IS_CLANG),$(clang)))
+rust_tools = $(foreach tool,RUSTC BINDGEN,$(if $($(tool)),$(tool)='$($(tool))'))
+
+kbuild = -C '$(kdir)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
+one_path = $(if $(word 2,$(2)),$(error kbuild cannot work with the space in $(1), "$(2)"))
+stop_on = $(if $(1),$(error $(1)))
+
+.PHONY: all install dist clean help demo test soak bench module clippy fmt shell
+
+all:
+	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
+	$(call stop_on,$(shell $(rust_tools) tools/testbed/check-kernel '$(kdir)' $(settings)))
+	@$(MAKE) $(kbuild) modules
+	$(if $(named_output),,@cp '$(output)/nvmeof.ko' nvmeof.ko)
+
+# This builds nothing, so that "sudo make install" works although root may have no rustc.
+install: $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all)
+	$(call stop_on,$(shell tools/testbed/check-module '$(kdir)' '$(output)'))
+	@$(MAKE) $(kbuild) modules_install
+
+dist:
+	@tools/testbed/dist nvmeof-$(version)
+
+clean:
+	rm -rf build target nvmeof.ko nvmeof-*.tar.gz
+	$(if $(named_output),@$(MAKE) $(kbuild) clean)
+
+demo:
+	@tools/vm -- /src/tools/demo
+
+test:
+	@$(testbed) test $(STAGES)
+
+soak:
+	@$(testbed) soak
+
+bench:
+	@$(PYTHON) tools/bench $(BENCH)
+
+module:
+	@$(testbed) module --kernel '$(KERNEL)' $(if $(filter y,$(CONFIG_NVMEOF_KUNIT_TEST)),--kunit)
+
+clippy fmt:
+	@$(testbed) $@
+
+# Taken from the environment unexpanded, so that the command's quotes and $ survive.
+shell: export NVMEOF_COMMAND := $(value CMD)
+unexport CMD
+shell:
+	@$(testbed) run --kernel '$(KERNEL)' -- bash $(if $(value CMD),-c "$$NVMEOF_COMMAND")
+
+help:
+	@echo 'For your own kernel (KDIR=its build tree, O=where to build):'
+	@echo '  all      build nvmeof.ko (the default)'
+	@echo '  install  install it and run depmod (INSTALL_MOD_PATH=another root)'
+	@echo '  dist     make nvmeof-$(version).tar.gz'
+	@echo '  clean    remove what was built here; the cache of test kernels stays'
+	@echo
+	@echo 'Options, y or n:'
+	@printf '  %s\n' $(settings)
+	@echo
+	@echo 'In the build root and test VM, which are made on first use:'
+	@echo '  demo     mount a file system on a remote namespace, step by step'
+	@echo '  test     run all checks and tests (STAGES="name..." for some, STAGES=--list)'
+	@echo '  soak     run I/O through many injected faults'
+	@echo '  bench    compare the cost of an I/O with the C driver (BENCH=--help)'
+	@echo '  module   build the module for a test kernel (KERNEL=fast|debug)'
+	@echo '  clippy   lint the module and the tools'
+	@echo '  fmt      format the Rust and Python sources'
+	@echo '  shell    enter the build root, or run CMD="..." in it'
+	@echo
+	@echo 'To run anything else in the VM, see tools/vm --help.'

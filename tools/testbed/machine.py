@@ -1,0 +1,241 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Booting a guest and running one command in it."""
+
+import os
+import select
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import buildroot, cache, host, kernel, payload, ports, products
+from .report import Failure, duration, tail
+
+MAX_CPUS = 8  # CONFIG_NR_CPUS
+MAX_SHARES = 16  # Each takes one of the PCI bus's 32 slots.
+KEPT_LOGS = 50
+POLL_SECONDS = 0.05
+LOG_DRAIN_SECONDS = 10
+END_OF_LOG = "testbed: the command has ended"
+SYSTEM_DIRECTORIES = ("/", "/etc", "/run", "/var")
+SYSTEM_TREES = ("/build", "/dev", "/proc", "/sys", buildroot.CHECKOUT_INSIDE, payload.INSIDE)
+SYSTEM_LIBRARIES = ("/usr", "/usr/bin", "/usr/lib", "/usr/sbin", "/usr/share")
+
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 loglevel=7 printk.devkmsg=on log_buf_len=4M panic=-1 oops=panic "
+    # An emulated timer on a busy host is late, not broken.
+    "no_timer_check tsc=reliable "
+    "root=root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 ro "
+    f"init={payload.INSIDE}/init"
+)
+
+
+class GuestFailure(Failure):
+    """QEMU or the guest died, or ran out of time."""
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    driver: str = "rust"
+    flavour: str = "fast"
+    cpus: int = 2
+    shares: Sequence[Path] = ()
+    qemu_arguments: Sequence[str] = ()
+    # The module to offer instead of the checkout's plain build.
+    module: Path | None = None
+    allow_kvm: bool = True
+    timeout: float | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Streams:
+    stdout: ports.Sink
+    stderr: ports.Sink
+    stdin: int | None = None
+    terminal: bool = False
+
+
+def check(job: Job) -> None:
+    if not 1 <= job.cpus <= MAX_CPUS:
+        raise Failure(f"the guest can have 1 to {MAX_CPUS} CPUs, not {job.cpus}")
+    if len(job.shares) > MAX_SHARES:
+        raise Failure(f"at most {MAX_SHARES} directories can be shared")
+    for share in job.shares:
+        if not share.is_dir():
+            raise Failure(f"cannot share {share}: not a directory")
+        needed = str(share) in SYSTEM_DIRECTORIES + SYSTEM_LIBRARIES
+        reserved = any(share.is_relative_to(tree) for tree in SYSTEM_TREES)
+        if needed or (reserved and not share.is_relative_to("/dev/shm")):
+            raise Failure(f"cannot share {share}: the guest needs that path for itself")
+
+
+def new_log(name: str) -> Path:
+    """Make a file for a kernel log, point kernel.log at it, and drop the oldest."""
+    logs = cache.directory(cache.LOGS)
+    for old in sorted(logs.glob("kernel-*.log"))[:-KEPT_LOGS]:
+        old.unlink(missing_ok=True)
+    prefix = time.strftime(f"kernel-%Y%m%d-%H%M%S-{name}-")
+    descriptor, path = tempfile.mkstemp(".log", prefix, logs)
+    os.close(descriptor)
+    log = Path(path)
+    link = log.with_suffix(".link")
+    link.symlink_to(log.name)
+    link.replace(logs / "kernel.log")
+    return log
+
+
+def _export(tag: str, path: str, options: str = "") -> list[str]:
+    escaped = path.replace(",", ",,")
+    return [
+        *("-fsdev", f"local,id={tag},path={escaped},security_model=none,multidevs=remap{options}"),
+        *("-device", f"virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
+    ]
+
+
+def _qemu_command(job: Job, image: str, log: Path, port_names: Sequence[str]) -> list[str]:
+    kvm = ["-accel", "kvm"] if job.allow_kvm and host.has_kvm() else []
+    command = [
+        *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", "max", "-smp", str(job.cpus), "-m", "2G"),
+        *("-kernel", image, "-append", KERNEL_ARGUMENTS, "-serial", f"file:{products.inside(log)}"),
+        *_export("root", "/", ",readonly=on"),
+        *("-device", "virtio-serial-pci,id=testbed,max_ports=4"),
+    ]
+    for number, name in enumerate(port_names, start=1):
+        device = "virtconsole" if name == "terminal" else "virtserialport"
+        command += ["-chardev", f"socket,id={name},path={payload.INSIDE}/{name}"]
+        command += ["-device", f"{device},bus=testbed.0,nr={number},chardev={name}"]
+    for number, share in enumerate(job.shares):
+        command += _export(f"share{number}", str(share))
+    return [*command, *job.qemu_arguments]
+
+
+def _working_directory(job: Job) -> str:
+    """Ours if it is shared, so that relative paths mean the same to QEMU and in the guest."""
+    here = Path.cwd()
+    return str(here) if any(here.is_relative_to(share) for share in job.shares) else "/tmp"
+
+
+def _accept(listener: socket.socket, qemu: "subprocess.Popen[bytes]") -> socket.socket | None:
+    while not select.select([listener], [], [], POLL_SECONDS)[0]:
+        if qemu.poll() is not None:
+            return None
+    return listener.accept()[0]
+
+
+def _relay(outputs: dict[socket.socket, ports.Output], timeout: float | None) -> None:
+    """Return when each stream has ended."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while outputs:
+        left = None if deadline is None else deadline - time.monotonic()
+        if left is not None and left <= 0:
+            raise TimeoutError
+        for port in select.select(list(outputs), [], [], left)[0]:
+            try:
+                data = port.recv(ports.CHUNK)
+            except ConnectionResetError:
+                data = b""
+            outputs[port].feed(data)
+            if not data or outputs[port].status is not None:
+                outputs.pop(port).close()
+
+
+def _drain_log(log: Path, qemu: "subprocess.Popen[bytes]") -> None:
+    """The console may lag, and a warning just before the end must not be lost."""
+    deadline = time.monotonic() + LOG_DRAIN_SECONDS
+    while END_OF_LOG.encode() not in log.read_bytes():
+        if qemu.poll() is not None or time.monotonic() > deadline:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def _death(cause: str, log: Path, qemu_messages: Path) -> GuestFailure:
+    lines = [cause]
+    if kernel_log := tail(log, 100):
+        lines += [f"{log} ends with:", kernel_log]
+    if complaint := tail(qemu_messages, 20):
+        lines.append(complaint)
+    return GuestFailure("\n".join(lines))
+
+
+def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
+    size = shutil.get_terminal_size()
+    environment = {"NVMEOF_DRIVER": job.driver, "NVMEOF_KERNEL": job.flavour, **job.environment}
+    payload.add_job(
+        directory,
+        {
+            "command": job.command,
+            "directory": _working_directory(job),
+            "driver": job.driver,
+            "end_marker": marker,
+            "end_of_log": END_OF_LOG,
+            "environment": [f"{name}={value}" for name, value in environment.items()],
+            "shares": [str(share) for share in job.shares],
+            "terminal_size": ["rows", str(size.lines), "cols", str(size.columns)]
+            if terminal
+            else [],
+        },
+    )
+
+
+def run(job: Job, streams: Streams, log: Path) -> int:
+    """Build what is stale, boot, and return the command's status. `log` is from new_log()."""
+    guest = kernel.prepare(job.flavour)
+    module = job.module or (products.module(guest) if job.driver == "rust" else None)
+    programs = products.tools()
+    marker = ports.new_marker()
+    sinks = {"stdout": streams.stdout, "stderr": streams.stderr}
+    if streams.terminal:
+        sinks = {"terminal": streams.stdout}
+    input_port = "terminal" if streams.terminal else "stdin"
+    port_names = list(dict.fromkeys([input_port, *sinks]))
+
+    with ExitStack() as stack:
+        directory = stack.enter_context(cache.scratch())
+        payload.add_programs(directory, programs)
+        payload.add_modules(directory, guest, module)
+        _write_job(directory, job, marker, streams.terminal)
+        listeners = {
+            name: stack.enter_context(ports.listen(directory, name)) for name in port_names
+        }
+
+        binds = {payload.INSIDE: directory, **{str(share): share for share in job.shares}}
+        script = f'depmod -b {payload.INSIDE} "$1" && cd "$2" && shift 2 && exec "$@"'
+        command = [
+            *("sh", "-c", script, "sh", guest.release, _working_directory(job)),
+            *_qemu_command(job, f"{guest.inside}/arch/x86/boot/bzImage", log, port_names),
+        ]
+        # Kept aside, as QEMU also announces the signal with which every run ends.
+        messages = directory / "qemu.log"
+        file = stack.enter_context(messages.open("wb"))
+        sandbox = guest.sandbox().with_binds(binds)
+        qemu = stack.enter_context(sandbox.spawn(command, stdout=file, stderr=file))
+
+        connections = {}
+        for name, listener in listeners.items():
+            if (connection := _accept(listener, qemu)) is None:
+                raise _death("QEMU did not start", log, messages)
+            connections[name] = stack.enter_context(connection)
+        if streams.terminal and streams.stdin is not None:
+            stack.enter_context(ports.raw_terminal(streams.stdin))
+        ports.forward_input(streams.stdin, connections[input_port])
+
+        outputs = {connections[name]: ports.Output(marker, sink) for name, sink in sinks.items()}
+        try:
+            _relay(dict(outputs), job.timeout)
+        except TimeoutError:
+            cause = f"the guest was still running after {duration(job.timeout or 0)}"
+            raise _death(cause, log, messages) from None
+        statuses = [output.status for output in outputs.values() if output.status is not None]
+        if len(statuses) < len(outputs):
+            qemu.wait()
+            raise _death("the guest stopped before the command ended", log, messages)
+        _drain_log(log, qemu)
+        return statuses[0]

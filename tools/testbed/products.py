@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Building the checkout's module and tools in the build root. The results go under build/."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import buildroot, cache, host
+from .kernel import Kernel
+from .report import Failure, say
+
+MODULE_INPUTS = ("Kbuild", "Kconfig", "Makefile", "drivers", "rust")
+
+# Each variant has its own output directory, so that switching does not rebuild.
+VARIANTS = {
+    "plain": ("CONFIG_NVMEOF_KUNIT_TEST=n",),
+    "kunit": ("CONFIG_NVMEOF_KUNIT_TEST=y",),
+    "no-tcp": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TCP=n"),
+    "clippy": ("CONFIG_NVMEOF_KUNIT_TEST=y", "CLIPPY=1", "KRUSTFLAGS=-Dwarnings"),
+}
+
+
+def inside(path: Path) -> str:
+    """The name of a file of the checkout in the build root."""
+    return f"{buildroot.CHECKOUT_INSIDE}/{path.relative_to(cache.CHECKOUT)}"
+
+
+def _outside(path: str) -> Path:
+    return cache.CHECKOUT / Path(path).relative_to(buildroot.CHECKOUT_INSIDE)
+
+
+def _fingerprint(kernel: Kernel) -> str:
+    """Changes with any input of the module. Asking kbuild would take seconds."""
+    files = [kernel.tree / "Module.symvers", kernel.tree / "vmlinux"]
+    for name in MODULE_INPUTS:
+        files += [cache.CHECKOUT / name, *sorted((cache.CHECKOUT / name).rglob("*"))]
+    states = ((file, file.stat()) for file in files if file.is_file())
+    return cache.key(*(f"{file} {state.st_size} {state.st_mtime_ns}" for file, state in states))
+
+
+def module_directory(kernel: Kernel, variant: str) -> Path:
+    return cache.OUTPUT / f"module-{variant}-{kernel.tree.name.removeprefix('kernel-')}"
+
+
+def module_command(kernel: Kernel, variant: str) -> list[str]:
+    output = inside(module_directory(kernel, variant))
+    jobs = f"-j{host.cpu_count()}"
+    return ["make", "-s", jobs, f"KDIR={kernel.inside}", f"O={output}", *VARIANTS[variant]]
+
+
+def module(kernel: Kernel, variant: str = "plain") -> Path:
+    """Build nvmeof.ko if it is stale, with the compiler's messages on stderr."""
+    directory = module_directory(kernel, variant)
+    result = directory / "nvmeof.ko"
+    stamp = cache.Stamp(result)
+    with cache.locked(directory):
+        fingerprint = cache.key(_fingerprint(kernel), *VARIANTS[variant])
+        if stamp.read() != fingerprint:
+            stamp.clear()
+            say(f"building {result.relative_to(cache.CHECKOUT)}")
+            command = module_command(kernel, variant)
+            with kernel.sandbox().spawn(command, stdout=sys.stderr.buffer) as make:
+                if make.wait() != 0:
+                    raise Failure("building the module failed")
+            stamp.write(fingerprint)
+    return result
+
+
+def cargo_build(selection: Sequence[str]) -> list[Path]:
+    """Return the programs and shared libraries that cargo makes for `selection`."""
+    build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
+    sandbox = buildroot.sandbox()
+    # The first build is long enough to want its progress shown.
+    if (cache.OUTPUT / "cargo/release").exists():
+        build.append("--quiet")
+    results = []
+    for line in sandbox.capture("building our tools", [*build, *selection]).splitlines():
+        message = json.loads(line)
+        if message["reason"] == "compiler-artifact":
+            if message["executable"]:
+                results.append(_outside(message["executable"]))
+            elif "cdylib" in message["target"]["kind"]:
+                results.append(_outside(message["filenames"][0]))
+    return results
+
+
+def tools() -> list[Path]:
+    """Build the workspace's programs."""
+    return cargo_build(["--workspace", "--bins"])

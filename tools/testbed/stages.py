@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What `make test` and `make soak` consist of."""
+
+import subprocess
+from collections.abc import Callable
+
+from . import buildroot, cache, kernel, lint, products, results, vm_checks
+from .machine import Job
+from .report import Failure
+from .results import Result
+from .runner import Stage
+
+MINUTE = 60
+SELFTESTS = "nvmeof-selftests"
+
+# As a user would, away from the checkout: unpack, build, install.
+BUILD_FROM_TARBALL = """
+mkdir /tmp/dist
+tar -xf "$1" -C /tmp/dist --strip-components=1
+cd /tmp/dist
+make -j2 KDIR="$2"
+make KDIR="$2" INSTALL_MOD_PATH=/tmp/root install
+installed=$(modinfo --basedir /tmp/root --set-version "$3" --filename nvmeof)
+cp "$installed" /result/
+"""
+
+
+def _rustfmt(stage: Stage) -> None:
+    for name, command in zip(("workspace", "module"), lint.rustfmt("--check"), strict=True):
+        stage.command(name, buildroot.sandbox(), command)
+
+
+def _shellcheck(stage: Stage) -> None:
+    stage.command("scripts", buildroot.sandbox(), ["shellcheck", *lint.shell_files()])
+
+
+def _ruff(stage: Stage) -> None:
+    stage.command("check", lint.python_sandbox(), lint.ruff("check"))
+    stage.command("format", lint.python_sandbox(), lint.ruff("format", "--diff"))
+
+
+def _mypy(stage: Stage) -> None:
+    stage.command("types", lint.python_sandbox(), lint.mypy())
+
+
+def _python_tests(stage: Stage) -> None:
+    command = ["python3", "-m", "unittest", "discover", "--verbose", "--start-directory", "tools"]
+    stage.unit_tests(buildroot.sandbox(), command, results.python_tests)
+
+
+def _cargo_clippy(stage: Stage) -> None:
+    stage.command("workspace", buildroot.sandbox(), lint.CARGO_CLIPPY)
+
+
+def _cargo_tests(stage: Stage) -> None:
+    command = ["timeout", "20m", "cargo", "test", "--locked", "--workspace", "--no-fail-fast"]
+    stage.unit_tests(buildroot.sandbox(), command, results.cargo_tests)
+
+
+def _module_clippy(stage: Stage) -> None:
+    fast = kernel.prepare("fast")
+    stage.command("module", fast.sandbox(), products.module_command(fast, "clippy"))
+
+
+def _options(stage: Stage) -> None:
+    fast = kernel.prepare("fast")
+    full, without = (products.module(fast, name).stat().st_size for name in ("plain", "no-tcp"))
+    detail = f"the module has {without} bytes without TCP and {full} with it"
+    stage.record([Result("CONFIG_NVMEOF_TCP=n leaves code out", without < full, detail)])
+
+
+def _vm(stage: Stage) -> None:
+    kernel.prepare("fast")
+    products.tools()
+    stage.record(vm_checks.run())
+
+
+def _kunit(stage: Stage) -> None:
+    module = products.module(kernel.prepare("debug"), "kunit")
+    stage.guest_ktap(Job(["kunit-results"], flavour="debug", module=module, timeout=10 * MINUTE))
+
+
+def _dist(stage: Stage) -> None:
+    fast = kernel.prepare("fast")
+    dist = ["make", "--silent", "-C", str(cache.CHECKOUT), "dist"]
+    made = subprocess.run(dist, capture_output=True, text=True, check=False)
+    if made.returncode != 0:
+        raise Failure(f"make dist failed:\n{made.stderr}")
+    tarball = made.stdout.split()[-1]
+    with cache.scratch() as result:
+        sandbox = fast.sandbox().with_binds({"/result": result})
+        build = ["sh", "-ec", BUILD_FROM_TARBALL, "sh", tarball, fast.inside, fast.release]
+        if stage.command("build and install", sandbox, build):
+            demo = f"{buildroot.CHECKOUT_INSIDE}/tools/demo"
+            stage.guest_command(Job([demo], module=result / "nvmeof.ko", timeout=10 * MINUTE))
+
+
+def _selftests(flavour: str, cpus: int, minutes: int, *arguments: str) -> Callable[[Stage], None]:
+    job = Job([SELFTESTS, *arguments], flavour=flavour, cpus=cpus, timeout=minutes * MINUTE)
+    return lambda stage: stage.guest_ktap(job)
+
+
+# In starting order. The longest chain goes first; beside it, the checks that fail soonest.
+TEST = {
+    "selftests-debug": _selftests("debug", 2, 30),
+    "rustfmt": _rustfmt,
+    "shellcheck": _shellcheck,
+    "ruff": _ruff,
+    "mypy": _mypy,
+    "python-tests": _python_tests,
+    "cargo-clippy": _cargo_clippy,
+    "cargo-tests": _cargo_tests,
+    "selftests": _selftests("fast", 4, 30),
+    "selftests-1cpu": _selftests("fast", 1, 20, "--group", "data"),
+    "kunit": _kunit,
+    "dist": _dist,
+    "module-clippy": _module_clippy,
+    "options": _options,
+    "vm": _vm,
+}
+
+SOAK = {
+    "soak": _selftests("fast", 4, 240, "soak", "--faults", "1000"),
+    "soak-debug": _selftests("debug", 2, 240, "soak", "--faults", "100"),
+}

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What `make KDIR=...` says and does, against mock kernel trees and mock tools."""
+
+import os
+import subprocess
+import tarfile
+import tempfile
+import unittest
+from pathlib import Path
+
+from testbed import cache, kernel
+
+RUSTC = "rustc 1.85.1 (4eb161250 2025-03-15)"
+GOOD_CONFIG = {
+    "CONFIG_RUSTC_VERSION_TEXT": f'"{RUSTC}"',
+    "CONFIG_BINDGEN_VERSION_TEXT": '"bindgen 0.71.1"',
+    **{f"CONFIG_{name}": "y" for name in ("RUST", "MODULES", "BLOCK", "SYSFS", "INET")},
+    "CONFIG_NET_CRC32C": "y",
+}
+MOCK_KBUILD = """
+modules modules_install:
+\t@echo $@ O=$(O) MO=$(MO) LLVM=$(LLVM) CC=$(CC) RUSTC=$(RUSTC)
+\t@echo TCP=$(CONFIG_NVMEOF_TCP) KUNIT=$(CONFIG_NVMEOF_KUNIT_TEST)
+"""
+
+
+class MakefileTest(unittest.TestCase):
+    def setUp(self) -> None:
+        directory = tempfile.TemporaryDirectory()
+        self.addCleanup(directory.cleanup)
+        self.home = Path(directory.name)
+        self.write("linux/Makefile", MOCK_KBUILD)
+        self.write("linux/Module.symvers", "")
+        self.write("linux/rust/libkernel.rmeta", "")
+        self.write("linux/include/config/kernel.release", "7.3.8\n")
+        self.configure()
+        self.tool("rustc", RUSTC)
+        self.tool("bindgen", "bindgen 0.71.1")
+
+    def write(self, name: str, text: str) -> Path:
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def tool(self, name: str, version: str) -> None:
+        self.write(f"bin/{name}", f"#!/bin/sh\necho '{version}'\n").chmod(0o755)
+
+    def configure(self, **changes: str) -> None:
+        options = GOOD_CONFIG | {f"CONFIG_{name}": value for name, value in changes.items()}
+        self.write("linux/.config", "\n".join(kernel.config_lines(options)) + "\n")
+
+    def make(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
+        environment = {"PATH": f"{self.home}/bin:{os.environ['PATH']}", "HOME": str(self.home)}
+        command = ["make", "-s", "-C", str(cache.CHECKOUT), "KDIR=~/linux", "O=~/out", *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+    def assert_refused(self, message: str, *arguments: str) -> None:
+        done = self.make(*arguments)
+        self.assertNotEqual(done.returncode, 0)
+        self.assertEqual(done.stdout, "")
+        self.assertEqual(len(done.stderr.splitlines()), 1, done.stderr)
+        self.assertIn(message, done.stderr)
+
+    def assert_passed(self, words: str, *arguments: str) -> None:
+        done = self.make(*arguments)
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertLessEqual(set(words.split()), set(done.stdout.split()))
+
+    def test_defaults_reach_kbuild(self) -> None:
+        self.assert_passed(f"modules O= MO={self.home}/out LLVM= TCP=y KUNIT=n")
+
+    def test_options_reach_kbuild(self) -> None:
+        self.configure(KUNIT="y", INET="n")
+        self.assert_passed("TCP=n KUNIT=y", "CONFIG_NVMEOF_TCP=n", "CONFIG_NVMEOF_KUNIT_TEST=y")
+
+    def test_clang_kernel_is_detected(self) -> None:
+        self.configure(CC_IS_CLANG="y", LD_IS_LLD="y", CLANG_VERSION="990100")
+        self.assert_passed("LLVM=1")
+        self.assert_passed("LLVM=/opt/llvm/", "LLVM=/opt/llvm/")
+        self.tool("clang-99", "")
+        self.tool("ld.lld-99", "")
+        self.assert_passed("LLVM=-99")
+
+    def test_clang_with_gnu_linker_is_detected(self) -> None:
+        self.configure(CC_IS_CLANG="y", CLANG_VERSION="990100")
+        self.assert_passed("LLVM= CC=clang")
+
+    def test_missing_kernel_option_is_named(self) -> None:
+        for name in ("RUST", "MODULES", "BLOCK", "SYSFS", "INET"):
+            self.configure(**{name: "n"})
+            self.assert_refused(f"enable CONFIG_{name} and rebuild the kernel")
+
+    def test_option_without_a_prompt_names_one_that_selects_it(self) -> None:
+        self.configure(NET_CRC32C="n")
+        self.assert_refused("CONFIG_NET_CRC32C=n; set CONFIG_NVME_TCP=m")
+
+    def test_trimmed_exports_are_refused(self) -> None:
+        self.configure(TRIM_UNUSED_KSYMS="y")
+        self.assert_refused("turn CONFIG_TRIM_UNUSED_KSYMS off")
+
+    def test_modular_kunit_is_refused(self) -> None:
+        self.configure(KUNIT="m")
+        self.assert_refused("CONFIG_KUNIT=m; set CONFIG_KUNIT=y", "CONFIG_NVMEOF_KUNIT_TEST=y")
+
+    def test_bad_option_is_refused(self) -> None:
+        self.assert_refused("no option CONFIG_NVMEOF_TPC", "CONFIG_NVMEOF_TPC=y")
+        self.assert_refused("must be y or n, not 'm'", "CONFIG_NVMEOF_TCP=m")
+
+    def test_only_the_right_series_is_accepted(self) -> None:
+        for release in ("6.12.48", "7.30.1", "17.3.0"):
+            self.write("linux/include/config/kernel.release", release)
+            self.assert_refused(f"is Linux {release}; set KDIR to a Linux 7.3")
+        self.write("linux/include/config/kernel.release", "7.3.0-rc1+")
+        self.assert_passed("modules")
+
+    def test_wrong_directory_is_refused(self) -> None:
+        self.assert_refused("does not exist", "KDIR=~/nothing")
+        self.assert_refused("has no .config", "KDIR=~/bin")
+        self.assert_refused("space in KDIR", "KDIR=my linux")
+
+    def test_unbuilt_tree_is_refused(self) -> None:
+        (self.home / "linux/rust/libkernel.rmeta").unlink()
+        self.assert_refused("set KDIR to a full build tree")
+        (self.home / "linux/Module.symvers").unlink()
+        self.assert_refused("has not been built")
+
+    def test_other_rustc_is_refused(self) -> None:
+        self.tool("rustc", "rustc 1.95.0")
+        self.assert_refused(f"built by {RUSTC}, but this is rustc 1.95.0; set RUSTC")
+        self.tool("rustc-1.85", RUSTC)
+        self.assert_passed("RUSTC=rustc-1.85", "RUSTC=rustc-1.85")
+
+    def test_missing_tool_is_named(self) -> None:
+        self.assert_refused("cannot run absent; install the kernel's compiler", "RUSTC=absent")
+        self.assert_refused("cannot run absent; install bindgen 0.71.1", "BINDGEN=absent")
+
+    def test_install_needs_no_compiler_but_the_right_module(self) -> None:
+        self.write("out/nvmeof.ko", "vermagic=7.3.8 SMP")
+        self.assert_passed("modules_install", "install", "RUSTC=absent")
+        self.write("out/nvmeof.ko", "vermagic=7.3.80 SMP")
+        self.assert_refused("was not built for Linux 7.3.8", "install")
+
+    def test_dist_without_git_leaves_out_what_was_built(self) -> None:
+        for name in ("Kbuild", "tools/target/lib.rs", "build/x", "target/x", "nvmeof.ko"):
+            self.write(f"tree/{name}", "")
+        dist = [str(cache.CHECKOUT / "tools/testbed/dist"), "nvmeof-1"]
+        subprocess.run(dist, cwd=self.home / "tree", capture_output=True, check=True)
+        with tarfile.open(self.home / "tree/nvmeof-1.tar.gz") as tarball:
+            self.assertEqual(
+                tarball.getnames(), ["nvmeof-1/Kbuild", "nvmeof-1/tools/target/lib.rs"]
+            )
