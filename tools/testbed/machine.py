@@ -47,6 +47,8 @@ class Job:
     cpus: int = 2
     shares: Sequence[Path] = ()
     qemu_arguments: Sequence[str] = ()
+    # The working directory of both QEMU and the command.
+    directory: Path = Path("/tmp")
     # The module to offer instead of the checkout's plain build.
     module: Path | None = None
     allow_kvm: bool = True
@@ -117,12 +119,6 @@ def _qemu_command(job: Job, image: str, log: Path, port_names: Sequence[str]) ->
     return [*command, *job.qemu_arguments]
 
 
-def _working_directory(job: Job) -> str:
-    """Ours if it is shared, so that relative paths mean the same to QEMU and in the guest."""
-    here = Path.cwd()
-    return str(here) if any(here.is_relative_to(share) for share in job.shares) else "/tmp"
-
-
 def _accept(listener: socket.socket, qemu: "subprocess.Popen[bytes]") -> socket.socket | None:
     while not select.select([listener], [], [], POLL_SECONDS)[0]:
         if qemu.poll() is not None:
@@ -172,7 +168,7 @@ def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
         directory,
         {
             "command": job.command,
-            "directory": _working_directory(job),
+            "directory": str(job.directory),
             "driver": job.driver,
             "end_marker": marker,
             "end_of_log": END_OF_LOG,
@@ -209,7 +205,7 @@ def run(job: Job, streams: Streams, log: Path) -> int:
         binds = {payload.INSIDE: directory, **{str(share): share for share in job.shares}}
         script = f'depmod -b {payload.INSIDE} "$1" && cd "$2" && shift 2 && exec "$@"'
         command = [
-            *("sh", "-c", script, "sh", guest.release, _working_directory(job)),
+            *("sh", "-c", script, "sh", guest.release, str(job.directory)),
             *_qemu_command(job, f"{guest.inside}/arch/x86/boot/bzImage", log, port_names),
         ]
         # Kept aside, as QEMU also announces the signal with which every run ends.

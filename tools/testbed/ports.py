@@ -64,16 +64,29 @@ def descriptor_sink(descriptor: int) -> Sink:
     return write
 
 
-def listen(directory: Path, name: str) -> socket.socket:
-    # Through /proc, as a socket's path may be no longer than 107 bytes.
+@contextmanager
+def _short_path(directory: Path, name: str) -> Iterator[str]:
+    """A socket's path may be no longer than 107 bytes."""
     descriptor = os.open(directory, os.O_PATH)
     try:
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind(f"/proc/self/fd/{descriptor}/{name}")
+        yield f"/proc/self/fd/{descriptor}/{name}"
     finally:
         os.close(descriptor)
+
+
+def listen(directory: Path, name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with _short_path(directory, name) as path:
+        listener.bind(path)
     listener.listen(1)
     return listener
+
+
+def connect(directory: Path, name: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    with _short_path(directory, name) as path:
+        connection.connect(path)
+    return connection
 
 
 def forward_input(descriptor: int | None, port: socket.socket) -> None:

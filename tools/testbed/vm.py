@@ -68,6 +68,9 @@ def parse(arguments: list[str]) -> machine.Job:
     shares = sorted({Path(os.path.abspath(os.path.expanduser(share))) for share in parsed.share})
     flavour = "debug" if parsed.debug else "fast"
     environment = {"TERM": os.environ.get("TERM", "dumb")}
+    # If our directory is shared, relative paths can mean the same inside.
+    here = Path.cwd()
+    is_shared = any(here.is_relative_to(share) for share in shares)
     return machine.Job(
         list(words),
         parsed.driver,
@@ -75,6 +78,7 @@ def parse(arguments: list[str]) -> machine.Job:
         parsed.cpus,
         shares,
         qemu_arguments,
+        directory=here if is_shared else machine.Job.directory,
         environment=environment,
     )
 
