@@ -90,8 +90,9 @@ def prepare(flavour: str) -> Kernel:
             cache.directory(kernel.tree)
             _configure(kernel)
             configured.write(kernel.source.identity)
-        # Guests that run meanwhile have timeouts to meet.
-        make = ["nice", "make", "-C", source.INSIDE, "LLVM=1", f"O={kernel.inside}"]
+        # Guests that run meanwhile have timeouts to meet. Finding warnings that nobody reads
+        # takes a tenth of the build.
+        make = ["nice", "make", "-C", source.INSIDE, "LLVM=1", "KCFLAGS=-w", f"O={kernel.inside}"]
         kernel.sandbox().step(
             f"building the {flavour} kernel, some 30 CPU minutes the first time",
             [*make, f"-j{host.cpu_count()}", "bzImage", "modules"],
