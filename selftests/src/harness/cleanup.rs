@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Puts the machine back after a test, however that ended.
+//!
+//! Only what the tests made is touched; it is known by its name.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::fixture::nvmet;
+use crate::host::{Controller, Driver};
+use crate::system::{machine, memory, netns, scratch, stack, sysfs};
+
+/// The settings that tests may change, with the values they had at the start.
+#[derive(Clone)]
+pub(super) struct Baseline {
+    settings: Vec<(PathBuf, String)>,
+}
+
+impl Baseline {
+    pub(super) fn record() -> Result<Self> {
+        let driver = Driver::current();
+        driver.load()?;
+        scratch::prepare()?;
+        let parameters = [
+            "io_timeout",
+            "admin_timeout",
+            "shutdown_timeout",
+            "max_retries",
+            "iopolicy",
+        ];
+        let settings = parameters
+            .iter()
+            .map(|name| driver.parameter(name))
+            .chain((1..machine::cpus()).map(machine::cpu_switch))
+            .chain([memory::HUGE_PAGES.into()])
+            .map(|path| sysfs::read(&path).map(|value| (path, value)))
+            .collect::<Result<_>>()?;
+        Ok(Self { settings })
+    }
+
+    pub(super) fn restore(&self) -> Result<()> {
+        self.try_restore().context("cannot clean up")
+    }
+
+    fn try_restore(&self) -> Result<()> {
+        memory::stop_failing_allocations()?;
+        // Controllers go first: that fails any I/O for which an unmount would wait.
+        Controller::delete_leftovers()?;
+        stack::remove_leftovers()?;
+        nvmet::remove_leftovers()?;
+        netns::remove_leftovers()?;
+        for entry in fs::read_dir(scratch::DIRECTORY)? {
+            let path = entry?.path();
+            match path.is_dir() {
+                true => fs::remove_dir_all(path)?,
+                false => fs::remove_file(path)?,
+            }
+        }
+        Driver::current().load()?;
+        for (path, value) in &self.settings {
+            if sysfs::read(path)? != *value {
+                sysfs::write(path, value)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The list of tests and the rules for choosing among them.
+
+use std::time::Duration;
+
+use anyhow::{ensure, Result};
+
+use crate::fixture::{Backend, Setup, Transport};
+use crate::system::machine;
+
+/// A family of tests. Its name starts theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Group {
+    Data,
+    Lifecycle,
+    Abi,
+    Multipath,
+    Faults,
+    Protocol,
+    Soak,
+}
+
+impl Group {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Data,
+        Self::Lifecycle,
+        Self::Abi,
+        Self::Multipath,
+        Self::Faults,
+        Self::Protocol,
+        Self::Soak,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Lifecycle => "lifecycle",
+            Self::Abi => "abi",
+            Self::Multipath => "multipath",
+            Self::Faults => "faults",
+            Self::Protocol => "protocol",
+            Self::Soak => "soak",
+        }
+    }
+}
+
+/// One test and what it needs of the machine.
+pub(crate) struct Test {
+    pub(crate) name: String,
+    pub(crate) group: Group,
+    pub(super) body: Box<dyn Fn() -> Result<()>>,
+    pub(super) min_cpus: usize,
+    /// How long the watchdog waits on the fast kernel.
+    pub(super) limit: Duration,
+    suits_debug: bool,
+}
+
+impl Test {
+    pub(crate) fn new(group: Group, name: &str, body: impl Fn() -> Result<()> + 'static) -> Self {
+        Self {
+            name: format!("{}::{name}", group.name()),
+            group,
+            body: Box::new(body),
+            min_cpus: 1,
+            limit: Duration::from_secs(90),
+            suits_debug: false,
+        }
+    }
+
+    pub(crate) fn with_limit(mut self, limit: Duration) -> Self {
+        self.limit = limit;
+        self
+    }
+
+    fn suits_machine(&self) -> bool {
+        self.min_cpus <= machine::cpus() && (self.suits_debug || !machine::is_debug())
+    }
+}
+
+/// The variants that one call to the registry has just added.
+pub(crate) struct Added<'a>(&'a mut [Test]);
+
+impl Added<'_> {
+    /// Makes the first variant part of the debug kernel's default run.
+    pub(crate) fn debug(self) -> Self {
+        if let Some(test) = self.0.first_mut() {
+            test.suits_debug = true;
+        }
+        self
+    }
+
+    pub(crate) fn cpus(self, min_cpus: usize) -> Self {
+        self.0.iter_mut().for_each(|test| test.min_cpus = min_cpus);
+        self
+    }
+
+    pub(crate) fn limit_secs(self, secs: u64) -> Self {
+        let limit = Duration::from_secs(secs);
+        self.0.iter_mut().for_each(|test| test.limit = limit);
+        self
+    }
+}
+
+/// Every test, in the order in which they run.
+pub(crate) struct Registry {
+    tests: Vec<Test>,
+    group: Group,
+}
+
+impl Registry {
+    pub(crate) fn new() -> Self {
+        Self {
+            tests: Vec::new(),
+            group: Group::Data,
+        }
+    }
+
+    /// Puts the tests added from now on in `group`.
+    pub(crate) fn begin(&mut self, group: Group) {
+        self.group = group;
+    }
+
+    /// Adds a test against both targets, over every transport.
+    pub(crate) fn both(&mut self, name: &str, body: impl Body) -> Added<'_> {
+        let backends = [Backend::Userspace, Backend::Nvmet];
+        self.add(name, &backends, Transport::ALL, body)
+    }
+
+    /// Adds a test against one target, over every transport.
+    pub(crate) fn on(&mut self, backend: Backend, name: &str, body: impl Body) -> Added<'_> {
+        self.add(name, &[backend], Transport::ALL, body)
+    }
+
+    /// Adds a test against the userspace target, over every transport.
+    pub(crate) fn ours(&mut self, name: &str, body: impl Body) -> Added<'_> {
+        self.on(Backend::Userspace, name, body)
+    }
+
+    /// Adds a test against the userspace target that only makes sense over TCP.
+    pub(crate) fn tcp(&mut self, name: &str, body: impl Body) -> Added<'_> {
+        self.add(name, &[Backend::Userspace], &[Transport::Tcp], body)
+    }
+
+    /// Adds a test against both targets that only makes sense over TCP.
+    pub(crate) fn tcp_both(&mut self, name: &str, body: impl Body) -> Added<'_> {
+        let backends = [Backend::Userspace, Backend::Nvmet];
+        self.add(name, &backends, &[Transport::Tcp], body)
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        backends: &[Backend],
+        transports: &[Transport],
+        body: impl Body,
+    ) -> Added<'_> {
+        let first = self.tests.len();
+        for &transport in transports {
+            for &backend in backends {
+                let setup = Setup { backend, transport };
+                let body = body.clone();
+                let name = format!("{name}{}", setup.suffix());
+                self.tests
+                    .push(Test::new(self.group, &name, move || body(setup)));
+            }
+        }
+        Added(&mut self.tests[first..])
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Test> {
+        self.tests.iter().find(|test| test.name == name)
+    }
+
+    /// Chooses the tests in `groups` that match `patterns`; an empty list allows everything.
+    ///
+    /// A full name is taken at its word. Otherwise only tests that suit this machine are chosen,
+    /// unless `all` is set.
+    pub(crate) fn select(
+        &self,
+        groups: &[Group],
+        patterns: &[String],
+        all: bool,
+    ) -> Result<Vec<&Test>> {
+        let chosen_by = |test: &Test, pattern: &str| match self.find(pattern) {
+            Some(named) => named.name == test.name,
+            None => matches(pattern, &test.name) && (all || test.suits_machine()),
+        };
+        let chosen: Vec<&Test> = self
+            .tests
+            .iter()
+            .filter(|test| groups.is_empty() || groups.contains(&test.group))
+            .filter(|test| match patterns {
+                [] => all || test.suits_machine(),
+                _ => patterns.iter().any(|pattern| chosen_by(test, pattern)),
+            })
+            .collect();
+        for pattern in patterns {
+            ensure!(
+                chosen.iter().any(|test| chosen_by(test, pattern)),
+                "no test for this machine matches {pattern:?}; see --list --all"
+            );
+        }
+        ensure!(
+            !chosen.is_empty(),
+            "no such test suits this machine; see --list --all"
+        );
+        Ok(chosen)
+    }
+}
+
+/// The code of a test, run once for each setup.
+pub(crate) trait Body: Fn(Setup) -> Result<()> + Clone + 'static {}
+
+impl<F: Fn(Setup) -> Result<()> + Clone + 'static> Body for F {}
+
+/// Whether `name` contains `pattern`, in which `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern
+        .split('*')
+        .try_fold(name, |rest, piece| Some(rest.split_once(piece)?.1))
+        .is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_in_order() {
+        assert!(matches("fio", "data::fio_ext4.nvmet"));
+        assert!(matches("data::*.nvmet", "data::fio_ext4.nvmet"));
+        assert!(!matches("nvmet*fio", "data::fio_ext4.nvmet"));
+    }
+
+    #[test]
+    fn a_full_name_chooses_one_test() {
+        let mut registry = Registry::new();
+        registry.both("x", |_| Ok(()));
+        let count = |pattern: &str| {
+            let chosen = registry.select(&[], &[pattern.into()], true);
+            chosen.map(|tests| tests.len()).ok()
+        };
+        assert_eq!(count("data::x"), Some(1));
+        assert_eq!(count("::x"), Some(2 * Transport::ALL.len()));
+        assert_eq!(count("y"), None);
+    }
+
+    #[test]
+    fn names_are_unique() {
+        let registry = crate::suite::registry();
+        let names: std::collections::HashSet<_> =
+            registry.tests.iter().map(|test| &test.name).collect();
+        assert_eq!(names.len(), registry.tests.len());
+    }
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The nvmeof selftests. See Documentation/selftests.md.
+
+mod fixture;
+mod harness;
+mod host;
+mod suite;
+mod system;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure, Context, Result};
+use lexopt::prelude::*;
+
+use harness::{Group, Report, Runner};
+use suite::{faults, soak};
+
+const USAGE: &str = "\
+Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [NAME|PATTERN]...
+       nvmeof-selftests faults-table
+       nvmeof-selftests soak --faults N [--seed S]
+
+Tests the loaded NVMe over Fabrics host driver and prints KTAP. Run it as root in the test VM.
+With no arguments it runs every test that suits the kernel and the number of CPUs.
+
+  NAME           run this test, whether or not it suits the kernel
+  PATTERN        run the tests whose names contain this; * stands for any text
+  --group GROUP  data, lifecycle, abi, multipath, faults, protocol or soak
+  --all          include the tests that do not suit this machine
+  --list         print the names instead of running the tests
+  faults-table   run the faults group and print its outcomes as a Markdown table
+  soak           run verified I/O through N faults, chosen by the seed S (default: random)
+
+The status is 0 if every test passed, 1 if one failed and 2 if they could not be run.";
+
+#[derive(Default)]
+struct Arguments {
+    list: bool,
+    all: bool,
+    groups: Vec<Group>,
+    words: Vec<String>,
+    faults: Option<u32>,
+    seed: Option<u64>,
+    /// Set by the runner: the test that this process is to be.
+    child: Option<String>,
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("nvmeof-selftests: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let mut arguments = Arguments::default();
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Short('h') | Long("help") => {
+                println!("{USAGE}");
+                return Ok(ExitCode::SUCCESS);
+            }
+            Long("list") => arguments.list = true,
+            Long("all") => arguments.all = true,
+            Long("group") => {
+                for name in parser.value()?.string()?.split(',') {
+                    arguments.groups.push(group(name)?);
+                }
+            }
+            Long("faults") => arguments.faults = Some(parser.value()?.parse()?),
+            Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
+            Long("child") => arguments.child = Some(parser.value()?.string()?),
+            Long(faults::CONNECTOR_FLAG) => return faults::connector(&parser.value()?.string()?),
+            Value(word) => arguments.words.push(word.string()?),
+            other => bail!("{}; see --help", other.unexpected()),
+        }
+    }
+    match arguments.faults {
+        Some(faults) => run_soak(&arguments, faults),
+        None => run_suite(&arguments),
+    }
+}
+
+fn group(name: &str) -> Result<Group> {
+    let found = Group::ALL.into_iter().find(|group| group.name() == name);
+    let names = Group::ALL.map(Group::name).join(", ");
+    found.with_context(|| format!("there is no group {name:?}; the groups are {names}"))
+}
+
+fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
+    ensure!(
+        arguments.words == ["soak"] && arguments.groups.is_empty() && !arguments.list,
+        "--faults goes only with `soak` and --seed"
+    );
+    ensure!(faults > 0, "--faults must be at least 1");
+    let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let test = soak::test(faults, seed);
+    if arguments.child.is_some() {
+        return Ok(harness::run_child(&test));
+    }
+    let repeat = [
+        "soak".into(),
+        format!("--faults={faults}"),
+        format!("--seed={seed}"),
+    ];
+    Ok(status(&runner(false)?.run(&[&test], &repeat)))
+}
+
+fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
+    ensure!(
+        arguments.seed.is_none(),
+        "--seed goes only with `soak --faults N`"
+    );
+    let registry = suite::registry();
+    if let Some(name) = &arguments.child {
+        return Ok(harness::run_child(
+            registry.find(name).context("no such test")?,
+        ));
+    }
+    if arguments.words == ["faults-table"] {
+        let tests = registry.select(&[Group::Faults], &[], true)?;
+        print!("{}", faults::table(&runner(true)?.run(&tests, &[])));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let tests = registry.select(&arguments.groups, &arguments.words, arguments.all)?;
+    if arguments.list {
+        // A reader such as head(1) may leave early.
+        let _ = tests
+            .iter()
+            .try_for_each(|test| writeln!(std::io::stdout(), "{}", test.name));
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(status(&runner(false)?.run(&tests, &[])))
+}
+
+fn runner(use_stderr: bool) -> Result<Runner> {
+    // The tests unload modules, take CPUs offline and make allocations fail.
+    ensure!(
+        matches!(std::env::var("NVMEOF_DRIVER").as_deref(), Ok("rust" | "c")),
+        "NVMEOF_DRIVER is not `rust` or `c`; run this in the test VM: tools/vm -- nvmeof-selftests"
+    );
+    ensure!(rustix::process::geteuid().is_root(), "the tests need root");
+    Runner::new(use_stderr)
+}
+
+fn status(reports: &[Report]) -> ExitCode {
+    match reports.iter().all(|report| report.outcome.is_ok()) {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    }
+}

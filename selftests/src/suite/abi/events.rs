@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! uevents, and the reasons that the driver gives for failures.
+
+use crate::host::fabrics::DISCOVERY_NQN;
+use crate::suite::prelude::*;
+use crate::system::uevent::{Uevent, Uevents};
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.ours("uevents", uevents);
+    tests.ours("discovery_uevents", discovery_uevents);
+    tests.ours("lost_path_says_why", lost_path_says_why);
+    tests.ours("failed_connect_says_why", failed_connect_says_why);
+}
+
+fn uevents(setup: Setup) -> Result<()> {
+    let events = Uevents::listen()?;
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let name = bed.a().to_string();
+    let connected = events.expect(&name, "NVME_EVENT", "connected")?;
+    for (key, value) in [
+        ("ACTION", "change"),
+        ("NVME_TRTYPE", setup.transport.option()),
+        ("NVME_TRADDR", &bed.rig.address(0).ip().to_string()),
+        ("NVME_TRSVCID", &bed.rig.address(0).port().to_string()),
+        ("NVME_HOST_TRADDR", "none"),
+        ("NVME_HOST_IFACE", "none"),
+    ] {
+        ensure!(
+            connected.get(key) == value,
+            "{key} is not {value} in {connected:?}"
+        );
+    }
+    bed.rig.port(0).reset_connections();
+    events.expect(&name, "NVME_EVENT", "connected")?;
+    bed.rig.resize(&bed.volume.clone().with_size(32 * MIB))?;
+    events.expect(&bed.disk.name, "RESIZE", "1")?;
+
+    let disk_events = Uevents::listen()?;
+    bed.a().delete()?;
+    disk_events.expect(&bed.disk.name, "ACTION", "remove")?;
+    events.expect(&name, "ACTION", "remove").map(drop)
+}
+
+fn discovery_uevents(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let events = Uevents::listen()?;
+    let options = format!("nqn={DISCOVERY_NQN},keep_alive_tmo=30,reconnect_delay=1");
+    let name = rig.connect(0, &options)?.to_string();
+    events.expect(&name, "NVME_EVENT", "connected")?;
+    // udev answers this event by connecting to whatever is listed, so list nothing.
+    rig.target().remove_subsystem(rig.subsystem());
+    events.expect(&name, "NVME_AEN", "0x70f002")?;
+    rig.port(0).reset_connections();
+    events.expect(&name, "NVME_EVENT", "rediscover")?;
+    events.expect(&name, "NVME_EVENT", "connected").map(drop)
+}
+
+/// Returns the event's reason, which must be words and must be in the log too.
+fn logged_reason(event: &Uevent, log: &mut KernelLog) -> Result<String> {
+    let reason = event.get("NVME_REASON");
+    ensure!(
+        reason.split(' ').count() > 1,
+        "no reason in words in {event:?}"
+    );
+    let lines = log.take_driver_lines();
+    ensure!(
+        lines.iter().any(|line| line.contains(reason)),
+        "{reason:?} is not in the log"
+    );
+    Ok(reason.into())
+}
+
+fn lost_path_says_why(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let name = bed.a().to_string();
+    let events = Uevents::listen()?;
+    let (mut first_log, mut second_log) = (KernelLog::from_now()?, KernelLog::from_now()?);
+    bed.rig.set_port_up(0, false)?;
+    let lost = events.expect(&name, "NVME_EVENT", "connection_lost")?;
+    let failed = events.expect(&name, "NVME_EVENT", "connect_failed")?;
+    sleep(millis(100));
+    let lost = logged_reason(&lost, &mut first_log)?;
+    let failed = logged_reason(&failed, &mut second_log)?;
+    wait::until("last_error to name the refusal", || {
+        bed.a()
+            .get("last_error")
+            .is_ok_and(|error| error.contains("refused"))
+    })?;
+    observe(format!("lost: {lost}; then: {failed}"));
+    Ok(())
+}
+
+fn failed_connect_says_why(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 2)?;
+    rig.set_port_up(1, false)?;
+    let absent = format!("nqn={}absent", fabrics::NQN_PREFIX);
+    let mut reasons = Vec::new();
+    for request in [rig.options(1, ""), rig.options(0, &absent)] {
+        let (events, mut log) = (Uevents::listen()?, KernelLog::from_now()?);
+        ensure!(fabrics::request(request)?.is_err(), "the connect succeeded");
+        let last_error = sysfs::read(format!("{}/last_error", fabrics::CONTROL))?;
+        let reason = logged_reason(
+            &events.expect("ctl", "NVME_EVENT", "connect_failed")?,
+            &mut log,
+        )?;
+        ensure!(
+            last_error.contains(&reason),
+            "last_error is {last_error:?}, not {reason:?}"
+        );
+        reasons.push(reason);
+    }
+    ensure!(
+        reasons[0] != reasons[1],
+        "two causes have one reason: {}",
+        reasons[0]
+    );
+    observe(reasons.join("; "));
+    Ok(())
+}

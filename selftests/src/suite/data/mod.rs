@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bytes arrive where they should, when nothing goes wrong.
+
+mod commands;
+mod layout;
+mod transfers;
+mod workloads;
+
+use crate::harness::Registry;
+
+pub(super) fn register(tests: &mut Registry) {
+    transfers::register(tests);
+    commands::register(tests);
+    layout::register(tests);
+    workloads::register(tests);
+}

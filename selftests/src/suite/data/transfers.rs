@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads and writes of awkward sizes and shapes, under each transport option.
+//!
+//! Each direction is checked against the medium, so that two mistakes cannot cancel out.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::os::unix::fs::FileExt;
+
+use rustix::io::{preadv, pwritev};
+
+use crate::host::Aligned;
+use crate::suite::prelude::*;
+
+/// On and around a page, the targets' in-capsule room and their PDU and command limits.
+const SIZES: [usize; 12] = [
+    512,
+    4 * KIB - 512,
+    4 * KIB,
+    4 * KIB + 512,
+    8 * KIB,
+    16 * KIB,
+    16 * KIB + 512,
+    64 * KIB,
+    128 * KIB,
+    128 * KIB + 512,
+    MIB + 512,
+    4 * MIB,
+];
+
+pub(super) fn register(tests: &mut Registry) {
+    let with = |options: &'static str| move |setup| sweep_with(setup, 512, options);
+    tests.both("sizes", with("")).debug();
+    tests.both("sizes_4k_blocks", |setup| sweep_with(setup, 4096, ""));
+    tests.tcp_both("header_digest", with("hdr_digest"));
+    tests.tcp_both("data_digest", with("data_digest"));
+    tests.both("disable_sqflow", with("disable_sqflow"));
+    tests
+        .tcp_both(
+            "disable_sqflow_digests",
+            with("disable_sqflow,hdr_digest,data_digest"),
+        )
+        .debug();
+    tests.both("write_queues", with("nr_write_queues=2,nr_poll_queues=1"));
+    tests.ours("write_queues_take_the_writes", write_queues_take_the_writes);
+    tests.tcp_both("ipv6", ipv6);
+    tests
+        .tcp("small_pdus", |setup| small_pdus(setup, ""))
+        .debug();
+    tests.tcp("small_pdus_digests", |setup| small_pdus(setup, DIGESTS));
+    tests.tcp("short_writes_ride_in_the_capsule", in_capsule);
+    tests
+        .tcp_both("scattered_buffers", scattered_buffers)
+        .debug();
+    tests.ours("a_queue_for_each_cpu", a_queue_for_each_cpu);
+    tests.tcp("digests_need_stable_writes", stable_writes);
+}
+
+fn sweep_with(setup: Setup, block_size: u32, options: &str) -> Result<()> {
+    let volume = Volume::new(1).with_block_size(block_size);
+    let bed = Bed::on(Rig::new(setup, 1)?, volume, options)?;
+    sysfs::expect(bed.disk.attribute("queue/logical_block_size"), block_size)?;
+    sweep(&bed, scaled(4 * MIB, MIB))
+}
+
+fn sweep(bed: &Bed, largest: usize) -> Result<()> {
+    let block = bed.volume.block_size as usize;
+    let sizes = SIZES
+        .into_iter()
+        .filter(|size| size % block == 0 && *size <= largest);
+    bed.expect_no_reconnect(|| {
+        sizes.into_iter().try_for_each(|size| {
+            transfer(bed, 3 * block, size).with_context(|| format!("with {size} bytes"))
+        })
+    })
+}
+
+fn transfer(bed: &Bed, offset: usize, size: usize) -> Result<()> {
+    const MARGIN: usize = 512;
+    let mut around = pattern(size as u64, size + 2 * MARGIN);
+    bed.volume.poke(offset - MARGIN, &around)?;
+    let middle = &mut around[MARGIN..MARGIN + size];
+    bed.disk.expect(offset, middle)?;
+    middle.reverse();
+    bed.disk.write(offset, middle)?;
+    bed.volume.expect(offset - MARGIN, &around)
+}
+
+fn write_queues_take_the_writes(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "nr_io_queues=1,nr_write_queues=1")?;
+    let writes = Tally::watching(&bed.rig.hooks(), is_write);
+    let reads = Tally::watching(&bed.rig.hooks(), is_read);
+    bed.disk.exercise()?;
+    let (writes, reads) = (writes.queues(), reads.queues());
+    ensure!(
+        writes.is_disjoint(&reads),
+        "writes used queues {writes:?} and reads {reads:?}"
+    );
+    Ok(())
+}
+
+fn ipv6(setup: Setup) -> Result<()> {
+    let mut rig = Rig::new(setup, 0)?;
+    rig.add_port(std::net::Ipv6Addr::LOCALHOST.into())?;
+    let bed = Bed::on(rig, Volume::new(1), "host_traddr=::1")?;
+    let port = bed.rig.address(0).port();
+    let address = format!("traddr=::1,trsvcid={port},host_traddr=::1,src_addr=");
+    let found = bed.a().get("address")?;
+    ensure!(found.starts_with(&address), "the address is {found}");
+    sweep(&bed, MIB)
+}
+
+/// No in-capsule data, several R2Ts for a write, several PDUs for an R2T and for a read.
+fn small_pdus(setup: Setup, options: &str) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    rig.port(0).configure(|port| {
+        port.in_capsule_data = 0;
+        port.tcp.max_h2c_data = 4100;
+        port.tcp.max_r2t = 10_000;
+        port.tcp.max_c2h_data = 3004;
+    })?;
+    let bed = Bed::on(rig, Volume::new(1).with_block_size(512), options)?;
+    sweep(&bed, scaled(256 * KIB, 64 * KIB))
+}
+
+fn in_capsule(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let room = bed.rig.port(0).config().in_capsule_data;
+    let solicited = Tally::r2ts(&bed.rig.hooks());
+    bed.disk.write(0, &pattern(1, room))?;
+    ensure!(
+        solicited.count() == 0,
+        "a write of {room} bytes waited for an R2T"
+    );
+    bed.disk.write(0, &pattern(2, room + 4 * KIB))?;
+    ensure!(
+        solicited.count() == 1,
+        "a longer write had {} R2Ts",
+        solicited.count()
+    );
+    Ok(())
+}
+
+/// Buffers that start in mid-page, and commands made of many small segments.
+fn scattered_buffers(setup: Setup) -> Result<()> {
+    const STRIDE: usize = 5 * KIB;
+    const PIECE: usize = 1536;
+    let volume = Volume::new(1).with_block_size(512);
+    let bed = Bed::on(Rig::new(setup, 1)?, volume, DIGESTS)?;
+    let file = bed.disk.file();
+    for pieces in [3, scaled(300, 40)] {
+        let mut memory = Aligned::copy_of(&pattern(pieces as u64, pieces * STRIDE));
+        let parts = || memory.chunks(STRIDE).map(|chunk| &chunk[512..512 + PIECE]);
+        let joined: Vec<u8> = parts().flatten().copied().collect();
+        let written = pwritev(file, &parts().map(IoSlice::new).collect::<Vec<_>>(), 512)?;
+        ensure!(written == joined.len(), "a short write");
+        bed.volume.expect(512, &joined)?;
+
+        let before = memory.to_vec();
+        let mut slices: Vec<_> = memory
+            .chunks_mut(STRIDE)
+            .map(|chunk| IoSliceMut::new(&mut chunk[512..512 + PIECE]))
+            .collect();
+        slices.iter_mut().for_each(|slice| slice.fill(0));
+        preadv(file, &mut slices, 512)?;
+        expect_same(&memory, &before)?;
+
+        file.write_all_at(&memory[512..], 0)?;
+        bed.volume.expect(0, &memory[512..])?;
+    }
+    Ok(())
+}
+
+fn a_queue_for_each_cpu(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let writes = Tally::watching(&bed.rig.hooks(), is_write);
+    for cpu in 0..machine::cpus() {
+        machine::pin_to(cpu)?;
+        bed.disk.exercise()?;
+    }
+    let used = writes.queues();
+    ensure!(
+        used.len() == machine::cpus(),
+        "{} CPUs used queues {used:?}",
+        machine::cpus()
+    );
+    Ok(())
+}
+
+fn stable_writes(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "data_digest")?;
+    sysfs::expect(bed.a().path(1)?.directory.join("queue/stable_writes"), 1)?;
+    sysfs::expect(bed.disk.attribute("queue/stable_writes"), 1)
+}

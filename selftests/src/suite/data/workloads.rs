@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! fio with verification, on the raw disk and on file systems.
+
+use std::fs;
+
+use crate::host::fio;
+use crate::suite::prelude::*;
+use crate::system::stack::FileSystem;
+
+/// Concurrent jobs that between them cover 512 B to 4 MiB. Each stays within 16 MiB.
+const JOBS: [(&str, &str); 5] = [
+    ("sector", "--bs=512 --size=128k --iodepth=32"),
+    ("small", "--bsrange=512-32k --size=2m --iodepth=16"),
+    ("medium", "--bsrange=32k-1m --size=6m --iodepth=4"),
+    ("large", "--bs=4m --size=8m --iodepth=2"),
+    (
+        "buffered",
+        "--bs=64k --size=2m --direct=0 --ioengine=psync --end_fsync=1",
+    ),
+];
+const DIRECT_WRITES: &str = "--rw=randwrite --direct=1 --ioengine=libaio";
+
+pub(super) fn register(tests: &mut Registry) {
+    for (name, options) in [("", ""), ("_digests", DIGESTS)] {
+        let add = if options.is_empty() {
+            Registry::both
+        } else {
+            Registry::tcp_both
+        };
+        let workloads = [
+            ("raw", None),
+            ("ext4", Some(FileSystem::Ext4)),
+            ("xfs", Some(FileSystem::Xfs)),
+        ];
+        for (kind, file_system) in workloads {
+            let body = move |setup| match file_system {
+                None => raw(setup, options),
+                Some(file_system) => files(setup, options, file_system),
+            };
+            add(tests, &format!("fio_{kind}{name}"), body).limit_secs(180);
+        }
+    }
+    tests.both("full_queues", full_queues);
+    tests.ours("ext4_remount", ext4_remount).debug();
+}
+
+fn connect(setup: Setup, options: &str) -> Result<Bed> {
+    // The smallest size that mkfs.xfs accepts is 300 MiB.
+    let volume = Volume::new(1).with_size(320 * MIB).with_block_size(512);
+    let config = ControllerConfig {
+        mdts: 10,
+        ..Rig::config()
+    };
+    Bed::on(Rig::configured(setup, 1, config)?, volume, options)
+}
+
+fn raw(setup: Setup, options: &str) -> Result<()> {
+    let bed = connect(setup, options)?;
+    let mut line = format!("{DIRECT_WRITES} --filename={}", bed.disk.node().display());
+    for (index, (name, job)) in JOBS.iter().enumerate() {
+        line += &format!(" --name={name} --offset={}m {job}", 16 * index);
+    }
+    bed.expect_no_reconnect(|| fio(&line))
+}
+
+fn files(setup: Setup, options: &str, file_system: FileSystem) -> Result<()> {
+    let bed = connect(setup, options)?;
+    let node = bed.disk.node();
+    bed.expect_no_reconnect(|| {
+        file_system.make(&node)?;
+        let mount = file_system.mount(&node)?;
+        let mut line = format!("{DIRECT_WRITES} --directory={}", mount.point.display());
+        for (name, job) in JOBS {
+            line += &format!(" --name={name} {job}");
+        }
+        fio(&line)?;
+        mount.unmount()?;
+        file_system.check(&node)
+    })
+}
+
+fn full_queues(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "queue_size=16,nr_io_queues=1")?;
+    bed.expect_no_reconnect(|| {
+        fio(&format!(
+            "--name=deep --filename={} {DIRECT_WRITES} --bsrange=4k-32k --size=3m --numjobs=2 \
+             --offset_increment=4m --iodepth=64 --iodepth_batch=32 --verify_backlog=64",
+            bed.disk.node().display()
+        ))
+    })
+}
+
+/// What is written through one controller is there for the next.
+fn ext4_remount(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let data = pattern(1, 300 * KIB + 1);
+    FileSystem::Ext4.make(&bed.disk.node())?;
+    let mount = FileSystem::Ext4.mount(&bed.disk.node())?;
+    fs::write(mount.point.join("file"), &data)?;
+    mount.unmount()?;
+    bed.a().delete()?;
+
+    bed.rig.connect(0, "")?;
+    let mount = FileSystem::Ext4.mount(&bed.volume.disk()?.node())?;
+    expect_same(&fs::read(mount.point.join("file"))?, &data)?;
+    mount.unmount()
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The cases that come from the rest of the host: CPUs, memory, namespaces and signals.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+
+use rustix::process::{kill_process, Pid, Signal};
+
+use super::CONNECTOR_FLAG;
+use crate::suite::prelude::*;
+use crate::system::netns::NetNamespace;
+use crate::system::{memory, stack};
+
+pub(super) fn offline_cpu(setup: Setup) -> Result<()> {
+    machine::set_cpu_online(2, false)?;
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    fabrics::request(rig.options(0, ""))?.context("the connect failed")?;
+    let disk = volume.disk()?;
+    machine::set_cpu_online(2, true)?;
+    for cpu in 0..machine::cpus() {
+        machine::pin_to(cpu)?;
+        disk.exercise()?;
+    }
+    observe("it connected, and I/O works from every CPU");
+    Ok(())
+}
+
+/// Reads every file below `directory`, and returns how many could be read.
+fn read_tree(directory: &Path) -> usize {
+    let read = |entry: fs::DirEntry| match entry.file_type() {
+        Ok(kind) if kind.is_dir() => read_tree(&entry.path()),
+        Ok(kind) if kind.is_file() => fs::read(entry.path()).is_ok().into(),
+        _ => 0,
+    };
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(read)
+        .sum()
+}
+
+pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let stop = Arc::new(AtomicBool::new(false));
+    let reader = |read: Box<dyn Fn() -> usize + Send>| {
+        let stop = stop.clone();
+        let rounds =
+            std::iter::repeat_with(read).take_while(move |_| !stop.load(Ordering::Relaxed));
+        Task::spawn(move || rounds.sum::<usize>())
+    };
+    let trees = [bed.a().directory(), bed.a().subsystem()?];
+    // This file looks into the socket, so it gets a reader of its own.
+    let address = bed.a().attribute("address");
+    let readers = [
+        reader(Box::new(move || {
+            trees.iter().map(|tree| read_tree(tree)).sum()
+        })),
+        reader(Box::new(move || fs::read(&address).is_ok().into())),
+    ];
+    for _ in 0..scaled(4, 2) {
+        bed.rig.set_port_up(0, false)?;
+        bed.a().wait_for("connecting")?;
+        bed.rig.set_port_up(0, true)?;
+        bed.a().wait_for("live")?;
+    }
+    bed.disk.exercise()?;
+    bed.a().delete()?;
+    stop.store(true, Ordering::Relaxed);
+    let mut reads = 0;
+    for reader in readers {
+        reads += reader.join("a reader")?;
+    }
+    ensure!(reads > 0, "no file could be read");
+    observe(format!("no fault in {reads} reads"));
+    Ok(())
+}
+
+pub(super) fn swap(setup: Setup) -> Result<()> {
+    let excess = scaled(24, 8) * MIB;
+    let rig = Rig::new(setup, 1)?;
+    let swap = rig.add(Volume::new(1).with_size(128 * MIB))?;
+    let dirty = rig.add(Volume::new(2).with_size(8 * MIB))?;
+    // The target must not need new memory in order to take a page off the host's hands.
+    swap.reserve()?;
+    dirty.reserve()?;
+    let controller = rig.connect(0, "reconnect_delay=1,keep_alive_tmo=30")?;
+    controller.shorten_fence(SHORT_FENCE)?;
+    stack::start_swap(&swap.disk()?.node())?;
+    let node = dirty.disk()?.node();
+    settle_udev()?;
+
+    let swapped_out = || memory::statistic("/proc/vmstat", "pswpout ");
+    let before = swapped_out()?;
+    let spare = memory::leave_available(64)? as usize * MIB;
+    let mut hog = Task::spawn(move || {
+        let mut cached = File::options().write(true).open(node)?;
+        let mut chunks = Vec::new();
+        // Each chunk is a MiB of anonymous memory; the first few also dirty the page cache.
+        while (swapped_out()? - before) * 4096 < excess as u64 {
+            ensure!(
+                chunks.len() * MIB < spare + 128 * MIB,
+                "nothing is being swapped out"
+            );
+            chunks.push(pattern(chunks.len() as u64, MIB));
+            if chunks.len() % 16 == 0 && chunks.len() <= 128 {
+                cached.write_all(&chunks[0])?;
+            }
+        }
+        cached.sync_all()?;
+        // The oldest are the ones that went out.
+        let mut oldest = (0..).zip(chunks.into_iter().take(excess / MIB));
+        oldest.try_for_each(|(seed, chunk)| expect_same(&chunk, &pattern(seed, MIB)))
+    });
+    let mut resets = 0;
+    loop {
+        if swapped_out()? > before {
+            controller.reset()?;
+            resets += 1;
+        }
+        if hog.ends_within(millis(if resets == 0 { 20 } else { scaled(500, 2000) })) {
+            break;
+        }
+    }
+    hog.join("the memory hog")??;
+    ensure!(resets > 0, "no reset happened while swapping");
+    dirty.expect(0, &pattern(0, MIB))?;
+    sysfs::write(memory::HUGE_PAGES, 0)?;
+    stack::stop_swap()?;
+    observe(format!(
+        "{} pages swapped out across {resets} resets",
+        swapped_out()? - before
+    ));
+    Ok(())
+}
+
+pub(super) fn network_namespace(setup: Setup) -> Result<()> {
+    let namespace = NetNamespace::create()?;
+    let bed = namespace.enter(|| Bed::connect(setup, "reconnect_delay=1"))?;
+    bed.disk.exercise()?;
+    bed.a()
+        .reset()
+        .context("the reset did not reconnect in the namespace")?;
+    bed.disk.exercise()?;
+
+    namespace.delete()?;
+    bed.disk
+        .exercise()
+        .context("after the namespace's deletion")?;
+    let before = bed.a().number("cntlid")?;
+    bed.rig.port(0).reset_connections();
+    bed.a().wait_for_reconnect(before)?;
+    bed.disk.exercise()?;
+    bed.a().delete()?;
+    observe("it reconnects there, and goes on doing so after the deletion");
+    Ok(())
+}
+
+fn start_connector(rig: &Rig) -> Result<Child> {
+    Ok(Command::new(std::env::current_exe()?)
+        .arg(format!(
+            "--{CONNECTOR_FLAG}={}",
+            rig.options(0, "keep_alive_tmo=60")
+        ))
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?)
+}
+
+pub(super) fn signals(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let port = rig.port(0);
+    let connected = || wait::until("a connection", || !port.queues().is_empty());
+    let closed = || wait::until("the connections to close", || port.queues().is_empty());
+
+    port.set_greeting(Greeting::After(secs(1)));
+    let child = start_connector(&rig)?;
+    connected()?;
+    port.set_greeting(Greeting::Prompt);
+    kill_process(Pid::from_child(&child), Signal::USR1)?;
+    let output = Task::spawn(|| child.wait_with_output()).join("the signalled connect")??;
+    let complaint = command::text(&output);
+    ensure!(
+        output.status.success(),
+        "a handled signal failed the connect: {complaint}"
+    );
+    // A restarted system call would hide an abandoned attempt.
+    let abandoned = !port.endings().is_empty();
+    ensure!(!abandoned, "a handled signal made the connect start again");
+    Controller::delete_leftovers()?;
+    closed()?;
+
+    // Kill it first while it waits for the greeting, then while it waits for a command.
+    let stuck = Tally::applying(&rig.hooks(), is_identify_controller, || Action::Drop);
+    for (greeting, commands) in [(Greeting::Never, 0), (Greeting::Prompt, 1)] {
+        port.set_greeting(greeting);
+        let mut child = start_connector(&rig)?;
+        connected()?;
+        stuck.wait_for(commands)?;
+        child.kill()?;
+        let (_, took) = Task::spawn(move || child.wait()).join_timed("the killed connect")?;
+        wait::within("dying", took, secs(7))?;
+        wait::until("the controller to go", || Controller::all().is_empty())?;
+        closed()?;
+    }
+    observe("the first connected; the second aborted and left nothing");
+    Ok(())
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Controllers and the module come and go.
+
+mod reconnect;
+mod teardown;
+
+use crate::harness::Registry;
+
+pub(super) fn register(tests: &mut Registry) {
+    teardown::register(tests);
+    reconnect::register(tests);
+}

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connect, reset, delete and unload, at good and bad moments.
+
+use std::fs::File;
+use std::path::Path;
+
+use crate::suite::prelude::*;
+use crate::system::memory;
+
+pub(super) fn register(tests: &mut Registry) {
+    tests
+        .both("connect_and_disconnect", connect_and_disconnect)
+        .debug();
+    tests.ours("disconnect_shuts_down", disconnect_shuts_down);
+    tests.both("reset_under_load", reset_under_load).debug();
+    tests.both("delete_under_load", delete_under_load).debug();
+    tests
+        .ours("delete_while_reconnecting", delete_while_reconnecting)
+        .debug();
+    tests.ours("delete_during_scan", delete_during_scan).debug();
+    tests.ours("reset_races_delete", reset_races_delete).debug();
+    tests
+        .ours("connection_lost_at_each_step", connection_lost_at_each_step)
+        .debug();
+    tests
+        .ours("connect_without_memory", connect_without_memory)
+        .debug();
+    tests
+        .ours("simultaneous_connects", simultaneous_connects)
+        .debug();
+    tests.tcp("unload", unload).debug();
+}
+
+fn connect_and_disconnect(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    for _ in 0..scaled(4, 2) {
+        let controller = rig.connect(0, "")?;
+        let (disk, subsystem) = (volume.disk()?, controller.subsystem()?);
+        disk.exercise()?;
+        controller.delete()?;
+        ensure!(!disk.exists(), "{} outlived its controller", disk.name);
+        ensure!(
+            !Path::new(&controller.node()).exists(),
+            "the controller's node is still there"
+        );
+        drop(disk);
+        wait::until("the subsystem to go", || !subsystem.exists())?;
+    }
+    Ok(())
+}
+
+fn disconnect_shuts_down(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let shutdowns = Tally::watching(&bed.rig.hooks(), is_shutdown);
+    bed.a().delete()?;
+    ensure!(
+        shutdowns.count() == 1,
+        "{} shutdown requests",
+        shutdowns.count()
+    );
+    wait::until("every connection to close", || {
+        bed.rig.port(0).queues().is_empty()
+    })
+}
+
+fn reset_under_load(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let mut load = Load::start(&bed.disk)?;
+    for _ in 0..scaled(5, 2) {
+        bed.a().reset()?;
+        bed.a().expect("state", "live")?;
+        load.advance()?;
+    }
+    load.finish()
+}
+
+fn delete_under_load(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let node = File::open(bed.a().node())?;
+    let mut load = Load::start(&bed.disk)?;
+    bed.a().delete()?;
+    let error = wait::for_value("the load to fail", || load.check().err())?;
+    ensure!(error.root_cause().is::<std::io::Error>(), "{error:#}");
+
+    // Handles outlive the controller, and never lead to its successor.
+    bed.rig.connect(0, "")?;
+    bed.volume.disk()?.exercise()?;
+    drop(node);
+    bed.disk.expect_read_error()
+}
+
+fn delete_while_reconnecting(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let port = bed.rig.port(0);
+    let before = port.counters().connections;
+    port.set_greeting(Greeting::Never);
+    port.reset_connections();
+    wait::until("a reconnect attempt", || {
+        port.counters().connections > before
+    })?;
+    let read = bed.disk.start_read(PROBE, 4 * KIB);
+    wait::within("the disconnect", bed.a().delete()?, secs(10))?;
+    ensure!(
+        read.join("the waiting read")?.is_err(),
+        "a read succeeded with no target"
+    );
+    Ok(())
+}
+
+fn delete_during_scan(setup: Setup) -> Result<()> {
+    Driver::current().set("shutdown_timeout", 1)?;
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    // First the namespace scan is stuck, then the partition scan.
+    let steps: [fn(&Request) -> bool; 2] = [is_identify_namespace, is_read];
+    for step in steps {
+        let trap = Trap::set(&rig.hooks(), step);
+        let controller = rig.connect(0, "")?;
+        let _unanswered = trap.caught()?;
+        wait::within("the disconnect", controller.delete()?, secs(10))?;
+        ensure!(!volume.has_disk(), "the disk outlived its controller");
+    }
+    Ok(())
+}
+
+fn reset_races_delete(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    for round in 0..scaled(8, 3) {
+        let controller = rig.connect(0, "")?;
+        // Whichever of these loses the race fails, which is as it should be.
+        let rivals = ["reset_controller", "rescan_controller", "reset_controller"]
+            .map(|name| Task::spawn(move || controller.set(name, 1).is_ok()));
+        sleep(stretch(millis(round * round * 2)));
+        if round % 2 == 1 {
+            rig.port(0).reset_connections();
+        }
+        controller.delete()?;
+        for rival in rivals {
+            rival.join("a reset or rescan")?;
+        }
+        ensure!(!volume.has_disk(), "the disk outlived its controller");
+    }
+    Ok(())
+}
+
+/// Drops the connection at the first command of a connect, then at the second, and so on.
+fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    for step in (0..).step_by(scaled(1, 3)) {
+        let mut seen = 0;
+        let _fault = rig.hooks().on_command(move |_| {
+            seen += 1;
+            when(seen == step + 1, Action::Disconnect)
+        });
+        let outcome = rig
+            .start_connect(0, "nr_io_queues=2,reconnect_delay=1")
+            .join("the connect")??;
+        if outcome.is_ok() {
+            ensure!(step > 5, "a connect survived the loss of command {step}");
+            observe(format!("connects failed cleanly up to command {step}"));
+            break;
+        }
+        wait::until("the failed controller to go", || {
+            Controller::all().is_empty()
+        })?;
+    }
+    volume.disk()?.exercise()
+}
+
+fn connect_without_memory(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    let mut refused = 0;
+    for round in 0..scaled(24, 6) {
+        let request = rig.options(0, "nr_io_queues=2,queue_size=16,reconnect_delay=1");
+        let mut device = fabrics::open()?;
+        let connect = Task::spawn(move || {
+            let _failing = memory::FailingThread::new(1 + round * round)?;
+            anyhow::Ok(std::io::Write::write(&mut device, request.as_bytes()).is_err())
+        });
+        refused += u32::from(connect.join("the connect")??);
+        Controller::delete_leftovers()?;
+    }
+    ensure!(refused > 0, "no connect noticed a failed allocation");
+    observe(format!("{refused} connects were refused"));
+    rig.connect(0, "")?;
+    volume.disk()?.exercise()
+}
+
+/// Of identical requests one wins, while different ones all do and share one disk.
+fn simultaneous_connects(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 3)?;
+    let volume = rig.add(Volume::new(1))?;
+    let connects = [0, 0, 0, 1, 2].map(|port| rig.start_connect(port, "nr_io_queues=1"));
+    let mut connected = 0;
+    for connect in connects {
+        match connect.join("a connect")?? {
+            Ok(controller) => connected += controller.path(1).map(|_| 1)?,
+            error => fabrics::expect_errno(error, rustix::io::Errno::ALREADY)?,
+        }
+    }
+    ensure!(connected == 3, "{connected} controllers for three ports");
+    volume.disk()?.exercise()?;
+    let disks = Disk::with_wwid(&volume.wwid());
+    ensure!(disks.len() == 1, "one namespace has the disks {disks:?}");
+    Ok(())
+}
+
+fn unload(setup: Setup) -> Result<()> {
+    let driver = Driver::current();
+    let expect_refusal = |reason: &str| {
+        command::attempt(&format!("rmmod {}", driver.module()))?;
+        ensure!(driver.is_loaded(), "the module was unloaded with {reason}");
+        Ok(())
+    };
+    let Bed {
+        rig,
+        volume,
+        disk,
+        controllers,
+    } = Bed::connect(setup, "")?;
+    drop(disk);
+    expect_refusal("a controller")?;
+    let disk = volume.disk()?;
+    disk.exercise()?;
+    controllers[0].delete()?;
+    expect_refusal("a disk open")?;
+    drop(disk);
+
+    driver.unload()?;
+    for path in [
+        fabrics::DEVICE,
+        "/sys/class/nvme",
+        "/sys/class/nvme-subsystem",
+    ] {
+        ensure!(!Path::new(path).exists(), "{path} outlived the module");
+    }
+    driver.load()?;
+    rig.connect(0, "")?;
+    volume.disk()?.exercise()
+}

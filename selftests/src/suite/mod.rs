@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tests, in a module for each group.
+
+mod abi;
+mod data;
+pub(crate) mod faults;
+mod lifecycle;
+mod multipath;
+mod protocol;
+pub(crate) mod soak;
+
+use crate::harness::{Group, Registry};
+
+/// What nearly every test file uses.
+mod prelude {
+    pub(super) use std::thread::sleep;
+    pub(super) use std::time::{Duration, Instant};
+
+    pub(super) use anyhow::{bail, ensure, Context, Result};
+    pub(super) use nvmeof_target::{Action, ControllerConfig, Greeting, Request, Status};
+
+    pub(super) use crate::fixture::script::*;
+    pub(super) use crate::fixture::{Ana, Backend, Bed, Rig, Setup, Volume};
+    pub(super) use crate::harness::{observe, Registry};
+    pub(super) use crate::host::{
+        expect_same, fabrics, pattern, Controller, Disk, Driver, Load, KIB, MIB,
+    };
+    pub(super) use crate::system::kmsg::KernelLog;
+    pub(super) use crate::system::machine::{self, scaled};
+    pub(super) use crate::system::uevent::settle_udev;
+    pub(super) use crate::system::wait::{self, millis, secs, stretch, Task};
+    pub(super) use crate::system::{command, sysfs};
+}
+
+pub(crate) fn registry() -> Registry {
+    let mut registry = Registry::new();
+    for group in Group::ALL {
+        registry.begin(group);
+        match group {
+            Group::Data => data::register(&mut registry),
+            Group::Lifecycle => lifecycle::register(&mut registry),
+            Group::Abi => abi::register(&mut registry),
+            Group::Multipath => multipath::register(&mut registry),
+            Group::Faults => faults::register(&mut registry),
+            Group::Protocol => protocol::register(&mut registry),
+            Group::Soak => soak::register(&mut registry),
+        }
+    }
+    registry
+}

@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A command that may have changed the medium waits until the old controller cannot run it.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{fallocate, FallocateFlags};
+
+use crate::host::Aligned;
+use crate::suite::prelude::*;
+use crate::system::netns::NetNamespace;
+
+pub(super) fn register(tests: &mut Registry) {
+    tests
+        .ours("fence_holds_only_what_it_must", holds_only_what_it_must)
+        .debug();
+    tests.ours("fence_with_tbkas_and_cqt", with_tbkas_and_cqt);
+    tests.ours("fence_holds_write_zeroes", write_zeroes);
+    tests.ours("fence_tuned", tuned);
+    tests.ours("fence_delays_failure", delays_failure).debug();
+    tests
+        .ours("fence_outlasts_reconnect", outlasts_reconnect)
+        .debug();
+    tests
+        .ours("fence_ends_at_shutdown", ends_at_shutdown)
+        .debug();
+    tests
+        .ours("fence_survives_disconnect", survives_disconnect)
+        .debug();
+    tests.tcp("sent_pages_are_not_reused", sent_pages_are_not_reused);
+}
+
+type Pending = Task<io::Result<()>>;
+
+/// Starts a write, which path A takes and never answers.
+fn strand_write(bed: &Bed) -> Result<Pending> {
+    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
+    let write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    trap.caught().map(|_| write)
+}
+
+/// Takes port A down, and returns a time just before that.
+fn lose_a(bed: &Bed) -> Result<Instant> {
+    let lost = Instant::now();
+    bed.rig.set_port_up(0, false)?;
+    Ok(lost)
+}
+
+fn expect_held(lost: Instant, released: Instant, hold: Duration) -> Result<()> {
+    let held = released - lost;
+    // Timers count in jiffies.
+    ensure!(
+        held + millis(20) >= hold,
+        "it was held {held:.1?}, not {hold:.1?}"
+    );
+    wait::within("the hold", held, hold + secs(2))
+}
+
+/// Loses a write on A, and checks when it is sent again on B.
+fn expect_hold(bed: &Bed, hold: Duration) -> Result<()> {
+    let retries = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
+    let write = strand_write(bed)?;
+    let lost = lose_a(bed)?;
+    write.join("the write")?.context("the write failed")?;
+    expect_held(
+        lost,
+        *retries.times().first().context("B saw no write")?,
+        hold,
+    )
+}
+
+fn holds_only_what_it_must(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, &short_timers())?;
+    let data = bed.fill_probe(4 * KIB)?;
+    let (a, b) = (bed.rig.port(0).hooks(), bed.rig.port(1).hooks());
+    let stranded = Tally::applying(
+        &a,
+        |r| changes_medium(r) || is_probe_read(r),
+        || Action::Drop,
+    );
+    let discard = format!("blkdiscard -f -o 10M -l 4096 {}", bed.disk.node().display());
+    let discard = Task::spawn(move || command::run(&discard));
+    stranded.wait_for(1)?;
+    let write = bed.disk.start_write(12 * MIB, &data);
+    let read = bed.disk.start_read(PROBE, data.len());
+    stranded.wait_for(3)?;
+    let is_stranded = |r: &Request| changes_medium(r) && !(is_write(r) && r.command().lba() < 256);
+    let retries = Tally::watching(&b, is_stranded);
+
+    let lost = lose_a(&bed)?;
+    expect_same(&read.join("the read")??, &data)?;
+    bed.disk.exercise()?;
+    ensure!(
+        lost.elapsed() < short_kato() * 2,
+        "other I/O waited for the fence"
+    );
+    write.join("the write")??;
+    discard.join("the discard")??;
+    ensure!(
+        retries.count() == 2,
+        "{} commands were sent again",
+        retries.count()
+    );
+    let hold = short_kato() * 2 + secs(1);
+    retries
+        .times()
+        .into_iter()
+        .try_for_each(|time| expect_held(lost, time, hold))
+}
+
+fn write_zeroes(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, "")?;
+    bed.a().shorten_fence(secs(1))?;
+    let trap = Trap::set(&bed.rig.port(0).hooks(), changes_medium);
+    let (disk, mode) = (
+        bed.disk.clone(),
+        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+    );
+    let zeroes = Task::spawn(move || fallocate(disk.file(), mode, PROBE as u64, 4096));
+    drop(trap.caught()?);
+    let lost = lose_a(&bed)?;
+    zeroes.join("write zeroes")??;
+    expect_held(lost, Instant::now(), secs(1))
+}
+
+fn with_tbkas_and_cqt(setup: Setup) -> Result<()> {
+    let config = ControllerConfig {
+        tbkas: true,
+        cqt: 400,
+        ..Rig::config()
+    };
+    let bed = Bed::standby_on(Rig::configured(setup, 2, config)?, &short_timers())?;
+    // The margin only stands in for a missing CQT.
+    bed.a().set("fence_margin_ms", 20_000)?;
+    expect_hold(&bed, short_kato() * 3 + millis(400))
+}
+
+fn tuned(setup: Setup) -> Result<()> {
+    // `auto` would hold for two minutes.
+    for (fencing, hold) in [("off", Duration::ZERO), ("1200", millis(1200))] {
+        let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
+        bed.a().set("fencing", fencing)?;
+        expect_hold(&bed, hold).with_context(|| format!("with fencing={fencing}"))?;
+    }
+    Ok(())
+}
+
+/// A write that has been reported as failed must not land afterwards.
+fn delays_failure(setup: Setup) -> Result<()> {
+    for options in ["fast_io_fail_tmo=0", "ctrl_loss_tmo=0"] {
+        let bed = Bed::connect(setup, options)?;
+        bed.a().shorten_fence(millis(1500))?;
+        let write = strand_write(&bed)?;
+        let lost = lose_a(&bed)?;
+        ensure!(
+            write.join("the write")?.is_err(),
+            "the write succeeded with no target"
+        );
+        expect_held(lost, Instant::now(), millis(1500)).context(options)?;
+    }
+    Ok(())
+}
+
+/// A new controller on the same port says nothing about the old one.
+fn outlasts_reconnect(setup: Setup) -> Result<()> {
+    let hold = stretch(secs(2));
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    bed.a().shorten_fence(hold)?;
+    let mut write = strand_write(&bed)?;
+    let lost = Instant::now();
+    bed.rig.port(0).reset_connections();
+    bed.disk.exercise()?;
+    // Nor does the shutdown of that new controller.
+    bed.a().reset()?;
+    let flowed = !write.ends_within(Duration::ZERO);
+    write.join("the write")??;
+    expect_held(lost, Instant::now(), hold)?;
+    ensure!(flowed, "other I/O waited for the fence");
+    Ok(())
+}
+
+fn ends_at_shutdown(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
+    let write = strand_write(&bed)?;
+    bed.a().reset()?;
+    write.join("the write after a reset")??;
+    wait::until("A to be used again", || {
+        bed.spread_of_reads(1).is_ok_and(|spread| spread[0] > 0)
+    })?;
+    let write = strand_write(&bed)?;
+    bed.a().delete()?;
+    Ok(write.join("the write after a disconnect")??)
+}
+
+/// The shutdown is not confirmed, so the write stays fenced, but the disconnect returns.
+fn survives_disconnect(setup: Setup) -> Result<()> {
+    const HOLD: Duration = secs(11);
+    Driver::current().set("shutdown_timeout", 1)?;
+    let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
+    bed.a().shorten_fence(HOLD)?;
+    let retries = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
+    let write = strand_write(&bed)?;
+    bed.rig.port(0).silence();
+    let started = Instant::now();
+    wait::within("the disconnect", bed.a().delete()?, secs(10))?;
+    write.join("the write")??;
+    let held = *retries.times().first().context("B saw no write")? - started;
+    ensure!(held >= HOLD, "the write was held only {held:.1?}");
+    Ok(())
+}
+
+/// A write's packet sits in a slow queue while the write times out and succeeds elsewhere.
+fn sent_pages_are_not_reused(setup: Setup) -> Result<()> {
+    Driver::current().set("io_timeout", 1)?;
+    let namespace = NetNamespace::create()?;
+    let mut rig = namespace.enter(|| Rig::new(setup, 1))?;
+    rig.add_port(rig.address(0).ip())?;
+    rig.set_ana(1, 1, Ana::NonOptimized)?;
+    let volume = rig.add(Volume::new(1))?;
+    let slow = namespace.enter(|| rig.connect(0, "keep_alive_tmo=60,ctrl_loss_tmo=0"))?;
+    let disk = volume.disk()?;
+    rig.connect(1, "")?.path(1)?;
+    slow.shorten_fence(millis(1))?;
+    settle_udev()?;
+
+    let trap = Trap::set(&rig.port(0).hooks(), is_probe_write);
+    namespace.delay_packets(secs(4))?;
+    let data = pattern(1, 16 * KIB);
+    let mut buffer = Aligned::copy_of(&data);
+    let write = Task::spawn(move || {
+        disk.file().write_all_at(&buffer, PROBE as u64)?;
+        // If the packet has just been delivered, let the target read it.
+        sleep(millis(500));
+        buffer.fill(0xee);
+        anyhow::Ok(buffer)
+    });
+    let late = trap.caught()?;
+    let _buffer = write.join("the write")??;
+    expect_same(late.data(), &data).context("the network sent a page that had been given back")
+}

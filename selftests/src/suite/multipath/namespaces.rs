@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which paths belong together, and namespaces that change while connected.
+
+use nvmeof_target::{Identity, Namespace};
+
+use crate::suite::prelude::*;
+
+pub(super) fn register(tests: &mut Registry) {
+    tests
+        .ours("conflicting_path_refused", conflicting_path)
+        .debug();
+    tests.ours("repeated_controller_id_refused", repeated_controller_id);
+    tests
+        .ours("repeated_identifier_refused", repeated_identifier)
+        .debug();
+    tests.both("namespaces_come_and_go", come_and_go).debug();
+    tests.both("resize", resize).debug();
+    tests.ours("path_with_other_size_parked", other_size_parked);
+    tests.ours("namespace_leaves_one_path", leaves_one_path);
+    tests
+        .ours("failed_scan_keeps_disk", failed_scan_keeps_disk)
+        .debug();
+    tests.ours("change_during_scan", change_during_scan);
+    tests
+        .ours("other_block_size_after_reconnect", other_block_size)
+        .debug();
+}
+
+fn expect_complaint(log: &mut KernelLog, about: &[&str]) -> Result<()> {
+    wait::until(&format!("a log line with one of {about:?}"), || {
+        let lines = log.take_driver_lines();
+        let names_it = |line: &String| about.iter().any(|word| line.to_lowercase().contains(word));
+        lines.iter().any(names_it)
+    })
+}
+
+const ABOUT_NAMESPACE: &[&str] = &["nsid", "namespace"];
+
+fn conflicting_path(setup: Setup) -> Result<()> {
+    type Conflict = (&'static str, fn(&mut Namespace));
+    let conflicts: [Conflict; 5] = [
+        ("another UUID", |namespace| {
+            namespace.identity = Identity::random()
+        }),
+        ("another NGUID", |namespace| {
+            namespace.identity.nguid = [1; 16]
+        }),
+        ("another EUI-64", |namespace| {
+            namespace.identity.eui64 = [1; 8]
+        }),
+        ("no sharing", |namespace| namespace.shared = false),
+        ("another block size", |namespace| namespace.block_size = 512),
+    ];
+    let rig = Rig::new(setup, 2)?;
+    let volume = rig.add(Volume::new(1))?;
+    rig.add(Volume::new(2))?;
+    let good = rig.connect(0, "")?;
+    let disk = volume.disk()?;
+    good.set_policy("round-robin")?;
+    let genuine = rig.subsystem().namespace(1).context("no namespace")?;
+    let strays = Tally::watching(&rig.port(1).hooks(), |r| r.is_io() && r.nsid() == 1);
+    for (index, (conflict, change)) in conflicts.into_iter().enumerate() {
+        rig.view(1).change_namespace(1, |namespace| {
+            *namespace = genuine.clone();
+            change(namespace);
+        })?;
+        let mut log = KernelLog::from_now()?;
+        let other = rig.connect(1, "nr_io_queues=1")?;
+        // Later complaints may fall to the rate limit.
+        if index == 0 {
+            expect_complaint(&mut log, ABOUT_NAMESPACE)?;
+        }
+        other.path(2)?;
+        disk.exercise()?;
+        ensure!(
+            other.find_path(1).is_none(),
+            "a path with {conflict} was accepted"
+        );
+        ensure!(strays.count() == 0, "I/O went to a path with {conflict}");
+        other.delete()?;
+    }
+    Ok(())
+}
+
+fn repeated_controller_id(setup: Setup) -> Result<()> {
+    let config = ControllerConfig {
+        controller_id: Some(9),
+        ..Rig::config()
+    };
+    let rig = Rig::configured(setup, 2, config)?;
+    let volume = rig.add(Volume::new(1))?;
+    rig.connect(0, "")?;
+    let mut log = KernelLog::from_now()?;
+    ensure!(
+        fabrics::request(rig.options(1, ""))?.is_err(),
+        "the ID was accepted twice"
+    );
+    expect_complaint(&mut log, &["cntlid", "controller id"])?;
+    volume.disk()?.exercise()
+}
+
+/// One UUID under a second NSID, and in a second subsystem.
+fn repeated_identifier(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let elsewhere = Rig::new(setup, 1)?;
+    for (rig, controller) in [(&bed.rig, bed.a()), (&elsewhere, elsewhere.connect(0, "")?)] {
+        let mut log = KernelLog::from_now()?;
+        rig.add(Volume {
+            uuid: bed.volume.uuid,
+            ..Volume::new(2)
+        })?;
+        expect_complaint(&mut log, ABOUT_NAMESPACE)?;
+        rig.add(Volume::new(3))?.disk()?;
+        ensure!(
+            controller.find_path(2).is_none(),
+            "{controller} accepted the copy"
+        );
+    }
+    let disks = Disk::with_wwid(&bed.volume.wwid());
+    ensure!(
+        disks == [bed.disk.name.clone()],
+        "the UUID belongs to {disks:?}"
+    );
+    bed.disk.exercise()
+}
+
+fn come_and_go(setup: Setup) -> Result<()> {
+    let bed = Bed::two_paths(setup, "")?;
+    let load = Load::start(&bed.disk)?;
+    for _ in 0..2 {
+        let volume = bed.rig.add(Volume::new(2))?;
+        let disk = volume.disk()?;
+        bed.a().path(2).and(bed.b().path(2))?;
+        disk.exercise()?;
+        bed.rig.remove(&volume)?;
+        wait::until("the disk to go", || !volume.has_disk())?;
+        disk.expect_read_error()?;
+    }
+    load.finish()
+}
+
+fn wait_for_size(disk: &Disk, size: usize) -> Result<()> {
+    wait::until(&format!("a size of {size}"), || {
+        disk.size().is_ok_and(|found| found == size)
+    })
+}
+
+fn resize(setup: Setup) -> Result<()> {
+    let bed = Bed::two_paths(setup, "")?;
+    let load = Load::start(&bed.disk)?;
+    let data = pattern(1, 4 * KIB);
+    for size in [32 * MIB, 8 * MIB] {
+        bed.rig.resize(&bed.volume.clone().with_size(size))?;
+        wait_for_size(&bed.disk, size)?;
+        bed.disk.write(size - data.len(), &data)?;
+        bed.volume.expect(size - data.len(), &data)?;
+        ensure!(
+            bed.disk.write(size, &data).is_err(),
+            "a write beyond the end succeeded"
+        );
+    }
+    load.finish()
+}
+
+fn other_size_parked(setup: Setup) -> Result<()> {
+    let bed = Bed::two_paths(setup, "")?;
+    bed.a().set_policy("round-robin")?;
+    let grow = |port| {
+        bed.rig
+            .view(port)
+            .change_namespace(1, |namespace| namespace.size *= 2)
+    };
+    grow(0)?;
+    wait_for_size(&bed.disk, 32 * MIB)?;
+    for _ in 0..8 {
+        bed.disk
+            .expect(24 * MIB, &[0; 4 * KIB])
+            .context("in the part that only A has")?;
+    }
+    grow(1)?;
+    wait::until("B to be used again", || {
+        bed.spread_of_reads(4).is_ok_and(|spread| spread[1] > 0)
+    })
+}
+
+fn leaves_one_path(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, "")?;
+    let namespace = bed.rig.view(0).remove_namespace(1)?;
+    wait::until("the path to go", || bed.a().find_path(1).is_none())?;
+    bed.disk.exercise()?;
+    bed.rig.view(0).add_namespace(1, namespace)?;
+    bed.a().path(1)?;
+    bed.b().delete()?;
+    bed.disk.exercise()
+}
+
+/// Only a definite answer may remove a namespace.
+fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let steps: [fn(&Request) -> bool; 3] =
+        [is_namespace_list, is_identify_namespace, is_descriptor_list];
+    for step in steps {
+        for lose_connection in [false, true] {
+            let trap = Trap::set(&bed.rig.hooks(), step);
+            bed.a().set("rescan_controller", 1)?;
+            let (request, before) = (trap.caught()?, bed.a().number("cntlid")?);
+            if lose_connection {
+                request.queue().reset();
+                bed.a().wait_for_reconnect(before)?;
+            } else {
+                request.reply(Status::INTERNAL_PATH_ERROR);
+                sleep(stretch(millis(100)));
+            }
+            bed.disk.exercise()?;
+        }
+    }
+    Ok(())
+}
+
+fn change_during_scan(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let trap = Trap::set(&bed.rig.hooks(), |r| {
+        is_identify_namespace(r) && r.nsid() == 3
+    });
+    let third = bed.rig.add(Volume::new(3))?;
+    let request = trap.caught()?;
+    // The scan has its list already, and this one is not on it.
+    let second = bed.rig.add(Volume::new(2))?;
+    sleep(millis(100));
+    request.resume();
+    third.disk()?;
+    second.disk()?.exercise()
+}
+
+fn other_block_size(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    bed.rig.set_port_up(0, false)?;
+    bed.a().wait_for("connecting")?;
+    let writes = Tally::watching(&bed.rig.hooks(), changes_medium);
+    let mut write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    ensure!(!write.ends_within(millis(200)), "the write did not wait");
+    bed.rig
+        .subsystem()
+        .change_namespace(1, |namespace| namespace.block_size = 512)?;
+    bed.rig.set_port_up(0, true)?;
+    ensure!(
+        write.join("the write")?.is_err(),
+        "a write made for the old format succeeded"
+    );
+    ensure!(
+        writes.count() == 0,
+        "a write made for the old format was sent"
+    );
+    let disk = wait::for_value("a disk of 512-byte blocks", || {
+        let disk = bed.volume.disk().ok()?;
+        (sysfs::number(disk.attribute("queue/logical_block_size")).ok()? == 512).then_some(disk)
+    })?;
+    disk.exercise()
+}

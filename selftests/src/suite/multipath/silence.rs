@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Paths that stop answering without closing, and targets that are merely slow.
+
+use std::os::unix::fs::FileExt;
+
+use nvmeof_target::{Holder, Pdu};
+
+use crate::host::Aligned;
+use crate::suite::prelude::*;
+
+/// Long enough that only the early probe can notice the silence.
+const PATIENT: &str = "keep_alive_tmo=120";
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.ours("silent_path_is_avoided", avoided).debug();
+    tests
+        .ours("silent_path_keeps_its_writes", keeps_its_writes)
+        .debug();
+    tests.ours("silent_sole_path_stays", sole_path_stays);
+    tests.ours("slow_target_stays", slow_target_stays);
+    tests
+        .ours("late_data_is_dropped", late_data_is_dropped)
+        .debug();
+    tests
+        .tcp("read_stalls_in_mid_pdu", stalls_in_mid_pdu)
+        .debug();
+}
+
+fn avoided(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, PATIENT)?;
+    settle_udev()?;
+    bed.expect_no_reconnect(|| {
+        let writes = Tally::watching(&bed.rig.port(0).hooks(), is_write);
+        bed.rig.port(0).silence();
+        bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)?;
+        // A write that went to A now would have to wait for it.
+        bed.disk.exercise()?;
+        bed.rig.port(0).wake();
+        wait::until("A to be used again", || {
+            bed.spread_of_reads(2).is_ok_and(|spread| spread[1] == 0)
+        })?;
+        ensure!(writes.count() == 0, "the silent path was given a new write");
+        Ok(())
+    })
+}
+
+fn keeps_its_writes(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, PATIENT)?;
+    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
+    let data = pattern(1, 4 * KIB);
+    bed.expect_no_reconnect(|| {
+        bed.rig.port(0).silence();
+        let mut write = bed.disk.start_write(PROBE, &data);
+        ensure!(
+            !write.ends_within(millis(2500)),
+            "the write ended while A could still run it"
+        );
+        bed.rig.port(0).wake();
+        Ok(write.join("the write")??)
+    })?;
+    ensure!(moved.count() == 0, "the write was sent twice");
+    bed.volume.expect(PROBE, &data)
+}
+
+fn sole_path_stays(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, PATIENT)?;
+    let data = bed.fill_probe(4 * KIB)?;
+    bed.expect_no_reconnect(|| {
+        bed.rig.port(0).silence();
+        let mut read = bed.disk.start_read(PROBE, data.len());
+        ensure!(
+            !read.ends_within(millis(2500)),
+            "the read ended with no answer"
+        );
+        bed.rig.port(0).wake();
+        expect_same(&read.join("the read")??, &data)
+    })
+}
+
+/// The probe is answered, so the read stays where it is.
+fn slow_target_stays(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, PATIENT)?;
+    settle_udev()?;
+    let probes = Tally::watching(&bed.rig.port(0).hooks(), is_keep_alive);
+    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_read);
+    let _slow = bed
+        .rig
+        .port(0)
+        .hooks()
+        .once(is_probe_read, Action::Delay(millis(2500)));
+    bed.expect_no_reconnect(|| bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?))?;
+    ensure!(moved.count() == 0, "the read was moved off a healthy path");
+    ensure!(
+        (1..=10).contains(&probes.count()),
+        "there were {} probes",
+        probes.count()
+    );
+    Ok(())
+}
+
+/// Has a read served by B, lets `release` bring A's late data, and checks the read's pages.
+fn expect_pages_untouched(bed: &Bed, release: impl FnOnce()) -> Result<()> {
+    let data = bed.fill_probe(64 * KIB)?;
+    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_read);
+    let disk = bed.disk.clone();
+    let read = Task::spawn(move || {
+        let mut buffer = Aligned::filled(0, 64 * KIB);
+        disk.file()
+            .read_exact_at(&mut buffer, PROBE as u64)
+            .map(|()| buffer)
+    });
+    let mut buffer = read.join("the read")??;
+    expect_same(&buffer, &data)?;
+    ensure!(moved.count() > 0, "B did not serve the read");
+    buffer.fill(0xee);
+    release();
+    // One queue carries both, so the late data comes before the data of these reads.
+    wait::until("A to be used again", || {
+        bed.spread_of_reads(2).is_ok_and(|spread| spread[1] == 0)
+    })?;
+    expect_same(std::hint::black_box(&buffer), &[0xee; 64 * KIB])
+        .context("late data reached the pages of a completed read")
+}
+
+fn late_data_is_dropped(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1"))?;
+    bed.rig.port(0).silence();
+    bed.expect_no_reconnect(|| expect_pages_untouched(&bed, || bed.rig.port(0).wake()))
+}
+
+/// The driver is already copying into the read's pages when the path stops.
+fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
+    let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1,{DIGESTS}"))?;
+    settle_udev()?;
+    let hooks = bed.rig.port(0).hooks();
+    let (sender, remainder) = std::sync::mpsc::channel();
+    let _half = Tally::tampering_once(&hooks, is_probe_read, move |request, pdus| {
+        let mut bytes: Vec<u8> = pdus
+            .iter()
+            .flat_map(|pdu| pdu.to_bytes(request.queue()))
+            .collect();
+        let _ = sender.send((request.queue().clone(), bytes.split_off(bytes.len() / 2)));
+        *pdus = vec![Pdu::Raw(bytes)];
+    });
+    let holder = Holder::new();
+    let held = holder.clone();
+    let deaf = Tally::applying(&hooks, is_keep_alive, move || Action::Hold(held.clone()));
+    expect_pages_untouched(&bed, || {
+        for (queue, bytes) in remainder.try_iter() {
+            queue.send(vec![Pdu::Raw(bytes)]);
+        }
+        drop(deaf);
+        holder.take_all().into_iter().for_each(Request::resume);
+    })
+}

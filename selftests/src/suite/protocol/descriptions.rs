@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Malformed greetings, Identify data and logs.
+
+use super::put;
+use crate::suite::prelude::*;
+
+type Case = (&'static str, fn(&mut Vec<u8>));
+
+const SMALL: &str = "nr_io_queues=1,reconnect_delay=1";
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.tcp("greeting", greeting).debug();
+    tests
+        .ours("identify_controller_refused", controller_refused)
+        .debug();
+    tests
+        .ours("identify_controller_extremes", controller_extremes)
+        .debug();
+    tests.ours("identify_strings", strings);
+    tests.ours("identify_namespace", namespaces).debug();
+    tests.ours("namespace_list", namespace_list).debug();
+    tests.ours("ana_log", ana_log).debug();
+    tests.tcp("short_passthrough_data", short_passthrough_data);
+}
+
+const GREETINGS: &[Case] = &[
+    ("another type", |pdu| pdu[0] = 0x05),
+    ("another HLEN", |pdu| pdu[2] = 24),
+    ("another PLEN", |pdu| put(pdu, 4, [0xff; 4])),
+    ("another version", |pdu| pdu[8] = 1),
+    ("an alignment beyond the largest", |pdu| pdu[10] = 32),
+    ("no header digest, though asked", |pdu| pdu[11] = 0b00),
+    ("a data digest, unasked", |pdu| pdu[11] = 0b11),
+    ("MAXH2CDATA 0", |pdu| put(pdu, 12, 0_u32.to_le_bytes())),
+    ("MAXH2CDATA below 4096", |pdu| {
+        put(pdu, 12, 2048_u32.to_le_bytes())
+    }),
+    ("MAXH2CDATA that is no multiple of 4", |pdu| {
+        put(pdu, 12, 4098_u32.to_le_bytes())
+    }),
+];
+
+const BAD_CONTROLLERS: &[Case] = &[
+    ("another controller ID", |id| id[78] ^= 0x40),
+    ("no keep-alive", |id| put(id, 320, [0; 2])),
+    ("no SGLs", |id| put(id, 536, [0; 4])),
+    ("IOCCSZ 3", |id| put(id, 1792, 3_u32.to_le_bytes())),
+    ("IORCSZ 0", |id| put(id, 1796, [0; 4])),
+    ("half the data", |id| id.truncate(2048)),
+    ("no data", Vec::clear),
+];
+
+/// With whether the driver must cope, rather than just survive.
+const EXTREME_CONTROLLERS: &[(Case, bool)] = &[
+    (("MAXCMD 0", |id| put(id, 514, [0; 2])), true),
+    (("MAXCMD 1", |id| put(id, 514, [1, 0])), false),
+    (("MDTS 255", |id| id[77] = 255), false),
+    (("MDTS 52", |id| id[77] = 52), false),
+    (("the largest IOCCSZ", |id| put(id, 1792, [0xff; 4])), false),
+    (("an in-capsule offset", |id| id[1800] = 1), false),
+    (
+        ("the largest ANA group counts", |id| put(id, 344, [0xff; 8])),
+        false,
+    ),
+    (
+        ("the largest NN and MNAN", |id| {
+            [516, 540].into_iter().for_each(|at| put(id, at, [0xff; 4]))
+        }),
+        false,
+    ),
+];
+
+const BAD_FORMATS: &[Case] = &[
+    ("a format index out of range", |id| {
+        id[26] = 0x0f;
+        id[128 + 15 * 4 + 2] = 12;
+    }),
+    ("256-byte blocks", |id| id[130] = 8),
+    ("1 GiB blocks", |id| id[130] = 30),
+    ("a block size that overflows", |id| id[130] = 255),
+    ("a capacity that overflows", |id| put(id, 0, [0xff; 16])),
+    ("metadata", |id| id[128] = 8),
+    ("half the data", |id| id.truncate(2048)),
+];
+
+/// The list starts with the UUID's descriptor, and the command set's follows at byte 20.
+const BAD_DESCRIPTORS: &[Case] = &[
+    ("a UUID of 255 bytes", |list| list[1] = 255),
+    ("a UUID of 4 bytes", |list| list[1] = 4),
+    ("a descriptor that leaves the page", |list| {
+        // Unknown descriptors fill the page up to a UUID that starts in its last eight bytes.
+        (0..4088)
+            .step_by(8)
+            .for_each(|at| put(list, at, [0x7f, 4, 0, 0]));
+        put(list, 4088, [0x03, 16, 0, 0]);
+    }),
+    ("zones", |list| list[24] = 2),
+];
+
+/// The first descriptor starts at byte 16.
+const BAD_ANA_LOGS: &[Case] = &[
+    ("too many groups", |log| put(log, 8, [0xff; 2])),
+    ("group 0", |log| put(log, 16, [0; 4])),
+    ("a group beyond the highest", |log| put(log, 16, [0xff; 4])),
+    ("too many NSIDs", |log| put(log, 20, [0xff; 4])),
+    ("a count of NSIDs that wraps", |log| {
+        put(log, 20, 0x4000_0000_u32.to_le_bytes())
+    }),
+    ("state 0", |log| log[32] = 0),
+    ("an unknown state", |log| log[32] = 9),
+];
+
+fn expect_refusal(rig: &Rig, options: &str, name: &str) -> Result<()> {
+    let outcome = rig
+        .start_connect(0, options)
+        .join("the connect")
+        .context(name.to_owned())??;
+    ensure!(outcome.is_err(), "a target with {name} was accepted");
+    wait::until("the connections to close", || {
+        rig.port(0).queues().is_empty()
+    })
+}
+
+fn greeting(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    for &(name, edit) in GREETINGS {
+        let _fault = rig.hooks().on_accept(move |_, pdu| {
+            edit(pdu);
+            Greeting::Prompt
+        });
+        expect_refusal(&rig, "hdr_digest", name)?;
+        ensure!(
+            rig.port(0).counters().received == 0,
+            "a command followed {name}"
+        );
+    }
+    rig.connect(0, "hdr_digest").map(drop)
+}
+
+fn controller_refused(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    for &(name, edit) in BAD_CONTROLLERS {
+        let fault = Tally::editing(&rig.hooks(), is_identify_controller, edit);
+        expect_refusal(&rig, SMALL, name)?;
+        ensure!(fault.count() > 0, "the connect failed before it met {name}");
+    }
+    rig.connect(0, SMALL).map(drop)
+}
+
+fn controller_extremes(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    let mut refused = Vec::new();
+    for &((name, edit), must_cope) in EXTREME_CONTROLLERS {
+        let _fault = Tally::editing(&rig.hooks(), is_identify_controller, edit);
+        match rig.start_connect(0, SMALL).join("the connect")?? {
+            Ok(controller) => {
+                let data = pattern(fastrand::u64(..), 4 * KIB);
+                let disk = volume.disk().context(name)?;
+                disk.start_write(PROBE, &data)
+                    .join("a write")?
+                    .context(name)?;
+                disk.expect(PROBE, &data).context(name)?;
+                controller.delete()?;
+            }
+            Err(error) if must_cope => bail!("{name} was refused: {error}"),
+            Err(_) => refused.push(name),
+        }
+    }
+    observe(format!("refused: {refused:?}"));
+    Ok(())
+}
+
+/// Strings that fill their fields and hold control characters.
+fn strings(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let _fault = Tally::editing(&rig.hooks(), is_identify_controller, |id| {
+        id[4..24].fill(b'S');
+        id[24..64].fill(b'M');
+        put(id, 30, *b"\n\x1b[2J%s\xff");
+        id[64..72].fill(b'F');
+    });
+    let bed = Bed::on(rig, Volume::new(1), SMALL)?;
+    bed.a().expect("serial", "S".repeat(20))?;
+    bed.a().expect("firmware_rev", "F".repeat(8))?;
+    let model = bed.a().get("model")?;
+    let is_text = !model.contains(char::is_control);
+    ensure!(is_text && model.ends_with("MMMM"), "the model is {model:?}");
+    bed.disk.exercise()
+}
+
+/// Each bad namespace is left out, and the good one after them is not.
+fn namespaces(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let formats = BAD_FORMATS.iter().map(|case| (case, true));
+    let descriptors = BAD_DESCRIPTORS.iter().map(|case| (case, false));
+    let mut log = KernelLog::from_now()?;
+    let controller = rig.connect(0, SMALL)?;
+    let mut accepted = Vec::new();
+    for (nsid, (&(name, edit), is_format)) in (1..).step_by(2).zip(formats.chain(descriptors)) {
+        let step = if is_format {
+            is_identify_namespace
+        } else {
+            is_descriptor_list
+        };
+        let fault = Tally::editing(&rig.hooks(), move |r| step(r) && r.nsid() == nsid, edit);
+        let bad = rig.add(Volume::new(nsid))?;
+        fault.wait_for(1)?;
+        // Once the next namespace is there, the verdict on this one has been reached.
+        let good = rig.add(Volume::new(nsid + 1).with_ana_group(2))?;
+        controller
+            .path(nsid + 1)
+            .with_context(|| format!("after one with {name}"))?;
+        if controller
+            .find_path(nsid)
+            .is_some_and(|path| path.number("size").is_ok_and(|n| n > 0))
+        {
+            accepted.push(name);
+        }
+        rig.remove(&bad).and(rig.remove(&good))?;
+    }
+    ensure!(
+        accepted.is_empty(),
+        "namespaces with {accepted:?} were accepted"
+    );
+    ensure!(
+        log.take_driver_lines().len() > 1,
+        "the driver gave no reason"
+    );
+    rig.add(Volume::new(99))?.disk()?.exercise()
+}
+
+/// Full pages that never advance must not keep the scan going.
+fn namespace_list(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, SMALL)?;
+    for nsid in [1, u32::MAX] {
+        let page = nsid.to_le_bytes().repeat(1024);
+        let lists = Tally::editing(&bed.rig.hooks(), is_namespace_list, move |l| {
+            l.clone_from(&page)
+        });
+        bed.a().set("rescan_controller", 1)?;
+        lists.wait_for(1)?;
+        sleep(stretch(millis(500)));
+        ensure!(
+            lists.count() < 10,
+            "the list was read {} times",
+            lists.count()
+        );
+    }
+    bed.rig.add(Volume::new(2))?.disk()?.exercise()?;
+    bed.volume.disk()?.exercise()
+}
+
+fn ana_log(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, SMALL)?;
+    let is_first_piece =
+        |request: &Request| is_ana_log(request) && request.command().cdw12.get() == 0;
+    let states = [Ana::NonOptimized, Ana::Optimized].into_iter().cycle();
+    for (&(name, edit), state) in BAD_ANA_LOGS.iter().zip(states) {
+        let fault = Tally::editing(&bed.rig.hooks(), is_first_piece, edit);
+        bed.rig.set_ana(0, 1, state)?;
+        fault.wait_for(1)?;
+        sleep(millis(100));
+        ensure!(
+            fault.count() < 20,
+            "a log with {name} was read {} times",
+            fault.count()
+        );
+        drop(fault);
+        bed.set_ana(0, state)
+            .with_context(|| format!("after a log with {name}"))?;
+        bed.disk.exercise()?;
+    }
+    Ok(())
+}
+
+/// Success with bytes missing would show the caller whatever the buffer held.
+fn short_passthrough_data(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, SMALL)?;
+    let is_health_log = |request: &Request| request.kind() == nvmeof_target::Kind::GetLog(2);
+    let fault = Tally::editing(&bed.rig.hooks(), is_health_log, |log| log.truncate(256));
+    let output = command::attempt(&format!("nvme smart-log {}", bed.a().node()))?;
+    ensure!(fault.count() > 0, "the log was never read");
+    ensure!(
+        !output.status.success(),
+        "half a log was passed off as whole"
+    );
+    bed.disk.exercise()
+}

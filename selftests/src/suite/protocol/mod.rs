@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A target that sends what it should not. The command or the connection may fail, but the
+//! kernel must not warn, hang or pass wrong data on, and it must work again afterwards.
+
+mod descriptions;
+mod floods;
+mod pdus;
+
+use crate::harness::Registry;
+
+pub(super) fn register(tests: &mut Registry) {
+    pdus::register(tests);
+    descriptions::register(tests);
+    floods::register(tests);
+}
+
+/// Overwrites part of a structure.
+fn put<const N: usize>(bytes: &mut [u8], offset: usize, value: [u8; N]) {
+    bytes[offset..offset + N].copy_from_slice(&value);
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which kernel this is, and its CPUs.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use rustix::thread::{sched_setaffinity, CpuSet};
+
+use super::sysfs;
+use crate::host::Driver;
+
+/// Whether this is the kernel with KASAN, lockdep and kmemleak.
+pub(crate) fn is_debug() -> bool {
+    static DEBUG: LazyLock<bool> =
+        LazyLock::new(|| std::env::var("NVMEOF_KERNEL").is_ok_and(|kernel| kernel == "debug"));
+    *DEBUG
+}
+
+/// Chooses an amount of work to suit the kernel.
+pub(crate) fn scaled<T>(fast: T, debug: T) -> T {
+    match is_debug() {
+        true => debug,
+        false => fast,
+    }
+}
+
+/// The number of CPUs, online or not.
+pub(crate) fn cpus() -> usize {
+    static CPUS: LazyLock<usize> = LazyLock::new(|| {
+        let exists = |cpu: &usize| Path::new(&format!("/sys/devices/system/cpu/cpu{cpu}")).exists();
+        (0..).take_while(exists).count().max(1)
+    });
+    *CPUS
+}
+
+pub(crate) fn cpu_switch(cpu: usize) -> PathBuf {
+    format!("/sys/devices/system/cpu/cpu{cpu}/online").into()
+}
+
+pub(crate) fn set_cpu_online(cpu: usize, online: bool) -> Result<()> {
+    sysfs::write(cpu_switch(cpu), u8::from(online))
+}
+
+/// Keeps the calling thread on `cpu`.
+pub(crate) fn pin_to(cpu: usize) -> Result<()> {
+    let mut set = CpuSet::new();
+    set.set(cpu);
+    sched_setaffinity(None, &set).with_context(|| format!("cannot move to CPU {cpu}"))
+}
+
+pub(crate) fn describe() -> String {
+    format!(
+        "{} driver, {} kernel, {} CPUs",
+        Driver::current().name(),
+        scaled("fast", "debug"),
+        cpus()
+    )
+}

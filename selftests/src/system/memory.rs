@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory pressure and failing allocations.
+
+use anyhow::{Context, Result};
+
+use super::sysfs;
+
+pub(crate) const HUGE_PAGES: &str = "/proc/sys/vm/nr_hugepages";
+const HUGE_PAGE_MIB: u64 = 2;
+const INJECTORS: [&str; 2] = [
+    "/sys/kernel/debug/failslab",
+    "/sys/kernel/debug/fail_page_alloc",
+];
+
+/// The number after `key` in a file such as /proc/meminfo.
+pub(crate) fn statistic(file: &str, key: &str) -> Result<u64> {
+    sysfs::read(file)?
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix(key)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
+        .with_context(|| format!("{file} has no {key}"))
+}
+
+/// Takes all but about `mib` of the available memory out of use, as huge pages.
+pub(crate) fn leave_available(mib: u64) -> Result<u64> {
+    let available = || statistic("/proc/meminfo", "MemAvailable:").map(|kib| kib / 1024);
+    sysfs::write(HUGE_PAGES, available()?.saturating_sub(mib) / HUGE_PAGE_MIB)?;
+    available()
+}
+
+/// Makes `percent` of the slab and page allocations that cannot wait for reclaim fail.
+///
+/// That covers the network stack and the I/O path, and spares the programs that drive a test.
+pub(crate) fn fail_atomic_allocations(percent: u32) -> Result<()> {
+    arm(percent, false)
+}
+
+/// Fails one allocation of the thread that holds it, whether or not that could wait.
+pub(crate) struct FailingThread(());
+
+impl FailingThread {
+    const COUNTDOWN: &str = "/proc/thread-self/fail-nth";
+
+    /// Chooses the `nth` allocation from now.
+    pub(crate) fn new(nth: u32) -> Result<Self> {
+        arm(0, true)?;
+        sysfs::write(Self::COUNTDOWN, nth)?;
+        Ok(Self(()))
+    }
+}
+
+impl Drop for FailingThread {
+    fn drop(&mut self) {
+        // The failure may strike this very write, but only once.
+        if sysfs::try_write(Self::COUNTDOWN, 0).is_err() {
+            sysfs::write_or_warn(Self::COUNTDOWN, 0);
+        }
+    }
+}
+
+fn arm(percent: u32, may_wait: bool) -> Result<()> {
+    sysfs::write("/sys/kernel/debug/fail_page_alloc/min-order", 0)?;
+    for injector in INJECTORS {
+        for (name, value) in [
+            ("verbose", 0),
+            ("times", -1),
+            ("ignore-gfp-wait", i64::from(!may_wait)),
+            ("probability", i64::from(percent)),
+        ] {
+            sysfs::write(format!("{injector}/{name}"), value)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn stop_failing_allocations() -> Result<()> {
+    INJECTORS
+        .iter()
+        .try_for_each(|injector| sysfs::write(format!("{injector}/probability"), 0))
+}

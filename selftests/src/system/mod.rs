@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of the machine that have nothing to do with NVMe.
+
+pub(crate) mod command;
+pub(crate) mod kmsg;
+pub(crate) mod machine;
+pub(crate) mod memory;
+pub(crate) mod netns;
+pub(crate) mod scratch;
+pub(crate) mod stack;
+pub(crate) mod sysfs;
+pub(crate) mod uevent;
+pub(crate) mod wait;

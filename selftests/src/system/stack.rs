@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What tests stack on disks: file systems, swap and RAID.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::mount::{mount, unmount, MountFlags, UnmountFlags};
+
+use super::{command, scratch, sysfs};
+
+/// The one RAID device that tests make.
+const RAID: &str = "md93";
+
+#[derive(Clone, Copy)]
+pub(crate) enum FileSystem {
+    Ext4,
+    Xfs,
+}
+
+impl FileSystem {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+
+    pub(crate) fn make(self, device: &Path) -> Result<()> {
+        let mkfs = match self {
+            Self::Ext4 => "mkfs.ext4 -q -F -b 4096",
+            Self::Xfs => "mkfs.xfs -q -f",
+        };
+        command::run(&format!("{mkfs} {}", device.display())).map(drop)
+    }
+
+    /// Checks an unmounted file system without repairing it.
+    pub(crate) fn check(self, device: &Path) -> Result<()> {
+        let fsck = match self {
+            Self::Ext4 => "e2fsck -f -n",
+            Self::Xfs => "xfs_repair -n",
+        };
+        command::run(&format!("{fsck} {}", device.display())).map(drop)
+    }
+
+    pub(crate) fn mount(self, device: &Path) -> Result<Mount> {
+        let point = scratch::path("mnt");
+        fs::create_dir(&point)?;
+        mount(device, &point, self.name(), MountFlags::empty(), None)
+            .with_context(|| format!("cannot mount {}", device.display()))?;
+        Ok(Mount { point })
+    }
+}
+
+/// A mounted file system. One that a test leaves is unmounted by the runner.
+pub(crate) struct Mount {
+    pub(crate) point: PathBuf,
+}
+
+impl Mount {
+    pub(crate) fn unmount(self) -> Result<()> {
+        unmount(&self.point, UnmountFlags::empty()).context("cannot unmount")
+    }
+}
+
+pub(super) fn mount_points() -> Result<Vec<String>> {
+    let table = sysfs::read("/proc/mounts")?;
+    let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+    Ok(points.map(String::from).collect())
+}
+
+/// Stripes `members` in chunks of `chunk_kib` and returns the array's name.
+pub(crate) fn start_raid0(members: &[&Path], chunk_kib: usize) -> Result<&'static str> {
+    command::run("modprobe raid0")?;
+    let names: Vec<_> = members.iter().map(|m| m.display().to_string()).collect();
+    command::run(&format!(
+        "mdadm --build /dev/{RAID} --level=0 --chunk={chunk_kib} --raid-devices={} {}",
+        members.len(),
+        names.join(" ")
+    ))?;
+    Ok(RAID)
+}
+
+fn stop_raid() -> Result<()> {
+    command::run(&format!("mdadm --stop /dev/{RAID}")).map(drop)
+}
+
+/// The node through which tests swap, by which the runner knows the device as theirs.
+fn swap_node() -> PathBuf {
+    Path::new(scratch::DIRECTORY).join("swap-device")
+}
+
+pub(crate) fn start_swap(device: &Path) -> Result<()> {
+    command::run(&format!("mkswap {}", device.display()))?;
+    // A node of our own outlives the disk, and swapoff needs one.
+    let number = rustix::fs::stat(device)?.st_rdev;
+    let (kind, mode) = (rustix::fs::FileType::BlockDevice, rustix::fs::Mode::RWXU);
+    rustix::fs::mknodat(rustix::fs::CWD, swap_node(), kind, mode, number)?;
+    command::run(&format!("swapon {}", swap_node().display())).map(drop)
+}
+
+pub(crate) fn stop_swap() -> Result<()> {
+    command::run(&format!("swapoff {}", swap_node().display())).map(drop)
+}
+
+pub(crate) fn remove_leftovers() -> Result<()> {
+    if sysfs::read("/proc/swaps")?.contains(scratch::DIRECTORY) {
+        stop_swap()?;
+    }
+    let ours = format!("{}/", scratch::DIRECTORY);
+    for point in mount_points()? {
+        if point.starts_with(&ours) {
+            unmount(&point, UnmountFlags::DETACH)?;
+        }
+    }
+    if !sysfs::list(format!("/sys/block/{RAID}/slaves")).is_empty() {
+        stop_raid()?;
+    }
+    Ok(())
+}

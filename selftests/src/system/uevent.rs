@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's uevents.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result};
+use rustix::net::netlink::{SocketAddrNetlink, KOBJECT_UEVENT};
+use rustix::net::{bind, recv, socket_with, AddressFamily, RecvFlags, SocketFlags, SocketType};
+
+use super::wait;
+
+const KERNEL_GROUP: u32 = 1;
+
+/// Waits until udev has handled the events so far, and so no longer competes for CPUs or disks.
+pub(crate) fn settle_udev() -> Result<()> {
+    // This is what `udevadm settle` watches. It takes udev a moment to notice a new event.
+    std::thread::sleep(wait::stretch(wait::millis(50)));
+    wait::until("udev to finish", || {
+        !std::path::Path::new("/run/udev/queue").exists()
+    })
+}
+
+/// The variables of one event.
+#[derive(Debug)]
+pub(crate) struct Uevent(BTreeMap<String, String>);
+
+impl Uevent {
+    /// The value of a variable; empty if it is absent.
+    pub(crate) fn get(&self, key: &str) -> &str {
+        self.0.get(key).map_or("", String::as_str)
+    }
+}
+
+/// Receives the events raised after its creation.
+pub(crate) struct Uevents(OwnedFd);
+
+impl Uevents {
+    pub(crate) fn listen() -> Result<Self> {
+        let socket = socket_with(
+            AddressFamily::NETLINK,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            Some(KOBJECT_UEVENT),
+        )?;
+        bind(&socket, &SocketAddrNetlink::new(0, KERNEL_GROUP))
+            .context("cannot listen for uevents")?;
+        Ok(Self(socket))
+    }
+
+    /// Waits for an event of the device `name` with `key=value`, dropping those before it.
+    pub(crate) fn expect(&self, name: &str, key: &str, value: &str) -> Result<Uevent> {
+        wait::for_value(&format!("a uevent of {name} with {key}={value}"), || {
+            std::iter::from_fn(|| self.next()).find(|event| {
+                event.get("DEVPATH").rsplit('/').next() == Some(name) && event.get(key) == value
+            })
+        })
+    }
+
+    fn next(&self) -> Option<Uevent> {
+        let mut buffer = [0; 4096];
+        let (length, _) = recv(&self.0, &mut buffer[..], RecvFlags::empty()).ok()?;
+        let text = String::from_utf8_lossy(&buffer[..length]);
+        let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
+        Some(Uevent(pairs.map(|(k, v)| (k.into(), v.into())).collect()))
+    }
+}
