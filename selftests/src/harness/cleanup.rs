@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use crate::fixture::nvmet;
 use crate::host::{Controller, Driver};
-use crate::system::{machine, memory, netns, scratch, stack, sysfs};
+use crate::system::{machine, memory, netns, scratch, stack, sysfs, udev};
 
 /// The settings that tests may change, with the values they had at the start.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ impl Baseline {
         let driver = Driver::current();
         driver.load()?;
         scratch::prepare()?;
+        udev::install_rule()?;
         let parameters = [
             "io_timeout",
             "admin_timeout",

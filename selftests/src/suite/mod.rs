@@ -28,9 +28,8 @@ mod prelude {
     };
     pub(super) use crate::system::kmsg::KernelLog;
     pub(super) use crate::system::machine::{self, scaled};
-    pub(super) use crate::system::uevent::settle_udev;
     pub(super) use crate::system::wait::{self, millis, secs, stretch, Task};
-    pub(super) use crate::system::{command, sysfs};
+    pub(super) use crate::system::{command, sysfs, udev};
 }
 
 pub(crate) fn registry() -> Registry {

@@ -10,5 +10,6 @@ pub(crate) mod netns;
 pub(crate) mod scratch;
 pub(crate) mod stack;
 pub(crate) mod sysfs;
+pub(crate) mod udev;
 pub(crate) mod uevent;
 pub(crate) mod wait;

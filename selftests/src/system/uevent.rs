@@ -13,15 +13,6 @@ use super::wait;
 
 const KERNEL_GROUP: u32 = 1;
 
-/// Waits until udev has handled the events so far, and so no longer competes for CPUs or disks.
-pub(crate) fn settle_udev() -> Result<()> {
-    // This is what `udevadm settle` watches. It takes udev a moment to notice a new event.
-    std::thread::sleep(wait::stretch(wait::millis(50)));
-    wait::until("udev to finish", || {
-        !std::path::Path::new("/run/udev/queue").exists()
-    })
-}
-
 /// The variables of one event.
 #[derive(Debug)]
 pub(crate) struct Uevent(BTreeMap<String, String>);

@@ -61,6 +61,7 @@ fn expect_members(object: &Value, members: &[(&str, Value)]) -> Result<()> {
 }
 
 fn connect_and_list(setup: Setup) -> Result<()> {
+    udev::probe_disks()?;
     let rig = Rig::new(setup, 2)?;
     let volume = rig.add(Volume::new(3))?;
     rig.set_ana(1, 1, Ana::NonOptimized)?;
@@ -287,6 +288,7 @@ fn unprivileged_passthrough(setup: Setup) -> Result<()> {
 }
 
 fn by_id_links(setup: Setup) -> Result<()> {
+    udev::probe_disks()?;
     let bed = Bed::connect(setup, "")?;
     let by_serial = format!("{}_{}", MODEL.replace(' ', "_"), bed.rig.serial);
     let links = [bed.volume.wwid(), format!("{by_serial}_1"), by_serial]

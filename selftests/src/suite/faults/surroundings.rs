@@ -94,7 +94,7 @@ pub(super) fn swap(setup: Setup) -> Result<()> {
     controller.shorten_fence(SHORT_FENCE)?;
     stack::start_swap(&swap.disk()?.node())?;
     let node = dirty.disk()?.node();
-    settle_udev()?;
+    udev::settle()?;
 
     let swapped_out = || memory::statistic("/proc/vmstat", "pswpout ");
     let before = swapped_out()?;

@@ -17,7 +17,7 @@ pub(super) fn register(tests: &mut Registry) {
 fn connect(setup: Setup, policy: &str) -> Result<Bed> {
     let bed = Bed::two_paths(setup, "")?;
     bed.a().set_policy(policy)?;
-    settle_udev()?;
+    udev::settle()?;
     Ok(bed)
 }
 

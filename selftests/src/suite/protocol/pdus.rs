@@ -297,8 +297,8 @@ fn connect(setup: Setup, options: &str) -> Result<Bed> {
         &format!("nr_io_queues=1,reconnect_delay=1,{options}"),
     )?;
     bed.a().shorten_fence(millis(100))?;
-    // A made-up command ID must not be that of a read by udev.
-    settle_udev()?;
+    // A made-up command ID must not be that of a read of the partition table.
+    udev::settle()?;
     Ok(bed)
 }
 
