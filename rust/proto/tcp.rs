@@ -2,4 +2,5 @@
 
 //! The NVMe/TCP transport.
 
+pub mod connection;
 pub mod pdu;

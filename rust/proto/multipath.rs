@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Choosing among the paths to a namespace, and waiting when there is none.
+
+use crate::{
+    ana::AnaState,
+    time::Instant,
+    value, //
+};
+use core::time::Duration;
+
+/// Under [`Policy::Latency`], one I/O in this many takes turns among the paths to measure them.
+const PROBE_EVERY: u32 = 32;
+
+/// How I/O is spread over equally good paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// All of it takes the path nearest to the submitting CPU, or else the first.
+    Numa,
+    /// Each takes the next path.
+    RoundRobin,
+    /// Each takes the path with the least I/O outstanding.
+    QueueDepth,
+    /// Nearly all of it takes the path that has lately been quickest.
+    Latency,
+}
+
+impl Policy {
+    /// Every policy, each at the index that is its number.
+    pub const ALL: [Self; 4] = [
+        Self::Numa,
+        Self::RoundRobin,
+        Self::QueueDepth,
+        Self::Latency,
+    ];
+
+    /// The policy with this number, or else the default.
+    #[inline]
+    pub fn from_number(number: u32) -> Self {
+        *Self::ALL.get(number as usize).unwrap_or(&Self::Numa)
+    }
+
+    /// The name in sysfs.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Numa => "numa",
+            Self::RoundRobin => "round-robin",
+            Self::QueueDepth => "queue-depth",
+            Self::Latency => "latency",
+        }
+    }
+
+    /// The policy with this name.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|policy| value::is_word(text, policy.name()))
+    }
+
+    /// Picks one of the best-ranked paths. `turn` counts the I/Os that ask for it.
+    #[inline]
+    pub fn select<P: Candidate>(
+        self,
+        paths: impl Iterator<Item = P> + Clone,
+        turn: impl FnOnce() -> u32,
+    ) -> Option<P> {
+        let ranked = paths.filter_map(|path| Some((path.rank()?, path)));
+        let cheapest = |cost: fn(&P) -> u32| {
+            let order = |a: &(Rank, P), b: &(Rank, P)| {
+                a.0.cmp(&b.0).then_with(|| cost(&a.1).cmp(&cost(&b.1)))
+            };
+            ranked.clone().min_by(order).map(|(_, path)| path)
+        };
+        let in_turn = |turn: u32| {
+            let best = ranked.clone().map(|(rank, _)| rank).min()?;
+            let mut equals = ranked.clone().filter(|(rank, _)| *rank == best);
+            let index = (turn as usize).checked_rem(equals.clone().count())?;
+            equals.nth(index).map(|(_, path)| path)
+        };
+        // Ranks may change between two looks, so a turn can come to nothing.
+        match self {
+            Self::Numa => cheapest(P::distance),
+            Self::QueueDepth => cheapest(P::in_flight),
+            Self::RoundRobin => in_turn(turn()).or_else(|| cheapest(P::distance)),
+            Self::Latency => Some(turn())
+                .filter(|turn| turn % PROBE_EVERY == 0)
+                .and_then(|turn| in_turn(turn / PROBE_EVERY))
+                .or_else(|| cheapest(P::service_time)),
+        }
+    }
+}
+
+/// A path as a [`Policy`] sees it.
+pub trait Candidate {
+    /// See [`PathState::rank`].
+    fn rank(&self) -> Option<Rank>;
+    /// The NUMA distance from the submitting CPU.
+    fn distance(&self) -> u32;
+    /// How much I/O is outstanding on the path's controller.
+    fn in_flight(&self) -> u32;
+    /// See [`average_service_time`].
+    fn service_time(&self) -> u32;
+}
+
+/// Folds one more I/O into a path's service time, in microseconds. It is 0 until measured.
+pub fn average_service_time(average: u32, sample: Duration) -> u32 {
+    let sample = u32::try_from(sample.as_micros()).unwrap_or(u32::MAX);
+    if average == 0 {
+        return sample;
+    }
+    average - average / 4 + sample / 4
+}
+
+/// How good a usable path is, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// The target prefers it.
+    Optimized,
+    /// It works, less well.
+    NonOptimized,
+    /// It has just failed a command with a path error.
+    Faulty,
+    /// It has stopped answering.
+    Silent,
+}
+
+/// What may come of waiting for a path, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prospect {
+    /// Nothing: its time has run out.
+    Hopeless,
+    /// It is connected, but the target does not serve the namespace there.
+    Inaccessible,
+    /// It is reconnecting or being checked, within limits of its own.
+    Returning,
+}
+
+/// All that decides whether a path takes I/O.
+#[derive(Clone, Copy, Debug)]
+pub struct PathState {
+    /// The controller is connected, and on this connection the namespace has been seen to be the
+    /// same volume, with the format and size that its disk has.
+    pub verified: bool,
+    /// The ANA state on this connection, if it is known. Without ANA it is optimized.
+    pub ana: Option<AnaState>,
+    /// See [`Rank::Faulty`].
+    pub faulty: bool,
+    /// See [`Rank::Silent`].
+    pub silent: bool,
+}
+
+impl PathState {
+    /// How good the path is, or `None` if it must get no I/O.
+    #[inline]
+    pub fn rank(self) -> Option<Rank> {
+        match self.ana.filter(|ana| self.verified && ana.is_usable())? {
+            _ if self.silent => Some(Rank::Silent),
+            _ if self.faulty => Some(Rank::Faulty),
+            AnaState::Optimized => Some(Rank::Optimized),
+            _ => Some(Rank::NonOptimized),
+        }
+    }
+
+    /// What may come of waiting, given whether the controller is still worth waiting for.
+    pub fn prospect(self, worth_waiting_for: bool) -> Prospect {
+        match (worth_waiting_for, self.verified) {
+            (false, _) => Prospect::Hopeless,
+            (true, true) => Prospect::Inaccessible,
+            (true, false) => Prospect::Returning,
+        }
+    }
+}
+
+/// What to do with I/O that has no usable path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Fail it.
+    Fail,
+    /// Keep it until a path changes or, if given, until this time, and then ask again.
+    Wait(Option<Instant>),
+}
+
+/// How long a namespace without a usable path keeps its I/O.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Patience {
+    /// How long to wait while the best prospect is [`Prospect::Inaccessible`]; `None` is for ever.
+    pub inaccessible_limit: Option<Duration>,
+    /// How long the disk stays, and its I/O waits, after its last path is removed.
+    pub removal_delay: Duration,
+    inaccessible_since: Option<Instant>,
+    pathless_since: Option<Instant>,
+}
+
+impl Patience {
+    /// Reports that some path is usable.
+    pub fn served(&mut self) {
+        self.inaccessible_since = None;
+    }
+
+    /// Reports whether the namespace has any path at all.
+    pub fn set_pathless(&mut self, pathless: bool, now: Instant) {
+        self.pathless_since = pathless.then_some(now);
+    }
+
+    /// When a disk that has no path is to be removed.
+    pub fn removal_time(&self) -> Option<Instant> {
+        Some(self.pathless_since? + self.removal_delay)
+    }
+
+    /// Rules on waiting I/O, given the best prospect of any path. `leaving` tells that every path
+    /// is about to be removed, if there is one.
+    pub fn verdict(&mut self, best: Prospect, leaving: bool, now: Instant) -> Verdict {
+        let until = match best {
+            Prospect::Returning => None,
+            Prospect::Inaccessible => {
+                let since = *self.inaccessible_since.get_or_insert(now);
+                self.inaccessible_limit.map(|limit| since + limit)
+            }
+            Prospect::Hopeless if leaving && !self.removal_delay.is_zero() => self.removal_time(),
+            Prospect::Hopeless => return Verdict::Fail,
+        };
+        match until {
+            Some(end) if now >= end => Verdict::Fail,
+            _ => Verdict::Wait(until),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::millis;
+
+    /// A path's index, rank and cost by every measure.
+    impl Candidate for (usize, Option<Rank>, u32) {
+        fn rank(&self) -> Option<Rank> {
+            self.1
+        }
+        fn distance(&self) -> u32 {
+            self.2
+        }
+        fn in_flight(&self) -> u32 {
+            self.2
+        }
+        fn service_time(&self) -> u32 {
+            self.2
+        }
+    }
+
+    fn shares(policy: Policy) -> [u32; 4] {
+        let best = Some(Rank::Optimized);
+        let paths = [
+            (0, None, 0),
+            (1, Some(Rank::NonOptimized), 0),
+            (2, best, 9),
+            (3, best, 1),
+        ];
+        let mut shares = [0; 4];
+        for turn in 0..640 {
+            shares[policy.select(paths.into_iter(), || turn).unwrap().0] += 1;
+        }
+        shares
+    }
+
+    #[test]
+    fn policies_use_only_the_best_rank() {
+        assert_eq!(shares(Policy::Numa), [0, 0, 0, 640]);
+        assert_eq!(shares(Policy::QueueDepth), [0, 0, 0, 640]);
+        assert_eq!(shares(Policy::RoundRobin), [0, 0, 320, 320]);
+        assert_eq!(shares(Policy::Latency), [0, 0, 10, 630]);
+    }
+
+    #[test]
+    fn numbers_and_names_agree() {
+        for policy in Policy::ALL {
+            assert_eq!(Policy::from_number(policy as u32), policy);
+            assert_eq!(Policy::parse(policy.name().as_bytes()), Some(policy));
+        }
+    }
+
+    #[test]
+    fn waits_are_bounded() {
+        let at = |count| Instant(millis(count));
+        let mut patience = Patience {
+            inaccessible_limit: Some(millis(100)),
+            removal_delay: millis(50),
+            ..Default::default()
+        };
+        let mut ask = |best, leaving, now| patience.verdict(best, leaving, at(now));
+        assert_eq!(
+            ask(Prospect::Inaccessible, false, 10),
+            Verdict::Wait(Some(at(110)))
+        );
+        assert_eq!(ask(Prospect::Inaccessible, false, 110), Verdict::Fail);
+        assert_eq!(ask(Prospect::Hopeless, false, 110), Verdict::Fail);
+        assert_eq!(ask(Prospect::Hopeless, true, 110), Verdict::Wait(None));
+        patience.set_pathless(true, at(200));
+        assert_eq!(
+            patience.verdict(Prospect::Hopeless, true, at(249)),
+            Verdict::Wait(Some(at(250)))
+        );
+        assert_eq!(
+            patience.verdict(Prospect::Hopeless, true, at(250)),
+            Verdict::Fail
+        );
+    }
+}

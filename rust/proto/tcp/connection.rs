@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The host's side of one NVMe/TCP queue, after the greeting.
+//!
+//! A [`Connection`] owns the jobs in flight and decides which bytes go where. Its user moves them:
+//!
+//! - [`submit`](Connection::submit) queues a command.
+//! - [`write`](Connection::write) describes what to send, and [`sent`](Connection::sent) must then
+//!   be told how much of it went, before any other call.
+//! - [`receive`](Connection::receive) takes bytes, cut anywhere, and gives finished jobs back.
+//!
+//! After an error, only [`termination`](Connection::termination) and [`drain`](Connection::drain)
+//! are of any use.
+
+mod receive;
+mod send;
+mod violation;
+
+pub use self::{
+    receive::Input,
+    send::Output,
+    violation::Violation, //
+};
+
+use super::pdu::Digests;
+use crate::{
+    command::{
+        Command,
+        Direction,
+        Sgl, //
+    },
+    retry::{
+        Outcome,
+        Reply, //
+    },
+    slots::{
+        self,
+        Slots, //
+    },
+};
+use core::{
+    cell::Cell,
+    ops::DerefMut, //
+};
+
+/// Room for one command with a job of type `T`.
+pub type Slot<T> = slots::Slot<Exchange<T>>;
+
+/// What was agreed for a connection.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// The digests in use.
+    pub digests: Digests,
+    /// The most data to send with a command. Fabrics commands always carry theirs.
+    pub in_capsule_size: u32,
+    /// The most data to send in one H2CData PDU, above 0. Commands can go between two.
+    pub max_data_pdu: u32,
+    /// Continues a CRC32C register over some bytes, with no inversion at either end.
+    pub crc32c: fn(u32, &[u8]) -> u32,
+}
+
+impl Settings {
+    fn digest(&self, bytes: &[u8]) -> [u8; 4] {
+        (!(self.crc32c)(!0, bytes)).to_le_bytes()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// The capsule is in the command lane.
+    Queued,
+    /// The host owes nothing for now.
+    Waiting,
+    /// The data that an R2T asked for is in the data lane.
+    Solicited,
+}
+
+/// One command in flight.
+pub struct Exchange<T> {
+    /// `None` once a read has been abandoned.
+    job: Option<T>,
+    command: Command,
+    direction: Direction,
+    stage: Stage,
+    length: u32,
+    /// How much data has been received, or sent in whole PDUs.
+    moved: u32,
+    /// Where the data that may be sent now ends: that of the capsule, or of the open R2T.
+    window_end: u32,
+    transfer_tag: u16,
+    /// The next command in the same lane.
+    next: Option<u16>,
+    /// Received data had a wrong digest.
+    corrupt: bool,
+    /// The digest of the next PDU's data, kept in case that takes several sends.
+    digest: Cell<Option<u32>>,
+    /// How many bytes the connection had sent when this command's last PDU ended.
+    sent_through: u64,
+    /// A reply that came while the network could still transmit the job's data.
+    early_reply: Option<Reply>,
+}
+
+/// Commands in the order in which they are to be sent, linked through their slots.
+#[derive(Clone, Copy, Default)]
+struct Lane {
+    first: Option<u16>,
+    last: u16,
+}
+
+impl Lane {
+    #[inline]
+    fn push<T, S: DerefMut<Target = [Slot<T>]>>(&mut self, id: u16, slots: &mut Slots<S>) {
+        match self.first.and_then(|_| slots.get_mut(self.last)) {
+            Some(last) => last.next = Some(id),
+            None => self.first = Some(id),
+        }
+        self.last = id;
+    }
+}
+
+/// A PDU that has been sent in part, and so must go on before any other.
+#[derive(Clone, Copy)]
+struct Partial {
+    id: u16,
+    sent: u32,
+}
+
+/// One queue, with its commands in storage `S`.
+pub struct Connection<S> {
+    settings: Settings,
+    slots: Slots<S>,
+    commands: Lane,
+    data: Lane,
+    partial: Option<Partial>,
+    total_sent: u64,
+    early_replies: u16,
+    abandoned: u16,
+    expecting: receive::Expecting,
+}
+
+impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
+    /// A connection that takes as many commands at once as `storage` has slots.
+    pub fn new(settings: Settings, storage: S) -> Self {
+        Self {
+            settings,
+            slots: Slots::new(storage),
+            commands: Lane::default(),
+            data: Lane::default(),
+            partial: None,
+            total_sent: 0,
+            early_replies: 0,
+            abandoned: 0,
+            expecting: Default::default(),
+        }
+    }
+
+    /// Lowers the size of data PDUs to what the target's greeting allows, before any command.
+    pub fn limit_data_pdus(&mut self, size: u32) {
+        self.settings.max_data_pdu = self.settings.max_data_pdu.min(size);
+    }
+
+    /// How many more commands fit.
+    #[inline]
+    pub fn room(&self) -> u16 {
+        self.slots.free()
+    }
+
+    /// How many jobs are in flight.
+    #[inline]
+    pub fn jobs(&self) -> u16 {
+        self.slots.used() - self.abandoned
+    }
+
+    /// How many abandoned reads the target has yet to answer.
+    #[inline]
+    pub fn abandoned(&self) -> u16 {
+        self.abandoned
+    }
+
+    /// Queues `command`, whose data is the first `length` bytes of `job`, or gives `job` back if
+    /// there is no room. The identifier and the data pointer are filled in.
+    #[inline]
+    pub fn submit(&mut self, mut command: Command, length: u32, job: T) -> Result<(), T> {
+        let (direction, length) = match command.direction() {
+            direction if length != 0 && direction != Direction::None => (direction, length),
+            _ => (Direction::None, 0),
+        };
+        let in_capsule = direction == Direction::ToTarget
+            && (length <= self.settings.in_capsule_size || command.fabrics_type().is_some());
+        command.dptr = if in_capsule {
+            Sgl::in_capsule(length)
+        } else {
+            Sgl::transport(length)
+        };
+        let id = self.slots.insert(job, |job, id| Exchange {
+            job: Some(job),
+            command: Command {
+                command_id: id.into(),
+                ..command
+            },
+            direction,
+            stage: Stage::Queued,
+            length,
+            moved: 0,
+            window_end: if in_capsule { length } else { 0 },
+            transfer_tag: 0,
+            next: None,
+            corrupt: false,
+            digest: Cell::new(None),
+            sent_through: 0,
+            early_reply: None,
+        })?;
+        self.commands.push(id, &mut self.slots);
+        Ok(())
+    }
+
+    /// Gives up the reads that `wanted` picks. Data that still comes for them is thrown away.
+    pub fn abandon_reads(&mut self, mut wanted: impl FnMut(&T) -> bool, mut taken: impl FnMut(T)) {
+        let reads = self
+            .slots
+            .iter_mut()
+            .filter(|e| e.direction == Direction::ToHost);
+        for job in reads.filter_map(|read| read.job.take_if(|job| wanted(job))) {
+            self.abandoned += 1;
+            taken(job);
+        }
+    }
+
+    /// Gives every job back, once nothing more will be sent or received.
+    pub fn drain(&mut self, mut ended: impl FnMut(T, Outcome)) {
+        let partial = self.partial.take().map(|partial| partial.id);
+        (self.commands, self.data) = Default::default();
+        (self.early_replies, self.abandoned) = (0, 0);
+        let end = |exchange: Exchange<T>| {
+            let begun = partial == Some(exchange.command.command_id.get());
+            let outcome = match exchange.stage {
+                Stage::Queued if !begun => Outcome::NotSent,
+                _ => Outcome::Unknown,
+            };
+            if let Some(job) = exchange.job {
+                ended(job, outcome);
+            }
+        };
+        self.slots.take_all(|_| true, end);
+    }
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps a connection alive, and notices when the target has stopped answering.
+//!
+//! A Keep Alive command also serves as the probe of a path that has I/O outstanding and sends
+//! nothing. A target that is only slow answers it.
+
+use crate::time::{
+    millis,
+    Instant, //
+};
+use core::time::Duration;
+
+/// How often [`Watchdog::poll`] is to be called.
+pub const POLL_INTERVAL: Duration = millis(250);
+
+/// How long a busy path may be quiet before it is probed.
+const PROBE_AFTER: Duration = millis(500);
+
+/// How long a probe may go unanswered before the path counts as silent.
+const PROBE_PATIENCE: Duration = millis(750);
+
+/// How many Keep Alive commands in a row the target may refuse.
+const MAX_REFUSALS: u32 = 3;
+
+/// What the queues of a connection have been doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// A count that changes whenever anything arrives, on any queue.
+    pub received: u32,
+    /// Whether some I/O command is outstanding.
+    pub busy: bool,
+    /// Whether the target still owes the answer to a read that has moved to another path.
+    pub abandoned: bool,
+}
+
+/// What [`Watchdog::poll`] asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    /// Send a Keep Alive, and report its reply to [`Watchdog::answered`].
+    SendKeepAlive,
+    /// Fail the connection: a Keep Alive has gone unanswered for the keep-alive timeout.
+    KeepAliveUnanswered,
+    /// Fail the connection: the target keeps refusing Keep Alive commands.
+    KeepAliveRefused,
+    /// Fail the connection: abandoned reads have gone unanswered for the I/O timeout.
+    ReadUnanswered,
+}
+
+/// The watch over one connection.
+#[derive(Clone, Debug)]
+pub struct Watchdog {
+    /// The keep-alive timeout, or zero for none.
+    pub timeout: Duration,
+    last_sent: Instant,
+    awaiting_reply: bool,
+    refusals: u32,
+    received: u32,
+    /// When the path was last seen idle or receiving.
+    quiet_since: Instant,
+    abandoned_since: Option<Instant>,
+    silent: bool,
+}
+
+impl Watchdog {
+    /// Watches a connection whose keep-alive timer started at `now`.
+    pub fn new(timeout: Duration, now: Instant) -> Self {
+        Self {
+            timeout,
+            last_sent: now,
+            awaiting_reply: false,
+            refusals: 0,
+            received: 0,
+            quiet_since: now,
+            abandoned_since: None,
+            silent: false,
+        }
+    }
+
+    /// Whether the path has ignored a probe and has sent nothing since.
+    pub fn is_silent(&self) -> bool {
+        self.silent
+    }
+
+    /// Reports the reply to a Keep Alive.
+    pub fn answered(&mut self, success: bool) {
+        self.awaiting_reply = false;
+        self.refusals = if success {
+            0
+        } else {
+            self.refusals.saturating_add(1)
+        };
+    }
+
+    /// Looks at the connection.
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        activity: Activity,
+        io_timeout: Duration,
+    ) -> Option<Alarm> {
+        let heard = core::mem::replace(&mut self.received, activity.received) != activity.received;
+        if heard || !activity.busy {
+            self.quiet_since = now;
+        }
+        let (quiet, since_sent) = (now - self.quiet_since, now - self.last_sent);
+        let ignored = self.awaiting_reply && since_sent >= PROBE_PATIENCE;
+        self.silent = !heard && (self.silent || (ignored && quiet >= PROBE_AFTER + PROBE_PATIENCE));
+        self.abandoned_since = activity
+            .abandoned
+            .then(|| self.abandoned_since.unwrap_or(now));
+
+        if self
+            .abandoned_since
+            .is_some_and(|since| now - since >= io_timeout)
+        {
+            Some(Alarm::ReadUnanswered)
+        } else if self.timeout.is_zero() {
+            None
+        } else if self.refusals >= MAX_REFUSALS {
+            Some(Alarm::KeepAliveRefused)
+        } else if self.awaiting_reply {
+            (since_sent >= self.timeout).then_some(Alarm::KeepAliveUnanswered)
+        } else if since_sent >= self.timeout / 2 || self.refusals > 0 || quiet >= PROBE_AFTER {
+            (self.awaiting_reply, self.last_sent) = (true, now);
+            Some(Alarm::SendKeepAlive)
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Polls for 10 s and gives the first time that the path was silent, and the first fatal alarm.
+    fn watch(busy: bool, reply: Option<bool>) -> (Option<u32>, Option<(u32, Alarm)>) {
+        let mut dog = Watchdog::new(millis(5000), Instant::default());
+        let mut activity = Activity {
+            busy,
+            ..Default::default()
+        };
+        let mut silent_at = None;
+        for now in (0..10_000).step_by(250) {
+            match (
+                dog.poll(Instant(millis(now)), activity, millis(30_000)),
+                reply,
+            ) {
+                (Some(Alarm::SendKeepAlive), Some(success)) => {
+                    activity.received += 1;
+                    dog.answered(success);
+                }
+                (Some(Alarm::SendKeepAlive) | None, _) => {}
+                (Some(alarm), _) => return (silent_at, Some((now, alarm))),
+            }
+            silent_at = silent_at.or(dog.is_silent().then_some(now));
+        }
+        (silent_at, None)
+    }
+
+    #[test]
+    fn a_busy_path_that_ignores_its_probe_is_silent() {
+        assert_eq!(
+            watch(true, None),
+            (Some(1250), Some((5500, Alarm::KeepAliveUnanswered)))
+        );
+    }
+
+    #[test]
+    fn an_idle_path_is_left_to_the_keep_alive_timeout() {
+        assert_eq!(
+            watch(false, None),
+            (None, Some((7500, Alarm::KeepAliveUnanswered)))
+        );
+    }
+
+    #[test]
+    fn a_slow_target_that_answers_is_left_alone() {
+        assert_eq!(watch(true, Some(true)), (None, None));
+    }
+
+    #[test]
+    fn refusals_are_retried_and_then_fatal() {
+        assert_eq!(
+            watch(false, Some(false)),
+            (None, Some((3250, Alarm::KeepAliveRefused)))
+        );
+    }
+}
