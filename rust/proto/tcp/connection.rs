@@ -118,7 +118,7 @@ impl Lane {
     }
 }
 
-/// A PDU that has been sent in part, and so must go on before any other.
+/// A PDU that must go before any other: it has been sent in part, or has waited long enough.
 #[derive(Clone, Copy)]
 struct Partial {
     id: u16,
@@ -132,6 +132,8 @@ pub struct Connection<S> {
     commands: Lane,
     data: Lane,
     partial: Option<Partial>,
+    /// How many bytes of commands have gone ahead of the next data PDU.
+    overtaken: u32,
     total_sent: u64,
     early_replies: u16,
     abandoned: u16,
@@ -147,6 +149,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             commands: Lane::default(),
             data: Lane::default(),
             partial: None,
+            overtaken: 0,
             total_sent: 0,
             early_replies: 0,
             abandoned: 0,
@@ -229,7 +232,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     /// Gives every job back, once nothing more will be sent or received.
     pub fn drain(&mut self, mut ended: impl FnMut(T, Outcome)) {
         let partial = self.partial.take().map(|partial| partial.id);
-        (self.commands, self.data) = Default::default();
+        (self.commands, self.data, self.overtaken) = Default::default();
         (self.early_replies, self.abandoned) = (0, 0);
         let end = |exchange: Exchange<T>| {
             let begun = partial == Some(exchange.command.command_id.get());

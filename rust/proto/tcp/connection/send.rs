@@ -2,7 +2,8 @@
 
 //! Turning queued commands and solicited data into bytes.
 //!
-//! Commands overtake the data of earlier writes, so a small read waits for one PDU at most.
+//! Commands overtake the data of earlier writes, so a small read waits for one PDU at most. Once
+//! a PDU's worth of them has done so, the data has a turn, or a busy link would never carry it.
 
 use super::{
     Connection,
@@ -152,6 +153,11 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         self.commands.first.or(self.data.first).is_some()
     }
 
+    #[inline]
+    fn is_data_overdue(&self) -> bool {
+        self.overtaken >= self.settings.max_data_pdu
+    }
+
     /// Describes the bytes to send next, and tells whether they are all that there is.
     #[inline]
     pub fn write<'a>(&'a self, out: &mut impl Output<'a, T>) -> bool
@@ -170,6 +176,10 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             Some(begun) if begun.stage == Stage::Solicited => {
                 let finished = write(begun) && begun.next.is_none();
                 lane(self.commands.first).all(write) && finished
+            }
+            Some(begun) if self.is_data_overdue() => {
+                write(begun);
+                false
             }
             _ => lane(self.commands.first).all(&mut write) && lane(self.data.first).all(write),
         }
@@ -200,6 +210,10 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             count -= left;
             (exchange.moved, exchange.sent_through) = (data.end, self.total_sent);
             exchange.digest.set(None);
+            self.overtaken = match (exchange.stage, self.data.first) {
+                (Stage::Queued, Some(_)) => self.overtaken.saturating_add(header.plen.get()),
+                _ => 0,
+            };
             if data.end == exchange.window_end {
                 let lane = match core::mem::replace(&mut exchange.stage, Stage::Waiting) {
                     Stage::Solicited => &mut self.data,
@@ -208,11 +222,15 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
                 lane.first = exchange.next.take();
             }
         }
+        if self.partial.is_none() && self.is_data_overdue() {
+            self.partial = self.data.first.map(|id| Partial { id, sent: 0 });
+        }
     }
 
     /// The PDU that tells the target about `violation`, unless another is half sent.
     pub fn termination(&self, violation: Violation) -> Option<TermReq> {
-        let (status, information) = violation.termination().filter(|_| self.partial.is_none())?;
+        let between_pdus = self.partial.is_none_or(|partial| partial.sent == 0);
+        let (status, information) = violation.termination().filter(|_| between_pdus)?;
         Some(TermReq {
             header: Header::new(PduType::H2cTermReq, Digests::NONE, 0),
             fes: status.0.into(),

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs a TCP connection on seeded random scripts.
+
+#[path = "checks/connection/mod.rs"]
+mod connection;
+#[path = "checks/random.rs"]
+mod random;
+
+use random::Random;
+use std::collections::HashSet;
+
+fn run<T>(seeds: u64, check: fn(&[u8]) -> T) -> impl Iterator<Item = T> {
+    (0..seeds).map(move |seed| {
+        let script = Random(seed).bytes(1500);
+        std::panic::catch_unwind(|| check(&script)).unwrap_or_else(|_| panic!("seed {seed} fails"))
+    })
+}
+
+#[test]
+fn a_correct_target_gets_and_gives_the_right_data() {
+    let jobs: usize = run(500, connection::with_correct_target).sum();
+    assert!(jobs > 5000, "only {jobs} jobs ran");
+}
+
+#[test]
+fn each_job_ends_once_whatever_the_target_sends() {
+    let violations = run(3000, connection::with_any_target).flatten();
+    let kinds: HashSet<_> = violations.map(|v| std::mem::discriminant(&v)).collect();
+    // All but the failure to copy, which the target cannot cause.
+    assert_eq!(kinds.len(), 8);
+}
+
+#[test]
+fn commands_do_not_starve_solicited_data_on_a_slow_link() {
+    for room in [31, 100, 144, 200] {
+        assert!(
+            connection::large_write_ends_among_small_ones(room, 100),
+            "{room}"
+        );
+    }
+}
