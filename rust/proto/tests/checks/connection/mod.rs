@@ -33,6 +33,8 @@ use std::{
 use target::Target;
 
 const SLOTS: u16 = 4;
+/// More bytes than all the slots can have to send.
+const ROOMY: usize = 4096;
 
 /// The choices of one run. After the last, each is 0.
 struct Script<'a>(std::slice::Iter<'a, u8>);
@@ -120,6 +122,7 @@ impl Output<'_, Job> for Batch {
 /// One receive.
 struct Packet<'a> {
     bytes: &'a [u8],
+    truthful: bool,
     completed: Vec<(Job, Reply)>,
 }
 
@@ -146,6 +149,7 @@ impl Input<Job> for Packet<'_> {
         if let Some(job) = job {
             assert!(job.direction == Direction::ToHost && range.end <= job.length);
             assert_eq!(range.start as usize, job.received.len());
+            assert!(!self.truthful || bytes == pattern(job.number, range));
             job.received.extend(bytes);
         }
         true
@@ -265,6 +269,7 @@ impl World {
         let bytes: Vec<u8> = self.target.to_host.drain(..count).collect();
         let mut packet = Packet {
             bytes: &bytes,
+            truthful: self.target.truthful,
             completed: Vec::new(),
         };
         let result = self.host.receive(&mut packet, self.unacknowledged());
@@ -314,7 +319,7 @@ impl World {
                     script.byte().into(),
                 );
             }
-            5..=10 => self.send(script.cut(usize::MAX), |described| script.cut(described)),
+            5..=10 => self.send(script.cut(ROOMY), |described| script.cut(described)),
             11..=15 => self.deliver(script.cut(self.to_target.len())),
             16..=21 => {
                 let open = self.target.open_jobs();
@@ -389,7 +394,7 @@ pub(crate) fn with_correct_target(script: &[u8]) -> usize {
     // Each round moves a PDU of at least four bytes, of the 255 that each slot's job may have.
     for _ in 0..SLOTS * 70 {
         if world.host.room() < SLOTS {
-            world.round_trip(usize::MAX);
+            world.round_trip(ROOMY);
         }
     }
     assert_eq!(world.host.room(), SLOTS);

@@ -46,6 +46,8 @@ pub(super) struct Target {
     settings: Settings,
     /// Whether all that the host was sent came from [`Target::act`].
     pub(super) correct: bool,
+    /// Whether all the data that the host was sent is right for the place that its header names.
+    pub(super) truthful: bool,
     pub(super) to_host: VecDeque<u8>,
     /// What the host must make of each answer, by job.
     pub(super) replies: BTreeMap<usize, Reply>,
@@ -65,6 +67,7 @@ impl Target {
         Self {
             settings,
             correct: true,
+            truthful: true,
             to_host: VecDeque::new(),
             replies: BTreeMap::new(),
             arrived: Vec::new(),
@@ -207,6 +210,7 @@ impl Target {
             };
             self.send_data(id, flags, offset, &pattern(job, offset..offset + length));
             if damage {
+                self.truthful = false;
                 let last_data_byte = self.to_host.len() - DIGEST_SIZE - 1;
                 self.to_host[last_data_byte] ^= 1;
             }
@@ -216,25 +220,34 @@ impl Target {
         }
     }
 
-    /// Sends what no correct target would: noise, or a well-formed PDU that is out of place.
+    /// Sends what no correct target would: noise, a PDU that is out of place, or one PDU twice.
     pub(super) fn misbehave(&mut self, script: &mut Script<'_>) {
         self.correct = false;
         let [choice, first, second, third] = [(); 4].map(|()| script.byte());
-        let victim = self.arrived.iter().rev().nth(usize::from(first % 4));
-        let (id, moved) = match victim {
-            Some(arrived) if first < 0xc0 => (arrived.command.command_id.get(), arrived.moved),
+        let victim = self
+            .arrived
+            .len()
+            .checked_sub(usize::from(first % 4) + 1)
+            .filter(|_| first < 0xc0);
+        let (id, moved) = match victim.map(|job| &self.arrived[job]) {
+            Some(arrived) => (arrived.command.command_id.get(), arrived.moved),
             // A guess can name a command that has not been sent yet.
-            _ => (
+            None => (
                 (u16::from(first & 0xf) << 10) | u16::from((first >> 4) & 3),
                 0,
             ),
         };
         let offset = [moved, moved, 0, second.into(), u32::MAX][usize::from(second % 5)];
-        match choice % 8 {
+        match choice % 11 {
             0 => self.respond(id, Status::from_wire(u16::from(second) & 3), 0),
             1 => self.solicit(id, 0, offset, third.into()),
             2 => self.solicit(id, 0, offset, u32::MAX - u32::from(third)),
-            3 | 4 => self.send_data(id, (choice >> 4) & 0xc, offset, &vec![0; third.into()]),
+            3 | 4 => {
+                let start = offset % 256;
+                let data = pattern(victim.unwrap_or(0), start..start + u32::from(third / 4));
+                self.truthful &= victim.is_some();
+                self.send_data(id, (choice >> 4) & 0xc, offset, &data);
+            }
             5 => {
                 let header = Header::new(PduType::C2hTermReq, Digests::NONE, 0);
                 let fes = u16::from(second).into();
@@ -247,11 +260,23 @@ impl Target {
                     .as_bytes(),
                 );
             }
-            6 => self.to_host.extend((0..second).map(|_| script.byte())),
-            _ => {
+            6 => {
+                self.truthful = false;
+                self.to_host.extend((0..second).map(|_| script.byte()));
+            }
+            7 => {
+                self.truthful = false;
                 if let Some(byte) = self.to_host.get_mut(second.into()) {
                     *byte ^= third;
                 }
+            }
+            _ => {
+                let start = self.to_host.len();
+                if let Some(&job) = self.open_jobs().first() {
+                    self.act(job, script);
+                }
+                let again: Vec<u8> = self.to_host.range(start..).copied().collect();
+                self.to_host.extend(again);
             }
         }
     }
