@@ -110,6 +110,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "--max-h2c-data" => port.tcp.max_h2c_data = value.parse(size)?,
             "--max-r2t" => port.tcp.max_r2t = value.parse(size)?,
             "--max-c2h-data" => port.tcp.max_c2h_data = value.parse(size)?,
+            "--no-invalidate" => port.rdma.remote_invalidate = false,
             "--delay" => options.delay = value.parse(time)?,
             "--gather" => port.gather = Some(value.parse(values::gather)?),
             "--gather-timeout" => gather_timeout = Some(value.parse(time)?),

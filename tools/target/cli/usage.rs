@@ -20,7 +20,8 @@ What to serve:
 
 Where:
   -l, --listen ADDRESS       add a port: IP, IP:PORT, [IPv6]:PORT or PORT, where
-                             port 0 picks a free one [127.0.0.1:4420]
+                             port 0 picks a free one; rdma://ADDRESS serves
+                             RDMA in place of TCP [127.0.0.1:4420]
 
 Controllers:
       --model TEXT, --serial TEXT
@@ -36,6 +37,7 @@ Ports:
       --max-h2c-data SIZE    TCP: most data in a PDU from the host [128K]
       --max-r2t SIZE         TCP: most data that one R2T asks for [all]
       --max-c2h-data SIZE    TCP: most data in a PDU to the host [all]
+      --no-invalidate        RDMA: leave it to the host to invalidate its keys
       --delay TIME           delay each I/O command, such as by 500us or 2ms
       --gather N[,K]         hold each I/O queue's replies until N are ready,
                              then send them K at a time [K = N]

@@ -83,7 +83,8 @@ pub(crate) fn gather(text: &str) -> Parsed<Gather> {
 pub(crate) fn endpoint(text: &str) -> Parsed<(Transport, SocketAddr)> {
     let (transport, text) = match text.split_once("://").unwrap_or(("tcp", text)) {
         ("tcp", rest) => (Transport::Tcp, rest),
-        (other, _) => return Err(format!("there is no transport {other:?}")),
+        ("rdma", rest) => (Transport::Rdma, rest),
+        (other, _) => return Err(format!("the transport is tcp or rdma, not {other:?}")),
     };
     let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
     let text = text.replacen("localhost", &loopback.to_string(), 1);

@@ -11,6 +11,12 @@ use crate::invalid;
 /// The most data that one command may move, whatever MDTS says.
 pub const MAX_TRANSFER: usize = 64 << 20;
 
+/// The most entries in an admin queue on RDMA.
+pub(crate) const RDMA_ADMIN_ENTRIES: u16 = 32;
+
+/// The most entries in an I/O queue on RDMA, where each pins a receive buffer.
+pub(crate) const RDMA_IO_ENTRIES: u16 = 1024;
+
 const MAX_CAPSULE_DATA: usize = 1 << 20;
 
 /// The fabric that a port listens on.
@@ -19,6 +25,8 @@ pub enum Transport {
     /// NVMe/TCP.
     #[default]
     Tcp,
+    /// NVMe/RDMA. The address must belong to an RDMA device, or be unspecified.
+    Rdma,
 }
 
 impl fmt::Display for Transport {
@@ -26,6 +34,7 @@ impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Tcp => "tcp",
+            Self::Rdma => "rdma",
         })
     }
 }
@@ -72,6 +81,19 @@ pub struct PortConfig {
     pub gather: Option<Gather>,
     /// Settings that only TCP uses.
     pub tcp: TcpConfig,
+    /// Settings that only RDMA uses.
+    pub rdma: RdmaConfig,
+}
+
+/// The settings of an RDMA port.
+#[derive(Clone, Debug)]
+pub struct RdmaConfig {
+    /// Whether a response invalidates the command's key if the host allows it. Default: yes.
+    pub remote_invalidate: bool,
+    /// The most I/O queue entries that an acceptance grants (CRQSIZE). Default: 1024.
+    ///
+    /// A host that ignores this still works; a test can hold commands to count them.
+    pub granted_depth: u16,
 }
 
 /// The settings of a TCP port.
@@ -144,6 +166,16 @@ impl Default for PortConfig {
             in_capsule_data: 16 << 10,
             gather: None,
             tcp: TcpConfig::default(),
+            rdma: RdmaConfig::default(),
+        }
+    }
+}
+
+impl Default for RdmaConfig {
+    fn default() -> Self {
+        Self {
+            remote_invalidate: true,
+            granted_depth: RDMA_IO_ENTRIES,
         }
     }
 }

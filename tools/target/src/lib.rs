@@ -56,6 +56,8 @@ mod namespace;
 mod pdu;
 mod port;
 mod queue;
+#[cfg(feature = "rdma")]
+mod rdma;
 mod request;
 mod subsystem;
 mod sync;
@@ -69,7 +71,7 @@ pub use nvmeof_proto::command::{Command, Completion};
 pub use nvmeof_proto::status::Status;
 
 pub use config::{
-    ControllerConfig, Gather, Greeting, PortConfig, TcpConfig, Transport, MAX_TRANSFER,
+    ControllerConfig, Gather, Greeting, PortConfig, RdmaConfig, TcpConfig, Transport, MAX_TRANSFER,
 };
 pub use controller::Controller;
 pub use hooks::{Action, Holder, Hook, Hooks};

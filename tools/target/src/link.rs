@@ -4,6 +4,7 @@
 
 use std::time::Instant;
 
+use crate::proto::command::{Direction, Sgl};
 use crate::{Completion, Ending, Pdu, Request, Status};
 
 /// Something that the host has sent.
@@ -18,6 +19,24 @@ pub(crate) enum Arrival {
     Invalid(Request, Status),
     /// A command whose data could not be fetched intact.
     BadData(Request, Status),
+}
+
+/// Checks a new command's data pointer against its capsule. `fetchable` says whether the pointer
+/// is of the kind that the transport uses for data outside the capsule.
+pub(crate) fn check_data_pointer(request: Request, fetchable: bool) -> Arrival {
+    let sgl = request.command().dptr;
+    let inline =
+        sgl.kind == Sgl::IN_CAPSULE && request.command().direction() == Direction::ToTarget;
+    let status = if !inline && !fetchable && sgl.length() != 0 {
+        Status::SGL_INVALID_TYPE
+    } else if inline && sgl.address.get() != 0 {
+        Status::SGL_INVALID_OFFSET
+    } else if request.data.len() != if inline { request.transfer_len() } else { 0 } {
+        Status::SGL_INVALID_LENGTH
+    } else {
+        return Arrival::Capsule(request);
+    };
+    Arrival::Invalid(request, status.with_dnr())
 }
 
 /// One connection. Only [`Link::wait`] may sleep.

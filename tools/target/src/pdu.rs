@@ -34,8 +34,15 @@ pub enum Pdu {
         /// How many bytes are wanted.
         length: u32,
     },
-    /// A response capsule.
+    /// A response capsule. On RDMA it invalidates its command's key if both sides want that.
     Response(Completion),
+    /// A response capsule that on RDMA invalidates this key, whoever owns it.
+    InvalidatingResponse {
+        /// The completion.
+        completion: Completion,
+        /// The key.
+        key: u32,
+    },
     /// A termination request on TCP, after which the connection stays open; nothing on RDMA.
     Terminate {
         /// The fatal error status.
@@ -72,7 +79,10 @@ impl Pdu {
     pub fn corrupt_header_digest(&mut self, queue: &Queue) {
         let digested = matches!(
             self,
-            Self::Data { .. } | Self::R2t { .. } | Self::Response(_)
+            Self::Data { .. }
+                | Self::R2t { .. }
+                | Self::Response(_)
+                | Self::InvalidatingResponse { .. }
         );
         if digested && queue.digests().header {
             self.flip_byte(queue, |bytes| usize::from(bytes[2]));

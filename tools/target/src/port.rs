@@ -255,13 +255,13 @@ impl Port {
         while !stop.load(SeqCst) {
             let result = listener
                 .accept(self)
-                .and_then(|()| bell.wait(&[(listener.fd(), PollFlags::IN)], None));
+                .and_then(|()| bell.wait([(listener.fd(), PollFlags::IN)], None));
             if let Err(error) = result {
                 let id = self.id();
                 self.core()
                     .log(format_args!("port {id}: cannot accept: {error}"));
                 // The cause, such as a lack of file descriptors, may last.
-                let _ = bell.wait(&[], Some(Instant::now() + ACCEPT_RETRY));
+                let _ = bell.wait([], Some(Instant::now() + ACCEPT_RETRY));
             }
         }
     }
@@ -270,5 +270,9 @@ impl Port {
 fn listen(config: &PortConfig) -> io::Result<Box<dyn Listener>> {
     Ok(match config.transport {
         Transport::Tcp => Box::new(tcp::listen(config.address)?),
+        #[cfg(feature = "rdma")]
+        Transport::Rdma => Box::new(crate::rdma::listen(config.address)?),
+        #[cfg(not(feature = "rdma"))]
+        Transport::Rdma => return Err(io::Error::other("this build has no RDMA support")),
     })
 }

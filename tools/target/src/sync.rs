@@ -38,12 +38,13 @@ impl Bell {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Sleeps until the bell rings, one of `others` is ready or `deadline` passes.
-    pub(crate) fn wait(
+    /// Sleeps until the bell rings, one of `others` is ready or `deadline` passes. Returns which of
+    /// `others` are ready.
+    pub(crate) fn wait<const N: usize>(
         &self,
-        others: &[(BorrowedFd<'_>, PollFlags)],
+        others: [(BorrowedFd<'_>, PollFlags); N],
         deadline: Option<Instant>,
-    ) -> io::Result<()> {
+    ) -> io::Result<[bool; N]> {
         let mut fds = vec![PollFd::new(&self.0, PollFlags::IN)];
         fds.extend(others.iter().map(|(fd, flags)| PollFd::new(fd, *flags)));
         let timeout = deadline
@@ -56,6 +57,8 @@ impl Bell {
         if !fds[0].revents().is_empty() {
             rustix::io::read(&self.0, &mut [0; 8])?;
         }
-        Ok(())
+        Ok(std::array::from_fn(|index| {
+            !fds[index + 1].revents().is_empty()
+        }))
     }
 }

@@ -110,7 +110,7 @@ impl<L: Link> Worker<L> {
             }
             let next_due = self.delayed.keys().next().map(|(due, _)| *due);
             if self.queue.port().is_silent() {
-                self.queue.bell().wait(&[], next_due)?;
+                self.queue.bell().wait([], next_due)?;
                 continue;
             }
             let deadlines = [
@@ -361,7 +361,7 @@ fn run_leftovers(queue: &Queue, mut delayed: BTreeMap<(Instant, u64), Request>) 
         }
         if due <= now {
             command::run(next.remove(), now);
-        } else if queue.bell().wait(&[], Some(due)).is_err() {
+        } else if queue.bell().wait([], Some(due)).is_err() {
             return;
         }
     }

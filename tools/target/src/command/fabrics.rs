@@ -8,12 +8,13 @@ use std::time::Duration;
 use zerocopy::FromBytes;
 
 use super::{expect_len, nvm, Outcome, INVALID_FIELD, OUT_OF_SEQUENCE};
+use crate::config::RDMA_IO_ENTRIES;
 use crate::controller::Host;
 use crate::proto::command::ConnectData;
 use crate::proto::registers::{Capabilities, Configuration, Property, Version};
 use crate::proto::status::ConnectFailure;
 use crate::queue::Binding;
-use crate::{Command, Controller, Reply, Request, Status, Subsystem};
+use crate::{Command, Controller, Reply, Request, Status, Subsystem, Transport};
 
 pub(super) const VERSION: Version = Version::new(2, 0, 0);
 
@@ -169,7 +170,11 @@ pub(super) fn property_get(request: &Request, controller: &Controller, offset: u
     Ok(Reply::result(match property(request, offset)? {
         Property::Capabilities => {
             let fixed = Capabilities::NVM_COMMAND_SET | READY_TIMEOUT | CONTIGUOUS_QUEUES;
-            fixed | u64::from(controller.config().mqes)
+            let limit = match request.queue().config().transport {
+                Transport::Tcp => u16::MAX,
+                Transport::Rdma => RDMA_IO_ENTRIES - 1,
+            };
+            fixed | u64::from(controller.config().mqes.min(limit))
         }
         Property::Version => VERSION.0.into(),
         Property::Configuration => controller.state().configuration.0.into(),

@@ -97,6 +97,8 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     id.sgls = (Id::SGLS_BYTE_ALIGNED
         | match port.transport {
             Transport::Tcp => Id::SGLS_OFFSET | SGLS_TRANSPORT,
+            Transport::Rdma if port.in_capsule_data == 0 => Id::SGLS_KEYED,
+            Transport::Rdma => Id::SGLS_KEYED | Id::SGLS_OFFSET,
         })
     .into();
     id.msdbd = 1;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::fabrics::ADMIN_ENTRIES;
 use super::{expect_len, put_text, Outcome, INVALID_FIELD};
+use crate::config::RDMA_ADMIN_ENTRIES;
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::proto::command::ConnectData;
 use crate::proto::opcode::{admin, log, nvm};
@@ -194,14 +195,28 @@ fn discovery_entry(
     address: SocketAddr,
     subsystem: &Subsystem,
 ) -> [u8; DISCOVERY_ENTRY] {
+    const TYPE_RDMA: u8 = 1;
+    const TYPE_TCP: u8 = 3;
+    const RELIABLE_CONNECTED: u8 = 1;
+    const ANY_PROVIDER: u8 = 1;
+    const RDMA_IP_CM: u8 = 1;
     const NVM_SUBSYSTEM: u8 = 2;
     const OPTIONAL_SQ_FLOW: u8 = 1 << 2;
 
     let mut entry = [0; DISCOVERY_ENTRY];
     let admin_entries = match transport {
         Transport::Tcp => {
-            entry[0] = 3;
+            entry[0] = TYPE_TCP;
             ADMIN_ENTRIES
+        }
+        Transport::Rdma => {
+            entry[0] = TYPE_RDMA;
+            put(
+                &mut entry,
+                768,
+                &[RELIABLE_CONNECTED, ANY_PROVIDER, RDMA_IP_CM],
+            );
+            RDMA_ADMIN_ENTRIES
         }
     };
     entry[1] = if address.is_ipv4() { 1 } else { 2 };

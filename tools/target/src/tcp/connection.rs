@@ -14,8 +14,8 @@ use zerocopy::IntoBytes;
 
 use super::receive::{Frame, Inbox, Violation};
 use super::send::Outbox;
-use crate::link::{Arrival, Link};
-use crate::proto::command::{Direction, Sgl};
+use crate::link::{check_data_pointer, Arrival, Link};
+use crate::proto::command::Sgl;
 use crate::proto::tcp::pdu::{
     CapsuleCmd, DataHeader, Digests, Header, IcReq, IcResp, PduType, TermReq, TermStatus,
     ADMIN_IN_CAPSULE_SIZE,
@@ -166,21 +166,11 @@ impl Protocol {
 
     fn capsule(&self, frame: &Frame<'_>) -> Arrival {
         let command = frame.header_as::<CapsuleCmd>().command;
-        let sgl = command.dptr;
-        let inline = sgl.kind == Sgl::IN_CAPSULE && command.direction() == Direction::ToTarget;
         let request = Request::new(self.queue.clone(), command, frame.data.into());
-        let status = if !frame.intact {
-            Status::TRANSIENT_TRANSPORT_ERROR
-        } else if !inline && sgl.kind != Sgl::TRANSPORT && sgl.length() != 0 {
-            Status::SGL_INVALID_TYPE.with_dnr()
-        } else if inline && sgl.address.get() != 0 {
-            Status::SGL_INVALID_OFFSET.with_dnr()
-        } else if frame.data.len() != if inline { request.transfer_len() } else { 0 } {
-            Status::SGL_INVALID_LENGTH.with_dnr()
-        } else {
-            return Arrival::Capsule(request);
-        };
-        Arrival::Invalid(request, status)
+        if !frame.intact {
+            return Arrival::Invalid(request, Status::TRANSIENT_TRANSPORT_ERROR);
+        }
+        check_data_pointer(request, command.dptr.kind == Sgl::TRANSPORT)
     }
 
     fn data(&mut self, frame: &Frame<'_>) -> Result<Option<Arrival>, Violation> {
@@ -236,7 +226,7 @@ impl Link for Connection {
         self.may_read = true;
         if !self.may_parse || self.is_congested() {
             let bell = self.protocol.queue.bell();
-            bell.wait(&[(self.stream.as_fd(), flags)], deadline)?;
+            bell.wait([(self.stream.as_fd(), flags)], deadline)?;
         }
         Ok(())
     }

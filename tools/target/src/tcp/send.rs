@@ -47,7 +47,7 @@ impl Outbox {
         let (header, data) = match pdu {
             Pdu::Raw(raw) => return self.append_owned(raw),
             Pdu::Pause(_) | Pdu::Close => return,
-            Pdu::Response(completion) => {
+            Pdu::Response(completion) | Pdu::InvalidatingResponse { completion, .. } => {
                 let header = Header::new(PduType::CapsuleResp, digests, 0);
                 bytes.copy_from_slice(CapsuleResp { header, completion }.as_bytes());
                 (header, Vec::new())
