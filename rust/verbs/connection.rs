@@ -2,8 +2,9 @@
 
 //! One reliable connection.
 //!
-//! Operations wait in a list until the staging ring and the send queue have room. Work requests
-//! complete in order, so the ring is freed in the order that it was taken.
+//! Operations wait in a list until the staging ring and the send queue have room. The ring is freed
+//! in the order that it was taken. Reads complete in order among themselves, but on siw a later
+//! send may overtake one, so a completion says nothing about other work requests.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -71,6 +72,7 @@ struct Posted {
     id: u64,
     staged: Range<usize>,
     is_read: bool,
+    is_done: bool,
     /// The token of the read that this finishes.
     finishes: Option<u64>,
 }
@@ -216,20 +218,17 @@ impl Connection {
                 id: self.last_id,
                 verb,
                 staged: staged.clone(),
-                signalled: finishes.is_some(),
             });
             self.posted.push_back(Posted {
                 id: self.last_id,
                 staged,
                 is_read,
+                is_done: false,
                 finishes,
             });
             if is_last {
                 self.waiting.pop_front();
             }
-        }
-        if let Some(last) = works.last_mut() {
-            last.signalled = true;
         }
         pair.post(&works)?;
         Ok(self.posted.is_empty())
@@ -258,16 +257,23 @@ impl Connection {
                 Done::Flushed => events.push_back(Event::Disconnected),
                 Done::Failed(cause) => events.push_back(Event::Failed(cause)),
                 Done::Work(id) => {
-                    let count = self.posted.partition_point(|work| work.id <= id);
-                    for work in self.posted.drain(..count).filter(|work| work.is_read) {
-                        pair.staging.load(work.staged, &mut self.reading);
-                        if let Some(token) = work.finishes {
-                            let data = mem::take(&mut self.reading);
-                            events.push_back(Event::Read { token, data });
-                        }
+                    let Ok(index) = self.posted.binary_search_by_key(&id, |work| work.id) else {
+                        continue;
+                    };
+                    let work = &mut self.posted[index];
+                    work.is_done = true;
+                    if work.is_read {
+                        pair.staging.load(work.staged.clone(), &mut self.reading);
+                    }
+                    if let Some(token) = work.finishes {
+                        let data = mem::take(&mut self.reading);
+                        events.push_back(Event::Read { token, data });
                     }
                 }
             }
+        }
+        while self.posted.front().is_some_and(|work| work.is_done) {
+            self.posted.pop_front();
         }
         Ok(())
     }
@@ -351,6 +357,7 @@ mod tests {
                 id,
                 staged,
                 is_read: false,
+                is_done: false,
                 finishes: None,
             });
         }

@@ -37,12 +37,11 @@ pub(crate) struct Work {
     pub(crate) id: u64,
     pub(crate) verb: Verb,
     pub(crate) staged: Range<usize>,
-    pub(crate) signalled: bool,
 }
 
 pub(crate) enum Done {
     Received(Vec<u8>),
-    /// The [`Work`] with this ID, and all before it.
+    /// The [`Work`] with this ID.
     Work(u64),
     /// The connection has ended, so a request was discarded.
     Flushed,
@@ -304,7 +303,8 @@ fn describe(work: &Work) -> c::ibv_send_wr {
     let mut request = c::ibv_send_wr {
         wr_id: work.id,
         num_sge: (!work.staged.is_empty()).into(),
-        send_flags: u32::from(work.signalled) * c::IBV_SEND_SIGNALED,
+        // siw sends unsignalled data without copying it, and never says when it has let go.
+        send_flags: c::IBV_SEND_SIGNALED,
         opcode: match work.verb {
             Verb::Send { invalidate: None } => c::IBV_WR_SEND,
             Verb::Send { .. } => c::IBV_WR_SEND_WITH_INV,
@@ -316,6 +316,8 @@ fn describe(work: &Work) -> c::ibv_send_wr {
     match work.verb {
         Verb::Send { invalidate } => {
             request.__bindgen_anon_1.invalidate_rkey = invalidate.unwrap_or(0);
+            // The siw provider looks for the key here.
+            request.wr.rdma.rkey = invalidate.unwrap_or(0);
         }
         Verb::Write(remote) | Verb::Read(remote) => {
             request.wr.rdma.remote_addr = remote.address;
