@@ -138,10 +138,10 @@ impl Connection {
             return Err(io::Error::other("the request was accepted already"));
         }
         let private_data_len = private_len(private_data)?;
+        let (endpoint, channel) = (&self.endpoint, &self.channel);
         // SAFETY: The endpoint has a device and no queue pair, and the channel was made from it.
         // `Self` drops the pair before them.
-        let pair =
-            unsafe { QueuePair::new(&self.endpoint, &self.channel, receives, message_size) }?;
+        let pair = unsafe { QueuePair::new(endpoint, channel, receives, message_size) }?;
         let mut parameters = c::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len,
