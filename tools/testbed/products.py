@@ -12,6 +12,9 @@ from .report import Failure, say
 
 MODULE_INPUTS = ("Kbuild", "Kconfig", "Makefile", "drivers", "rust")
 
+# Shows cargo's progress, and yet nothing when there is nothing to do.
+WITHOUT_FINISHED = """{ "$@" 2>&1 >&3 | sed -u '/^ *Finished /d' >&2; } 3>&1"""
+
 # Each variant has its own output directory, so that switching does not rebuild.
 VARIANTS = {
     "plain": ("CONFIG_NVMEOF_KUNIT_TEST=n",),
@@ -70,12 +73,9 @@ def module(kernel: Kernel, variant: str = "plain") -> Path:
 def cargo_build(selection: Sequence[str]) -> list[Path]:
     """Return the programs and shared libraries that cargo makes for `selection`."""
     build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
-    sandbox = buildroot.sandbox()
-    # The first build is long enough to want its progress shown.
-    if (cache.OUTPUT / "cargo/release").exists():
-        build.append("--quiet")
+    command = ["bash", "-o", "pipefail", "-c", WITHOUT_FINISHED, "bash", *build, *selection]
     results = []
-    for line in sandbox.capture("building our tools", [*build, *selection]).splitlines():
+    for line in buildroot.sandbox().capture("building our tools", command).splitlines():
         message = json.loads(line)
         if message["reason"] == "compiler-artifact":
             if message["executable"]:

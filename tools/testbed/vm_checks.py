@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from . import cache
@@ -59,6 +60,23 @@ def _panic() -> Iterator[Result]:
     yield Result("a panic fails and is shown", shown, repr(done))
 
 
+def _shell() -> Iterator[Result]:
+    ours, theirs = os.openpty()
+    command = ["timeout", str(SECONDS), "setsid", "--ctty", "--wait", *VM]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as vm:
+        os.close(theirs)
+        screen = b""
+        # Reading fails once the other side is closed.
+        with suppress(OSError):
+            while b"root@testbed" not in screen:
+                screen += os.read(ours, 4096)
+            os.write(ours, b"test -t 0 && exit 7\r")
+            while data := os.read(ours, 4096):
+                screen += data
+        yield Result("a shell on a terminal", vm.wait() == 7, screen.decode(errors="replace"))
+    os.close(ours)
+
+
 def _kill() -> Iterator[Result]:
     """QEMU holds a FIFO open, so its end of file shows that QEMU has gone."""
     with tempfile.TemporaryDirectory() as share:
@@ -79,5 +97,6 @@ def _kill() -> Iterator[Result]:
 
 def run() -> Iterator[Result]:
     yield from _ordinary_run()
+    yield from _shell()
     yield from _panic()
     yield from _kill()
