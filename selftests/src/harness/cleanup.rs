@@ -36,7 +36,6 @@ impl Baseline {
             .iter()
             .map(|name| driver.parameter(name))
             .chain((1..machine::cpus()).map(machine::cpu_switch))
-            .chain([memory::HUGE_PAGES.into()])
             .map(|path| sysfs::read(&path).map(|value| (path, value)))
             .collect::<Result<_>>()?;
         Ok(Self { settings })
@@ -48,7 +47,8 @@ impl Baseline {
 
     fn try_restore(&self) -> Result<()> {
         memory::stop_failing_allocations()?;
-        // Controllers go first: that fails any I/O for which an unmount would wait.
+        stack::stop_swap()?;
+        // Controllers go before mounts: that fails any I/O for which an unmount would wait.
         Controller::delete_leftovers()?;
         stack::remove_leftovers()?;
         nvmet::remove_leftovers()?;

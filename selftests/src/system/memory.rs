@@ -6,8 +6,6 @@ use anyhow::{Context, Result};
 
 use super::sysfs;
 
-pub(crate) const HUGE_PAGES: &str = "/proc/sys/vm/nr_hugepages";
-const HUGE_PAGE_MIB: u64 = 2;
 const INJECTORS: [&str; 2] = [
     "/sys/kernel/debug/failslab",
     "/sys/kernel/debug/fail_page_alloc",
@@ -27,11 +25,14 @@ pub(crate) fn statistic(file: &str, key: &str) -> Result<u64> {
         .with_context(|| format!("{file} has no {key}"))
 }
 
-/// Takes all but about `mib` of the available memory out of use, as huge pages.
-pub(crate) fn leave_available(mib: u64) -> Result<u64> {
-    let available = || statistic("/proc/meminfo", "MemAvailable:").map(|kib| kib / 1024);
-    sysfs::write(HUGE_PAGES, available()?.saturating_sub(mib) / HUGE_PAGE_MIB)?;
-    available()
+/// Runs direct reclaim on the calling thread, to swap out up to `bytes`.
+pub(crate) fn reclaim_anonymous(bytes: usize) -> Result<()> {
+    let request = format!("{bytes} swappiness=max");
+    match sysfs::try_write("/sys/devices/system/node/node0/reclaim", request) {
+        // It found less than that.
+        Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => Ok(()),
+        result => result.context("cannot force reclaim"),
+    }
 }
 
 /// Makes `percent` of the slab and page allocations that cannot wait for reclaim fail.

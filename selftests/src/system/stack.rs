@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{mknodat, stat, FileType, Mode, CWD};
 use rustix::mount::{mount, unmount, MountFlags, UnmountFlags};
 
 use super::{command, scratch, sysfs};
@@ -91,23 +92,45 @@ fn swap_node() -> PathBuf {
     Path::new(scratch::DIRECTORY).join("swap-device")
 }
 
-pub(crate) fn start_swap(device: &Path) -> Result<()> {
-    command::run(&format!("mkswap {}", device.display()))?;
-    // A node of our own outlives the disk, and swapoff needs one.
-    let number = rustix::fs::stat(device)?.st_rdev;
-    let (kind, mode) = (rustix::fs::FileType::BlockDevice, rustix::fs::Mode::RWXU);
-    rustix::fs::mknodat(rustix::fs::CWD, swap_node(), kind, mode, number)?;
-    command::run(&format!("swapon {}", swap_node().display())).map(drop)
+/// Swap space, until it is dropped. Its disk must outlive it, or other processes lose pages.
+pub(crate) struct Swap(());
+
+impl Swap {
+    pub(crate) fn start(device: &Path) -> Result<Self> {
+        command::run(&format!("mkswap {}", device.display()))?;
+        copy_node(device, &swap_node())?;
+        command::run(&format!("swapon {}", swap_node().display()))?;
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        // The runner tries again, and reports a failure.
+        let _ = stop_swap();
+    }
 }
 
 pub(crate) fn stop_swap() -> Result<()> {
-    command::run(&format!("swapoff {}", swap_node().display())).map(drop)
+    if sysfs::read("/proc/swaps")?.contains(scratch::DIRECTORY) {
+        command::run(&format!("swapoff {}", swap_node().display()))?;
+    }
+    Ok(())
+}
+
+/// Makes another node for a block device, which udev knows nothing about.
+pub(crate) fn copy_node(device: &Path, copy: &Path) -> Result<()> {
+    let number = stat(device)?.st_rdev;
+    Ok(mknodat(
+        CWD,
+        copy,
+        FileType::BlockDevice,
+        Mode::RUSR | Mode::WUSR,
+        number,
+    )?)
 }
 
 pub(crate) fn remove_leftovers() -> Result<()> {
-    if sysfs::read("/proc/swaps")?.contains(scratch::DIRECTORY) {
-        stop_swap()?;
-    }
     let ours = format!("{}/", scratch::DIRECTORY);
     for point in mount_points()? {
         if point.starts_with(&ours) {

@@ -256,6 +256,7 @@ fn names_are_reused(setup: Setup) -> Result<()> {
         "{first} was reused while its subsystem lives"
     );
     third.delete()?;
+    second.delete()?;
     drop(bed);
     wait::until("a low number to be free again", || {
         let reused = other

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::fixture::MODEL;
 use crate::suite::prelude::*;
-use crate::system::scratch;
+use crate::system::{scratch, stack};
 
 const NOBODY: u32 = 65534;
 
@@ -196,7 +196,8 @@ fn io_passthrough(setup: Setup) -> Result<()> {
     command::run(&format!("nvme write {disk} -s 8 -c 15 -z 65536 -d {file}"))?;
     bed.volume.expect(32 * KIB, &data)?;
     for node in [disk, bed.a().node()] {
-        let read = format!("nvme io-passthru {node} -o 2 -n 1 -r -b -l 65536 --cdw10=8 --cdw12=15");
+        let read =
+            format!("nvme io-passthru {node} --opcode=2 -n 1 -r -b -l 65536 --cdw10=8 --cdw12=15");
         let output = command::attempt(&read)?;
         expect_same(&output.stdout, &data)
             .with_context(|| format!("{read}: {}", String::from_utf8_lossy(&output.stderr)))?;
@@ -218,21 +219,24 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "reconnect_delay=1")?;
     let (controller, disk) = (bed.a().node(), bed.disk.node().display().to_string());
     expect_complaint(
-        &format!("nvme admin-passthru {controller} -o 0xf0"),
+        &format!("nvme admin-passthru {controller} --opcode=0xf0"),
         "Invalid Command Opcode",
     )?;
     expect_complaint(
-        &format!("nvme admin-passthru {controller} -o 0x18 -f 1"),
+        &format!("nvme admin-passthru {controller} --opcode=0x18 --flags=1"),
         "Invalid argument",
     )?;
     expect_complaint(
-        &format!("nvme io-passthru {disk} -o 0 -n 2"),
+        &format!("nvme io-passthru {disk} --opcode=0 -n 2"),
         "Invalid argument",
     )?;
 
     // A status that block I/O would retry goes straight to the caller.
     let flushes = Tally::failing(&bed.rig.hooks(), is_flush, RETRYABLE);
-    expect_complaint(&format!("nvme io-passthru {disk} -o 0 -n 1"), "NVMe status")?;
+    expect_complaint(
+        &format!("nvme io-passthru {disk} --opcode=0 -n 1"),
+        "NVMe status",
+    )?;
     ensure!(
         flushes.count() == 1,
         "the command was sent {} times",
@@ -242,7 +246,7 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
     // The number of queues is the driver's business.
     let changes = Tally::watching(&bed.rig.hooks(), is_set_features);
     expect_complaint(
-        &format!("nvme admin-passthru {controller} -o 9 --cdw10=7"),
+        &format!("nvme admin-passthru {controller} --opcode=9 --cdw10=7"),
         "",
     )?;
     ensure!(
@@ -259,17 +263,15 @@ fn unprivileged_passthrough(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
     // A node of our own, as udev would undo a change to the real one.
     let node = scratch::path("node");
-    let (kind, mode) = (rustix::fs::FileType::BlockDevice, rustix::fs::Mode::RUSR);
-    let number = rustix::fs::fstat(bed.disk.file())?.st_rdev;
-    rustix::fs::mknodat(rustix::fs::CWD, &node, kind, mode, number)?;
+    stack::copy_node(&bed.disk.node(), &node)?;
     fs::set_permissions(&node, Permissions::from_mode(0o444))?;
 
     let writes = Tally::watching(&bed.rig.hooks(), changes_medium);
     for (verb, flags, allowed) in [
-        ("admin-passthru", "-o 6 --cdw10=1 -r -l 4096", true),
-        ("admin-passthru", "-o 0xf0", false),
-        ("admin-passthru", "-o 0x80 -n 1", false),
-        ("io-passthru", "-o 8 -n 1", false),
+        ("admin-passthru", "--opcode=6 --cdw10=1 -r -l 4096", true),
+        ("admin-passthru", "--opcode=0xf0", false),
+        ("admin-passthru", "--opcode=0x80 -n 1", false),
+        ("io-passthru", "--opcode=8 -n 1", false),
     ] {
         let line = format!("nvme {verb} {} {flags}", node.display());
         let output = command::prepare(&line).uid(NOBODY).gid(NOBODY).output()?;

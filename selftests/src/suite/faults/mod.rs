@@ -123,11 +123,11 @@ const ROWS: &[Row] = &[
         integrity::raid0,
     ),
     Row {
-        // A target in user space would need the very memory that is being reclaimed.
+        // A target in user space would itself be swapped out.
         backend: Backend::Nvmet,
         ..Row::new(
             "row15_swap",
-            "Swap and dirty pages on remote disks under memory pressure, with resets",
+            "Swap and dirty pages on remote disks under forced reclaim, with resets",
             surroundings::swap,
         )
     },

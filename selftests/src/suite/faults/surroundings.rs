@@ -3,7 +3,7 @@
 //! The cases that come from the rest of the host: CPUs, memory, namespaces and signals.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,8 +13,9 @@ use rustix::process::{kill_process, Pid, Signal};
 
 use super::CONNECTOR_FLAG;
 use crate::suite::prelude::*;
+use crate::system::memory;
 use crate::system::netns::NetNamespace;
-use crate::system::{memory, stack};
+use crate::system::stack::Swap;
 
 pub(super) fn offline_cpu(setup: Setup) -> Result<()> {
     machine::set_cpu_online(2, false)?;
@@ -82,60 +83,41 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
     Ok(())
 }
 
+/// Reclaim is forced rather than caused by a shortage, which would also stop the target: it
+/// lives in the same memory, and cannot take a page off the host's hands without allocating.
 pub(super) fn swap(setup: Setup) -> Result<()> {
-    let excess = scaled(24, 8) * MIB;
     let rig = Rig::new(setup, 1)?;
     let swap = rig.add(Volume::new(1).with_size(128 * MIB))?;
-    let dirty = rig.add(Volume::new(2).with_size(8 * MIB))?;
-    // The target must not need new memory in order to take a page off the host's hands.
-    swap.reserve()?;
-    dirty.reserve()?;
+    let dirty = rig.add(Volume::new(2))?;
     let controller = rig.connect(0, "reconnect_delay=1,keep_alive_tmo=30")?;
     controller.shorten_fence(SHORT_FENCE)?;
-    stack::start_swap(&swap.disk()?.node())?;
-    let node = dirty.disk()?.node();
-    udev::settle()?;
+    let cached = File::options().write(true).open(dirty.disk()?.node())?;
+    let swap = Swap::start(&swap.disk()?.node())?;
 
-    let swapped_out = || memory::statistic("/proc/vmstat", "pswpout ");
-    let before = swapped_out()?;
-    let spare = memory::leave_available(64)? as usize * MIB;
-    let mut hog = Task::spawn(move || {
-        let mut cached = File::options().write(true).open(node)?;
-        let mut chunks = Vec::new();
-        // Each chunk is a MiB of anonymous memory; the first few also dirty the page cache.
-        while (swapped_out()? - before) * 4096 < excess as u64 {
-            ensure!(
-                chunks.len() * MIB < spare + 128 * MIB,
-                "nothing is being swapped out"
-            );
-            chunks.push(pattern(chunks.len() as u64, MIB));
-            if chunks.len() % 16 == 0 && chunks.len() <= 128 {
-                cached.write_all(&chunks[0])?;
-            }
+    let size = scaled(8, 2) * MIB;
+    let mut reclaim = Task::spawn(move || {
+        let anonymous = pattern(1, size);
+        let swapped = || memory::statistic("/proc/self/status", "VmSwap:");
+        while swapped()? as usize * KIB < size / 2 {
+            cached.write_all_at(&pattern(2, MIB / 4), 0)?;
+            memory::reclaim_anonymous(2 * MIB)?;
         }
-        cached.sync_all()?;
-        // The oldest are the ones that went out.
-        let mut oldest = (0..).zip(chunks.into_iter().take(excess / MIB));
-        oldest.try_for_each(|(seed, chunk)| expect_same(&chunk, &pattern(seed, MIB)))
+        expect_same(&anonymous, &pattern(1, size))?;
+        anyhow::Ok(cached.sync_all()?)
     });
     let mut resets = 0;
     loop {
-        if swapped_out()? > before {
-            controller.reset()?;
-            resets += 1;
-        }
-        if hog.ends_within(millis(if resets == 0 { 20 } else { scaled(500, 2000) })) {
+        controller.reset()?;
+        resets += 1;
+        if reclaim.ends_within(stretch(millis(300))) {
             break;
         }
     }
-    hog.join("the memory hog")??;
-    ensure!(resets > 0, "no reset happened while swapping");
-    dirty.expect(0, &pattern(0, MIB))?;
-    sysfs::write(memory::HUGE_PAGES, 0)?;
-    stack::stop_swap()?;
+    reclaim.join("reclaim")??;
+    dirty.expect(0, &pattern(2, MIB / 4))?;
+    drop(swap);
     observe(format!(
-        "{} pages swapped out across {resets} resets",
-        swapped_out()? - before
+        "memory went out and came back intact across {resets} resets"
     ));
     Ok(())
 }
