@@ -62,7 +62,7 @@ impl State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Connect. Then call [`Lifecycle::connected`], or clean up and call
-    /// [`Lifecycle::connect_failed`]. Give up early if the state becomes [`State::Deleting`].
+    /// [`Lifecycle::connect_failed`]. See [`Lifecycle::must_abandon_attempt`].
     Connect,
     /// Close the connection and call [`Lifecycle::disconnected`].
     Disconnect {
@@ -131,6 +131,11 @@ impl Lifecycle {
     /// How many attempts have failed since the controller was last live.
     pub fn failures(&self) -> u32 {
         self.failures
+    }
+
+    /// Whether a [`Step::Connect`] is under way whose result is no longer wanted.
+    pub fn must_abandon_attempt(&self) -> bool {
+        self.deleting && self.phase == Phase::Connecting
     }
 
     /// Whether I/O that has no other path should wait for this controller.

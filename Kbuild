@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+# One module from four crates and the C shims. Run it through the Makefile, which checks the
+# kernel's options and sets ours.
+
+bindings   := rust/bindings/lib.o
+kernel_ext := rust/kernel_ext/lib.o
+proto      := rust/proto/lib.o
+driver     := drivers/nvmeof/nvmeof.o
+
+obj-m    := nvmeof.o
+nvmeof-y := $(driver) $(kernel_ext) $(proto) $(bindings)
+nvmeof-y += rust/helpers/helpers.o drivers/nvmeof/params.o
+
+options := $(foreach v,$(filter CONFIG_NVMEOF_%,$(.VARIABLES)),$(if $(filter y,$($(v))),$(v)))
+rustflags-y += $(addprefix --cfg ,$(options)) -L $(obj)/rust
+ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
+
+# Each library crate leaves its metadata where the crates above it look.
+library = --crate-name $(1) --emit=metadata=$(obj)/rust/lib$(1).rmeta
+
+generated := rust/bindings/generated.rs
+
+RUSTFLAGS_$(bindings)   := $(call library,ext_bindings)
+RUSTFLAGS_$(proto)      := $(call library,nvmeof_proto)
+RUSTFLAGS_$(kernel_ext) := $(call library,kernel_ext) --extern ext_bindings
+RUSTFLAGS_$(driver)     := --extern kernel_ext --extern nvmeof_proto
+
+$(obj)/$(bindings): export NVMEOF_BINDINGS := $(abspath $(obj)/$(generated))
+$(obj)/$(bindings): $(obj)/$(generated)
+$(obj)/$(kernel_ext): $(obj)/$(bindings)
+$(obj)/$(driver): $(obj)/$(kernel_ext) $(obj)/$(proto)
+
+targets     += $(generated)
+clean-files += $(foreach crate,ext_bindings nvmeof_proto kernel_ext,rust/lib$(crate).rmeta)
+
+# libclang parses the headers even for a kernel built by gcc. It then gets only the flags that
+# decide what the preprocessor sees and how structures are laid out.
+ifdef CONFIG_CC_IS_CLANG
+bindgen_cflags = $(filter-out $(CC_FLAGS_LTO),$(c_flags))
+else
+bindgen_target_x86   := x86_64-linux-gnu
+bindgen_target_arm64 := aarch64-linux-gnu
+bindgen_cflags = $(filter-out -m% -f% -W% -g% -pg --param% asan-%,$(c_flags)) \
+	$(filter -Wp% -fshort-wchar -funsigned-char -fms-extensions -m64 -mfentry,$(c_flags)) \
+	-w --target=$(or $(bindgen_target_$(SRCARCH)),$(shell $(CC) -dumpmachine))
+endif
+
+uncommented = $(shell sed '/^\#/d' $(1))
+
+quiet_cmd_ext_bindgen = BINDGEN $@
+      cmd_ext_bindgen = mkdir -p $(@D); $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
+	--ctypes-prefix ffi --with-derive-default --no-layout-tests --no-debug '.*' \
+	--no-doc-comments --no-prepend-enum-name --formatter none \
+	$(foreach item,$(call uncommented,$(src)/rust/bindings/allowlist),--allowlist-item '$(item)') \
+	$(shell sed -nE "s/^(--(opaque|blocklist)-type) (.*)/\1 '\3'/p" $(srctree)/rust/bindgen_parameters) \
+	-- $(bindgen_cflags) -fno-builtin -D__BINDGEN__ -DMODULE; \
+	sed -i 's/pub const EXT_CONST_/pub const /g' $@
+
+$(obj)/$(generated): $(src)/rust/bindings/bindings.h $(src)/rust/bindings/allowlist FORCE
+	$(call if_changed_dep,ext_bindgen)

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One connection to a target: an admin queue, I/O queues, and the controller that the target
+//! creates for them.
+//!
+//! An association never recovers. The first failure of any part is recorded, ends every wait on it,
+//! and wakes its controller, which closes it and makes another.
+
+mod call;
+mod events;
+mod fence;
+mod setup;
+
+pub(crate) use self::{
+    call::{
+        view,
+        Call,
+        Data, //
+    },
+    setup::Description,
+};
+
+use self::{
+    events::HandleEvent,
+    fence::Fence, //
+};
+use crate::{
+    cause::Cause,
+    controller::Controller,
+    head::Head,
+    io, now,
+    transport::{
+        Job,
+        Queue,
+        Submission, //
+    },
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{
+        new_mutex,
+        new_spinlock_irq,
+        Arc,
+        Mutex,
+        SetOnce,
+        SpinLockIrq, //
+    },
+};
+use kernel_ext::{
+    block::{
+        Completions,
+        Stolen, //
+    },
+    net::SocketAddress,
+    new_work,
+    wait::WaitQueue,
+    work::Work,
+};
+use nvmeof_proto::{
+    command::Command,
+    retry::{
+        Outcome,
+        Reply, //
+    },
+    watchdog::{
+        Activity,
+        Alarm,
+        Watchdog, //
+    },
+};
+
+/// The index of the admin queue.
+pub(crate) const ADMIN: usize = 0;
+
+#[pin_data]
+pub(crate) struct Association {
+    pub(crate) controller: Arc<Controller>,
+    /// Tells this association from the controller's others. Never 0.
+    pub(crate) epoch: u64,
+    /// Set once the controller has been identified.
+    pub(crate) description: SetOnce<Arc<Description>>,
+    /// By queue ID. The queues refer back to this, so the list is emptied when the fence ends.
+    #[pin]
+    queues: Mutex<KVec<Arc<dyn Queue>>>,
+    #[pin]
+    failure: SpinLockIrq<Option<Cause>>,
+    /// Woken by a failure, by the end of a call or of the fence, and by queues as they connect.
+    #[pin]
+    pub(crate) waiters: WaitQueue,
+    #[pin]
+    watchdog: SpinLockIrq<Option<Watchdog>>,
+    /// The reply to the event request, until it has been handled.
+    #[pin]
+    event: SpinLockIrq<Option<Reply>>,
+    #[pin]
+    event_work: Work<HandleEvent>,
+    #[pin]
+    fence: Fence,
+}
+
+impl Association {
+    pub(crate) fn new(controller: &Arc<Controller>, epoch: u64) -> Result<Arc<Self>> {
+        let workqueues = &controller.host.workqueues;
+        let init = pin_init!(Self {
+            controller: controller.clone(),
+            epoch,
+            description: SetOnce::new(),
+            queues <- new_mutex!(KVec::new()),
+            failure <- new_spinlock_irq!(None),
+            waiters <- WaitQueue::new(),
+            watchdog <- new_spinlock_irq!(None),
+            event <- new_spinlock_irq!(None),
+            event_work <- new_work!(&workqueues.admin),
+            fence <- Fence::new(&workqueues.recovery),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Records that the association is of no more use, unless that is known. Any context.
+    pub(crate) fn fail(&self, cause: Cause) {
+        {
+            let mut failure = self.failure.lock();
+            if failure.is_some() {
+                return;
+            }
+            *failure = Some(cause);
+        }
+        self.waiters.wake_all();
+        self.controller.association_failed(self.epoch);
+    }
+
+    /// The first failure.
+    pub(crate) fn failure(&self) -> Option<Cause> {
+        *self.failure.lock()
+    }
+
+    /// Waits for `what`, until `check` gives a value or the association fails. Whatever `check`
+    /// looks at must wake `waiters`.
+    pub(crate) fn wait_for<R>(
+        &self,
+        what: &'static str,
+        limit: Duration,
+        mut check: impl FnMut() -> Option<R>,
+    ) -> Result<R, Cause> {
+        let check = || check().map(Ok).or_else(|| self.failure().map(Err));
+        match self.waiters.wait_for(limit, check) {
+            Ok(result) => result,
+            Err(error) if error == ETIMEDOUT => Err(Cause::Timeout(what)),
+            Err(error) => Err(Cause::Other("the waiting process was killed", error)),
+        }
+    }
+
+    /// Sleeps for `time`, unless the association fails first.
+    fn pause(&self, time: Duration) -> Result<(), Cause> {
+        match self.wait_for("", time, || None::<()>) {
+            Err(Cause::Timeout("")) => Ok(()),
+            other => other,
+        }
+    }
+
+    fn queue(&self, index: usize) -> Option<Arc<dyn Queue>> {
+        self.queues.lock().get(index).cloned()
+    }
+
+    /// The queues from `first` on, without holding a lock while they are used.
+    fn queues_from(&self, first: usize) -> impl Iterator<Item = Arc<dyn Queue>> + use<'_> {
+        (first..).map_while(|index| self.queue(index))
+    }
+
+    /// How many queues there are, the admin queue included.
+    pub(crate) fn queue_count(&self) -> usize {
+        self.queues.lock().len()
+    }
+
+    pub(crate) fn source_address(&self) -> Option<SocketAddress> {
+        self.queue(ADMIN)?.source_address()
+    }
+
+    /// Takes a job back from a queue. Any context.
+    #[inline]
+    pub(crate) fn finish(self: &Arc<Self>, job: Job, outcome: Outcome, done: &mut Completions) {
+        match (job, outcome) {
+            (Job::Block(request), _) => io::finish(self, request, outcome, done),
+            (Job::Call(call), _) => self.finish_call(call, outcome),
+            (Job::KeepAlive, Outcome::Answered(reply)) => {
+                if let Some(watchdog) = &mut *self.watchdog.lock() {
+                    watchdog.answered(reply.status.is_success());
+                }
+            }
+            (Job::AsyncEvent, Outcome::Answered(reply)) => self.event_arrived(reply),
+            (Job::KeepAlive | Job::AsyncEvent, _) => {}
+        }
+    }
+
+    /// Holds writes of unknown outcome until the fence ends. Any context.
+    pub(crate) fn hold(&self, writes: Stolen<Head>) {
+        self.fence.hold(writes);
+    }
+
+    /// Sends a command for which calls always leave an entry of the admin queue free.
+    fn send_reserved(&self, command: Command, job: Job) {
+        let submission = Submission {
+            command,
+            length: 0,
+            job,
+        };
+        if let Some(admin) = self.queue(ADMIN) {
+            if admin.as_arc_borrow().submit(submission, 0).is_err() {
+                self.fail(Cause::Other("the admin queue overflowed", EBUSY));
+            }
+        }
+    }
+
+    fn activity(&self) -> Activity {
+        let mut total = Activity::default();
+        for (index, queue) in self.queues.lock().iter().enumerate() {
+            let activity = queue.activity();
+            total.received = total.received.wrapping_add(activity.received);
+            total.busy |= activity.busy && index != ADMIN;
+            total.abandoned |= activity.abandoned;
+        }
+        total
+    }
+
+    /// Keeps the connection alive, and tells whether the target has gone silent.
+    pub(crate) fn watch(&self) -> bool {
+        let (activity, io_timeout) = (self.activity(), self.controller.io_timeout());
+        let (alarm, silent) = match &mut *self.watchdog.lock() {
+            Some(watchdog) => (
+                watchdog.poll(now(), activity, io_timeout),
+                watchdog.is_silent(),
+            ),
+            None => (None, false),
+        };
+        match alarm {
+            None => {}
+            Some(Alarm::SendKeepAlive) => self.send_reserved(Command::keep_alive(), Job::KeepAlive),
+            Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
+            Some(Alarm::KeepAliveRefused) => {
+                self.fail(Cause::Other("the target refuses keep-alive commands", EIO))
+            }
+            Some(Alarm::ReadUnanswered) => self.fail(io::TIMED_OUT),
+        }
+        silent
+    }
+
+    /// Sends the outstanding reads that have another path there.
+    pub(crate) fn move_reads(&self) {
+        self.queues_from(ADMIN + 1)
+            .for_each(|queue| queue.abandon_reads());
+    }
+}

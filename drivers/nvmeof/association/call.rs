@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands that a task waits for.
+//!
+//! The data is in a kernel buffer that the job owns, so the task can leave at any time.
+
+use super::{
+    Association,
+    ADMIN, //
+};
+use crate::{
+    cause::Cause,
+    now,
+    transport::{
+        Job,
+        Submission, //
+    },
+};
+use core::{
+    ops::Deref,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Direction,
+        LogRequest, //
+    },
+    identify::IDENTIFY_SIZE,
+    registers::Property,
+    retry::{
+        Outcome,
+        Reply, //
+    },
+};
+use zerocopy::{
+    Immutable,
+    KnownLayout,
+    Unaligned, //
+};
+
+/// The entries of the admin queue that are kept for a Keep Alive and an event request.
+const RESERVED_ADMIN_ENTRIES: u16 = 2;
+
+/// How long a call waits before it tries a full queue again.
+const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
+
+/// The data of a call.
+pub(crate) type Data = KVVec<u8>;
+
+/// The job of a command that a task waits for.
+pub(crate) struct Call {
+    pub(crate) data: Data,
+    may_change_medium: bool,
+    answer: Arc<SpinLockIrq<Option<(Outcome, Data)>>>,
+}
+
+/// Reads a structure from the start of a command's data.
+pub(crate) fn view<T>(data: &[u8]) -> Result<&T, Cause>
+where
+    T: FromBytes + Immutable + KnownLayout + Unaligned,
+{
+    let parsed = T::ref_from_prefix(data).map(|(value, _)| value);
+    parsed.map_err(|_| Cause::Other("a buffer is too short", EINVAL))
+}
+
+impl Association {
+    /// Runs `command` once on queue `index`, and gives its outcome and its data.
+    ///
+    /// If `may_change_medium`, a command of unknown outcome returns only when the fence has ended.
+    /// If the wait is cut short, the command stays in flight.
+    pub(crate) fn call(
+        &self,
+        index: usize,
+        (command, data): (Command, Data),
+        may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<(Outcome, Data), Cause> {
+        const WHAT: &str = "the reply to a command";
+        let deadline = now() + limit;
+        let length =
+            u32::try_from(data.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
+        let answer = Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL);
+        let answer = answer.map_err(Cause::system("start a command"))?;
+        let call = Call {
+            data,
+            may_change_medium,
+            answer: answer.clone(),
+        };
+        let mut job = Job::Call(KBox::new(call, GFP_KERNEL)?);
+
+        let queue = self.queue(index).ok_or(Cause::CLOSED)?;
+        let spare = if index == ADMIN {
+            RESERVED_ADMIN_ENTRIES
+        } else {
+            0
+        };
+        loop {
+            let submission = Submission {
+                command,
+                length,
+                job,
+            };
+            match queue.as_arc_borrow().submit(submission, spare) {
+                Ok(()) => break,
+                Err(_) if now() >= deadline => return Err(Cause::Timeout("room in a queue")),
+                Err(returned) => job = returned,
+            }
+            self.pause(FULL_QUEUE_PAUSE)?;
+        }
+        drop(queue);
+
+        let answered = self.wait_for(WHAT, deadline - now(), || answer.lock().take());
+        if !may_change_medium {
+            return answered;
+        }
+        let answered = answered.or_else(|cause| {
+            if cause.errno() == EINTR {
+                return Err(cause);
+            }
+            // Only closing the queue can tell whether the command was sent.
+            self.fail(cause);
+            let answered = self
+                .waiters
+                .wait_for(Duration::MAX, || answer.lock().take());
+            answered.map_err(Cause::system("wait for the connection to close"))
+        })?;
+        if answered.0 == Outcome::Unknown {
+            self.wait_for_fence()?;
+        }
+        Ok(answered)
+    }
+
+    pub(super) fn finish_call(&self, call: KBox<Call>, outcome: Outcome) {
+        let call = KBox::into_inner(call);
+        if call.may_change_medium && outcome == Outcome::Unknown {
+            self.fence.require();
+        }
+        *call.answer.lock() = Some((outcome, call.data));
+        self.waiters.wake_all();
+    }
+
+    /// Runs a command of the driver's own on queue `index`, once. Silence fails the association.
+    pub(super) fn exchange(
+        &self,
+        index: usize,
+        command: (Command, Data),
+        limit: Duration,
+    ) -> Result<(Reply, Data), Cause> {
+        match self.call(index, command, false, limit) {
+            Ok((Outcome::Answered(reply), data)) => Ok((reply, data)),
+            Ok(_) => Err(self.failure().unwrap_or(Cause::CLOSED)),
+            Err(cause @ Cause::Timeout(_)) => {
+                self.fail(cause);
+                Err(cause)
+            }
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Runs the admin command called `name`, with the retries that its status allows, and gives its
+    /// result and data.
+    pub(crate) fn admin(
+        &self,
+        name: &'static str,
+        command: Command,
+        mut data: Data,
+    ) -> Result<(u64, Data), Cause> {
+        let limit = self.controller.admin_timeout();
+        let mut retries = 0;
+        loop {
+            let reply;
+            (reply, data) = self.exchange(ADMIN, (command, data), limit)?;
+            if reply.status.is_success() {
+                return Ok((reply.result, data));
+            }
+            let delay = self.retry_rules().delay(reply.status, retries);
+            self.pause(delay.ok_or(Cause::Command(name, reply))?.min(limit))?;
+            if command.direction() == Direction::ToHost {
+                data.fill(0);
+            }
+            retries += 1;
+        }
+    }
+
+    /// As [`admin`](Self::admin), for a command without data.
+    pub(crate) fn ask(&self, name: &'static str, command: Command) -> Result<u64, Cause> {
+        Ok(self.admin(name, command, Data::new())?.0)
+    }
+
+    pub(super) fn property(&self, property: Property) -> Result<u64, Cause> {
+        self.ask("Property Get", Command::property_get(property))
+    }
+
+    pub(crate) fn set_property(&self, property: Property, value: u32) -> Result<(), Cause> {
+        self.ask("Property Set", Command::property_set(property, value))
+            .map(drop)
+    }
+
+    /// Reads the Identify structure `cns`.
+    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<Identified<T>, Cause>
+    where
+        T: FromBytes + Immutable + KnownLayout + Unaligned,
+    {
+        let data = Data::from_elem(0, IDENTIFY_SIZE, GFP_KERNEL)?;
+        let (_, data) = self.admin("Identify", Command::identify(cns, nsid, 0), data)?;
+        Ok(Identified(data, core::marker::PhantomData))
+    }
+
+    /// Reads part of a log page with one command.
+    pub(crate) fn read_log(&self, request: LogRequest) -> Result<Data, Cause> {
+        let command = Command::get_log_page(request);
+        let command = command.ok_or(Cause::Other("a log has an impossible size", EINVAL))?;
+        let data = Data::from_elem(0, request.len as usize, GFP_KERNEL)?;
+        Ok(self.admin("Get Log Page", command, data)?.1)
+    }
+}
+
+/// An Identify structure, which is too large for the stack.
+pub(crate) struct Identified<T>(Data, core::marker::PhantomData<T>);
+
+impl<T: FromBytes + Immutable + KnownLayout + Unaligned> Identified<T> {
+    pub(crate) fn get(&self) -> Result<&T, Cause> {
+        view(self.0.deref())
+    }
+}

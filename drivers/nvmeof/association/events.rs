@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Asynchronous events. One request is outstanding, and the next is sent when it has been handled.
+
+use super::Association;
+use crate::{
+    cause::Cause,
+    controller::Notice,
+    transport::Job, //
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    memalloc::without_io,
+    work::{
+        self,
+        Job as _,
+        Work, //
+    },
+};
+use nvmeof_proto::{
+    command::Command,
+    event::{
+        AsyncEvent,
+        EventKind, //
+    },
+    retry::Reply,
+};
+
+/// Each event waits this long, which bounds how many a target can raise in a second.
+const EVENT_SPACING: Duration = Duration::from_millis(10);
+
+/// The wait before a request that failed is sent again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+impl Association {
+    pub(crate) fn request_event(&self) {
+        self.send_reserved(Command::async_event_request(), Job::AsyncEvent);
+    }
+
+    pub(super) fn event_arrived(self: &Arc<Self>, reply: Reply) {
+        *self.event.lock() = Some(reply);
+        let delay = if reply.status.is_success() {
+            EVENT_SPACING
+        } else {
+            RETRY_DELAY
+        };
+        HandleEvent::start_in(self.as_arc_borrow(), delay);
+    }
+
+    fn handle_event(&self, event: AsyncEvent) {
+        let controller = &self.controller;
+        // The log is read first, so that a change during the scan raises another event.
+        if let Some(Err(cause)) = event.kind().clearing_read().map(|log| self.read_log(log)) {
+            log_limited!(
+                pr_warn,
+                controller,
+                "cannot acknowledge event {event}: {cause}"
+            );
+        }
+        match event.kind() {
+            EventKind::NamespacesChanged => controller.rescan(),
+            EventKind::AnaChanged => controller.reread_ana(),
+            EventKind::PersistentError => self.fail(Cause::Other(
+                "the controller reports a persistent error",
+                EIO,
+            )),
+            EventKind::ForUserSpace => controller.announce(Notice::Event(event)),
+            EventKind::FirmwareActivating => {
+                log_limited!(pr_info, controller, "the target is activating firmware")
+            }
+            EventKind::Unknown => log_limited!(pr_info, controller, "ignoring event {event}"),
+        }
+    }
+}
+
+pub(super) struct HandleEvent;
+
+impl work::Job for HandleEvent {
+    type Owner = Association;
+
+    fn work(association: &Association) -> &Work<Self> {
+        &association.event_work
+    }
+
+    fn run(association: &Arc<Association>) {
+        let reply = association.event.lock().take();
+        let Some(reply) = reply.filter(|_| association.failure().is_none()) else {
+            return;
+        };
+        if reply.status.is_success() {
+            // CAST: An event is the low dword of the result.
+            without_io(|| association.handle_event(AsyncEvent(reply.result as u32)));
+        } else if reply.status.dnr() {
+            log_limited!(
+                pr_warn,
+                association.controller,
+                "the target sends no events: {reply}"
+            );
+            return;
+        }
+        association.request_event();
+    }
+}

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bringing an association up, in the order that the specification gives.
+
+use super::{
+    call::view,
+    Association,
+    Data,
+    ADMIN, //
+};
+use crate::{
+    cause::Cause,
+    io::Route,
+    now,
+    transport::{
+        QueueShape,
+        TransferLimits, //
+    },
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    block::TagSetShape,
+    params,
+    system::online_cpus, //
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Completion,
+        ConnectData,
+        HostBehavior,
+        LogRequest, //
+    },
+    effects::EffectsLog,
+    event::WANTED_NOTICES,
+    fence::TargetTimers,
+    identify::{
+        ControllerInfo,
+        NvmLimits, //
+    },
+    opcode::{
+        cns,
+        feature,
+        log, //
+    },
+    registers::{
+        Capabilities,
+        Configuration,
+        ControllerStatus,
+        Property,
+        Version, //
+    },
+    retry::RetryRules,
+    status::{
+        ConnectFailure,
+        Status, //
+    },
+    tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
+    time::{
+        millis,
+        seconds, //
+    },
+    watchdog::Watchdog,
+};
+
+/// Every target takes an admin queue of this size, and some take no more.
+const ADMIN_ENTRIES: u16 = 32;
+
+const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// What an association has learnt about its controller.
+pub(crate) struct Description {
+    pub(crate) info: ControllerInfo,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) nvm: NvmLimits,
+    pub(crate) timers: TargetTimers,
+    /// The transport's limits, lowered to the controller's.
+    pub(crate) transfer: TransferLimits,
+    /// The entries of each I/O queue.
+    pub(crate) io_entries: u16,
+    effects: Data,
+}
+
+impl Description {
+    pub(crate) fn effects(&self) -> Result<&EffectsLog, Cause> {
+        view(&self.effects)
+    }
+}
+
+/// Lets an optional command fail. A failed association is still an error.
+fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(Cause::Command(..)) => Ok(None),
+        Err(cause) => Err(cause),
+    }
+}
+
+impl Association {
+    /// Connects the admin queue, enables the controller and identifies it.
+    pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Arc<Description>, Cause> {
+        let shape = QueueShape {
+            id: 0,
+            entries: ADMIN_ENTRIES,
+            in_capsule_size: ADMIN_IN_CAPSULE_SIZE,
+        };
+        let id = self.open_queue(shape, ConnectData::ANY_CONTROLLER)?;
+        let capabilities = Capabilities(self.property(Property::Capabilities)?);
+        self.enable(capabilities)?;
+
+        let description = Arc::new(self.describe(id, capabilities)?, GFP_KERNEL)?;
+        self.description.populate(description.clone());
+        if description.info.retry_delays_ms[0] != 0 {
+            let mut behavior = Data::from_elem(0, HostBehavior::SIZE, GFP_KERNEL)?;
+            if let Ok(behavior) = HostBehavior::mut_from_bytes(&mut behavior) {
+                behavior.acre = 1;
+            }
+            optional(self.admin("Set Features", Command::set_host_behavior(), behavior))?;
+        }
+        Ok(description)
+    }
+
+    /// Makes a queue and sends its Connect command. Gives the ID of the controller that it joined.
+    fn open_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<u16, Cause> {
+        let (controller, options) = (&self.controller, &self.controller.options);
+        // Once the queue exists it has to be on the list, as only that gets it closed.
+        self.queues.lock().reserve(1, GFP_KERNEL)?;
+        let queue = controller.transport.open_queue(self, shape)?;
+        self.queues.lock().push(queue, GFP_KERNEL)?;
+
+        let mut data = Data::from_elem(0, ConnectData::SIZE, GFP_KERNEL)?;
+        if let Ok(data) = ConnectData::mut_from_bytes(&mut data) {
+            let (subsystem, host) = (options.nqn.as_bytes(), options.host.nqn.as_bytes());
+            data.fill(options.host.id.0, controller_id, subsystem, host);
+        }
+        let keep_alive_ms = options.keep_alive_tmo.saturating_mul(1000);
+        let command = Command::connect(
+            shape.id,
+            shape.entries,
+            keep_alive_ms,
+            options.disable_sqflow,
+        );
+        let (reply, _) =
+            self.exchange(shape.id.into(), (command, data), controller.admin_timeout())?;
+
+        let completion = Completion::new(0, reply.status, reply.result);
+        let connected = completion.connected();
+        if !reply.status.is_success() {
+            Err(Cause::Refused(ConnectFailure {
+                status: reply.status,
+                result: completion.result32(),
+            }))
+        } else if connected.needs_secure_channel {
+            Err(Cause::Other(
+                "the target demands secure concatenation",
+                EOPNOTSUPP,
+            ))
+        } else if connected.needs_authentication {
+            Err(Cause::Other("the target demands authentication", ENOKEY))
+        } else {
+            Ok(connected.controller_id)
+        }
+    }
+
+    fn enable(&self, capabilities: Capabilities) -> Result<(), Cause> {
+        let configuration = Configuration::new(capabilities).enable();
+        self.set_property(Property::Configuration, configuration.0)?;
+        let deadline = now() + millis(capabilities.ready_timeout_ms());
+        loop {
+            // CAST: The property has 32 bits.
+            let status = ControllerStatus(self.property(Property::Status)? as u32);
+            if status.is_fatal() {
+                return Err(Cause::Other("the controller reports a fatal error", ENODEV));
+            } else if status.is_ready() {
+                return Ok(());
+            } else if now() >= deadline {
+                return Err(Cause::Other("the controller does not become ready", ENODEV));
+            }
+            self.pause(READY_POLL_INTERVAL)?;
+        }
+    }
+
+    fn describe(&self, id: u16, capabilities: Capabilities) -> Result<Description, Cause> {
+        let options = &self.controller.options;
+        let raw = self.identify(cns::CONTROLLER, 0)?;
+        let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
+        let info = info.map_err(Cause::Controller)?;
+        let timers = self.start_keep_alive(&info)?;
+
+        let mut nvm = NvmLimits::default();
+        if info.is_io && info.version >= Version::new(2, 0, 0) {
+            if let Some(raw) = optional(self.identify(cns::COMMAND_SET_CONTROLLER, 0))? {
+                nvm = NvmLimits::parse(raw.get()?, capabilities);
+            }
+        }
+        let effects_log = LogRequest {
+            log: log::COMMAND_EFFECTS,
+            len: EffectsLog::SIZE as u32,
+            ..Default::default()
+        };
+        let effects = info
+            .has_effects_log
+            .then(|| optional(self.read_log(effects_log)));
+        let effects = match effects.transpose()?.flatten() {
+            Some(effects) => effects,
+            None => Data::from_elem(0, EffectsLog::SIZE, GFP_KERNEL)?,
+        };
+
+        let mut transfer = self.queue(ADMIN).ok_or(Cause::CLOSED)?.limits();
+        transfer.max_bytes = transfer.max_bytes.min(info.max_transfer);
+        let max_entries = u16::try_from(info.max_queue_depth).unwrap_or(u16::MAX);
+        Ok(Description {
+            io_entries: options.queue_size.min(max_entries).max(2),
+            info,
+            capabilities,
+            nvm,
+            timers,
+            transfer,
+            effects,
+        })
+    }
+
+    /// A target may use another timeout than it was asked for. The shorter of the two decides how
+    /// often to send, and the longer how long to fence.
+    fn start_keep_alive(&self, info: &ControllerInfo) -> Result<TargetTimers, Cause> {
+        let asked = self.controller.options.keep_alive_tmo;
+        let mut reported = None;
+        if asked != 0 && info.is_io {
+            let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
+            // CAST: The result has 32 bits.
+            reported = optional(self.ask("Get Features", question))?.map(|ms| ms as u32);
+        }
+        let reported = reported.filter(|ms| *ms != 0).map(millis);
+        let step = info.keep_alive_granularity_ms.max(1);
+        let rounded = millis(
+            asked
+                .saturating_mul(1000)
+                .div_ceil(step)
+                .saturating_mul(step),
+        );
+        let shorter = reported.map_or(seconds(asked), |time| {
+            time.clamp(seconds(1), seconds(asked))
+        });
+        *self.watchdog.lock() = Some(Watchdog::new(shorter, now()));
+        Ok(TargetTimers {
+            keep_alive: reported.map_or(rounded, |time| time.max(rounded)),
+            traffic_based: info.traffic_based_keep_alive,
+            quiesce: millis(info.quiesce_time_ms),
+        })
+    }
+
+    /// Connects the I/O queues. `existing` is the shape of the controller's tag set, if it has one;
+    /// the shape that suits these queues is returned.
+    pub(crate) fn open_io(
+        self: &Arc<Self>,
+        description: &Description,
+        existing: Option<TagSetShape>,
+    ) -> Result<(Route, TagSetShape), Cause> {
+        let options = &self.controller.options;
+        // CAST: The count is limited first, which leaves room to add two.
+        let per_cpu = |count: u32| count.min(online_cpus()).min(0x7fff) as u16;
+        let (general, writers) = (
+            per_cpu(options.nr_io_queues),
+            per_cpu(options.nr_write_queues),
+        );
+        let wanted = existing.map_or(general + writers, |set| {
+            set.default_queues + set.read_queues
+        });
+        let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
+        let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
+        let count = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
+
+        let mut queues = KVec::new();
+        for id in 1..=count {
+            let shape = QueueShape {
+                id,
+                entries: description.io_entries,
+                in_capsule_size: description.info.in_capsule_size,
+            };
+            self.open_queue(shape, description.info.id)?;
+            queues.push(self.queue(id.into()).ok_or(Cause::CLOSED)?, GFP_KERNEL)?;
+        }
+        // Writes get queues of their own only when some are left over.
+        let read_queues = if count > general { general } else { 0 };
+        let shape = TagSetShape {
+            default_queues: count - read_queues,
+            read_queues,
+            depth: description.io_entries - 1,
+        };
+        Ok((Route::new(queues), shape))
+    }
+
+    /// Enables the events that the driver acts on, and asks for the first.
+    pub(crate) fn enable_events(&self, description: &Description) -> Result<(), Cause> {
+        let wanted = description.info.optional_events & WANTED_NOTICES;
+        if wanted != 0 {
+            optional(self.ask("Set Features", Command::set_async_events(wanted)))?;
+        }
+        self.request_event();
+        Ok(())
+    }
+
+    pub(crate) fn retry_rules(&self) -> RetryRules {
+        RetryRules {
+            max_retries: params::max_retries(),
+            delays_ms: self
+                .description
+                .as_ref()
+                .map_or([0; 3], |d| d.info.retry_delays_ms),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a connection could not be made or kept, in words and as an errno.
+
+use core::fmt;
+use kernel::{
+    alloc::AllocError,
+    prelude::*, //
+};
+use nvmeof_proto::{
+    ana::AnaError,
+    identify::{
+        ControllerError,
+        NamespaceError, //
+    },
+    options::{
+        Errno,
+        OptionError, //
+    },
+    retry::Reply,
+    status::ConnectFailure,
+    tcp::connection::Violation,
+};
+
+/// The reason for a failure. Nothing in its text comes from outside as text.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    /// The request to connect is malformed.
+    Options(OptionError),
+    /// The kernel failed to do what is named.
+    System(&'static str, Error),
+    /// What is named did not come in time.
+    Timeout(&'static str),
+    /// The target refused a Connect command.
+    Refused(ConnectFailure),
+    /// The target failed the named command.
+    Command(&'static str, Reply),
+    /// Identify Controller describes something unusable.
+    Controller(ControllerError),
+    /// A namespace, or the list of them, is unusable.
+    Namespace(NamespaceError),
+    /// The ANA log is malformed.
+    Ana(AnaError),
+    /// The target broke the rules of NVMe/TCP.
+    Tcp(Violation),
+    /// The text says it all, and the errno goes with it.
+    Other(&'static str, Error),
+}
+
+impl Cause {
+    /// The host ended the connection itself.
+    pub(crate) const CLOSED: Self = Self::Other("closed by the host", ECONNABORTED);
+
+    /// What a write to the fabrics device fails with.
+    pub(crate) fn errno(&self) -> Error {
+        match *self {
+            Self::Options(error) => match error.errno() {
+                Errno::Invalid => EINVAL,
+                Errno::NoDevice => ENODEV,
+                Errno::NoMemory => ENOMEM,
+            },
+            Self::System(_, error) | Self::Other(_, error) => error,
+            Self::Timeout(_) => ETIMEDOUT,
+            Self::Refused(_) | Self::Command(..) => EIO,
+            Self::Controller(_) | Self::Namespace(_) | Self::Ana(_) | Self::Tcp(_) => EINVAL,
+        }
+    }
+
+    /// Whether trying again is pointless.
+    pub(crate) fn is_final(&self) -> bool {
+        match self {
+            Self::Refused(failure) => failure.status.dnr(),
+            Self::Command(_, reply) => reply.status.dnr(),
+            _ => [ENOKEY, EKEYREJECTED].contains(&self.errno()),
+        }
+    }
+
+    /// For `map_err`: the kernel failed to do `what`.
+    pub(crate) fn system(what: &'static str) -> impl Fn(Error) -> Self {
+        move |error| Self::System(what, error)
+    }
+}
+
+impl From<AllocError> for Cause {
+    fn from(_: AllocError) -> Self {
+        Self::Other("out of memory", ENOMEM)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Options(error) => error.fmt(f),
+            Self::System(what, error) => write!(f, "cannot {what}: {}", InWords(*error)),
+            Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
+            Self::Refused(failure) => write!(f, "the target refused to connect: {failure}"),
+            Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),
+            Self::Controller(error) => error.fmt(f),
+            Self::Namespace(error) => error.fmt(f),
+            Self::Ana(error) => error.fmt(f),
+            Self::Tcp(violation @ Violation::Terminated(_)) => violation.fmt(f),
+            Self::Tcp(violation) => write!(f, "protocol error: {violation}"),
+            Self::Other(text, _) => f.write_str(text),
+        }
+    }
+}
+
+/// Displays an errno, in words if it is one that networks give.
+pub(crate) struct InWords(pub(crate) Error);
+
+impl fmt::Display for InWords {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const WORDS: [(Error, &str); 11] = [
+            (EADDRINUSE, "address already in use"),
+            (EADDRNOTAVAIL, "the source address is not local"),
+            (ECONNREFUSED, "connection refused"),
+            (ECONNRESET, "connection reset by the target"),
+            (EHOSTUNREACH, "no route to the target"),
+            (EINVAL, "invalid argument"),
+            (ENETUNREACH, "network unreachable"),
+            (ENODEV, "no such device"),
+            (ENOMEM, "out of memory"),
+            (EPIPE, "connection closed by the target"),
+            (ETIMEDOUT, "timed out"),
+        ];
+        match WORDS.iter().find(|(error, _)| *error == self.0) {
+            Some((_, words)) => f.write_str(words),
+            None => write!(f, "error {:?}", self.0),
+        }
+    }
+}

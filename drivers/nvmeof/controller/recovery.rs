@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The worker that takes a controller through the steps of its life.
+//!
+//! Writeback may be waiting for any of them, so none of its allocations starts I/O.
+
+use super::{
+    Announce,
+    Controller,
+    Monitor,
+    Notice,
+    ReadAna,
+    Scan,
+    DOWN, //
+};
+use crate::{
+    association::{
+        Association,
+        Description, //
+    },
+    cause::Cause,
+    now,
+    subsystem::Subsystem, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+use kernel_ext::{
+    block::TagSet,
+    memalloc::without_io,
+    system::random_u32,
+    work::{
+        Job,
+        Work, //
+    },
+};
+use nvmeof_proto::lifecycle::{
+    State,
+    Step, //
+};
+
+pub(super) struct Recover;
+
+impl Job for Recover {
+    type Owner = Controller;
+
+    fn work(controller: &Controller) -> &Work<Self> {
+        &controller.recover
+    }
+
+    fn run(controller: &Arc<Controller>) {
+        without_io(|| {
+            while let Some(step) = controller.next_step() {
+                match step {
+                    Step::Connect => controller.attempt(),
+                    Step::Disconnect { orderly } => {
+                        controller.resets.count();
+                        controller.disconnect(orderly && !controller.is_silent());
+                        controller.inner.lock().lifecycle.disconnected();
+                    }
+                    Step::Remove => controller.remove(),
+                }
+                controller.changed.wake_all();
+                // The step may have set a deadline.
+                Monitor::start(controller.as_arc_borrow());
+            }
+        });
+    }
+}
+
+impl Controller {
+    fn next_step(self: &Arc<Self>) -> Option<Step> {
+        let mut inner = self.inner.lock();
+        let failure = inner
+            .association
+            .as_ref()
+            .and_then(|current| current.failure());
+        if let Some(cause) = failure.filter(|_| inner.lifecycle.lost(now())) {
+            inner.last_error = Some(cause);
+            log_limited!(pr_warn, self, "connection lost: {cause}");
+            self.announce(Notice::Lost(cause));
+        }
+        self.check_loss_timeout(&mut inner.lifecycle);
+        inner.lifecycle.next_step(now())
+    }
+
+    fn attempt(self: &Arc<Self>) {
+        let is_first = !self.inner.lock().lifecycle.has_been_live();
+        if !is_first {
+            self.reconnects.count();
+        }
+        let Err(cause) = self
+            .associate()
+            .map(|association| self.go_live(&association, is_first))
+        else {
+            return;
+        };
+        self.disconnect(false);
+        let mut inner = self.inner.lock();
+        // An attempt that a deletion cut short has nothing to report.
+        if inner.lifecycle.state() != State::Deleting {
+            inner.last_error = Some(cause);
+            if !is_first {
+                let verdict = if cause.is_final() {
+                    "giving up"
+                } else {
+                    "will try again"
+                };
+                log_limited!(pr_warn, self, "reconnect failed: {cause}; {verdict}");
+                self.announce(Notice::ConnectFailed(cause));
+            }
+        }
+        inner
+            .lifecycle
+            .connect_failed(now(), cause.is_final(), random_u32());
+    }
+
+    /// Makes a new association, complete but not yet taking I/O.
+    fn associate(self: &Arc<Self>) -> Result<Arc<Association>, Cause> {
+        let association = {
+            let mut inner = self.inner.lock();
+            if inner.lifecycle.must_abandon_attempt() {
+                return Err(Cause::CLOSED);
+            }
+            inner.epochs += 1;
+            let association = Association::new(self, inner.epochs);
+            inner
+                .association
+                .insert(association.map_err(Cause::system("connect"))?)
+                .clone()
+        };
+        let description = association.open_admin()?;
+        self.adopt(&description)?;
+
+        if description.info.is_io {
+            let existing = self.tags.as_ref().map(|tags| tags.shape());
+            let (route, shape) = association.open_io(&description, existing)?;
+            if existing.is_none() {
+                self.tags
+                    .populate(TagSet::new(shape).map_err(Cause::system("allocate tags"))?);
+            }
+            let route = Arc::new(route, GFP_KERNEL)?;
+            self.tags
+                .as_ref()
+                .inspect(|tags| tags.route_to(Some(route)));
+        }
+        association.enable_events(&description)?;
+        Ok(association)
+    }
+
+    /// Joins the subsystem that the first connect found, and insists on it from then on.
+    fn adopt(self: &Arc<Self>, description: &Arc<Description>) -> Result<(), Cause> {
+        let info = &description.info;
+        if self
+            .subsystem
+            .as_ref()
+            .is_some_and(|known| known.info.subsystem != info.subsystem)
+        {
+            return Err(Cause::Other("the target is now another subsystem", EINVAL));
+        }
+        self.inner.lock().description = Some(description.clone());
+        if self.subsystem.as_ref().is_none() {
+            self.subsystem.populate(Subsystem::join(self, info)?);
+        }
+        Ok(())
+    }
+
+    /// No path takes I/O yet: each waits for the scan to see the same volume on this association.
+    fn go_live(self: &Arc<Self>, association: &Association, is_first: bool) {
+        {
+            let mut inner = self.inner.lock();
+            if !inner.lifecycle.connected() {
+                return;
+            }
+            self.silent.store(false, Relaxed);
+            self.live_epoch.xchg(association.epoch, Full);
+        }
+        let (options, queues) = (&self.options, association.queue_count().saturating_sub(1));
+        let (verb, nqn) = (
+            if is_first { "connected" } else { "reconnected" },
+            options.nqn,
+        );
+        let (transport, address, port) =
+            (options.transport.name(), options.traddr, options.trsvcid);
+        log_limited!(
+            pr_info,
+            self,
+            "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
+        );
+        if options.discovery && !is_first {
+            self.announce(Notice::Rediscover);
+        }
+        self.announce(Notice::Connected);
+        self.rescan();
+        self.reread_ana();
+    }
+
+    fn disconnect(&self, orderly: bool) {
+        self.live_epoch.xchg(DOWN, Full);
+        let association = self.inner.lock().association.clone();
+        if let Some(association) = association {
+            association.close(orderly);
+        }
+        self.tags.as_ref().inspect(|tags| tags.route_to(None));
+        self.inner.lock().association = None;
+        self.scan.forget_failures();
+        self.paths
+            .lock()
+            .values()
+            .for_each(|disk| disk.data().forget_ana_state());
+        self.wake_heads();
+    }
+
+    fn remove(self: &Arc<Self>) {
+        // Neither does anything without a live association, so they may still be started.
+        Scan::cancel_and_wait(self);
+        ReadAna::cancel_and_wait(self);
+        self.remove_all_paths();
+        if let Some(subsystem) = self.subsystem.as_ref() {
+            subsystem.leave(self);
+        }
+        self.host
+            .registry
+            .lock()
+            .controllers
+            .retain(|other| !Arc::ptr_eq(other, self));
+
+        Announce::cancel_and_wait(self);
+        Announce::run(self);
+        let device = self.inner.lock().device.take();
+        drop(device);
+        if self.inner.lock().lifecycle.has_been_live() {
+            log!(pr_info, self, "removed");
+        }
+        self.inner.lock().lifecycle.removed();
+    }
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding a controller's namespaces, and checking after each connect that they are still the same.
+//!
+//! A path is removed only on a definite answer. After any other failure it keeps waiting, and the
+//! scan is repeated.
+
+use super::Controller;
+use crate::{
+    association::{
+        Association,
+        Description, //
+    },
+    cause::Cause,
+    now,
+    path::{
+        Path,
+        PathDisk,
+        Volume, //
+    },
+};
+use core::{
+    mem,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full,
+            Relaxed,
+            Release, //
+        },
+        Arc, //
+    },
+};
+use kernel_ext::{
+    memalloc::without_io,
+    new_work,
+    work::{
+        Job,
+        Work,
+        Workqueue, //
+    },
+};
+use nvmeof_proto::{
+    identify::{
+        ActiveNamespaces,
+        NamespaceIds,
+        NamespaceInfo,
+        IDENTIFY_SIZE, //
+    },
+    opcode::{
+        cns,
+        csi, //
+    },
+    registers::Version,
+    status::Status,
+};
+
+/// The most namespaces on one controller.
+const MAX_NAMESPACES: usize = 65536;
+
+/// The wait after a scan that failed. It doubles with each further one.
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
+
+/// After this many failed scans in a row, about 25 s, I/O stops waiting for unchecked paths.
+const FAILURES_WAITED_FOR: u32 = 9;
+
+#[pin_data]
+pub(super) struct Scanner {
+    /// How many scans have been asked for, and how many of those the last to end covered.
+    requested: Atomic<u64>,
+    served: Atomic<u64>,
+    failures: Atomic<u32>,
+    #[pin]
+    work: Work<Scan>,
+}
+
+impl Scanner {
+    /// Gives the next association a fresh start.
+    pub(super) fn forget_failures(&self) {
+        self.failures.store(0, Relaxed);
+    }
+
+    pub(super) fn new(queue: &Arc<Workqueue>) -> impl PinInit<Self> + use<'_> {
+        pin_init!(Self {
+            requested: Atomic::new(0),
+            served: Atomic::new(0),
+            failures: Atomic::new(0),
+            work <- new_work!(queue),
+        })
+    }
+}
+
+pub(super) struct Scan;
+
+impl Job for Scan {
+    type Owner = Controller;
+
+    fn work(controller: &Controller) -> &Work<Self> {
+        &controller.scan.work
+    }
+
+    fn run(controller: &Arc<Controller>) {
+        let scanner = &controller.scan;
+        let requested = scanner.requested.load(Acquire);
+        if let Some(association) = controller.live_association() {
+            match without_io(|| controller.scan_all(&association)) {
+                Ok(()) => scanner.failures.store(0, Relaxed),
+                Err(_) if association.failure().is_some() => {}
+                Err(cause) => {
+                    log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
+                    let failures = scanner.failures.load(Relaxed);
+                    scanner.failures.store(failures.saturating_add(1), Relaxed);
+                    controller.wake_heads();
+                    let delay =
+                        LONGEST_RETRY_DELAY.min(FIRST_RETRY_DELAY * (1 << failures.min(16)));
+                    Self::ensure_in(controller.as_arc_borrow(), delay);
+                }
+            }
+        }
+        scanner.served.store(requested, Release);
+        controller.changed.wake_all();
+    }
+}
+
+/// Why a namespace gets no path.
+enum Refusal {
+    /// The target says that it is not there.
+    Absent,
+    /// It is there, and cannot be used as it is.
+    Unusable(Cause),
+    /// No definite answer came.
+    Unknown(Cause),
+}
+
+impl From<Cause> for Refusal {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Command(_, reply) if reply.status.kind() == Status::INVALID_NAMESPACE => {
+                Self::Absent
+            }
+            Cause::Namespace(_) => Self::Unusable(cause),
+            _ => Self::Unknown(cause),
+        }
+    }
+}
+
+/// The active NSIDs, in ascending order.
+fn list(association: &Association) -> Result<KVVec<u32>, Cause> {
+    let (mut nsids, mut next) = (KVVec::new(), Some(0));
+    while let Some(after) = next {
+        let page = association.identify::<[u8; IDENTIFY_SIZE]>(cns::ACTIVE_NAMESPACES, after)?;
+        let page = ActiveNamespaces::parse(page.get()?, after).map_err(Cause::Namespace)?;
+        for nsid in page.nsids() {
+            nsids.push(nsid, GFP_KERNEL)?;
+        }
+        if nsids.len() > MAX_NAMESPACES {
+            return Err(Cause::Other(
+                "the controller has more than 65536 namespaces",
+                E2BIG,
+            ));
+        }
+        next = page.next_page();
+    }
+    Ok(nsids)
+}
+
+fn identify(
+    association: &Association,
+    description: &Description,
+    nsid: u32,
+) -> Result<Volume, Refusal> {
+    let unsupported = |text| Err(Refusal::Unusable(Cause::Other(text, EOPNOTSUPP)));
+    let mut ids = NamespaceIds::default();
+    if description.info.version >= Version::new(1, 3, 0) {
+        let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
+        ids =
+            NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
+    }
+    if ids.csi != csi::NVM {
+        return unsupported("only the NVM command set is supported");
+    }
+    let raw = association.identify(cns::NAMESPACE, nsid)?;
+    let info =
+        NamespaceInfo::parse(raw.get()?, description.info.version).map_err(Cause::Namespace)?;
+    let info = info.ok_or(Refusal::Absent)?;
+    if info.format.metadata_size != 0 {
+        return unsupported("formats with metadata are not supported");
+    }
+    if info.format.size() > description.transfer.max_bytes {
+        return unsupported("a block is larger than a command can carry");
+    }
+    Ok(Volume {
+        nsid,
+        ids: ids.completed_from(raw.get()?),
+        info,
+    })
+}
+
+impl Controller {
+    /// Any context.
+    pub(crate) fn rescan(self: &Arc<Self>) {
+        self.scan.requested.fetch_add(1, Full);
+        Scan::start(self.as_arc_borrow());
+    }
+
+    /// Scans, and waits until that has ended, however it did.
+    pub(crate) fn rescan_and_wait(self: &Arc<Self>) -> Result {
+        self.rescan();
+        let (wanted, deadline) = (
+            self.scan.requested.load(Relaxed),
+            now() + self.admin_timeout(),
+        );
+        let served =
+            || (self.scan.served.load(Acquire) >= wanted || self.is_leaving()).then_some(());
+        self.changed.wait_for(deadline - now(), served)
+    }
+
+    /// Whether the scan can still be expected to check the paths.
+    pub(crate) fn scan_has_hope(&self) -> bool {
+        self.scan.failures.load(Relaxed) < FAILURES_WAITED_FOR
+    }
+
+    fn scan_all(self: &Arc<Self>, association: &Association) -> Result<(), Cause> {
+        let description = association.description.as_ref().ok_or(Cause::CLOSED)?;
+        if !description.info.is_io {
+            return Ok(());
+        }
+        let active = list(association)?;
+        let mut known = KVVec::new();
+        for nsid in self.paths.lock().keys() {
+            known.push(*nsid, GFP_KERNEL)?;
+        }
+        let is_in = |list: &[u32], nsid: &u32| list.binary_search(nsid).is_ok();
+        // Gone ones give their identifiers back first. I/O waits for known ones, so they are next.
+        known
+            .iter()
+            .filter(|nsid| !is_in(&active, nsid))
+            .for_each(|nsid| self.remove_path(*nsid));
+        let old = active.iter().filter(|nsid| is_in(&known, nsid));
+        let new = active.iter().filter(|nsid| !is_in(&known, nsid));
+
+        let mut result = Ok(());
+        for &nsid in Iterator::chain(old, new) {
+            let volume = identify(association, description, nsid);
+            match volume.and_then(|volume| self.update_path(association, description, &volume)) {
+                Ok(()) => {}
+                Err(Refusal::Absent) => self.remove_path(nsid),
+                Err(Refusal::Unusable(cause)) => {
+                    log_limited!(pr_warn, self, "not using namespace {nsid}: {cause}");
+                    self.remove_path(nsid);
+                }
+                Err(Refusal::Unknown(cause)) if association.failure().is_some() => {
+                    return Err(cause)
+                }
+                Err(Refusal::Unknown(cause)) => result = Err(cause),
+            }
+        }
+        result
+    }
+
+    fn update_path(
+        self: &Arc<Self>,
+        association: &Association,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result<(), Refusal> {
+        let known = self
+            .paths
+            .lock()
+            .get(&volume.nsid)
+            .map(|disk| Arc::clone(disk));
+        let disk = match known.filter(|disk| disk.data().leads_to(volume, association.epoch)) {
+            Some(disk) => disk,
+            None => {
+                if self.paths.lock().get(&volume.nsid).is_some() {
+                    log_limited!(
+                        pr_warn,
+                        self,
+                        "namespace {} is now another volume",
+                        volume.nsid
+                    );
+                    self.remove_path(volume.nsid);
+                }
+                self.add_path(description, volume)?
+            }
+        };
+        Ok(Path::verify(&disk, association, description, volume)
+            .map_err(Cause::system("update a disk"))?)
+    }
+
+    fn add_path(
+        self: &Arc<Self>,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result<Arc<PathDisk>, Refusal> {
+        let (Some(subsystem), Some(tags)) = (self.subsystem.as_ref(), self.tags.as_ref()) else {
+            return Err(Cause::CLOSED.into());
+        };
+        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(Cause::system("add a disk"))?;
+        let seat = subsystem
+            .seat_for(self, description, volume)
+            .map_err(|cause| match cause {
+                Cause::Other(_, error) if error == EEXIST => Refusal::Unusable(cause),
+                _ => Refusal::Unknown(cause),
+            })?;
+        let attachment = Path::create(self, tags, seat, description, volume);
+        let attachment = attachment.map_err(Cause::system("add a disk"))?;
+        let disk = Arc::clone(&attachment);
+        self.paths
+            .lock()
+            .insert(node.into_node(volume.nsid, attachment));
+        Ok(disk)
+    }
+
+    fn remove_path(&self, nsid: u32) {
+        let attachment = self.paths.lock().remove(&nsid);
+        drop(attachment);
+    }
+
+    pub(super) fn remove_all_paths(&self) {
+        let paths = mem::replace(&mut *self.paths.lock(), RBTree::new());
+        // Every head hears first, as deleting a disk is slow.
+        paths.values().for_each(|path| path.withdraw());
+    }
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `/dev/nvme-fabrics`: write options to connect, and read back which controller that made.
+
+use crate::{
+    cause::Cause,
+    controller::Controller,
+    host::Host, //
+};
+use kernel::{
+    fs::{
+        File,
+        Kiocb, //
+    },
+    iov::{
+        IovIterDest,
+        IovIterSource, //
+    },
+    miscdevice::{
+        MiscDevice,
+        MiscDeviceRegistration, //
+    },
+    prelude::*,
+    str::CString,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    },
+};
+use nvmeof_proto::options::{
+    ConnectOptions,
+    OptionError,
+    MAX_REQUEST,
+    SUPPORTED_OPTIONS, //
+};
+
+#[derive(Clone, Copy)]
+enum Progress {
+    Unused,
+    Connecting,
+    Connected { instance: u32, id: u16 },
+}
+
+/// One open file, which can make one controller.
+#[pin_data]
+pub(crate) struct Session {
+    host: Arc<Host>,
+    #[pin]
+    progress: Mutex<Progress>,
+}
+
+impl Session {
+    fn connect(&self, from: &mut IovIterSource<'_>) -> Result<Progress, Cause> {
+        if from.len() > MAX_REQUEST {
+            return Err(Cause::Options(OptionError::RequestTooLong));
+        }
+        let mut request = KVec::from_elem(0, from.len(), GFP_KERNEL)?;
+        let complete = from.copy_from_iter(&mut request) == request.len();
+        let options = ConnectOptions::parse(&request, &self.host.default_identity);
+        // The request may hold secrets.
+        request.fill(0);
+        core::hint::black_box(&request);
+        if !complete {
+            return Err(Cause::System("read the request", EFAULT));
+        }
+        let controller = Controller::connect(&self.host, options.map_err(Cause::Options)?)?;
+        Ok(Progress::Connected {
+            instance: controller.number.get(),
+            id: controller.description().map_or(0, |found| found.info.id),
+        })
+    }
+}
+
+#[vtable]
+impl MiscDevice for Session {
+    type Ptr = Pin<KBox<Self>>;
+
+    fn open(_file: &File, _device: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
+        let session = try_pin_init!(Self {
+            host: Host::get()?,
+            progress <- new_mutex!(Progress::Unused),
+        });
+        KBox::try_pin_init(session, GFP_KERNEL)
+    }
+
+    fn write_iter(call: Kiocb<'_, Self::Ptr>, from: &mut IovIterSource<'_>) -> Result<usize> {
+        let (session, length) = (call.file(), from.len());
+        match &mut *session.progress.lock() {
+            progress @ Progress::Unused => *progress = Progress::Connecting,
+            _ => return Err(EINVAL),
+        }
+        let connected = session.connect(from);
+        *session.progress.lock() = connected.unwrap_or(Progress::Unused);
+        connected.map(|_| length).map_err(|cause| {
+            session.host.report_refusal(cause);
+            cause.errno()
+        })
+    }
+
+    fn read_iter(mut call: Kiocb<'_, Self::Ptr>, to: &mut IovIterDest<'_>) -> Result<usize> {
+        let progress = *call.file().progress.lock();
+        let text = match progress {
+            Progress::Connected { instance, id } => {
+                CString::try_from_fmt(fmt!("instance={instance},cntlid={id}\n"))
+            }
+            _ => CString::try_from_fmt(fmt!("instance=-1,cntlid=-1,{SUPPORTED_OPTIONS}\n")),
+        }?;
+        to.simple_read_from_buffer(call.ki_pos_mut(), text.to_bytes())
+    }
+}

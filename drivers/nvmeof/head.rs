@@ -1,0 +1,500 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A head: the disk of one namespace, which outlives any one of the paths to it.
+//!
+//! This file holds its life and its layout, and [`routing`] its I/O.
+
+mod routing;
+mod sysfs;
+
+pub(crate) use self::sysfs::{
+    ATTRIBUTES,
+    PATH_ATTRIBUTES, //
+};
+
+use self::routing::Requeue;
+use crate::{
+    association::Description,
+    attributes::Counter,
+    cause::InWords,
+    controller::Controller,
+    now,
+    path::{
+        Path,
+        PathDisk,
+        Volume, //
+    },
+    subsystem::Subsystem,
+};
+use core::{
+    fmt,
+    ops::Deref, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Relaxed, //
+        },
+        new_mutex,
+        new_spinlock_irq,
+        Arc,
+        Mutex,
+        SpinLockIrq, //
+    },
+};
+use kernel_ext::{
+    block::{
+        DivertedList,
+        Limits,
+        UpperDisk, //
+    },
+    ida::Id,
+    memalloc::without_io,
+    module::InUse,
+    new_work,
+    published::Set,
+    ratelimit::RateLimit,
+    work::{
+        Job,
+        Work, //
+    },
+};
+use nvmeof_proto::{
+    identify::{
+        NamespaceIds,
+        NamespaceInfo, //
+    },
+    multipath::Patience,
+};
+
+/// The most paths to one namespace.
+const MAX_PATHS: usize = 64;
+
+/// The directory in sysfs that links to the paths.
+const LINKS: &CStr = c"multipath";
+
+/// The size and the block size, on which a path must agree with its head to get I/O.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub(crate) sectors: u64,
+    block_shift: u8,
+}
+
+impl Geometry {
+    pub(crate) fn of(info: &NamespaceInfo) -> Self {
+        Self {
+            sectors: info.sectors(),
+            block_shift: info.format.shift,
+        }
+    }
+
+    /// The size in bytes fits an `i64`, so the sectors leave a byte free.
+    pub(crate) fn to_bits(self) -> u64 {
+        self.sectors << 8 | u64::from(self.block_shift)
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self {
+            sectors: bits >> 8,
+            // CAST: This keeps the low byte.
+            block_shift: bits as u8,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visibility {
+    /// No path has been usable yet.
+    Hidden,
+    /// The disk is being added, or could not be.
+    Appearing,
+    /// The disk is in sysfs, with a link to each path.
+    Visible,
+}
+
+/// What changes as paths come and go.
+struct Layout {
+    /// Until the head is retired and its worker removes it.
+    disk: Option<Arc<UpperDisk<Head>>>,
+    limits: Limits,
+    visibility: Visibility,
+}
+
+/// What waits for a path, and for how long.
+#[derive(Default)]
+struct Waiting {
+    bios: DivertedList<Head>,
+    patience: Patience,
+    /// The paths, and those that are being made.
+    seats: usize,
+    /// The head is no longer listed, and will get no path again.
+    retired: bool,
+}
+
+#[pin_data]
+pub(crate) struct Head {
+    pub(crate) subsystem: Arc<Subsystem>,
+    /// The H of `nvmeSnH`.
+    pub(crate) number: Id,
+    pub(crate) nsid: u32,
+    pub(crate) ids: NamespaceIds,
+    /// Whether the namespace may be reached through several controllers.
+    pub(crate) shared: bool,
+    geometry: Atomic<u64>,
+    /// Counts I/O for the policies that take turns. Two CPUs may race, and take the same turn.
+    turn: Atomic<u32>,
+    /// Whether the disk has yet to appear, to spare its worker a look at every change.
+    hidden: AtomicFlag,
+    used_blocks: Atomic<u64>,
+    /// The second of uptime in which `used_blocks` was asked for.
+    used_blocks_time: Atomic<u64>,
+    pub(crate) log_passthrough_errors: AtomicFlag,
+    requeues: Counter,
+    failures: Counter,
+    #[pin]
+    paths: Set<PathDisk, MAX_PATHS>,
+    #[pin]
+    layout: Mutex<Layout>,
+    #[pin]
+    waiting: SpinLockIrq<Waiting>,
+    #[pin]
+    requeue: Work<Requeue>,
+    #[pin]
+    upkeep: Work<Upkeep>,
+    #[pin]
+    log_limit: RateLimit,
+    _module: InUse,
+}
+
+/// The right to give a head one more path. The head stays while this exists.
+pub(crate) struct Seat(Arc<Head>);
+
+impl Seat {
+    pub(crate) fn head(&self) -> &Arc<Head> {
+        &self.0
+    }
+
+    /// Lets the head use `disk`.
+    pub(crate) fn attach(self, disk: Arc<PathDisk>) -> Result<Attachment> {
+        let attachment = Attachment { disk, seat: self };
+        let head = attachment.seat.head();
+        {
+            let layout = head.layout.lock();
+            head.paths.insert(attachment.disk.clone())?;
+            head.link(&layout, &attachment.disk);
+        }
+        Ok(attachment)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.vacate_seat();
+    }
+}
+
+/// A path in its seat. Dropping it, which must be done without I/O, removes the path.
+///
+/// The path's disk holds the head's, so it goes first, and the head's worker is left with the last
+/// reference.
+pub(crate) struct Attachment {
+    disk: Arc<PathDisk>,
+    seat: Seat,
+}
+
+impl Attachment {
+    /// Stops the head from using the path, ahead of its removal.
+    pub(crate) fn withdraw(&self) {
+        let head = self.seat.head();
+        {
+            let layout = head.layout.lock();
+            if let Some(device) = layout.disk.as_ref().and_then(|upper| upper.device()) {
+                device.unlink(Some(LINKS), self.disk.device());
+            }
+            head.paths.remove(&self.disk);
+        }
+        // The paths that disagreed with this one may now have their way.
+        head.rescan_misfits(self.disk.data());
+        head.reconsider();
+    }
+}
+
+impl Deref for Attachment {
+    type Target = Arc<PathDisk>;
+
+    fn deref(&self) -> &Arc<PathDisk> {
+        &self.disk
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+impl Head {
+    /// Makes a head whose disk appears with its first usable path.
+    pub(crate) fn create(
+        subsystem: &Arc<Subsystem>,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result<Seat> {
+        let (host, limits) = (&subsystem.host, volume.limits(description));
+        let geometry = Geometry::of(&volume.info);
+        let init = try_pin_init!(Self {
+            subsystem: subsystem.clone(),
+            number: subsystem.head_numbers.take(1..=i32::MAX as u32)?,
+            nsid: volume.nsid,
+            ids: volume.ids,
+            shared: volume.info.attributes.shared,
+            geometry: Atomic::new(geometry.to_bits()),
+            turn: Atomic::new(0),
+            hidden: AtomicFlag::new(true),
+            used_blocks: Atomic::new(volume.info.used_blocks),
+            used_blocks_time: Atomic::new(now().0.as_secs()),
+            log_passthrough_errors: AtomicFlag::new(false),
+            requeues: Counter::new(),
+            failures: Counter::new(),
+            paths <- Set::new(),
+            layout <- new_mutex!(Layout {
+                disk: None,
+                limits,
+                visibility: Visibility::Hidden,
+            }),
+            waiting <- new_spinlock_irq!(Waiting {
+                seats: 1,
+                ..Default::default()
+            }),
+            requeue <- new_work!(&host.workqueues.requeue),
+            upkeep <- new_work!(&host.workqueues.background),
+            log_limit <- crate::log::rate_limit(),
+            _module: InUse::new(),
+        });
+        let head = Arc::try_pin_init(init, GFP_KERNEL)?;
+        let disk = UpperDisk::new(&*head, &host.attributes.head, limits, head.clone())?;
+        disk.set_capacity(geometry.sectors);
+        head.layout.lock().disk = Some(Arc::new(disk, GFP_KERNEL)?);
+        Ok(Seat(head))
+    }
+
+    /// A seat for a path of `controller` to the same volume, or the reason that there is none.
+    pub(crate) fn seat_for(
+        self: &Arc<Self>,
+        controller: &Controller,
+        shared: bool,
+    ) -> Result<Seat, &'static str> {
+        let is_other = |disk: &PathDisk| !core::ptr::eq(&*disk.data().controller, controller);
+        if !(shared && self.shared) && self.paths.read().iter().any(|disk| is_other(&disk)) {
+            return Err("it is private, and another controller has it");
+        }
+        let mut waiting = self.waiting.lock();
+        if waiting.seats == MAX_PATHS {
+            return Err("it already has 64 paths");
+        }
+        waiting.seats += 1;
+        waiting.patience.set_pathless(false, now());
+        Ok(Seat(self.clone()))
+    }
+
+    fn vacate_seat(self: &Arc<Self>) {
+        {
+            let mut waiting = self.waiting.lock();
+            waiting.seats -= 1;
+            let vacant = waiting.seats == 0;
+            waiting.patience.set_pathless(vacant, now());
+        }
+        self.check_removal();
+        self.reconsider();
+    }
+
+    /// Retires the head if its time has come, or has its worker do so when it does.
+    fn check_removal(self: &Arc<Self>) {
+        let due = self.waiting.lock().patience.removal_time();
+        match due.map(|time| time - now()) {
+            Some(delay) if delay.is_zero() => without_io(|| self.subsystem.retire_if_due(self)),
+            Some(delay) => Upkeep::start_in(self.as_arc_borrow(), delay),
+            None => {}
+        }
+    }
+
+    pub(crate) fn is_vacant(&self) -> bool {
+        self.waiting.lock().seats == 0
+    }
+
+    pub(crate) fn is_due_for_removal(&self) -> bool {
+        let waiting = self.waiting.lock();
+        !waiting.retired
+            && waiting
+                .patience
+                .removal_time()
+                .is_some_and(|time| time <= now())
+    }
+
+    /// Fails the I/O and removes the disk of a head that its subsystem no longer lists.
+    pub(crate) fn retire(self: &Arc<Self>) {
+        self.waiting.lock().retired = true;
+        self.reconsider();
+        Upkeep::start(self.as_arc_borrow());
+    }
+
+    pub(crate) fn disk(&self) -> Option<Arc<UpperDisk<Self>>> {
+        self.layout.lock().disk.clone()
+    }
+
+    #[inline]
+    pub(crate) fn geometry_bits(&self) -> u64 {
+        self.geometry.load(Relaxed)
+    }
+
+    pub(crate) fn block_shift(&self) -> u8 {
+        Geometry::from_bits(self.geometry_bits()).block_shift
+    }
+
+    pub(crate) fn has_verified_path(&self) -> bool {
+        self.paths
+            .read()
+            .iter()
+            .any(|disk| disk.data().state().verified)
+    }
+
+    /// Takes in what `path` has just been told. Runs without I/O.
+    ///
+    /// A geometry that has `changed` on one path is taken as the newest. One that merely differs is
+    /// taken only if no working path backs the present one.
+    pub(crate) fn adopt(&self, path: &Path, volume: &Volume, changed: bool) -> Result {
+        let mut layout = self.layout.lock();
+        let disk = layout.disk.clone().ok_or(ENODEV)?;
+        let geometry = Geometry::of(&volume.info);
+        let is_news = geometry.to_bits() != self.geometry_bits();
+        let (mut limits, mut contested) = (path.limits(), false);
+        for other in self
+            .paths
+            .read()
+            .iter()
+            .filter(|other| !core::ptr::eq(&**other.data(), path))
+        {
+            contested |= other.data().state().verified;
+            if other.data().geometry().block_shift == geometry.block_shift {
+                limits = limits.shared_with(other.data().limits());
+            }
+        }
+        if is_news && contested && !changed {
+            log_limited!(
+                pr_warn,
+                path,
+                "not in use: its size differs from that on the other paths"
+            );
+            return Ok(());
+        }
+        if limits != layout.limits {
+            disk.set_limits(limits)?;
+            layout.limits = limits;
+        }
+        disk.set_read_only(volume.info.attributes.write_protected);
+        self.used_blocks.store(volume.info.used_blocks, Relaxed);
+        if is_news {
+            self.geometry.store(geometry.to_bits(), Relaxed);
+            disk.set_capacity(geometry.sectors);
+            self.rescan_misfits(path);
+        }
+        Ok(())
+    }
+
+    /// Scans the controllers of the paths, other than `except`, that disagree with the head.
+    fn rescan_misfits(&self, except: &Path) {
+        for disk in self.paths.read().iter() {
+            let path = disk.data();
+            if path.geometry().to_bits() != self.geometry_bits() && !core::ptr::eq(&**path, except)
+            {
+                path.controller.rescan();
+            }
+        }
+    }
+
+    fn link(&self, layout: &Layout, path: &PathDisk) {
+        let visible = layout
+            .disk
+            .as_ref()
+            .filter(|_| layout.visibility == Visibility::Visible);
+        let linked = visible
+            .and_then(|disk| disk.device())
+            .map(|from| from.link_to(Some(LINKS), path.device()));
+        if let Some(Err(error)) = linked {
+            log_limited!(
+                pr_warn,
+                self,
+                "cannot link to {}: {}",
+                **path.data(),
+                InWords(error)
+            );
+        }
+    }
+
+    /// Adds the disk. That reads its partition table, so no lock is held meanwhile.
+    fn appear(&self) {
+        let parent = self.subsystem.device();
+        let disk = {
+            let mut layout = self.layout.lock();
+            if layout.visibility != Visibility::Hidden {
+                return;
+            }
+            layout.visibility = Visibility::Appearing;
+            layout.disk.clone()
+        };
+        self.hidden.store(false, Relaxed);
+        if let Err(error) = disk
+            .zip(parent)
+            .map_or(Err(ENODEV), |(disk, parent)| disk.add(parent.get()))
+        {
+            return log!(pr_err, self, "cannot add the disk: {}", InWords(error));
+        }
+        without_io(|| {
+            let mut layout = self.layout.lock();
+            layout.visibility = Visibility::Visible;
+            self.paths
+                .read()
+                .iter()
+                .for_each(|path| self.link(&layout, &path));
+        });
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "nvme{}n{}",
+            self.subsystem.number.get(),
+            self.number.get()
+        )
+    }
+}
+
+/// Adds and removes the disk. Both can wait for its I/O, so nothing that I/O needs waits for this.
+struct Upkeep;
+
+impl Job for Upkeep {
+    type Owner = Head;
+
+    fn work(head: &Head) -> &Work<Self> {
+        &head.upkeep
+    }
+
+    fn run(head: &Arc<Head>) {
+        if !head.waiting.lock().retired {
+            if head.has_usable_path() {
+                head.appear();
+            }
+            return head.check_removal();
+        }
+        let disk = head.layout.lock().disk.take();
+        if let Some(disk) = disk {
+            drop(disk);
+            without_io(|| head.subsystem.head_departed());
+        }
+    }
+}

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Block requests: from a path's hardware queue to a command, and from its outcome to an end.
+//!
+//! A path never keeps a request while it has no connection. The request gives its bios back to the
+//! head, which holds them without a tag.
+
+use crate::{
+    association::Association,
+    cause::Cause,
+    head::Head,
+    now,
+    path::{
+        Metering,
+        Path, //
+    },
+    transport::{
+        Job,
+        Queue,
+        Submission, //
+    },
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::block::{
+    self,
+    Batch,
+    Completions,
+    Failure,
+    LowerOperations,
+    Operation,
+    SECTOR_SHIFT, //
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        DsmRange, //
+    },
+    retry::{
+        Disposition,
+        Outcome, //
+    },
+    status::BlockError,
+    time::Instant,
+};
+
+pub(crate) type Request = block::Request<PathDriver>;
+pub(crate) type Requests<'a> = Batch<'a, PathDriver>;
+
+pub(crate) const TIMED_OUT: Cause = Cause::Timeout("the reply to an I/O command");
+
+/// A request that waits to be retried is looked at this often, so that it leaves a path that fails.
+const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How long a request waits for room in a queue that it shares.
+const FULL_QUEUE_DELAY: Duration = Duration::from_millis(3);
+
+/// The I/O queues of a live association.
+pub(crate) struct Route(KVec<Arc<dyn Queue>>);
+
+impl Route {
+    pub(crate) fn new(queues: KVec<Arc<dyn Queue>>) -> Self {
+        Self(queues)
+    }
+
+    /// The queue for a hardware queue. They share if a reconnect was granted fewer.
+    #[inline]
+    fn queue(&self, index: usize) -> Option<ArcBorrow<'_, dyn Queue>> {
+        let queue = self
+            .0
+            .get(index)
+            .or_else(|| self.0.get(index.checked_rem(self.0.len())?));
+        queue.map(Arc::as_arc_borrow)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RequestData {
+    retries: u32,
+    /// When a retry may be sent.
+    not_before: Instant,
+    metering: Metering,
+}
+
+/// The blk-mq driver of path disks.
+pub(crate) struct PathDriver;
+
+impl LowerOperations for PathDriver {
+    type Upper = Head;
+    type Disk = Path;
+    type Route = Route;
+    type RequestData = RequestData;
+
+    #[inline]
+    fn submit(route: Option<&Route>, index: usize, requests: Requests<'_>, last: bool) {
+        match route.and_then(|route| route.queue(index)) {
+            Some(queue) => queue.submit_requests(requests, last),
+            None => requests.for_each(fail_over),
+        }
+    }
+
+    fn commit(route: &Route, index: usize) {
+        if let Some(queue) = route.queue(index) {
+            queue.commit();
+        }
+    }
+
+    fn timed_out(path: &Path) {
+        if let Some(association) = path.controller.live_association() {
+            association.fail(TIMED_OUT);
+        }
+    }
+}
+
+/// The first block of a request and the number of its blocks.
+#[inline]
+fn blocks(request: &Request) -> (u64, u32) {
+    let shift = request.block_size().trailing_zeros();
+    (
+        request.sector() >> (shift - SECTOR_SHIFT),
+        request.bytes() >> shift,
+    )
+}
+
+/// The data of a discard's command.
+pub(crate) fn discard_range(request: &Request) -> DsmRange {
+    let (first, count) = blocks(request);
+    DsmRange::new(first, count)
+}
+
+/// The command for a request, and the length of its data.
+#[inline]
+fn command_for(request: &Request) -> Option<(Command, u32)> {
+    let path = request.disk();
+    let (nsid, (first, count)) = (path.nsid, blocks(request));
+    match request.operation() {
+        Operation::Read => Some((Command::read(nsid, first, count)?, request.bytes())),
+        Operation::Write { force_unit_access } => Some((
+            Command::write(nsid, first, count, force_unit_access)?,
+            request.bytes(),
+        )),
+        Operation::Flush => Some((Command::flush(nsid), 0)),
+        Operation::Discard => Some((Command::deallocate(nsid, 1)?, DsmRange::SIZE as u32)),
+        Operation::WriteZeroes { may_unmap } => {
+            let deallocate = may_unmap && path.zeroes_deallocate();
+            Some((Command::write_zeroes(nsid, first, count, deallocate)?, 0))
+        }
+        Operation::Other => None,
+    }
+}
+
+/// Makes the command for a request that has reached a queue of `association`, or else disposes of
+/// the request.
+#[inline]
+pub(crate) fn prepare(association: &Association, mut request: Request) -> Option<Submission> {
+    // The request may have sat in a plug or a scheduler since before a reconnect.
+    if !request.disk().is_verified_on(association.epoch) {
+        fail_over(request);
+        return None;
+    }
+    let mut data = request.data();
+    if data.retries != 0 && now() < data.not_before {
+        request.requeue(RETRY_POLL_INTERVAL.min(data.not_before - now()));
+        return None;
+    }
+    let Some((command, length)) = command_for(&request) else {
+        request.fail(Failure::NotSupported);
+        return None;
+    };
+    if let Some(metering) = request.disk().start_metering() {
+        data.metering = metering;
+        request.set_data(data);
+    }
+    Some(Submission {
+        command,
+        length,
+        job: Job::Block(request),
+    })
+}
+
+/// Takes back a prepared request for which its queue had no room.
+pub(crate) fn defer(job: Job) {
+    if let Job::Block(mut request) = job {
+        stop_metering(&mut request, false);
+        request.requeue(FULL_QUEUE_DELAY);
+    }
+}
+
+/// Whether `job` is a read that another path could serve better than its own.
+pub(crate) fn can_move(job: &Job) -> bool {
+    matches!(job, Job::Block(request)
+        if request.operation() == Operation::Read && request.disk().head.has_responsive_path())
+}
+
+#[inline]
+fn stop_metering(request: &mut Request, served: bool) {
+    let mut data = request.data();
+    if data.metering != Metering::None {
+        request
+            .disk()
+            .stop_metering(core::mem::take(&mut data.metering), served);
+        request.set_data(data);
+    }
+}
+
+/// Takes a request back from its queue. Any context.
+#[inline]
+pub(crate) fn finish(
+    association: &Association,
+    mut request: Request,
+    outcome: Outcome,
+    done: &mut Completions,
+) {
+    let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
+    stop_metering(&mut request, succeeded);
+    if succeeded {
+        done.push(request);
+    } else {
+        recover(association, request, outcome, done);
+    }
+}
+
+#[cold]
+fn recover(
+    association: &Association,
+    mut request: Request,
+    outcome: Outcome,
+    done: &mut Completions,
+) {
+    let (path, mut data) = (request.disk(), request.data());
+    let changes_medium = !matches!(request.operation(), Operation::Read | Operation::Flush);
+    let disposition = association
+        .retry_rules()
+        .decide(outcome, changes_medium, data.retries);
+    if let Outcome::Answered(reply) = outcome {
+        if !reply.status.is_ana_error() {
+            let (name, (first, count)) = (operation_name(&request), blocks(&request));
+            log_limited!(
+                pr_warn,
+                path,
+                "{name} of {count} blocks at {first} failed: {reply}"
+            );
+        }
+    }
+    match disposition {
+        Disposition::Succeed => done.push(request),
+        Disposition::Fail(error) => {
+            path.errors.count();
+            request.fail(failure_for(error));
+        }
+        Disposition::Retry(delay) => {
+            path.retries.count();
+            (data.retries, data.not_before) = (data.retries + 1, now() + delay);
+            request.set_data(data);
+            request.requeue(RETRY_POLL_INTERVAL.min(delay));
+        }
+        Disposition::FailOver => fail_over(request),
+        Disposition::FailOverForAna => {
+            path.doubt_ana_state(association);
+            fail_over(request);
+        }
+        Disposition::FailOverForPathError => {
+            path.mark_faulty();
+            fail_over(request);
+        }
+        Disposition::Fence => {
+            path.failovers.count();
+            association.hold(request.steal());
+        }
+    }
+}
+
+fn fail_over(request: Request) {
+    request.disk().failovers.count();
+    drop(request.steal());
+}
+
+fn operation_name(request: &Request) -> &'static str {
+    match request.operation() {
+        Operation::Read => "read",
+        Operation::Write { .. } => "write",
+        Operation::Flush => "flush",
+        Operation::Discard => "discard",
+        Operation::WriteZeroes { .. } => "zeroing",
+        Operation::Other => "request",
+    }
+}
+
+fn failure_for(error: BlockError) -> Failure {
+    match error {
+        BlockError::NoSpace => Failure::NoSpace,
+        BlockError::Medium => Failure::Medium,
+        BlockError::NotSupported => Failure::NotSupported,
+        BlockError::Protection => Failure::Protection,
+        BlockError::ReservationConflict => Failure::ReservationConflict,
+        BlockError::Target => Failure::Target,
+        BlockError::ZoneOpen => Failure::ZonesOpen,
+        BlockError::ZoneActive => Failure::ZonesActive,
+        BlockError::Transport | BlockError::Io => Failure::Io,
+    }
+}

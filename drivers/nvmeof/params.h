@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef NVMEOF_PARAMS_H
+#define NVMEOF_PARAMS_H
+
+unsigned int nvmeof_param_admin_timeout(void);
+unsigned int nvmeof_param_io_timeout(void);
+unsigned int nvmeof_param_iopolicy(void);
+unsigned int nvmeof_param_max_retries(void);
+unsigned int nvmeof_param_shutdown_timeout(void);
+unsigned int nvmeof_param_softirq_budget(void);
+unsigned int nvmeof_param_zero_copy_min(void);
+
+#endif

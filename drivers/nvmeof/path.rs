@@ -1,0 +1,419 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A path: one controller's way to one namespace, with its hidden disk.
+//!
+//! What the I/O path reads here is atomic, and is written only when something changes.
+
+use crate::{
+    association::{
+        Association,
+        Description, //
+    },
+    attributes::Counter,
+    controller::Controller,
+    head::{
+        Attachment,
+        Geometry,
+        Head,
+        Seat, //
+    },
+    io::PathDriver,
+    now,
+};
+use core::{
+    fmt,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            AtomicFlag,
+            Relaxed,
+            Release, //
+        },
+        new_spinlock,
+        Arc,
+        ArcBorrow,
+        SpinLock, //
+    },
+};
+use kernel_ext::{
+    block::{
+        Limits,
+        LowerDisk,
+        TagSet,
+        SECTOR_SHIFT, //
+    },
+    ratelimit::RateLimit,
+    system::node_distance,
+};
+use nvmeof_proto::{
+    ana::AnaState,
+    command::MAX_BLOCKS,
+    identify::{
+        NamespaceIds,
+        NamespaceInfo, //
+    },
+    multipath::{
+        average_service_time,
+        Candidate,
+        PathState,
+        Policy,
+        Prospect,
+        Rank, //
+    },
+    time::Instant,
+};
+
+pub(crate) type PathDisk = LowerDisk<PathDriver>;
+
+/// How long other paths are preferred after a path error, in seconds of uptime.
+const FAULTY_SECS: u64 = 2;
+
+/// In `Path::ana`: the state beside it is the last one known, and may no longer hold.
+const ANA_STALE: u32 = 1 << 8;
+
+/// A namespace as one controller describes it.
+pub(crate) struct Volume {
+    pub(crate) nsid: u32,
+    pub(crate) ids: NamespaceIds,
+    pub(crate) info: NamespaceInfo,
+}
+
+impl Volume {
+    /// The I/O that this namespace takes through the controller of `description`.
+    pub(crate) fn limits(&self, description: &Description) -> Limits {
+        let (controller, transfer) = (&description.info, &description.transfer);
+        let (shift, sizes) = (self.info.format.shift, &self.info.sizes);
+        // The block layer counts a request's bytes in 32 bits.
+        let sectors = |blocks: u64| {
+            let blocks = u32::try_from(blocks)
+                .unwrap_or(u32::MAX)
+                .min(u32::MAX >> shift);
+            blocks << (u32::from(shift) - SECTOR_SHIFT)
+        };
+        let per_command = |bytes: u32| sectors((bytes >> shift).min(MAX_BLOCKS).into());
+        let discard = description
+            .nvm
+            .discard_blocks
+            .min(description.nvm.discard_range_blocks.into());
+        let zeroes = description
+            .nvm
+            .write_zeroes_bytes
+            .unwrap_or(controller.max_transfer);
+        Limits {
+            block_size: self.info.format.size(),
+            physical_block_size: sizes.physical_block(),
+            io_min: sizes.preferred_write,
+            io_opt: sizes.optimal_write.unwrap_or(0),
+            max_sectors: per_command(transfer.max_bytes),
+            max_segments: transfer.max_segments,
+            virt_boundary_mask: transfer.virt_boundary_mask,
+            max_discard_sectors: if controller.has_discard {
+                sectors(discard)
+            } else {
+                0
+            },
+            discard_granularity: sizes.discard_granularity,
+            max_write_zeroes_sectors: if controller.has_write_zeroes {
+                per_command(zeroes)
+            } else {
+                0
+            },
+            write_cache: controller.has_write_cache,
+            stable_writes: transfer.stable_writes,
+        }
+    }
+}
+
+/// What a policy measures about one command.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Metering {
+    #[default]
+    None,
+    Counted,
+    Timed(Instant),
+}
+
+#[pin_data]
+pub(crate) struct Path {
+    pub(crate) controller: Arc<Controller>,
+    pub(crate) head: Arc<Head>,
+    pub(crate) nsid: u32,
+    /// The epoch of the association on which the scan last saw the head's volume here.
+    verified_on: Atomic<u64>,
+    /// The [`Geometry`] that it saw then.
+    geometry: Atomic<u64>,
+    /// An [`AnaState`], perhaps with `ANA_STALE`.
+    ana: Atomic<u32>,
+    ana_group: Atomic<u32>,
+    /// Whether the controller reported ANA when the path was made.
+    pub(crate) has_ana: bool,
+    /// The second of uptime until which the path is [`Rank::Faulty`], or 0.
+    faulty_until: Atomic<u64>,
+    service_time: Atomic<u32>,
+    zeroes_deallocate: AtomicFlag,
+    pub(crate) retries: Counter,
+    pub(crate) errors: Counter,
+    pub(crate) failovers: Counter,
+    #[pin]
+    limits: SpinLock<Limits>,
+    #[pin]
+    pub(crate) log_limit: RateLimit,
+}
+
+impl Path {
+    /// Makes a path that takes no I/O until it has been verified. Runs without I/O.
+    pub(crate) fn create(
+        controller: &Arc<Controller>,
+        tags: &Arc<TagSet<PathDriver>>,
+        seat: Seat,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result<Attachment> {
+        let (head, limits) = (seat.head().clone(), volume.limits(description));
+        let init = pin_init!(Self {
+            controller: controller.clone(),
+            head,
+            nsid: volume.nsid,
+            verified_on: Atomic::new(0),
+            geometry: Atomic::new(Geometry::of(&volume.info).to_bits()),
+            ana: Atomic::new(AnaState::Inaccessible as u32 | ANA_STALE),
+            ana_group: Atomic::new(0),
+            has_ana: description.info.ana.is_some(),
+            faulty_until: Atomic::new(0),
+            service_time: Atomic::new(0),
+            zeroes_deallocate: AtomicFlag::new(false),
+            retries: Counter::new(),
+            errors: Counter::new(),
+            failovers: Counter::new(),
+            limits <- new_spinlock!(limits),
+            log_limit <- crate::log::rate_limit(),
+        });
+        let path = Arc::pin_init(init, GFP_KERNEL)?;
+        let (parent, upper) = controller.device().zip(path.head.disk()).ok_or(ENODEV)?;
+        let attributes = &controller.host.attributes.path;
+        let disk = PathDisk::add(
+            tags,
+            &upper,
+            (parent.get(), &*path),
+            attributes,
+            limits,
+            path.clone(),
+        )?;
+        disk.set_timeout(controller.io_timeout());
+        // The head's disk must not be left for this task to remove.
+        drop(upper);
+        seat.attach(Arc::new(disk, GFP_KERNEL)?)
+    }
+
+    /// Whether `volume`, seen on the association `epoch`, is still what this path's head holds.
+    ///
+    /// A new block size is a reformat if it happens while connected. Found after a reconnect, it
+    /// means that waiting I/O was meant for something else.
+    pub(crate) fn leads_to(&self, volume: &Volume, epoch: u64) -> bool {
+        self.head.ids == volume.ids
+            && (self.head.block_shift() == volume.info.format.shift || self.is_seen_on(epoch))
+    }
+
+    /// Brings the disks in line with `volume`, and lets I/O flow on `association`. Runs without I/O.
+    pub(crate) fn verify(
+        disk: &PathDisk,
+        association: &Association,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result {
+        let (this, limits) = (disk.data(), volume.limits(description));
+        let geometry = Geometry::of(&volume.info);
+        let changed = this.geometry() != geometry;
+        if limits != this.limits() {
+            // Requests that were built for another block size must not be sent.
+            this.verified_on.store(0, Release);
+            disk.set_limits(limits)?;
+            *this.limits.lock() = limits;
+        }
+        disk.set_capacity(geometry.sectors);
+        this.zeroes_deallocate
+            .store(volume.info.zeroes_deallocate, Relaxed);
+        this.head.adopt(this, volume, changed)?;
+        this.geometry.store(geometry.to_bits(), Relaxed);
+
+        let group = volume.info.attributes.ana_group;
+        if description.info.ana.is_none() {
+            this.set_ana_state(AnaState::Optimized);
+        } else if this.ana_group.xchg(group, Relaxed) != group || this.ana_state().is_none() {
+            this.controller.reread_ana();
+        }
+        this.verified_on.store(association.epoch, Release);
+        this.head.reconsider();
+        Ok(())
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    pub(crate) fn geometry(&self) -> Geometry {
+        Geometry::from_bits(self.geometry.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn zeroes_deallocate(&self) -> bool {
+        self.zeroes_deallocate.load(Relaxed)
+    }
+
+    #[inline]
+    fn is_seen_on(&self, epoch: u64) -> bool {
+        self.verified_on.load(Acquire) == epoch
+    }
+
+    #[inline]
+    fn fits_head(&self) -> bool {
+        self.geometry.load(Relaxed) == self.head.geometry_bits()
+    }
+
+    /// Whether the association `epoch` is live, and known to lead to the head's volume.
+    #[inline]
+    pub(crate) fn is_verified_on(&self, epoch: u64) -> bool {
+        self.is_seen_on(epoch) && self.controller.is_live_on(epoch) && self.fits_head()
+    }
+
+    /// Any context.
+    #[inline]
+    pub(crate) fn state(&self) -> PathState {
+        PathState {
+            verified: self.controller.is_live_on(self.verified_on.load(Acquire))
+                && self.fits_head(),
+            ana: self.ana_state(),
+            faulty: self.faulty_until.load(Relaxed) != 0 && self.is_still_faulty(),
+            silent: self.controller.is_silent(),
+        }
+    }
+
+    /// What may come of waiting for this path.
+    pub(crate) fn prospect(&self) -> Prospect {
+        let (state, controller) = (self.state(), &self.controller);
+        let in_time = controller.is_worth_waiting_for();
+        state.prospect(in_time && (state.verified || controller.scan_has_hope()))
+    }
+
+    #[cold]
+    fn is_still_faulty(&self) -> bool {
+        let faulty = now().0.as_secs() < self.faulty_until.load(Relaxed);
+        if !faulty {
+            self.faulty_until.store(0, Relaxed);
+        }
+        faulty
+    }
+
+    pub(crate) fn mark_faulty(&self) {
+        self.faulty_until
+            .store(now().0.as_secs() + FAULTY_SECS, Relaxed);
+    }
+
+    /// The ANA state, unless it has to be read again.
+    #[inline]
+    fn ana_state(&self) -> Option<AnaState> {
+        u8::try_from(self.ana.load(Relaxed))
+            .ok()
+            .and_then(AnaState::from_wire)
+    }
+
+    pub(crate) fn last_ana_state(&self) -> Option<AnaState> {
+        // CAST: This drops `ANA_STALE`.
+        AnaState::from_wire(self.ana.load(Relaxed) as u8)
+    }
+
+    pub(crate) fn set_ana_state(&self, state: AnaState) {
+        if self.ana.xchg(state as u32, Relaxed) != state as u32 {
+            self.head.reconsider();
+        }
+    }
+
+    pub(crate) fn forget_ana_state(&self) {
+        self.ana.store(self.ana.load(Relaxed) | ANA_STALE, Relaxed);
+    }
+
+    /// Acts on a command that failed because of its ANA state. Any context.
+    pub(crate) fn doubt_ana_state(&self, association: &Association) {
+        if association
+            .description
+            .as_ref()
+            .is_some_and(|found| found.info.ana.is_some())
+        {
+            self.forget_ana_state();
+            self.controller.reread_ana();
+        } else {
+            self.mark_faulty();
+        }
+    }
+
+    pub(crate) fn ana_group(&self) -> u32 {
+        self.ana_group.load(Relaxed)
+    }
+
+    pub(crate) fn set_ana_group(&self, group: u32) {
+        self.ana_group.store(group, Relaxed);
+    }
+
+    /// Begins to measure a command, if the policy needs that.
+    #[inline]
+    pub(crate) fn start_metering(&self) -> Option<Metering> {
+        match self.head.subsystem.policy() {
+            Policy::Numa | Policy::RoundRobin => None,
+            Policy::QueueDepth => {
+                self.controller.in_flight.add(1, Relaxed);
+                Some(Metering::Counted)
+            }
+            Policy::Latency => Some(Metering::Timed(now())),
+        }
+    }
+
+    /// Ends what `start_metering` began. A quick refusal must not make a path look fast.
+    pub(crate) fn stop_metering(&self, metering: Metering, served: bool) {
+        match metering {
+            Metering::Counted => drop(self.controller.in_flight.fetch_sub(1, Relaxed)),
+            Metering::Timed(start) if served => self.record_service_time(now() - start),
+            Metering::Timed(_) | Metering::None => {}
+        }
+    }
+
+    /// Two CPUs may race here, and lose a sample.
+    fn record_service_time(&self, time: Duration) {
+        let average = average_service_time(self.service_time.load(Relaxed), time);
+        self.service_time.store(average, Relaxed);
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (subsystem, head) = (self.head.subsystem.number.get(), self.head.number.get());
+        write!(f, "nvme{subsystem}c{}n{head}", self.controller.number.get())
+    }
+}
+
+/// A path that a head may choose.
+#[derive(Clone, Copy)]
+pub(crate) struct Choice<'a>(pub(crate) ArcBorrow<'a, PathDisk>);
+
+impl Candidate for Choice<'_> {
+    #[inline]
+    fn rank(&self) -> Option<Rank> {
+        self.0.data().state().rank()
+    }
+
+    fn distance(&self) -> u32 {
+        node_distance(self.0.data().controller.numa_node())
+    }
+
+    fn in_flight(&self) -> u32 {
+        self.0.data().controller.in_flight.load(Relaxed)
+    }
+
+    fn service_time(&self) -> u32 {
+        self.0.data().service_time.load(Relaxed)
+    }
+}

@@ -1,0 +1,388 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A subsystem: the controllers that reach the same namespaces, and the heads of those.
+//!
+//! This is where paths are joined. Two lead to one head only if the NSID, every identifier and the
+//! block size agree. Anything in between is refused, and the path that was there first stays.
+
+use crate::{
+    association::Description,
+    attributes::show,
+    cause::Cause,
+    controller::Controller,
+    head::{
+        Head,
+        Seat, //
+    },
+    host::Host,
+    path::Volume,
+};
+use core::{
+    fmt,
+    mem,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        Mutex, //
+    },
+};
+use kernel_ext::{
+    device::{
+        self,
+        Device,
+        Placement, //
+    },
+    ida::{
+        Id,
+        Ida, //
+    },
+    params,
+    sysfs::{
+        Attribute,
+        Group, //
+    },
+    wait::WaitQueue,
+};
+use nvmeof_proto::{
+    identify::{
+        ControllerInfo,
+        NamespaceIds, //
+    },
+    lifecycle::State,
+    multipath::Policy,
+};
+
+/// How long a leaving controller waits for the disks that it was the last path to.
+const DISK_REMOVAL_TIME: Duration = Duration::from_secs(5);
+
+/// The identifiers of every namespace that has a head, each with its kind.
+#[derive(Default)]
+pub(crate) struct Claims(RBTree<(u8, [u8; 16]), ()>);
+
+impl Claims {
+    fn keys(ids: &NamespaceIds) -> impl Iterator<Item = (u8, [u8; 16])> + Clone {
+        let eui64 = ids
+            .eui64
+            .map(|id| u128::from(u64::from_be_bytes(id.0)).to_be_bytes());
+        let all = [ids.uuid.map(|id| id.0), ids.nguid.map(|id| id.0), eui64];
+        (0..).zip(all).filter_map(|(kind, id)| Some((kind, id?)))
+    }
+
+    fn claim(&mut self, ids: &NamespaceIds) -> Result<(), Cause> {
+        if Self::keys(ids).any(|key| self.0.get(&key).is_some()) {
+            return Err(conflict("another namespace has one of its identifiers"));
+        }
+        let insert = |key| self.0.try_create_and_insert(key, (), GFP_KERNEL).map(drop);
+        let claimed = Self::keys(ids).try_for_each(insert);
+        claimed
+            .inspect_err(|_| self.release(ids))
+            .map_err(Cause::system("add a namespace"))
+    }
+
+    fn release(&mut self, ids: &NamespaceIds) {
+        for key in Self::keys(ids) {
+            self.0.remove(&key);
+        }
+    }
+}
+
+fn conflict(text: &'static str) -> Cause {
+    Cause::Other(text, EEXIST)
+}
+
+#[derive(Default)]
+struct Members {
+    device: Option<Arc<Device<Subsystem>>>,
+    controllers: KVec<Arc<Controller>>,
+    /// By NSID. One NSID has several if they are private, or while a replaced volume lingers.
+    heads: RBTree<u32, KVec<Arc<Head>>>,
+    /// Heads that are no longer listed, and whose disks have yet to go.
+    departing: usize,
+    /// Whether a namespace has been refused a head since the controllers were last told to scan.
+    refused_some: bool,
+}
+
+#[pin_data]
+pub(crate) struct Subsystem {
+    pub(crate) host: Arc<Host>,
+    /// That of its first controller.
+    pub(crate) number: Arc<Id>,
+    /// What its first controller said.
+    pub(crate) info: ControllerInfo,
+    pub(crate) head_numbers: Arc<Ida>,
+    policy: Atomic<u32>,
+    #[pin]
+    members: Mutex<Members>,
+    #[pin]
+    departures: WaitQueue,
+}
+
+impl Subsystem {
+    /// Adds `controller` to the subsystem that it describes. Runs without I/O.
+    pub(crate) fn join(
+        controller: &Arc<Controller>,
+        info: &ControllerInfo,
+    ) -> Result<Arc<Self>, Cause> {
+        let mut registry = controller.host.registry.lock();
+        // All discovery subsystems may have the same NQN.
+        let same =
+            |known: &&Arc<Self>| !info.is_discovery && known.info.subsystem == info.subsystem;
+        if let Some(known) = registry.subsystems.iter().find(same) {
+            known.admit(controller, info)?;
+            return Ok(known.clone());
+        }
+        registry.subsystems.reserve(1, GFP_KERNEL)?;
+        let new = Self::new(controller, info).map_err(Cause::system("add the subsystem"))?;
+        new.admit(controller, info)
+            .inspect_err(|_| drop(new.device_taken()))?;
+        registry.subsystems.push(new.clone(), GFP_KERNEL)?;
+        Ok(new)
+    }
+
+    fn new(first: &Controller, info: &ControllerInfo) -> Result<Arc<Self>> {
+        let host = &first.host;
+        let init = try_pin_init!(Self {
+            host: host.clone(),
+            number: first.number.clone(),
+            info: info.clone(),
+            head_numbers: Ida::new()?,
+            policy: Atomic::new(params::iopolicy()),
+            members <- new_mutex!(Members::default()),
+            departures <- WaitQueue::new(),
+        });
+        let this = Arc::try_pin_init(init, GFP_KERNEL)?;
+        let place = Placement {
+            class: &host.subsystem_class,
+            parent: None,
+            name: &*this,
+            minor: None,
+        };
+        let device = Device::add(place, &host.attributes.subsystem, this.clone())?;
+        this.members.lock().device = Some(Arc::new(device, GFP_KERNEL)?);
+        Ok(this)
+    }
+
+    fn admit(&self, controller: &Arc<Controller>, info: &ControllerInfo) -> Result<(), Cause> {
+        let mut members = self.members.lock();
+        // The ID of a controller that is not live may well have been given out again.
+        for other in members
+            .controllers
+            .iter()
+            .filter(|other| other.state() == State::Live)
+        {
+            if other
+                .description()
+                .is_some_and(|found| found.info.id == info.id)
+            {
+                return Err(Cause::Other(
+                    "the subsystem already has this controller ID",
+                    EINVAL,
+                ));
+            } else if !info.multi_controller {
+                return Err(Cause::Other(
+                    "the subsystem allows only one controller",
+                    EINVAL,
+                ));
+            }
+        }
+        members.controllers.reserve(1, GFP_KERNEL)?;
+        let (ours, theirs) = members
+            .device
+            .as_ref()
+            .zip(controller.device())
+            .ok_or(Cause::CLOSED)?;
+        ours.get()
+            .link_to(None, theirs.get())
+            .map_err(Cause::system("link the controller"))?;
+        Ok(members.controllers.push(controller.clone(), GFP_KERNEL)?)
+    }
+
+    /// Takes out a controller that has no paths left. Runs without I/O.
+    pub(crate) fn leave(self: &Arc<Self>, controller: &Arc<Controller>) {
+        // A disk can be held up by writes behind a fence, and then goes later by itself.
+        let settled = || (self.members.lock().departing == 0).then_some(());
+        let _ = self.departures.wait_for(DISK_REMOVAL_TIME, settled);
+        {
+            let mut members = self.members.lock();
+            members
+                .controllers
+                .retain(|other| !Arc::ptr_eq(other, controller));
+            if let Some((ours, theirs)) = members.device.as_ref().zip(controller.device()) {
+                ours.get().unlink(None, theirs.get());
+            }
+        }
+        self.dissolve_if_empty();
+    }
+
+    fn dissolve_if_empty(self: &Arc<Self>) {
+        let mut registry = self.host.registry.lock();
+        let members = self.members.lock();
+        if members.controllers.is_empty() && members.heads.is_empty() && members.departing == 0 {
+            drop(members);
+            registry
+                .subsystems
+                .retain(|other| !Arc::ptr_eq(other, self));
+            drop(self.device_taken());
+        }
+    }
+
+    pub(crate) fn device(&self) -> Option<Arc<Device<Self>>> {
+        self.members.lock().device.clone()
+    }
+
+    fn device_taken(&self) -> Option<Arc<Device<Self>>> {
+        self.members.lock().device.take()
+    }
+
+    #[inline]
+    pub(crate) fn policy(&self) -> Policy {
+        Policy::from_number(self.policy.load(Relaxed))
+    }
+
+    /// Finds or makes the head for a new path of `controller`. A conflict has the errno `EEXIST`.
+    /// Runs without I/O.
+    pub(crate) fn seat_for(
+        self: &Arc<Self>,
+        controller: &Controller,
+        description: &Description,
+        volume: &Volume,
+    ) -> Result<Seat, Cause> {
+        let mut registry = self.host.registry.lock();
+        let mut members = self.members.lock();
+        let seat = self.find_seat(
+            &mut registry.claims,
+            &mut members,
+            controller,
+            (description, volume),
+        );
+        members.refused_some |= seat.as_ref().is_err_and(|cause| cause.errno() == EEXIST);
+        seat
+    }
+
+    fn find_seat(
+        self: &Arc<Self>,
+        claims: &mut Claims,
+        members: &mut Members,
+        controller: &Controller,
+        (description, volume): (&Description, &Volume),
+    ) -> Result<Seat, Cause> {
+        let listed = members
+            .heads
+            .get(&volume.nsid)
+            .map_or(&[][..], |heads| heads);
+        let shared = volume.info.attributes.shared;
+        let mut outdated = None;
+        for head in listed {
+            let same_ids = head.ids == volume.ids && (shared || !volume.ids.is_empty());
+            if same_ids && head.block_shift() == volume.info.format.shift {
+                return head.seat_for(controller, shared).map_err(conflict);
+            } else if same_ids && head.is_vacant() {
+                outdated = Some(head.clone());
+            } else if same_ids {
+                return Err(conflict("another path reports another block size"));
+            } else if (shared || head.shared) && head.has_verified_path() {
+                return Err(conflict("another path reports other identifiers for it"));
+            }
+        }
+        if let Some(head) = outdated {
+            self.unlist(claims, members, &head);
+        }
+
+        let failed = Cause::system("add a namespace");
+        let mut heads = KVec::new();
+        heads.extend_from_slice(
+            members.heads.get(&volume.nsid).map_or(&[], |heads| heads),
+            GFP_KERNEL,
+        )?;
+        heads.reserve(1, GFP_KERNEL)?;
+        let node =
+            kernel::rbtree::RBTreeNodeReservation::new(GFP_KERNEL).map_err(|_| failed(ENOMEM))?;
+        claims.claim(&volume.ids)?;
+        let seat = Head::create(self, description, volume);
+        let seat = seat
+            .inspect_err(|_| claims.release(&volume.ids))
+            .map_err(&failed)?;
+        // The room was reserved above.
+        let _ = heads.push_within_capacity(seat.head().clone());
+        members.heads.insert(node.into_node(volume.nsid, heads));
+        Ok(seat)
+    }
+
+    /// Removes `head` if it has no path and its time has come. Runs without I/O.
+    pub(crate) fn retire_if_due(&self, head: &Arc<Head>) {
+        let mut registry = self.host.registry.lock();
+        let mut members = self.members.lock();
+        if head.is_due_for_removal() {
+            self.unlist(&mut registry.claims, &mut members, head);
+        }
+    }
+
+    fn unlist(&self, claims: &mut Claims, members: &mut Members, head: &Arc<Head>) {
+        if let Some(heads) = members.heads.get_mut(&head.nsid) {
+            heads.retain(|other| !Arc::ptr_eq(other, head));
+            if heads.is_empty() {
+                members.heads.remove(&head.nsid);
+            }
+        }
+        claims.release(&head.ids);
+        members.departing += 1;
+        head.retire();
+        // This head may have been why a namespace was refused.
+        if mem::take(&mut members.refused_some) {
+            members.controllers.iter().for_each(Controller::rescan);
+        }
+    }
+
+    /// Notes that the disk of a retired head has gone. Runs without I/O.
+    pub(crate) fn head_departed(self: &Arc<Self>) {
+        self.members.lock().departing -= 1;
+        self.dissolve_if_empty();
+        self.departures.wake_all();
+    }
+}
+
+impl fmt::Display for Subsystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nvme-subsys{}", self.number.get())
+    }
+}
+
+impl device::Operations for Subsystem {}
+
+pub(crate) const ATTRIBUTES: &[Group<Subsystem>] = &[(
+    None,
+    &[
+        Attribute::read_only(c"subsysnqn", |s, out| show(out, s.info.subsystem)),
+        Attribute::read_only(c"model", |s, out| show(out, s.info.model)),
+        Attribute::read_only(c"serial", |s, out| show(out, s.info.serial)),
+        Attribute::read_only(c"firmware_rev", |s, out| show(out, s.info.firmware)),
+        Attribute::read_only(c"subsystype", |s, out| {
+            show(
+                out,
+                if s.info.is_discovery {
+                    "discovery"
+                } else {
+                    "nvm"
+                },
+            )
+        }),
+        Attribute::read_write(
+            c"iopolicy",
+            |s, out| show(out, s.policy().name()),
+            |s, text| {
+                Policy::parse(text)
+                    .map(|new| s.policy.store(new as u32, Relaxed))
+                    .ok_or(EINVAL)
+            },
+        ),
+    ],
+)];

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Moves the bytes that the protocol engine asks for between jobs and a socket.
+
+use crate::{
+    association::Association,
+    transport::{
+        Buffer,
+        Job,
+        Payload, //
+    },
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    block::Completions,
+    net::{
+        Incoming,
+        Message, //
+    },
+    params,
+    system::crc32c,
+};
+use nvmeof_proto::{
+    retry::{
+        Outcome,
+        Reply, //
+    },
+    tcp::connection::{
+        Input,
+        Output, //
+    },
+};
+
+fn indices(range: Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}
+
+/// The engine never asks for more than the length that it was given with the job.
+fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
+    bytes.get(indices(range)).unwrap_or(&[])
+}
+
+pub(super) struct Sending<'a>(pub(super) Message<'a>);
+
+impl<'a> Output<'a, Job> for Sending<'a> {
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.0.push_bytes(bytes);
+    }
+
+    #[inline]
+    fn data(&mut self, job: &'a Job, range: Range<u32>) {
+        match job.payload() {
+            Payload::Pages(pages) => {
+                let lend = range.end - range.start >= params::zero_copy_min();
+                self.0.push_pages(pages, range, lend);
+            }
+            Payload::Bytes(bytes) => self.0.push_bytes(part(bytes, range)),
+            Payload::Range(blocks) => self.0.push_bytes(part(blocks.as_bytes(), range)),
+        }
+    }
+
+    fn crc32c(&self, crc: u32, job: &Job, range: Range<u32>) -> u32 {
+        match job.payload() {
+            Payload::Pages(pages) => pages.crc32c(crc, range),
+            Payload::Bytes(bytes) => crc32c(crc, part(bytes, range)),
+            Payload::Range(blocks) => crc32c(crc, part(blocks.as_bytes(), range)),
+        }
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.0.is_full()
+    }
+}
+
+pub(super) struct Receiving<'a, 'packet> {
+    pub(super) packet: &'a mut Incoming<'packet>,
+    pub(super) association: &'a Arc<Association>,
+    pub(super) done: &'a mut Completions,
+}
+
+impl Input<Job> for Receiving<'_, '_> {
+    #[inline]
+    fn remaining(&self) -> u32 {
+        self.packet.remaining()
+    }
+
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> bool {
+        self.packet.read(buffer).is_ok()
+    }
+
+    #[inline]
+    fn read_data(&mut self, job: Option<&mut Job>, range: Range<u32>) -> bool {
+        match job.map(Job::buffer) {
+            Some(Buffer::Pages(pages)) => self.packet.read_into(pages, range).is_ok(),
+            Some(Buffer::Bytes(bytes)) => bytes
+                .get_mut(indices(range))
+                .is_some_and(|to| self.read(to)),
+            None => {
+                self.packet.skip(range.end - range.start);
+                true
+            }
+        }
+    }
+
+    #[inline]
+    fn crc32c(&self, crc: u32, length: u32) -> u32 {
+        self.packet.crc32c(crc, length)
+    }
+
+    #[inline]
+    fn complete(&mut self, job: Job, reply: Reply) {
+        self.association
+            .finish(job, Outcome::Answered(reply), self.done);
+    }
+}

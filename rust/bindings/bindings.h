@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The input of bindgen. */
+
+#include <linux/capability.h>
+#include <linux/cdev.h>
+#include <linux/crc32.h>
+#include <linux/idr.h>
+#include <linux/inet.h>
+#include <linux/random.h>
+
+#include "../helpers/helpers.c"
+#include "../../drivers/nvmeof/params.h"
+
+/* bindgen cannot evaluate macros that hold a cast. Kbuild strips the prefix again. */
+#define CONST(type, name) const type EXT_CONST_##name = name
+
+CONST(blk_features_t, BLK_FEAT_FUA);
+CONST(blk_features_t, BLK_FEAT_IO_STAT);
+CONST(blk_features_t, BLK_FEAT_NOWAIT);
+CONST(blk_features_t, BLK_FEAT_STABLE_WRITES);
+CONST(blk_features_t, BLK_FEAT_WRITE_CACHE);
+CONST(unsigned int, BLK_MQ_F_BLOCKING);
+CONST(unsigned int, BLK_MQ_F_NO_SCHED_BY_DEFAULT);
+CONST(blk_mode_t, BLK_OPEN_WRITE);
+CONST(blk_status_t, BLK_STS_IOERR);
+CONST(blk_status_t, BLK_STS_MEDIUM);
+CONST(blk_status_t, BLK_STS_NOSPC);
+CONST(blk_status_t, BLK_STS_NOTSUPP);
+CONST(blk_status_t, BLK_STS_OK);
+CONST(blk_status_t, BLK_STS_PROTECTION);
+CONST(blk_status_t, BLK_STS_RESV_CONFLICT);
+CONST(blk_status_t, BLK_STS_TARGET);
+CONST(blk_status_t, BLK_STS_TRANSPORT);
+CONST(blk_status_t, BLK_STS_ZONE_ACTIVE_RESOURCE);
+CONST(blk_status_t, BLK_STS_ZONE_OPEN_RESOURCE);
+CONST(fmode_t, FMODE_WRITE);
+CONST(int, GENHD_FL_HIDDEN);
+CONST(gfp_t, GFP_KERNEL);
+CONST(gfp_t, GFP_NOWAIT);
+CONST(unsigned int, ITER_SOURCE);
+CONST(unsigned int, MINORBITS);
+CONST(int, NUMA_NO_NODE);
+CONST(blk_opf_t, REQ_DRV);
+CONST(blk_opf_t, REQ_FUA);
+CONST(blk_opf_t, REQ_NOUNMAP);
+CONST(blk_opf_t, REQ_NOWAIT);
+CONST(blk_opf_t, REQ_OP_MASK);
+CONST(blk_opf_t, REQ_POLLED);
+CONST(blk_opf_t, REQ_PREFLUSH);
+CONST(req_flags_t, RQF_DONTPREP);
+CONST(u8, SKBFL_DONT_ORPHAN);
+CONST(u8, SKBFL_ZEROCOPY_FRAG);
+CONST(unsigned int, TASK_KILLABLE);
+CONST(unsigned int, TASK_NORMAL);

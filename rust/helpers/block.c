@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/blk-mq.h>
+#include <linux/blkdev.h>
+#include <linux/mempool.h>
+
+/* Rust cannot give a callback that returns a C enum the type that kCFI expects. */
+struct ext_mq_ops {
+	struct blk_mq_ops ops;
+	void (*timed_out)(struct request *rq);
+};
+
+enum blk_eh_timer_return ext_mq_timeout(struct request *rq)
+{
+	container_of_const(rq->q->mq_ops, struct ext_mq_ops, ops)->timed_out(rq);
+	return BLK_EH_RESET_TIMER;
+}
+
+struct gendisk *ext_blk_alloc_disk(struct queue_limits *limits)
+{
+	return blk_alloc_disk(limits, NUMA_NO_NODE);
+}
+
+struct gendisk *ext_blk_mq_alloc_disk(struct blk_mq_tag_set *set, struct queue_limits *limits)
+{
+	return blk_mq_alloc_disk(set, limits, NULL);
+}
+
+bool ext_blk_mq_add_to_batch(struct request *rq, struct io_comp_batch *batch)
+{
+	return blk_mq_add_to_batch(rq, batch, false, blk_mq_end_request_batch);
+}
+
+void ext_blk_mq_requeue_in(struct request *rq, unsigned long msecs)
+{
+	struct request_queue *q = rq->q;
+
+	/* Once requeued, @rq may end at any moment and no longer holds the queue. */
+	percpu_ref_get(&q->q_usage_counter);
+	blk_mq_requeue_request(rq, false);
+	blk_mq_delay_kick_requeue_list(q, msecs);
+	percpu_ref_put(&q->q_usage_counter);
+}
+
+bool ext_bdev_is_partition(struct block_device *bdev)
+{
+	return bdev_is_partition(bdev);
+}
+
+void ext_bio_set_dev(struct bio *bio, struct block_device *bdev)
+{
+	bio_set_dev(bio, bdev);
+}
+
+void *ext_mempool_alloc_nowait(struct mempool *pool)
+{
+	return mempool_alloc(pool, GFP_NOWAIT);
+}
+
+struct mempool *ext_mempool_create_kmalloc_pool(int reserve, size_t size)
+{
+	return mempool_create_kmalloc_pool(reserve, size);
+}
+
+void ext_queue_limits_start_update(struct request_queue *q, struct queue_limits *limits)
+{
+	*limits = queue_limits_start_update(q);
+}
+
+/*
+ * Hands @bio to the blk-mq disk @bdev before returning. Inside ->submit_bio(),
+ * submit_bio_noacct() would only put it on the task's list, where nothing keeps
+ * @bdev alive. A blk-mq disk is the bottom of a stack, so this nests once.
+ */
+void ext_submit_bio_now(struct bio *bio, struct block_device *bdev)
+{
+	struct bio_list *deferred = current->bio_list;
+
+	bio_set_dev(bio, bdev);
+	bio_set_flag(bio, BIO_REMAPPED);
+	current->bio_list = NULL;
+	submit_bio_noacct(bio);
+	current->bio_list = deferred;
+}

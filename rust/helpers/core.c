@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/fs.h>
+#include <linux/idr.h>
+#include <linux/jiffies.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
+#include <linux/topology.h>
+#include <linux/wait.h>
+#include <linux/workqueue.h>
+
+struct workqueue_struct *ext_alloc_workqueue(const char *name, unsigned int flags)
+{
+	return alloc_workqueue("%s", flags, WQ_MAX_ACTIVE, name);
+}
+
+bool ext_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+void ext_ida_init(struct ida *ida)
+{
+	ida_init(ida);
+}
+
+void ext_init_delayed_work(struct delayed_work *work, work_func_t func,
+			   const char *name, struct lock_class_key *key)
+{
+	INIT_DELAYED_WORK(work, func);
+	/* The macro gives every work item initialised here the same lock class. */
+	lockdep_init_map(&work->work.lockdep_map, name, key, 0);
+}
+
+void ext_init_waitqueue_head(struct wait_queue_head *head)
+{
+	init_waitqueue_head(head);
+}
+
+void ext_init_woken_wait(struct wait_queue_entry *entry)
+{
+	init_wait_func(entry, woken_wake_function);
+}
+
+struct cdev *ext_inode_cdev(const struct inode *inode)
+{
+	return inode->i_cdev;
+}
+
+unsigned long ext_jiffies(void)
+{
+	return jiffies;
+}
+
+unsigned int ext_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+unsigned int ext_memalloc_noreclaim_save(void)
+{
+	return memalloc_noreclaim_save();
+}
+
+void ext_memalloc_flags_restore(unsigned int flags)
+{
+	memalloc_flags_restore(flags);
+}
+
+int ext_node_distance_from_here(int node)
+{
+	if (node < 0 || node >= nr_node_ids)
+		return LOCAL_DISTANCE;
+	return node_distance(cpu_to_node(raw_smp_processor_id()), node);
+}
+
+unsigned int ext_num_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+void *ext_page_address(const struct page *page)
+{
+	return page_address(page);
+}
+
+void ext_print_online_nodes(char *text, size_t size)
+{
+	scnprintf(text, size, "%*pbl", nodemask_pr_args(&node_online_map));
+}
+
+void ext_ratelimit_state_init(struct ratelimit_state *state, int interval, int burst)
+{
+	ratelimit_state_init(state, interval, burst);
+}
+
+bool ext_symbol_is_exported(const char *name)
+{
+	if (!__symbol_get(name))
+		return false;
+#ifdef CONFIG_MODULE_UNLOAD
+	__symbol_put(name);
+#endif
+	return true;
+}
+
+void ext_module_get(void)
+{
+	__module_get(THIS_MODULE);
+}
+
+void ext_module_put(void)
+{
+	module_put(THIS_MODULE);
+}
+
+struct page *ext_virt_to_page(const void *address)
+{
+	return virt_to_page(address);
+}

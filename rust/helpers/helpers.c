@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Functions that wrap C macros and inline functions so that Rust can call them.
+ * They hold no policy. Their only callers are generated from this same file.
+ */
+
+#include <linux/compiler.h>
+
+__diag_push();
+__diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+#include "block.c"
+#include "core.c"
+#include "net.c"
+
+__diag_pop();

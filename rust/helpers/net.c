@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/ipv6.h>
+#include <linux/nsproxy.h>
+#include <linux/page_frag_cache.h>
+#include <net/ip.h>
+#include <net/net_namespace.h>
+#include <net/tcp.h>
+
+struct net *ext_get_current_net(void)
+{
+	return get_net(current->nsproxy ? current->nsproxy->net_ns : &init_net);
+}
+
+void ext_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+int ext_ifindex_by_name(struct net *net, const char *name)
+{
+	struct net_device *dev;
+
+	guard(rcu)();
+	dev = dev_get_by_name_rcu(net, name);
+	return dev ? dev->ifindex : -ENODEV;
+}
+
+void ext_lock_sock(struct sock *sk)
+{
+	lock_sock(sk);
+}
+
+void *ext_page_frag_alloc(struct page_frag_cache *cache, unsigned int size)
+{
+	return page_frag_alloc(cache, size, GFP_ATOMIC | __GFP_NOWARN);
+}
+
+bool ext_refcount_dec_and_test(refcount_t *count)
+{
+	return refcount_dec_and_test(count);
+}
+
+unsigned int ext_refcount_read(const refcount_t *count)
+{
+	return refcount_read(count);
+}
+
+bool ext_sendpages_ok(struct page *page, size_t len, size_t offset)
+{
+	return sendpages_ok(page, len + offset_in_page(offset), offset);
+}
+
+void ext_sock_prepare_for_reclaim(struct sock *sk)
+{
+	sk->sk_allocation = GFP_ATOMIC;
+	sk->sk_use_task_frag = false;
+	sk_set_memalloc(sk);
+}
+
+void ext_sock_set_tos(struct sock *sk, u8 tos)
+{
+	ip_sock_set_tos(sk, tos);
+#if IS_ENABLED(CONFIG_IPV6)
+	if (sk->sk_family == AF_INET6)
+		inet6_sk(sk)->tclass = tos & ~INET_ECN_MASK;
+#endif
+}
+
+/* Whether a ->sk_write_space() call means that sending can go on. */
+bool ext_sock_take_write_space(struct sock *sk)
+{
+	if (!sk_stream_is_writeable(sk))
+		return false;
+	clear_bit(SOCK_NOSPACE, &sk->sk_socket->flags);
+	return true;
+}
+
+/*
+ * These sockets are locked under reclaim and never under a page fault, which is
+ * the reverse of user sockets, so they need lock classes of their own.
+ */
+int ext_tcp_create(struct net *net, int family, struct socket **sock)
+{
+	static struct lock_class_key spin_key __maybe_unused, owner_key __maybe_unused;
+	int err = sock_create_kern(net, family, SOCK_STREAM, IPPROTO_TCP, sock);
+
+	if (err)
+		return err;
+	sock_lock_init_class_and_name((*sock)->sk, "slock-nvmeof", &spin_key,
+				      "sk_lock-nvmeof", &owner_key);
+	sk_net_refcnt_upgrade((*sock)->sk);
+	return 0;
+}

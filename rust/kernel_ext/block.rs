@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A two-level block device: one bio-based disk over several hidden blk-mq disks.
+//!
+//! C headers: `include/linux/blkdev.h`, `include/linux/blk-mq.h`
+//!
+//! A [`Bio`] arrives at the [`UpperDisk`] and is forwarded to a [`LowerDisk`], where it becomes
+//! part of a [`Request`]. A request that cannot finish there gives up its bios as [`Stolen`], and
+//! they return to the upper disk as [`Diverted`] to be forwarded again. A bio that waits holds no
+//! tag and no queue reference, so it never blocks a queue freeze or a CPU going offline.
+//!
+//! Each of these types owns what it stands for, and ending it consumes it: nothing can be completed
+//! twice. What is dropped instead ends with an error.
+
+mod bio;
+mod limits;
+mod lower;
+mod pages;
+mod request;
+mod tag_set;
+mod upper;
+
+pub use self::{
+    bio::{
+        Bio,
+        Diverted,
+        DivertedList,
+        Stolen, //
+    },
+    limits::Limits,
+    lower::LowerDisk,
+    pages::{
+        Sink,
+        Source, //
+    },
+    request::{
+        Batch,
+        Completions,
+        Failure,
+        Operation,
+        Request, //
+    },
+    tag_set::{
+        LowerOperations,
+        TagSet,
+        TagSetShape, //
+    },
+    upper::{
+        UpperDisk,
+        UpperOperations, //
+    },
+};
+
+use crate::bindings;
+use core::fmt::{
+    Display,
+    Write, //
+};
+use kernel::{prelude::*, str::Formatter, types::Opaque};
+
+/// The size of the sectors in which the block layer counts, as a shift.
+pub const SECTOR_SHIFT: u32 = 9;
+
+/// Runs `f`, gathering the I/O that it submits into batches. Sleeps.
+pub fn plugged<R>(f: impl FnOnce() -> R) -> R {
+    let plug = Opaque::<bindings::blk_plug>::zeroed();
+    // SAFETY: `plug` stays in place until it is finished below.
+    unsafe { bindings::blk_start_plug(plug.get()) };
+    let result = f();
+    // SAFETY: This task started `plug`.
+    unsafe { bindings::blk_finish_plug(plug.get()) };
+    result
+}
+
+type DiskName = [u8; 32];
+
+fn disk_name(name: &dyn Display) -> Result<DiskName> {
+    let mut bytes = DiskName::default();
+    let [text @ .., _terminator] = &mut bytes;
+    write!(Formatter::new(text), "{name}")?;
+    Ok(bytes)
+}
+
+/// # Safety
+///
+/// `disk` must be valid.
+unsafe fn device_of(disk: *mut bindings::gendisk) -> *mut bindings::device {
+    // SAFETY: A valid disk has a valid `part0`.
+    unsafe { &raw mut (*(*disk).part0).bd_device }
+}

@@ -1,0 +1,411 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bios on their way from the upper disk to a lower one, and back.
+//!
+//! A bio normally goes down as it is, and comes back by being stolen from its request. That cannot
+//! work for a flush, whose request has no bio, and it leaves nowhere to count attempts. So flushes
+//! and second attempts go down as the clone in a [`Tracker`]. The clone, and every piece that is
+//! split off it, carries `REQ_DRV` and comes back by ending with `BLK_STS_TRANSPORT`.
+
+use super::{
+    upper::Upper,
+    LowerDisk,
+    LowerOperations,
+    UpperOperations, //
+};
+use crate::bindings;
+use core::{
+    marker::PhantomData,
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr, //
+};
+use kernel::sync::{
+    atomic::{
+        Relaxed,
+        Release, //
+    },
+    rcu,
+};
+
+/// The status that asks for another attempt. No request can be ended with it for another reason.
+pub(super) const TRY_AGAIN: bindings::blk_status_t = bindings::BLK_STS_TRANSPORT;
+
+/// # Safety
+///
+/// The caller must own `bio`, and gives it up.
+unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
+    // SAFETY: The bio is the caller's to end. It may already hold the error of a piece of itself.
+    unsafe {
+        if status != bindings::BLK_STS_OK {
+            (*bio).bi_status = status;
+        }
+        bindings::bio_endio(bio);
+    }
+}
+
+/// # Safety
+///
+/// `bio` must be valid.
+#[inline]
+unsafe fn is_tracked(bio: *mut bindings::bio) -> bool {
+    // SAFETY: The bio is valid.
+    unsafe { (*bio).bi_opf & bindings::REQ_DRV != 0 }
+}
+
+/// # Safety
+///
+/// `bio` and its block device must be valid.
+#[inline]
+unsafe fn disk_of(bio: *mut bindings::bio) -> *mut bindings::gendisk {
+    // SAFETY: The bio and its block device are valid.
+    unsafe { (*(*bio).bi_bdev).bd_disk }
+}
+
+/// A bio that has just been submitted to an upper disk.
+///
+/// # Invariants
+///
+/// We own the bio, which is aimed at an `UpperDisk<T>` and is not tracked.
+pub struct Bio<T: UpperOperations>(*mut bindings::bio, PhantomData<T>);
+
+impl<T: UpperOperations> Bio<T> {
+    /// # Safety
+    ///
+    /// The caller must own `bio`, which is aimed at an `UpperDisk<T>`.
+    #[inline]
+    pub(super) unsafe fn new(bio: *mut bindings::bio) -> Self {
+        // SAFETY: The bio is ours. The flag belongs to whichever driver has the bio.
+        unsafe { (*bio).bi_opf &= !bindings::REQ_DRV };
+        Self(bio, PhantomData)
+    }
+
+    /// Sends the bio to `lower`, or fails it if that is not below its disk. Sleeps.
+    ///
+    /// Gives the bio back when memory is short; trying again later will succeed.
+    #[inline]
+    pub fn forward<L: LowerOperations>(self, lower: &LowerDisk<L>) -> Result<(), Diverted<T>> {
+        // SAFETY: The bio is valid by the type invariant.
+        let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
+        if flags & bindings::REQ_PREFLUSH != 0 {
+            return self.divert().forward(lower);
+        }
+        if let Some(entry) = lower.entry_from(disk) {
+            // SAFETY: We give up the bio, and `lower` stays added during the call.
+            unsafe { bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry) };
+        }
+        Ok(())
+    }
+
+    /// Takes the bio off the fast path, so that it can wait.
+    pub fn divert(self) -> Diverted<T> {
+        let bio = ManuallyDrop::new(self).0;
+        // SAFETY: The bio keeps its disk open.
+        unsafe { Upper::<T>::of(disk_of(bio)) }
+            .diverted
+            .add(1, Relaxed);
+        // INVARIANT: The bio is ours, aimed at the upper disk, not tracked, and counted.
+        Diverted(bio, PhantomData)
+    }
+}
+
+impl<T: UpperOperations> Drop for Bio<T> {
+    fn drop(&mut self) {
+        // SAFETY: We own the bio.
+        unsafe { end(self.0, bindings::BLK_STS_IOERR) };
+    }
+}
+
+/// A stand-in for a bio.
+#[repr(C)]
+pub(super) struct Tracker {
+    clone: bindings::bio,
+    original: *mut bindings::bio,
+    attempts: u32,
+}
+
+/// A bio that waits for a lower disk.
+///
+/// # Invariants
+///
+/// We own the bio, which is aimed at an `UpperDisk<T>` and is counted as diverted there. If it is
+/// tracked, it is the clone of a [`Tracker`], holds no resources, and we own the original too.
+pub struct Diverted<T: UpperOperations>(*mut bindings::bio, PhantomData<T>);
+
+// SAFETY: A bio may be ended on any thread, and `T` is `Sync`.
+unsafe impl<T: UpperOperations> Send for Diverted<T> {}
+
+impl<T: UpperOperations> Diverted<T> {
+    fn tracker(&self) -> Option<*mut Tracker> {
+        // SAFETY: The bio is valid by the type invariant.
+        unsafe { is_tracked(self.0) }.then_some(self.0.cast())
+    }
+
+    /// How many times the bio has come back since it was diverted.
+    pub fn attempts(&self) -> u32 {
+        // SAFETY: We own the tracker by the type invariant.
+        self.tracker().map_or(0, |t| unsafe { (*t).attempts })
+    }
+
+    /// Like [`Bio::forward`].
+    pub fn forward<L: LowerOperations>(mut self, lower: &LowerDisk<L>) -> Result<(), Self> {
+        // SAFETY: The bio is valid by the type invariant.
+        let Some(entry) = lower.entry_from(unsafe { disk_of(self.0) }) else {
+            return Ok(());
+        };
+        let Some(tracker) = self.tracker().or_else(|| self.track()) else {
+            return Err(self);
+        };
+        // SAFETY: We own the tracker and its original, which outlives the clone. Once the clone is
+        // submitted, `clone_ended` owns them. `lower` stays added during the call.
+        unsafe {
+            let (clone, original) = (&raw mut (*tracker).clone, (*tracker).original);
+            if bindings::bio_init_clone(entry, clone, original, bindings::GFP_NOWAIT) != 0 {
+                Self::rest(tracker);
+                return Err(self);
+            }
+            // The submitter is long gone: it can neither poll nor be told to try again.
+            (*clone).bi_opf &= !(bindings::REQ_NOWAIT | bindings::REQ_POLLED);
+            (*clone).bi_opf |= bindings::REQ_DRV;
+            (*clone).bi_end_io = Some(Self::clone_ended);
+            mem::forget(self);
+            bindings::ext_submit_bio_now(clone, entry);
+        }
+        Ok(())
+    }
+
+    /// Puts an untracked bio behind a tracker. Never sleeps, as the trackers in reserve may be
+    /// waiting for the caller to forward them.
+    fn track(&mut self) -> Option<*mut Tracker> {
+        // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a tracker.
+        unsafe {
+            let pool = Upper::<T>::of(disk_of(self.0)).trackers.as_ptr();
+            let tracker = bindings::ext_mempool_alloc_nowait(pool).cast::<Tracker>();
+            if tracker.is_null() {
+                return None;
+            }
+            tracker.write_bytes(0, 1);
+            (*tracker).original = self.0;
+            Self::rest(tracker);
+            // INVARIANT: `rest` has made the clone fit it.
+            self.0 = tracker.cast();
+            Some(tracker)
+        }
+    }
+
+    /// Makes a clone that holds no resources fit the invariant of `Diverted`.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `tracker` and its original.
+    unsafe fn rest(tracker: *mut Tracker) {
+        // SAFETY: Both are the caller's.
+        unsafe {
+            (*tracker).clone.bi_opf = bindings::REQ_DRV;
+            (*tracker).clone.bi_bdev = (*(*tracker).original).bi_bdev;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for the clone of a tracker.
+    unsafe extern "C" fn clone_ended(clone: *mut bindings::bio) {
+        let tracker = clone.cast::<Tracker>();
+        // SAFETY: The clone has ended, so the tracker and its original are ours again.
+        let status = unsafe {
+            let status = (*clone).bi_status;
+            bindings::bio_uninit(clone);
+            Self::rest(tracker);
+            (*tracker).attempts = (*tracker).attempts.saturating_add(1);
+            status
+        };
+        // INVARIANT: `rest` has made the clone fit it, and the bio has stayed counted.
+        let this = Self(clone, PhantomData);
+        if status == TRY_AGAIN {
+            this.give_back();
+        } else {
+            // SAFETY: `this` is not used or dropped afterwards.
+            unsafe { ManuallyDrop::new(this).finish(status) };
+        }
+    }
+
+    fn give_back(self) {
+        let _keeps_upper = rcu::read_lock();
+        // SAFETY: The bio keeps its disk open until it ends. From then on `had_returns` makes
+        // freeing wait for the RCU section.
+        let upper = unsafe { Upper::<T>::of(disk_of(self.0)) };
+        upper.had_returns.store(true, Relaxed);
+        T::returned(&upper.data, self);
+    }
+
+    /// # Safety
+    ///
+    /// `self` must not be used or dropped afterwards.
+    unsafe fn finish(&mut self, status: bindings::blk_status_t) {
+        let _keeps_retired_disks = rcu::read_lock();
+        // SAFETY: We own the bio, and the tracker if there is one. The bio keeps its disk open,
+        // which is not touched once it has ended.
+        unsafe {
+            let upper = Upper::<T>::of(disk_of(self.0));
+            let original = self.tracker().map_or(self.0, |tracker| {
+                let original = (*tracker).original;
+                bindings::mempool_free(tracker.cast(), upper.trackers.as_ptr());
+                original
+            });
+            upper.diverted.fetch_sub(1, Release);
+            end(original, status);
+        }
+    }
+}
+
+impl<T: UpperOperations> Drop for Diverted<T> {
+    fn drop(&mut self) {
+        // SAFETY: This is the last use.
+        unsafe { self.finish(bindings::BLK_STS_IOERR) };
+    }
+}
+
+/// Bios in order, linked through themselves.
+///
+/// # Invariants
+///
+/// The list is a valid `bio_list` of bios that its holder owns.
+struct List(bindings::bio_list);
+
+// SAFETY: A bio may be ended on any thread.
+unsafe impl Send for List {}
+
+impl List {
+    const EMPTY: Self = Self(bindings::bio_list {
+        head: ptr::null_mut(),
+        tail: ptr::null_mut(),
+    });
+
+    fn append(&mut self, other: Self) {
+        if self.0.head.is_null() {
+            *self = other;
+        } else if !other.0.head.is_null() {
+            // SAFETY: A list that has a head has a tail, which we own.
+            unsafe { (*self.0.tail).bi_next = other.0.head };
+            self.0.tail = other.0.tail;
+        }
+    }
+
+    fn pop(&mut self) -> Option<*mut bindings::bio> {
+        let bio = self.0.head;
+        if bio.is_null() {
+            return None;
+        }
+        // SAFETY: We own the head.
+        self.0.head = unsafe { ptr::replace(&raw mut (*bio).bi_next, ptr::null_mut()) };
+        if self.0.head.is_null() {
+            self.0.tail = ptr::null_mut();
+        }
+        Some(bio)
+    }
+}
+
+/// A first-in, first-out list of [`Diverted`] bios that never allocates.
+pub struct DivertedList<T: UpperOperations>(List, PhantomData<fn() -> T>);
+
+impl<T: UpperOperations> Default for DivertedList<T> {
+    fn default() -> Self {
+        Self(List::EMPTY, PhantomData)
+    }
+}
+
+impl<T: UpperOperations> DivertedList<T> {
+    /// Adds `bio` at the end.
+    pub fn push(&mut self, bio: Diverted<T>) {
+        let bio = ManuallyDrop::new(bio).0;
+        // INVARIANT: The bio is ours, and a bio on no list has no successor.
+        self.0.append(List(bindings::bio_list {
+            head: bio,
+            tail: bio,
+        }));
+    }
+
+    /// Takes the oldest bio.
+    pub fn pop(&mut self) -> Option<Diverted<T>> {
+        // INVARIANT: Every bio on the list came from a `Diverted<T>`.
+        self.0.pop().map(|bio| Diverted(bio, PhantomData))
+    }
+
+    /// Whether there are no bios.
+    pub fn is_empty(&self) -> bool {
+        self.0 .0.head.is_null()
+    }
+}
+
+impl<T: UpperOperations> Drop for DivertedList<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+/// Bios taken from requests. Dropping it, in any context, returns each to its own upper disk.
+///
+/// # Invariants
+///
+/// Each bio is aimed at an `UpperDisk<T>`, and is either tracked or counted as diverted there.
+pub struct Stolen<T: UpperOperations>(List, PhantomData<fn() -> T>);
+
+impl<T: UpperOperations> Default for Stolen<T> {
+    fn default() -> Self {
+        Self(List::EMPTY, PhantomData)
+    }
+}
+
+impl<T: UpperOperations> Stolen<T> {
+    /// Takes the bios of `request`, and tells whether one is from the pool of its disk.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `request`, whose bios came from `upper`, the disk of an `UpperDisk<T>`.
+    pub(super) unsafe fn from_request(
+        request: *mut bindings::request,
+        upper: *mut bindings::gendisk,
+    ) -> (Self, bool) {
+        let mut list = List::EMPTY;
+        let mut any_split = false;
+        // SAFETY: The request, and so its bios, are the caller's. Both disks are valid.
+        unsafe {
+            let pool = &raw mut (*(*(*request).q).disk).bio_split;
+            bindings::blk_steal_bios(&mut list.0, request);
+            let mut bio = list.0.head;
+            while !bio.is_null() {
+                any_split |= (*bio).bi_pool == pool;
+                bindings::ext_bio_set_dev(bio, (*upper).part0);
+                if !is_tracked(bio) {
+                    Upper::<T>::of(upper).diverted.add(1, Relaxed);
+                }
+                bio = (*bio).bi_next;
+            }
+        }
+        // INVARIANT: Established by the loop.
+        (Self(list, PhantomData), any_split)
+    }
+
+    /// Adds the bios of `other` at the end.
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(mem::replace(&mut other.0, List::EMPTY));
+    }
+}
+
+impl<T: UpperOperations> Drop for Stolen<T> {
+    fn drop(&mut self) {
+        while let Some(bio) = self.0.pop() {
+            // SAFETY: We own the bio.
+            if unsafe { is_tracked(bio) } {
+                // SAFETY: We own the bio. It may be only a piece of the clone, which gives the
+                // original back when all pieces have ended.
+                unsafe { end(bio, TRY_AGAIN) };
+            } else {
+                // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
+                Diverted::<T>(bio, PhantomData).give_back();
+            }
+        }
+    }
+}

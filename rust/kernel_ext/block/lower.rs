@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hidden blk-mq disks.
+
+use super::{
+    device_of,
+    disk_name,
+    Limits,
+    LowerOperations,
+    TagSet,
+    UpperDisk, //
+};
+use crate::{
+    bindings,
+    device::DeviceRef,
+    module::THIS_MODULE,
+    sysfs::Groups,
+    system::to_jiffies, //
+};
+use core::{
+    fmt::Display,
+    mem,
+    ptr,
+    time::Duration, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+/// What the requests of a lower disk can reach.
+pub(super) struct Lower<T: LowerOperations> {
+    pub(super) data: Arc<T::Disk>,
+    pub(super) upper: Arc<UpperDisk<T::Upper>>,
+    /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
+    pub(super) lent_a_bio: AtomicFlag,
+    _tags: Arc<TagSet<T>>,
+    groups: Arc<Groups<T::Disk>>,
+}
+
+impl<T: LowerOperations> Lower<T> {
+    /// # Safety
+    ///
+    /// `request` must be on a `LowerDisk<T>` and hold its queue throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn of<'a>(request: *mut bindings::request) -> &'a Self {
+        // SAFETY: The queue data is a `Lower<T>`, which is freed only after the queue has drained.
+        unsafe { &*(*(*request).q).queuedata.cast() }
+    }
+}
+
+/// A disk with no node, which gets all of its I/O from one [`UpperDisk`].
+///
+/// Dropping it waits for its requests.
+///
+/// # Invariants
+///
+/// `disk` is added, we own a reference to it, and its queue data points to `lower`.
+pub struct LowerDisk<T: LowerOperations> {
+    disk: *mut bindings::gendisk,
+    lower: Arc<Lower<T>>,
+}
+
+// SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
+unsafe impl<T: LowerOperations> Send for LowerDisk<T> {}
+// SAFETY: The block layer locks a disk itself, and its data is `Sync`.
+unsafe impl<T: LowerOperations> Sync for LowerDisk<T> {}
+
+impl<T: LowerOperations> LowerDisk<T> {
+    const OPERATIONS: &'static bindings::block_device_operations =
+        &bindings::block_device_operations {
+            owner: THIS_MODULE,
+            // SAFETY: All zeroes is a valid `block_device_operations`.
+            ..unsafe { mem::zeroed() }
+        };
+
+    /// Creates a disk and adds it to sysfs below `parent`.
+    pub fn add(
+        tags: &Arc<TagSet<T>>,
+        upper: &Arc<UpperDisk<T::Upper>>,
+        (parent, name): (DeviceRef<'_>, &dyn Display),
+        groups: &Arc<Groups<T::Disk>>,
+        limits: Limits,
+        data: Arc<T::Disk>,
+    ) -> Result<Self> {
+        let name = disk_name(name)?;
+        let lower = Lower {
+            data,
+            upper: upper.clone(),
+            lent_a_bio: AtomicFlag::new(false),
+            _tags: tags.clone(),
+            groups: groups.clone(),
+        };
+        let lower = Arc::new(lower, GFP_KERNEL)?;
+        // SAFETY: The tag set is allocated, and `lower` keeps it so.
+        let disk = from_err_ptr(unsafe {
+            bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw())
+        })?;
+        // SAFETY: The disk is ours alone until it is added. `lower` outlives its removal, and with
+        // it the attribute tables and their data.
+        unsafe {
+            (*disk).fops = Self::OPERATIONS;
+            (*disk).flags |= bindings::GENHD_FL_HIDDEN;
+            (*disk).disk_name = name;
+            (*(*disk).queue).queuedata = Arc::as_ptr(&lower).cast_mut().cast();
+            (*device_of(disk)).driver_data = ptr::from_ref(&lower.data).cast_mut().cast();
+            to_result(bindings::device_add_disk(
+                parent.0,
+                disk,
+                lower.groups.as_raw(),
+            ))
+            .inspect_err(|_| bindings::put_disk(disk))?;
+        }
+        // INVARIANT: Established above.
+        Ok(Self { disk, lower })
+    }
+
+    /// The driver's data.
+    #[inline]
+    pub fn data(&self) -> &Arc<T::Disk> {
+        &self.lower.data
+    }
+
+    /// The disk's directory in sysfs.
+    pub fn device(&self) -> DeviceRef<'_> {
+        // SAFETY: The disk is added until `self` is dropped.
+        unsafe { DeviceRef::new(device_of(self.disk)) }
+    }
+
+    /// Changes the limits. Sleeps until the disk is idle.
+    pub fn set_limits(&self, limits: Limits) -> Result {
+        // SAFETY: The disk, and so its queue, is valid by the type invariant.
+        unsafe { limits.apply((*self.disk).queue) }
+    }
+
+    /// Sets the size that sysfs shows. Only the upper disk's size bounds I/O.
+    pub fn set_capacity(&self, sectors: u64) {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
+    }
+
+    /// Sets how long a request may take before [`LowerOperations::timed_out`] is called.
+    pub fn set_timeout(&self, timeout: Duration) {
+        let jiffies = u32::try_from(to_jiffies(timeout)).unwrap_or(u32::MAX);
+        // SAFETY: The disk, and so its queue, is valid by the type invariant.
+        unsafe { bindings::blk_queue_rq_timeout((*self.disk).queue, jiffies.max(1)) };
+    }
+
+    /// The block device to send bios to, if `upper` is the disk above this one.
+    #[inline]
+    pub(super) fn entry_from(
+        &self,
+        upper: *mut bindings::gendisk,
+    ) -> Option<*mut bindings::block_device> {
+        // SAFETY: The disk is valid by the type invariant.
+        (self.lower.upper.as_raw() == upper).then(|| unsafe { (*self.disk).part0 })
+    }
+}
+
+impl<T: LowerOperations> Drop for LowerDisk<T> {
+    fn drop(&mut self) {
+        // SAFETY: The disk is added by the type invariant. This waits for every request.
+        unsafe { bindings::del_gendisk(self.disk) };
+        if self.lower.lent_a_bio.load(Relaxed) {
+            // SAFETY: The disk is deleted, and we give up our reference.
+            unsafe { self.lower.upper.release_when_unused(self.disk) };
+        } else {
+            // SAFETY: We own this reference.
+            unsafe { bindings::put_disk(self.disk) };
+        }
+    }
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory of a request.
+//!
+//! User space may be using the same pages, so no Rust reference to their contents is ever made.
+
+use crate::bindings;
+use core::{
+    cell::Cell,
+    ops::Range,
+    ptr, //
+};
+
+/// A place in a request's data.
+///
+/// # Invariants
+///
+/// `bio` is null, or is a bio of the request with `left_in_bio` bytes from `within` bytes into its
+/// vector `index`. `position` is how many bytes of the request come before.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    bio: *mut bindings::bio,
+    index: u32,
+    within: u32,
+    left_in_bio: u32,
+    position: u32,
+}
+
+impl Cursor {
+    /// A cursor that every seek rewinds.
+    pub(super) const UNSET: Self = Self {
+        bio: ptr::null_mut(),
+        index: 0,
+        within: 0,
+        left_in_bio: 0,
+        position: u32::MAX,
+    };
+
+    /// # Safety
+    ///
+    /// `bio` must be null or valid.
+    #[inline]
+    unsafe fn at(bio: *mut bindings::bio, position: u32) -> Self {
+        if bio.is_null() {
+            return Self::UNSET;
+        }
+        // SAFETY: The bio is valid.
+        let iter = unsafe { (*bio).bi_iter };
+        Self {
+            bio,
+            index: iter.bi_idx,
+            within: iter.bi_offset,
+            left_in_bio: iter.bi_size,
+            position,
+        }
+    }
+
+    /// Steps over the next contiguous piece, of at most `limit` bytes.
+    ///
+    /// # Safety
+    ///
+    /// The request must be a read or a write that has not ended.
+    #[inline]
+    unsafe fn step(&mut self, limit: u32) -> Option<bindings::bio_vec> {
+        while self.left_in_bio == 0 {
+            if self.bio.is_null() {
+                return None;
+            }
+            // SAFETY: The bios of the request are valid, and linked.
+            *self = unsafe { Self::at((*self.bio).bi_next, self.position) };
+        }
+        // SAFETY: The bio has bytes left, so by the type invariant the vector exists.
+        let vector = unsafe { *(*self.bio).bi_io_vec.add(self.index as usize) };
+        let piece = bindings::bio_vec {
+            bv_page: vector.bv_page,
+            bv_offset: vector.bv_offset + self.within,
+            bv_len: (vector.bv_len - self.within)
+                .min(self.left_in_bio)
+                .min(limit),
+        };
+        self.position += piece.bv_len;
+        self.left_in_bio -= piece.bv_len;
+        self.within += piece.bv_len;
+        if self.within == vector.bv_len {
+            (self.index, self.within) = (self.index + 1, 0);
+        }
+        Some(piece)
+    }
+}
+
+/// # Invariants
+///
+/// `request` is a read or a write that does not end during `'a`, and `cursor` belongs to it.
+#[derive(Clone, Copy)]
+struct Pages<'a> {
+    request: *mut bindings::request,
+    cursor: &'a Cell<Cursor>,
+}
+
+impl<'a> Pages<'a> {
+    /// The pieces of memory that make up `range`, as far as the request reaches.
+    ///
+    /// The start is remembered, so ranges that move forward cost no more than one walk.
+    #[inline]
+    fn pieces(self, range: Range<u32>) -> impl Iterator<Item = bindings::bio_vec> + use<'a> {
+        let mut cursor = self.cursor.get();
+        if cursor.position > range.start {
+            // SAFETY: The request is valid by the type invariant.
+            cursor = unsafe { Cursor::at((*self.request).bio, 0) };
+        }
+        let step_to = |cursor: &mut Cursor, end: u32| {
+            let left = end.checked_sub(cursor.position).filter(|left| *left != 0)?;
+            // SAFETY: The request has not ended, by the type invariant.
+            unsafe { cursor.step(left) }
+        };
+        while step_to(&mut cursor, range.start).is_some() {}
+        self.cursor.set(cursor);
+        core::iter::from_fn(move || step_to(&mut cursor, range.end))
+    }
+}
+
+/// The address of `piece`, which is contiguous in the direct map.
+///
+/// # Safety
+///
+/// The page of `piece` must be valid.
+#[inline]
+unsafe fn address_of(piece: &bindings::bio_vec) -> *mut u8 {
+    // SAFETY: The page is valid, and a 64-bit kernel maps all pages.
+    let page = unsafe { bindings::ext_page_address(piece.bv_page) };
+    page.cast::<u8>().wrapping_add(piece.bv_offset as usize)
+}
+
+/// The data of a write.
+#[derive(Clone, Copy)]
+pub struct Source<'a>(Pages<'a>);
+
+impl<'a> Source<'a> {
+    /// # Safety
+    ///
+    /// `request` must be a write that does not end during `'a`, and `cursor` must be its own.
+    #[inline]
+    pub(super) unsafe fn new(request: *mut bindings::request, cursor: &'a Cell<Cursor>) -> Self {
+        Self(Pages { request, cursor })
+    }
+
+    /// The pieces of `range`, whose pages are valid during `'a`.
+    #[inline]
+    pub(crate) fn pieces(
+        self,
+        range: Range<u32>,
+    ) -> impl Iterator<Item = bindings::bio_vec> + use<'a> {
+        self.0.pieces(range)
+    }
+
+    /// Continues the CRC32C register `crc` over `range`.
+    pub fn crc32c(self, crc: u32, range: Range<u32>) -> u32 {
+        self.pieces(range).fold(crc, |crc, piece| {
+            // SAFETY: The piece is readable memory of the request.
+            unsafe { bindings::crc32c(crc, address_of(&piece).cast(), piece.bv_len as usize) }
+        })
+    }
+}
+
+/// The buffer of a read.
+pub struct Sink<'a>(Pages<'a>);
+
+impl<'a> Sink<'a> {
+    /// # Safety
+    ///
+    /// `request` must be a read that does not end during `'a`, and `cursor` must be its own.
+    #[inline]
+    pub(super) unsafe fn new(request: *mut bindings::request, cursor: &'a Cell<Cursor>) -> Self {
+        Self(Pages { request, cursor })
+    }
+
+    /// The addresses and lengths that make up `range`, which are writable during `'a`.
+    #[inline]
+    pub(crate) fn spans(self, range: Range<u32>) -> impl Iterator<Item = (*mut u8, u32)> + use<'a> {
+        // SAFETY: The pages of the request are valid.
+        let span = |piece| (unsafe { address_of(&piece) }, piece.bv_len);
+        self.0.pieces(range).map(span)
+    }
+}

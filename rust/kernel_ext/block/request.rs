@@ -1,0 +1,385 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests, from their start to their one end.
+
+use super::{
+    bio::TRY_AGAIN,
+    lower::Lower,
+    pages::Cursor,
+    LowerOperations,
+    Sink,
+    Source,
+    Stolen,
+    SECTOR_SHIFT, //
+};
+use crate::bindings;
+use core::{
+    cell::Cell,
+    marker::PhantomData,
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    },
+    time::Duration,
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
+};
+
+/// What a request asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    /// Fill the request's pages.
+    Read,
+    /// Store the request's pages.
+    Write {
+        /// The data must be on stable storage when the request ends.
+        force_unit_access: bool,
+    },
+    /// Put completed writes on stable storage.
+    Flush,
+    /// Forget the range.
+    Discard,
+    /// Make the range read as zeroes.
+    WriteZeroes {
+        /// The range need not stay allocated.
+        may_unmap: bool,
+    },
+    /// Something that the disk's limits do not offer.
+    Other,
+}
+
+/// Why a request failed for good.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Failure {
+    /// For no more particular reason.
+    Io = bindings::BLK_STS_IOERR,
+    /// The medium could not be read or written.
+    Medium = bindings::BLK_STS_MEDIUM,
+    /// The storage is full.
+    NoSpace = bindings::BLK_STS_NOSPC,
+    /// The device does not do this.
+    NotSupported = bindings::BLK_STS_NOTSUPP,
+    /// An integrity check failed.
+    Protection = bindings::BLK_STS_PROTECTION,
+    /// Another host holds a reservation.
+    ReservationConflict = bindings::BLK_STS_RESV_CONFLICT,
+    /// The device refuses, whichever way it is reached.
+    Target = bindings::BLK_STS_TARGET,
+    /// Too many zones are active.
+    ZonesActive = bindings::BLK_STS_ZONE_ACTIVE_RESOURCE,
+    /// Too many zones are open.
+    ZonesOpen = bindings::BLK_STS_ZONE_OPEN_RESOURCE,
+}
+
+/// What follows each `struct request` in memory.
+pub(super) struct Private<T: LowerOperations> {
+    cursor: Cell<Cursor>,
+    /// When the upper disk's statistics began to count the request, in jiffies.
+    counted_since: Option<usize>,
+    data: T::RequestData,
+}
+
+/// A started request. There is one such value for each, and no way to look it up by its tag.
+///
+/// # Invariants
+///
+/// The request is in flight on a `LowerDisk<T>`, we own it, and its `Private<T>` is initialised.
+pub struct Request<T: LowerOperations>(NonNull<bindings::request>, PhantomData<T>);
+
+// SAFETY: A request may be ended on any thread; its data is `Send` and its disk's is `Sync`.
+unsafe impl<T: LowerOperations> Send for Request<T> {}
+
+impl<T: LowerOperations> Request<T> {
+    /// # Safety
+    ///
+    /// The caller must own `raw`, which a `LowerDisk<T>` has just dispatched.
+    #[inline]
+    unsafe fn start(raw: *mut bindings::request) -> Self {
+        // SAFETY: The request is ours, and the tag set made room for a `Private<T>` after it. The
+        // block layer clears `RQF_DONTPREP` for each new use of a request but not on a requeue.
+        unsafe {
+            if (*raw).rq_flags & bindings::RQF_DONTPREP == 0 {
+                (*raw).rq_flags |= bindings::RQF_DONTPREP;
+                let upper = Lower::<T>::of(raw).upper.as_raw();
+                let counted = (*(*upper).queue).limits.features & bindings::BLK_FEAT_IO_STAT != 0;
+                let op = (*raw).cmd_flags & bindings::REQ_OP_MASK;
+                raw.add(1).cast::<Private<T>>().write(Private {
+                    cursor: Cell::new(Cursor::UNSET),
+                    counted_since: counted.then(|| {
+                        bindings::bdev_start_io_acct((*upper).part0, op, bindings::ext_jiffies())
+                    }),
+                    data: Default::default(),
+                });
+            }
+            bindings::blk_mq_start_request(raw);
+            // INVARIANT: Established above.
+            Self(NonNull::new_unchecked(raw), PhantomData)
+        }
+    }
+
+    #[inline]
+    fn private(&self) -> *mut Private<T> {
+        self.0.as_ptr().wrapping_add(1).cast()
+    }
+
+    #[inline]
+    fn lower(&self) -> &Lower<T> {
+        // SAFETY: The request holds its queue until it ends, which ends the borrow.
+        unsafe { Lower::of(self.0.as_ptr()) }
+    }
+
+    /// The data of the request's disk.
+    #[inline]
+    pub fn disk(&self) -> &Arc<T::Disk> {
+        &self.lower().data
+    }
+
+    /// The request's own data.
+    #[inline]
+    pub fn data(&self) -> T::RequestData {
+        // SAFETY: It is initialised and ours by the type invariant.
+        unsafe { (*self.private()).data }
+    }
+
+    /// Changes the request's own data.
+    #[inline]
+    pub fn set_data(&mut self, data: T::RequestData) {
+        // SAFETY: It is ours by the type invariant.
+        unsafe { (*self.private()).data = data };
+    }
+
+    /// What to do.
+    #[inline]
+    pub fn operation(&self) -> Operation {
+        // SAFETY: We own the request.
+        let flags = unsafe { (*self.0.as_ptr()).cmd_flags };
+        match flags & bindings::REQ_OP_MASK {
+            bindings::REQ_OP_READ => Operation::Read,
+            bindings::REQ_OP_WRITE => Operation::Write {
+                force_unit_access: flags & bindings::REQ_FUA != 0,
+            },
+            bindings::REQ_OP_FLUSH => Operation::Flush,
+            bindings::REQ_OP_DISCARD => Operation::Discard,
+            bindings::REQ_OP_WRITE_ZEROES => Operation::WriteZeroes {
+                may_unmap: flags & bindings::REQ_NOUNMAP == 0,
+            },
+            _ => Operation::Other,
+        }
+    }
+
+    /// The first sector of the range.
+    #[inline]
+    pub fn sector(&self) -> u64 {
+        // SAFETY: We own the request.
+        unsafe { (*self.0.as_ptr()).__sector }
+    }
+
+    /// The length of the range, in bytes.
+    #[inline]
+    pub fn bytes(&self) -> u32 {
+        // SAFETY: We own the request.
+        unsafe { (*self.0.as_ptr()).__data_len }
+    }
+
+    /// The block size that the range is aligned to, which cannot change while the request exists.
+    #[inline]
+    pub fn block_size(&self) -> u32 {
+        // SAFETY: The request holds its queue, whose limits change only while it has none.
+        unsafe { (*(*self.0.as_ptr()).q).limits.logical_block_size }
+    }
+
+    /// The pages of a write.
+    #[inline]
+    pub fn source(&self) -> Option<Source<'_>> {
+        // SAFETY: The request is a write, and the borrow keeps it from ending.
+        matches!(self.operation(), Operation::Write { .. })
+            .then(|| unsafe { Source::new(self.0.as_ptr(), &(*self.private()).cursor) })
+    }
+
+    /// The pages of a read.
+    #[inline]
+    pub fn sink(&mut self) -> Option<Sink<'_>> {
+        // SAFETY: The request is a read, and the borrow keeps it from ending.
+        (self.operation() == Operation::Read)
+            .then(|| unsafe { Sink::new(self.0.as_ptr(), &(*self.private()).cursor) })
+    }
+
+    /// Closes the upper disk's statistics and gives up ownership.
+    #[inline]
+    fn into_raw(self) -> *mut bindings::request {
+        let this = ManuallyDrop::new(self);
+        let raw = this.0.as_ptr();
+        // SAFETY: We still own the request, and its disk holds the upper one.
+        unsafe {
+            if let Some(since) = (*this.private()).counted_since {
+                let upper = (*this.lower().upper.as_raw()).part0;
+                let op = (*raw).cmd_flags & bindings::REQ_OP_MASK;
+                bindings::bdev_end_io_acct(upper, op, this.bytes() >> SECTOR_SHIFT, since);
+            }
+        }
+        raw
+    }
+
+    fn end(self, status: bindings::blk_status_t) {
+        // SAFETY: The request is in flight, and this was its only owner.
+        unsafe { bindings::blk_mq_end_request(self.into_raw(), status) };
+    }
+
+    /// Ends the request with an error. Any context.
+    pub fn fail(self, failure: Failure) {
+        self.end(failure as bindings::blk_status_t);
+    }
+
+    /// Has the request submitted again on the same disk. Any context.
+    ///
+    /// The disk has one timer for this, so each call sets `delay` for all that wait.
+    pub fn requeue(self, delay: Duration) {
+        let raw = ManuallyDrop::new(self).0.as_ptr();
+        let millis = usize::try_from(delay.as_millis()).unwrap_or(usize::MAX);
+        // SAFETY: The request is in flight, and this was its only owner.
+        unsafe { bindings::ext_blk_mq_requeue_in(raw, millis) };
+    }
+
+    /// Ends the request but not its I/O, which can then go to another disk. Any context.
+    ///
+    /// A flush has no bios to hold back. What waited for it returns to the upper disk at once.
+    pub fn steal(self) -> Stolen<T::Upper> {
+        if self.operation() == Operation::Flush {
+            self.end(TRY_AGAIN);
+            return Stolen::default();
+        }
+        let lower = self.lower();
+        // SAFETY: We own the request, and a lower disk gets bios only from its upper one.
+        let (bios, lent) = unsafe { Stolen::from_request(self.0.as_ptr(), lower.upper.as_raw()) };
+        if lent {
+            lower.lent_a_bio.store(true, Relaxed);
+        }
+        self.end(bindings::BLK_STS_OK);
+        bios
+    }
+}
+
+impl<T: LowerOperations> Drop for Request<T> {
+    fn drop(&mut self) {
+        pr_crit!("a request was dropped without an end\n");
+        // INVARIANT: Ownership moves from `self`, which is not used again.
+        Self(self.0, PhantomData).fail(Failure::Io);
+    }
+}
+
+/// Requests for one hardware queue, each started as it is taken.
+///
+/// # Invariants
+///
+/// We own `remaining` dispatched requests, linked from `next`.
+pub struct Batch<'a, T: LowerOperations> {
+    next: *mut bindings::request,
+    remaining: usize,
+    _callback: PhantomData<&'a T>,
+}
+
+impl<T: LowerOperations> Batch<'_, T> {
+    /// # Safety
+    ///
+    /// The arguments must fit the type invariant, for a `LowerDisk<T>`.
+    #[inline]
+    pub(super) unsafe fn new(first: *mut bindings::request, count: usize) -> Self {
+        Self {
+            next: first,
+            remaining: count,
+            _callback: PhantomData,
+        }
+    }
+
+    /// Takes from `list` the requests that are for the same hardware queue as its first.
+    ///
+    /// # Safety
+    ///
+    /// `list` must head a null-terminated list of dispatched requests of a `LowerDisk<T>`, which
+    /// the caller owns.
+    #[inline]
+    pub(super) unsafe fn take_same_queue(list: &mut *mut bindings::request) -> Self {
+        let first = mem::replace(list, ptr::null_mut());
+        // SAFETY: Every request is ours, and is appended to exactly one of the two lists.
+        unsafe {
+            let link =
+                |request: *mut bindings::request| &raw mut (*request).__bindgen_anon_1.rq_next;
+            let (mut same, mut others) = (link(first), ptr::from_mut(list));
+            let (mut request, mut count) = (*same, 1);
+            while !request.is_null() {
+                let is_same = (*request).mq_hctx == (*first).mq_hctx;
+                let tail = if is_same { &mut same } else { &mut others };
+                **tail = request;
+                *tail = link(request);
+                count += usize::from(is_same);
+                request = *link(request);
+            }
+            *others = ptr::null_mut();
+            Self::new(first, count)
+        }
+    }
+}
+
+impl<T: LowerOperations> Iterator for Batch<'_, T> {
+    type Item = Request<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Request<T>> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        let request = self.next;
+        // SAFETY: The request is ours by the type invariant. Its link is used only if more remain.
+        unsafe {
+            self.next = (*request).__bindgen_anon_1.rq_next;
+            Some(Request::start(request))
+        }
+    }
+}
+
+impl<T: LowerOperations> Drop for Batch<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.for_each(drop);
+    }
+}
+
+/// Requests that succeeded. They end together when this is dropped, in any context.
+///
+/// # Invariants
+///
+/// We own the requests in the batch.
+#[derive(Default)]
+pub struct Completions(bindings::io_comp_batch);
+
+impl Completions {
+    /// Adds a request that succeeded.
+    #[inline]
+    pub fn push<T: LowerOperations>(&mut self, request: Request<T>) {
+        let raw = request.into_raw();
+        // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
+        unsafe {
+            if !bindings::ext_blk_mq_add_to_batch(raw, &mut self.0) {
+                bindings::blk_mq_end_request(raw, bindings::BLK_STS_OK);
+            }
+        }
+    }
+}
+
+impl Drop for Completions {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.0.req_list.head.is_null() {
+            // SAFETY: We own the requests in the batch.
+            unsafe { bindings::blk_mq_end_request_batch(&mut self.0) };
+        }
+    }
+}

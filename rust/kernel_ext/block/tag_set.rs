@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tag set that lower disks share, and the callbacks through which requests leave it.
+
+use super::{
+    lower::Lower,
+    request::Private,
+    Batch,
+    UpperOperations, //
+};
+use crate::{
+    bindings,
+    published::Slot, //
+};
+use core::{
+    mem,
+    ptr, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
+
+/// The driver of a set of [`LowerDisk`](super::LowerDisk)s.
+pub trait LowerOperations: Sized + 'static {
+    /// The driver of the disks above.
+    type Upper: UpperOperations;
+    /// The data of each disk.
+    type Disk: Send + Sync;
+    /// Where requests go. See [`TagSet::route_to`].
+    type Route: Send + Sync;
+    /// The data of each request, which it keeps when it is requeued.
+    type RequestData: Copy + Default + Send;
+
+    /// Takes requests for hardware queue `index`. If not `last`, more will follow or
+    /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
+    fn submit(route: Option<&Self::Route>, index: usize, requests: Batch<'_, Self>, last: bool);
+
+    /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
+    fn commit(route: &Self::Route, index: usize);
+
+    /// Reports that a request is overdue. It stays with its owner, who may be ending it at this
+    /// moment, and is reported again after another timeout.
+    fn timed_out(disk: &Self::Disk);
+}
+
+/// The hardware queues of a [`TagSet`].
+#[derive(Clone, Copy)]
+pub struct TagSetShape {
+    /// How many queues take any request. They come first.
+    pub default_queues: u16,
+    /// How many more take the reads instead.
+    pub read_queues: u16,
+    /// How many requests each queue holds.
+    pub depth: u16,
+}
+
+/// Tags and hardware queues. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `set` is allocated and blocking, and its driver data points to `Self`.
+#[pin_data(PinnedDrop)]
+pub struct TagSet<T: LowerOperations> {
+    shape: TagSetShape,
+    route: Slot<T::Route>,
+    #[pin]
+    set: Opaque<bindings::blk_mq_tag_set>,
+}
+
+// SAFETY: A tag set is not tied to a thread, and the route is `Send` and `Sync`.
+unsafe impl<T: LowerOperations> Send for TagSet<T> {}
+// SAFETY: The block layer locks a tag set itself, and the route is `Send` and `Sync`.
+unsafe impl<T: LowerOperations> Sync for TagSet<T> {}
+
+impl<T: LowerOperations> TagSet<T> {
+    const OPERATIONS: &'static bindings::ext_mq_ops = &bindings::ext_mq_ops {
+        ops: bindings::blk_mq_ops {
+            queue_rq: Some(Self::queue_one),
+            queue_rqs: Some(Self::queue_many),
+            commit_rqs: Some(Self::commit),
+            timeout: Some(bindings::ext_mq_timeout),
+            map_queues: Some(Self::map_queues),
+            // SAFETY: All zeroes is a valid `blk_mq_ops`.
+            ..unsafe { mem::zeroed() }
+        },
+        timed_out: Some(Self::timed_out),
+    };
+
+    /// Allocates a tag set with no route.
+    pub fn new(shape: TagSetShape) -> Result<Arc<Self>> {
+        const { assert!(align_of::<Private<T>>() <= align_of::<bindings::request>()) };
+        if shape.default_queues == 0 {
+            return Err(EINVAL);
+        }
+        let init = try_pin_init!(&this in Self {
+            shape,
+            route: Slot::new(),
+            set <- Opaque::try_ffi_init(|set: *mut bindings::blk_mq_tag_set| {
+                let described = bindings::blk_mq_tag_set {
+                    ops: ptr::from_ref(Self::OPERATIONS).cast(),
+                    nr_maps: if shape.read_queues == 0 { 1 } else { 2 },
+                    nr_hw_queues: u32::from(shape.default_queues) + u32::from(shape.read_queues),
+                    queue_depth: shape.depth.into(),
+                    cmd_size: size_of::<Private<T>>() as u32,
+                    numa_node: bindings::NUMA_NO_NODE,
+                    flags: bindings::BLK_MQ_F_BLOCKING | bindings::BLK_MQ_F_NO_SCHED_BY_DEFAULT,
+                    driver_data: this.as_ptr().cast(),
+                    ..Default::default()
+                };
+                // SAFETY: `set` is valid for writes and pinned. The one callback that runs during
+                // the allocation reads only `shape`, which is initialised.
+                unsafe {
+                    set.write(described);
+                    to_result(bindings::blk_mq_alloc_tag_set(set))
+                }
+            }),
+        });
+        Arc::try_pin_init(init, GFP_KERNEL)
+    }
+
+    /// The shape that the set was made with.
+    pub fn shape(&self) -> TagSetShape {
+        self.shape
+    }
+
+    /// Changes where requests go, and waits for the callbacks that use the old route.
+    pub fn route_to(&self, route: Option<Arc<T::Route>>) {
+        if let Some(_old) = self.route.swap(route) {
+            // SAFETY: The set is allocated by the type invariant.
+            unsafe { bindings::blk_mq_wait_quiesce_done(self.set.get()) };
+        }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::blk_mq_tag_set {
+        self.set.get()
+    }
+
+    /// Runs `f` with the route and the index of `context`.
+    ///
+    /// # Safety
+    ///
+    /// `context` must belong to a `TagSet<T>`, and the caller must be one of its dispatch callbacks.
+    #[inline]
+    unsafe fn dispatch(
+        context: *mut bindings::blk_mq_hw_ctx,
+        f: impl FnOnce(Option<&T::Route>, usize),
+    ) {
+        // SAFETY: The driver data is `Self` by the type invariant. Dispatch callbacks run inside
+        // the set's SRCU section, for which `route_to` waits.
+        let (route, index) = unsafe {
+            let this = &*(*(*(*context).queue).tag_set).driver_data.cast::<Self>();
+            (this.route.borrow(), (*context).queue_num)
+        };
+        f(route.as_deref(), index as usize);
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn queue_one(
+        context: *mut bindings::blk_mq_hw_ctx,
+        data: *const bindings::blk_mq_queue_data,
+    ) -> bindings::blk_status_t {
+        // SAFETY: This is a dispatch callback, and the request is ours because it returns OK.
+        unsafe {
+            let (requests, last) = (Batch::new((*data).rq, 1), (*data).last);
+            Self::dispatch(context, |route, index| {
+                T::submit(route, index, requests, last)
+            });
+        }
+        bindings::BLK_STS_OK
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn queue_many(list: *mut bindings::rq_list) {
+        // SAFETY: The list is lent to us alone, and the requests that we take off it are ours.
+        let mut rest = unsafe { mem::take(&mut *list) }.head;
+        while !rest.is_null() {
+            // SAFETY: `rest` heads a list of requests that we own, and this is a dispatch callback.
+            unsafe {
+                let context = (*rest).mq_hctx;
+                let requests = Batch::take_same_queue(&mut rest);
+                Self::dispatch(context, |route, index| {
+                    T::submit(route, index, requests, true)
+                });
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn commit(context: *mut bindings::blk_mq_hw_ctx) {
+        let commit = |route: Option<&T::Route>, index| {
+            if let Some(route) = route {
+                T::commit(route, index);
+            }
+        };
+        // SAFETY: This is a dispatch callback.
+        unsafe { Self::dispatch(context, commit) };
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn timed_out(request: *mut bindings::request) {
+        // SAFETY: The block layer holds the request and its queue during the call.
+        T::timed_out(&unsafe { Lower::<T>::of(request) }.data);
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn map_queues(set: *mut bindings::blk_mq_tag_set) {
+        // SAFETY: The set is lent to us alone and its maps in use are allocated. `shape` is
+        // initialised before the set is.
+        unsafe {
+            let shape = (*(*set).driver_data.cast::<Self>()).shape;
+            let default = &raw mut (*set).map[bindings::HCTX_TYPE_DEFAULT as usize];
+            // A crash kernel cuts the set down to one queue and one map.
+            (*default).nr_queues = (*set).nr_hw_queues.min(shape.default_queues.into());
+            bindings::blk_mq_map_queues(default);
+            if (*set).nr_maps > 1 {
+                let read = &raw mut (*set).map[bindings::HCTX_TYPE_READ as usize];
+                (*read).nr_queues = (*set).nr_hw_queues - (*default).nr_queues;
+                (*read).queue_offset = (*default).nr_queues;
+                if (*read).nr_queues != 0 {
+                    bindings::blk_mq_map_queues(read);
+                }
+            }
+        }
+    }
+}
+
+#[pinned_drop]
+impl<T: LowerOperations> PinnedDrop for TagSet<T> {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The set is allocated. It has no disks, as each holds a reference to `self`.
+        unsafe { bindings::blk_mq_free_tag_set(self.set.get()) };
+    }
+}

@@ -1,0 +1,337 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The bio-based disk that users open.
+
+use super::{
+    bio::Tracker,
+    device_of,
+    disk_name,
+    Bio,
+    Diverted,
+    Limits,
+    SECTOR_SHIFT, //
+};
+use crate::{
+    bindings,
+    device::{
+        DeviceRef,
+        Ioctl, //
+    },
+    module::THIS_MODULE,
+    sysfs::Groups,
+};
+use core::{
+    fmt::Display,
+    marker::PhantomData,
+    mem,
+    ptr::{
+        self,
+        NonNull, //
+    },
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            AtomicFlag,
+            Full,
+            Relaxed,
+            Release, //
+        },
+        rcu,
+        Arc, //
+    },
+};
+
+/// The driver of an [`UpperDisk`].
+pub trait UpperOperations: Send + Sync + Sized + 'static {
+    /// Takes a new bio. May sleep, but runs in reclaim.
+    fn submit(this: &Arc<Self>, bio: Bio<Self>);
+
+    /// Takes back a bio that a lower disk could not finish. Must not sleep.
+    fn returned(this: &Arc<Self>, bio: Diverted<Self>);
+
+    /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
+    fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
+}
+
+/// Trackers kept in reserve, so that diverted bios move even when memory has run out.
+const TRACKER_RESERVE: i32 = 4;
+
+/// What the bios of an upper disk can reach. It lives as long as the `gendisk`, which whoever
+/// submitted a bio keeps open until the bio ends.
+pub(super) struct Upper<T> {
+    pub(super) data: Arc<T>,
+    pub(super) trackers: NonNull<bindings::mempool>,
+    /// How many bios are diverted. A bio leaves the count and ends in one RCU section.
+    pub(super) diverted: Atomic<usize>,
+    /// Whether [`UpperOperations::returned`] was ever called, which happens in an RCU section.
+    pub(super) had_returns: AtomicFlag,
+    /// Deleted lower disks whose pools may hold diverted bios, linked by their private data.
+    retired: Atomic<*mut bindings::gendisk>,
+    groups: Arc<Groups<T>>,
+}
+
+impl<T> Upper<T> {
+    /// # Safety
+    ///
+    /// `disk` must be that of an `UpperDisk<T>`, and stay valid throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn of<'a>(disk: *mut bindings::gendisk) -> &'a Self {
+        // SAFETY: The private data is an `Upper<T>`, which is freed with the disk.
+        unsafe { &*(*disk).private_data.cast() }
+    }
+
+    /// # Safety
+    ///
+    /// `disk` must be a deleted lower disk, whose reference the caller gives up.
+    unsafe fn retire(&self, disk: *mut bindings::gendisk) {
+        let mut next = self.retired.load(Relaxed);
+        loop {
+            // SAFETY: Nothing else uses the private data of a lower disk.
+            unsafe { (*disk).private_data = next.cast() };
+            match self.retired.cmpxchg(next, disk, Release) {
+                Ok(_) => return,
+                Err(current) => next = current,
+            }
+        }
+    }
+
+    /// Releases the retired disks, unless some bio is still diverted. Sleeps.
+    fn release_retired(&self) {
+        let mut next = self.retired.xchg(ptr::null_mut(), Full);
+        let unused = self.diverted.load(Acquire) == 0;
+        if unused && !next.is_null() {
+            rcu::synchronize_rcu();
+        }
+        while let Some(disk) = NonNull::new(next) {
+            // SAFETY: The list owned a reference to each disk, and is ours now. With no bio
+            // diverted or still ending, the disk's pool is not in use.
+            unsafe {
+                next = (*disk.as_ptr()).private_data.cast();
+                if unused {
+                    bindings::put_disk(disk.as_ptr());
+                } else {
+                    self.retire(disk.as_ptr());
+                }
+            }
+        }
+    }
+}
+
+impl<T> Drop for Upper<T> {
+    fn drop(&mut self) {
+        if self.had_returns.load(Relaxed) {
+            // The last bio may have ended while the callback that took it is still running.
+            rcu::synchronize_rcu();
+        }
+        self.release_retired();
+        // SAFETY: We own the pool. Every tracker was freed before its bio ended.
+        unsafe { bindings::mempool_destroy(self.trackers.as_ptr()) };
+    }
+}
+
+/// A disk that forwards its bios to [`LowerDisk`](super::LowerDisk)s.
+///
+/// Dropping it removes it, which may wait for its I/O.
+///
+/// # Invariants
+///
+/// We own a reference to `disk`, whose private data is a leaked `KBox<Upper<T>>`.
+pub struct UpperDisk<T: UpperOperations> {
+    disk: *mut bindings::gendisk,
+    adding: AtomicFlag,
+    added: AtomicFlag,
+    _data: PhantomData<Arc<T>>,
+}
+
+// SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
+unsafe impl<T: UpperOperations> Send for UpperDisk<T> {}
+// SAFETY: The block layer locks a disk itself, and its data is `Sync`.
+unsafe impl<T: UpperOperations> Sync for UpperDisk<T> {}
+
+impl<T: UpperOperations> UpperDisk<T> {
+    const OPERATIONS: &'static bindings::block_device_operations =
+        &bindings::block_device_operations {
+            owner: THIS_MODULE,
+            submit_bio: Some(Self::submit_callback),
+            ioctl: Some(Self::ioctl_callback),
+            #[cfg(CONFIG_COMPAT)]
+            compat_ioctl: Some(bindings::blkdev_compat_ptr_ioctl),
+            free_disk: Some(Self::free_callback),
+            // SAFETY: All zeroes is a valid `block_device_operations`.
+            ..unsafe { mem::zeroed() }
+        };
+
+    /// Creates an empty disk that nobody can see yet. It keeps `data` until its last close.
+    pub fn new(
+        name: &dyn Display,
+        groups: &Arc<Groups<T>>,
+        limits: Limits,
+        data: Arc<T>,
+    ) -> Result<Self> {
+        let name = disk_name(name)?;
+        // SAFETY: Creating a pool has no preconditions.
+        let trackers = unsafe {
+            bindings::ext_mempool_create_kmalloc_pool(TRACKER_RESERVE, size_of::<Tracker>())
+        };
+        let upper = Upper {
+            data,
+            trackers: NonNull::new(trackers).ok_or(ENOMEM)?,
+            diverted: Atomic::new(0),
+            had_returns: AtomicFlag::new(false),
+            retired: Atomic::new(ptr::null_mut()),
+            groups: groups.clone(),
+        };
+        let upper = KBox::new(upper, GFP_KERNEL)?;
+        // SAFETY: The limits are initialised.
+        let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw()) })?;
+        let upper = KBox::into_raw(upper);
+        // SAFETY: The disk is ours alone, and `upper` lives as long as it does.
+        unsafe {
+            (*disk).fops = Self::OPERATIONS;
+            (*disk).disk_name = name;
+            (*disk).private_data = upper.cast();
+            (*device_of(disk)).driver_data = (&raw mut (*upper).data).cast();
+        }
+        // INVARIANT: Established above.
+        Ok(Self {
+            disk,
+            adding: AtomicFlag::new(false),
+            added: AtomicFlag::new(false),
+            _data: PhantomData,
+        })
+    }
+
+    /// Makes the disk visible below `parent` and reads its partition table, which waits for I/O.
+    /// It can be tried only once.
+    pub fn add(&self, parent: DeviceRef<'_>) -> Result {
+        if self.adding.xchg(true, Relaxed) {
+            return Err(EALREADY);
+        }
+        // SAFETY: The disk is valid and has never been added. The attribute tables live as long.
+        to_result(unsafe {
+            bindings::device_add_disk(parent.0, self.disk, self.upper().groups.as_raw())
+        })?;
+        self.added.store(true, Release);
+        Ok(())
+    }
+
+    /// The disk's directory in sysfs, once it has been added.
+    pub fn device(&self) -> Option<DeviceRef<'_>> {
+        // SAFETY: A disk that has been added stays so until `self` is dropped.
+        let device = || unsafe { DeviceRef::new(device_of(self.disk)) };
+        self.added.load(Acquire).then(device)
+    }
+
+    /// Changes the limits. Sleeps until no bio is being submitted.
+    pub fn set_limits(&self, limits: Limits) -> Result {
+        // SAFETY: The disk, and so its queue, is valid by the type invariant.
+        unsafe { limits.apply((*self.disk).queue) }
+    }
+
+    /// Sets the size, and tells user space if it changed.
+    pub fn set_capacity(&self, sectors: u64) {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
+    }
+
+    /// Makes the disk read-only or writable.
+    pub fn set_read_only(&self, read_only: bool) {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { bindings::set_disk_ro(self.disk, read_only) };
+    }
+
+    #[inline]
+    pub(super) fn as_raw(&self) -> *mut bindings::gendisk {
+        self.disk
+    }
+
+    #[inline]
+    pub(super) fn upper(&self) -> &Upper<T> {
+        // SAFETY: We own a reference to the disk.
+        unsafe { Upper::of(self.disk) }
+    }
+
+    /// Releases `lower` now, or else at a later call or with this disk. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `lower` must be a deleted lower disk of this one, whose reference the caller gives up.
+    pub(super) unsafe fn release_when_unused(&self, lower: *mut bindings::gendisk) {
+        // SAFETY: The caller's promise is the one required.
+        unsafe { self.upper().retire(lower) };
+        self.upper().release_retired();
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    unsafe extern "C" fn submit_callback(mut bio: *mut bindings::bio) {
+        // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call.
+        unsafe {
+            let disk = (*(*bio).bi_bdev).bd_disk;
+            // The lower disk splits by every limit, so only a size that may be the user's own
+            // choice needs a look here.
+            if (*bio).bi_iter.bi_size >> SECTOR_SHIFT > (*(*disk).queue).limits.max_sectors {
+                bio = bindings::bio_split_to_limits(bio);
+                if bio.is_null() {
+                    return;
+                }
+            }
+            T::submit(&Upper::<T>::of(disk).data, Bio::new(bio));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    unsafe extern "C" fn ioctl_callback(
+        device: *mut bindings::block_device,
+        mode: bindings::blk_mode_t,
+        command: c_uint,
+        argument: c_ulong,
+    ) -> c_int {
+        // SAFETY: The caller has the device open.
+        let (upper, on_partition) = unsafe {
+            let upper = Upper::<T>::of((*device).bd_disk);
+            (upper, bindings::ext_bdev_is_partition(device))
+        };
+        let call = Ioctl {
+            command,
+            argument: UserPtr::from_addr(argument),
+            writable: mode & bindings::BLK_OPEN_WRITE != 0,
+            on_partition,
+        };
+        T::ioctl(&upper.data, &call).unwrap_or_else(Error::to_errno)
+    }
+
+    /// # Safety
+    ///
+    /// `disk` must be that of an `UpperDisk<T>`, with no user left. This may be called once.
+    unsafe extern "C" fn free_callback(disk: *mut bindings::gendisk) {
+        // SAFETY: `new` leaked this box.
+        drop(unsafe { KBox::from_raw((*disk).private_data.cast::<Upper<T>>()) });
+    }
+}
+
+impl<T: UpperOperations> Drop for UpperDisk<T> {
+    fn drop(&mut self) {
+        // SAFETY: We own a reference. The block layer calls `free_callback` only for a disk that
+        // was added; one that was not has never had another user.
+        unsafe {
+            if self.added.load(Relaxed) {
+                bindings::del_gendisk(self.disk);
+            } else {
+                Self::free_callback(self.disk);
+            }
+            bindings::put_disk(self.disk);
+        }
+    }
+}

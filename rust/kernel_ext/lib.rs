@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions over the kernel interfaces that the `kernel` crate does not cover.
+//!
+//! All of the module's `unsafe` code is here. Nothing in this crate knows about NVMe.
+//!
+//! As in the `kernel` crate, the types do not track whether the caller may sleep. Functions and
+//! destructors that sleep say so, and every callback names the context that it runs in.
+
+use ext_bindings as bindings;
+
+pub mod block;
+pub mod device;
+pub mod ida;
+pub mod memalloc;
+pub mod module;
+pub mod net;
+pub mod params;
+pub mod published;
+pub mod ratelimit;
+pub mod sysfs;
+pub mod system;
+pub mod wait;
+pub mod work;
+
+// Request pages are reached through the direct map.
+#[cfg(any(not(CONFIG_64BIT), CONFIG_HIGHMEM))]
+compile_error!("nvmeof needs a 64-bit kernel");
+
+const __LOG_PREFIX: &[u8] = b"nvmeof\0";

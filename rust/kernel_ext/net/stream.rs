@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A TCP connection whose socket lock also guards its user's state.
+//!
+//! C headers: `include/net/sock.h`, `include/net/tcp.h`
+//!
+//! The network stack holds that lock anyway to send and to deliver, so sharing it makes the state
+//! free to lock, and lets received data be handled in softirq without racing a sender.
+
+use super::{
+    receive,
+    send::ZeroCopy,
+    Incoming,
+    Message,
+    Namespace,
+    Outbox,
+    SocketAddress, //
+};
+use crate::bindings;
+use core::{
+    cell::{
+        Cell,
+        UnsafeCell, //
+    },
+    marker::PhantomData,
+    ops::ControlFlow,
+    ptr,
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+
+/// The owner of a [`Stream`]. No callback may sleep or lock the stream.
+pub trait StreamEvents: Send + Sync + Sized + 'static {
+    /// What the socket lock guards.
+    type State: Send;
+
+    /// Finds the stream in its owner.
+    fn stream(&self) -> &Stream<Self>;
+
+    /// Data has arrived. Runs in softirq, or in whichever task is unlocking the stream.
+    fn readable(this: ArcBorrow<'_, Self>, state: &mut Self::State, socket: &mut Socket<'_>);
+
+    /// There is room to send again, after a send that fell short.
+    fn writable(this: ArcBorrow<'_, Self>);
+
+    /// The connection has come up, gone down or met an error.
+    fn changed(this: ArcBorrow<'_, Self>);
+}
+
+/// Where a [`Stream`] connects, and how.
+#[derive(Clone, Copy)]
+pub struct StreamOptions {
+    /// The peer.
+    pub remote: SocketAddress,
+    /// The source address, if it is not to be chosen by routing.
+    pub local: Option<SocketAddress>,
+    /// The index of the only interface to use.
+    pub interface: Option<i32>,
+    /// The type of service, or traffic class.
+    pub tos: Option<u8>,
+}
+
+type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
+
+/// The callbacks of a socket: data ready, write space, state change and error report.
+type Callbacks = [Callback; 4];
+
+/// A TCP socket that keeps working when memory has run out.
+///
+/// Call [`connect`](Self::connect) and [`abort`](Self::abort), and drop it, in a
+/// [`without_io`](crate::memalloc::without_io) scope. All three sleep.
+///
+/// # Invariants
+///
+/// - We own `socket`, and its lock guards every cell.
+/// - While `original` holds the socket's own callbacks, ours are installed, and the socket's user
+///   data owns a reference to an `Arc<T>` whose stream is this one.
+/// - `state` is borrowed only while `busy` is set.
+pub struct Stream<T: StreamEvents> {
+    socket: *mut bindings::socket,
+    sock: *mut bindings::sock,
+    original: Cell<Option<Callbacks>>,
+    busy: Cell<bool>,
+    /// Data arrived while `busy`, which sending allows by processing the backlog.
+    missed: Cell<bool>,
+    state: UnsafeCell<T::State>,
+    zero_copy: ZeroCopy,
+}
+
+// SAFETY: A socket is not tied to a thread, and the state is `Send`.
+unsafe impl<T: StreamEvents> Send for Stream<T> {}
+// SAFETY: The socket lock guards every cell, and the state is `Send`.
+unsafe impl<T: StreamEvents> Sync for Stream<T> {}
+
+impl<T: StreamEvents> Stream<T> {
+    /// Creates a socket that can reach addresses of the same family as `remote`.
+    pub fn new(namespace: &Namespace, remote: &SocketAddress, state: T::State) -> Result<Self> {
+        let zero_copy = ZeroCopy::new()?;
+        let mut socket = ptr::null_mut();
+        // SAFETY: The namespace is valid and `socket` is writable.
+        to_result(unsafe {
+            bindings::ext_tcp_create(namespace.as_raw(), remote.family().into(), &mut socket)
+        })?;
+        // SAFETY: The socket is a new TCP socket, and ours alone.
+        let sock = unsafe {
+            let sock = (*socket).sk;
+            bindings::ext_sock_prepare_for_reclaim(sock);
+            bindings::tcp_sock_set_nodelay(sock);
+            // Closing must not go on sending what was queued.
+            bindings::sock_no_linger(sock);
+            sock
+        };
+        Ok(Self {
+            socket,
+            sock,
+            original: Cell::new(None),
+            busy: Cell::new(false),
+            missed: Cell::new(false),
+            state: UnsafeCell::new(state),
+            zero_copy,
+        })
+    }
+
+    /// Starts to connect the stream of `owner`, which stays alive until [`abort`](Self::abort).
+    /// [`StreamEvents::changed`] tells when to look at [`Socket::is_established`].
+    pub fn connect(owner: &Arc<T>, options: &StreamOptions) -> Result {
+        let this = owner.stream();
+        {
+            let _locked = this.lock();
+            if this.original.get().is_some() {
+                return Err(EISCONN);
+            }
+            let ours: Callbacks = [
+                Some(Self::data_ready),
+                Some(Self::write_space),
+                Some(Self::state_change),
+                Some(Self::state_change),
+            ];
+            // SAFETY: We hold the socket lock.
+            unsafe {
+                (*this.sock).sk_user_data = Arc::into_raw(owner.clone()).cast_mut().cast();
+                this.original.set(Some(this.swap_callbacks(ours)));
+            }
+        }
+        // SAFETY: The socket is valid, and the addresses are as long as stated and only read.
+        let started = unsafe {
+            if let Some(tos) = options.tos {
+                bindings::ext_sock_set_tos(this.sock, tos);
+            }
+            if let Some(index) = options.interface {
+                to_result(bindings::sock_bindtoindex(this.sock, index, true))?;
+            }
+            let size = SocketAddress::SIZE;
+            if let Some(local) = &options.local {
+                to_result(bindings::kernel_bind(this.socket, local.as_raw(), size))?;
+            }
+            let flags = bindings::O_NONBLOCK as i32;
+            bindings::kernel_connect(this.socket, options.remote.as_raw(), size, flags)
+        };
+        to_result(started).or_else(|error| {
+            if error == EINPROGRESS {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
+    }
+
+    /// Resets the connection and discards what is unsent. No callback runs afterwards.
+    pub fn abort(&self) {
+        let owner = {
+            let _locked = self.lock();
+            // SAFETY: We hold the socket lock, under which every callback runs. By the type
+            // invariant the user data owns a reference.
+            self.original.take().map(|original| unsafe {
+                self.swap_callbacks(original);
+                let owner = ptr::replace(&raw mut (*self.sock).sk_user_data, ptr::null_mut());
+                Arc::<T>::from_raw(owner.cast())
+            })
+        };
+        // SAFETY: The socket is a valid TCP socket, and is not locked.
+        unsafe { bindings::tcp_abort(self.sock, -ECONNABORTED.to_errno()) };
+        drop(owner);
+    }
+
+    /// Whether some packet, here or in a device's queue, still refers to pages sent uncopied.
+    pub fn holds_pages(&self) -> bool {
+        self.zero_copy.in_use()
+    }
+
+    /// The address that the connection comes from.
+    pub fn local_address(&self) -> Result<SocketAddress> {
+        let mut address = SocketAddress(Default::default());
+        // SAFETY: The socket is valid, and the storage fits any address.
+        to_result(unsafe {
+            bindings::kernel_getsockname(self.socket, (&raw mut address.0).cast())
+        })?;
+        Ok(address)
+    }
+
+    /// Takes the socket lock. Sleeps.
+    #[inline]
+    pub fn lock(&self) -> Locked<'_, T> {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::ext_lock_sock(self.sock) };
+        self.busy.set(true);
+        Locked {
+            stream: self,
+            socket: self.locked_socket(),
+        }
+    }
+
+    /// Only for use under the socket lock.
+    #[inline]
+    fn locked_socket(&self) -> Socket<'_> {
+        Socket {
+            sock: self.sock,
+            _lock: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must hold the socket lock.
+    unsafe fn swap_callbacks(&self, [data, space, state, error]: Callbacks) -> Callbacks {
+        // SAFETY: The lock keeps the callbacks from being read.
+        unsafe {
+            [
+                ptr::replace(&raw mut (*self.sock).sk_data_ready, data),
+                ptr::replace(&raw mut (*self.sock).sk_write_space, space),
+                ptr::replace(&raw mut (*self.sock).sk_state_change, state),
+                ptr::replace(&raw mut (*self.sock).sk_error_report, error),
+            ]
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must hold the lock of `sock`, with our callbacks installed, throughout `'a`.
+    #[inline]
+    unsafe fn owner<'a>(sock: *mut bindings::sock) -> ArcBorrow<'a, T> {
+        // SAFETY: By the type invariant the user data owns a reference, until `abort` has the lock.
+        unsafe { ArcBorrow::from_raw((*sock).sk_user_data.cast()) }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must hold the socket lock and have set `busy`, and `state` must not be borrowed.
+    #[inline]
+    unsafe fn deliver(&self, owner: ArcBorrow<'_, T>) {
+        // SAFETY: The caller's promise makes this the only borrow.
+        let state = unsafe { &mut *self.state.get() };
+        T::readable(owner, state, &mut self.locked_socket());
+    }
+
+    /// # Safety
+    ///
+    /// Only TCP may call this, which it does with the socket locked.
+    unsafe extern "C" fn data_ready(sock: *mut bindings::sock) {
+        // SAFETY: The socket is locked, and this callback is installed.
+        let owner = unsafe { Self::owner(sock) };
+        let this = owner.stream();
+        if this.sock != sock {
+            return;
+        }
+        if this.busy.replace(true) {
+            this.missed.set(true);
+            return;
+        }
+        // SAFETY: The socket is locked and `busy` was clear.
+        unsafe { this.deliver(owner) };
+        this.busy.set(false);
+    }
+
+    /// # Safety
+    ///
+    /// Only TCP may call this, which it does with the socket locked.
+    unsafe extern "C" fn write_space(sock: *mut bindings::sock) {
+        // SAFETY: The socket is locked, and this callback is installed.
+        unsafe {
+            if bindings::ext_sock_take_write_space(sock) {
+                T::writable(Self::owner(sock));
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only TCP may call this, which it does with the socket locked.
+    unsafe extern "C" fn state_change(sock: *mut bindings::sock) {
+        // SAFETY: The socket is locked, and this callback is installed.
+        T::changed(unsafe { Self::owner(sock) });
+    }
+}
+
+impl<T: StreamEvents> Drop for Stream<T> {
+    fn drop(&mut self) {
+        // SAFETY: We own the socket. Our callbacks are not installed, or the owner would be alive.
+        unsafe {
+            bindings::sk_clear_memalloc(self.sock);
+            bindings::sock_release(self.socket);
+        }
+    }
+}
+
+/// A [`Stream`] that a task has locked.
+pub struct Locked<'a, T: StreamEvents> {
+    stream: &'a Stream<T>,
+    socket: Socket<'a>,
+}
+
+impl<T: StreamEvents> Locked<'_, T> {
+    /// The state, and the socket to receive from.
+    #[inline]
+    pub fn parts(&mut self) -> (&mut T::State, Socket<'_>) {
+        // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
+        let state = unsafe { &mut *self.stream.state.get() };
+        (state, self.stream.locked_socket())
+    }
+
+    /// The state, and a message to fill and send. `outbox` is scratch space within the state.
+    #[inline]
+    pub fn compose<'a, S>(
+        &'a mut self,
+        split: impl FnOnce(&'a mut T::State) -> (S, &'a mut Outbox),
+    ) -> (S, Message<'a>) {
+        // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
+        let (rest, outbox) = split(unsafe { &mut *self.stream.state.get() });
+        // SAFETY: This task holds the socket lock throughout `'a`.
+        let message = unsafe { Message::new(self.socket.sock, &self.stream.zero_copy, outbox) };
+        (rest, message)
+    }
+}
+
+impl<T: StreamEvents> Drop for Locked<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        let stream = self.stream;
+        if stream.missed.replace(false) && stream.original.get().is_some() {
+            // SAFETY: We hold the lock with `busy` set and our callbacks installed, and every
+            // borrow of the state has ended.
+            unsafe { stream.deliver(Stream::<T>::owner(stream.sock)) };
+        }
+        stream.busy.set(false);
+        // SAFETY: This task took the lock.
+        unsafe { bindings::release_sock(stream.sock) };
+    }
+}
+
+/// A socket whose lock is held, by a task or in softirq.
+pub struct Socket<'a> {
+    sock: *mut bindings::sock,
+    _lock: PhantomData<&'a mut ()>,
+}
+
+impl Socket<'_> {
+    /// Whether the connection is up, or else still on its way up. Fails once it is down.
+    pub fn is_established(&self) -> Result<bool> {
+        // SAFETY: The socket is valid and locked.
+        let (state, error) = unsafe { ((*self.sock).__sk_common.skc_state, (*self.sock).sk_err) };
+        match u32::from(state) {
+            bindings::TCP_ESTABLISHED => Ok(true),
+            bindings::TCP_SYN_SENT => Ok(false),
+            _ if error > 0 => Err(Error::from_errno(-error)),
+            _ => Err(EPIPE),
+        }
+    }
+
+    /// How many of the bytes that were sent the peer has yet to acknowledge.
+    #[inline]
+    pub fn unacknowledged(&self) -> u32 {
+        let tcp = self.sock.cast::<bindings::tcp_sock>();
+        // SAFETY: The socket is a valid TCP socket, and locked.
+        unsafe { (*tcp).write_seq.wrapping_sub((*tcp).snd_una) }
+    }
+
+    /// Offers `consume` each run of received bytes in turn, until it breaks or leaves some unread.
+    #[inline]
+    pub fn receive(&mut self, consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>) {
+        // SAFETY: The socket is a valid TCP socket and is locked, and `self` is borrowed mutably.
+        unsafe { receive::read_sock(self.sock, consume) };
+    }
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The current values of the module parameters, which are declared and described in C.
+
+use crate::bindings;
+
+macro_rules! parameters {
+    ($($name:ident => $getter:ident,)*) => {$(
+        #[doc = concat!("The parameter `", stringify!($name), "`.")]
+        #[inline]
+        pub fn $name() -> u32 {
+            // SAFETY: The getter only reads a static variable.
+            unsafe { bindings::$getter() }
+        }
+    )*};
+}
+
+parameters! {
+    admin_timeout => nvmeof_param_admin_timeout,
+    io_timeout => nvmeof_param_io_timeout,
+    iopolicy => nvmeof_param_iopolicy,
+    max_retries => nvmeof_param_max_retries,
+    shutdown_timeout => nvmeof_param_shutdown_timeout,
+    softirq_budget => nvmeof_param_softirq_budget,
+    zero_copy_min => nvmeof_param_zero_copy_min,
+}
