@@ -24,7 +24,6 @@ impl Baseline {
         let driver = Driver::current();
         driver.load()?;
         scratch::prepare()?;
-        udev::install_rule()?;
         let parameters = [
             "io_timeout",
             "admin_timeout",
@@ -53,6 +52,7 @@ impl Baseline {
         stack::remove_leftovers()?;
         nvmet::remove_leftovers()?;
         netns::remove_leftovers()?;
+        udev::stop_if_started()?;
         for entry in fs::read_dir(scratch::DIRECTORY)? {
             let path = entry?.path();
             match path.is_dir() {

@@ -18,7 +18,7 @@ use super::cleanup::Baseline;
 use super::{leaks, Test, OUTCOME_PREFIX};
 use crate::system::kmsg::{self, KernelLog};
 use crate::system::wait::Task;
-use crate::system::{machine, sysfs};
+use crate::system::{machine, sysfs, udev};
 
 const FAILURE_PREFIX: &str = "failure: ";
 const CLEANUP_LIMIT: Duration = Duration::from_secs(90);
@@ -53,6 +53,7 @@ pub(crate) struct Runner {
     reports: Vec<Report>,
     /// Set when a test has left the machine in a state that would spoil the next.
     wedged: bool,
+    _udev: udev::Pause,
 }
 
 impl Runner {
@@ -63,6 +64,7 @@ impl Runner {
             use_stderr,
             reports: Vec::new(),
             wedged: false,
+            _udev: udev::Pause::begin()?,
         })
     }
 

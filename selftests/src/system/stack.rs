@@ -118,7 +118,7 @@ pub(crate) fn stop_swap() -> Result<()> {
     Ok(())
 }
 
-/// Makes another node for a block device, which udev knows nothing about.
+/// Makes another node for a block device.
 pub(crate) fn copy_node(device: &Path, copy: &Path) -> Result<()> {
     let number = stat(device)?.st_rdev;
     Ok(mknodat(

@@ -1,40 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! udev, whose probing of each new disk takes longer under emulation than most tests do.
+//! udev runs only during the tests that ask for it. Under emulation, handling the events of one
+//! connect takes it longer than most tests do.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{command, scratch, wait};
-use crate::fixture::MODEL;
+use super::{command, scratch};
 
-const RULES: &str = "/run/udev/rules.d";
-const PROBE_SWITCH: &str = "probe-disks";
+const START: &str = "/usr/lib/systemd/systemd-udevd --daemon --resolve-names=never";
+const STOP: &str = "udevadm control --exit";
 
-/// Has udev leave the tests' disks alone, except during a test that calls [`probe_disks`].
-pub(crate) fn install_rule() -> Result<()> {
-    let rule = format!(
-        r#"SUBSYSTEM=="block", ATTRS{{model}}=="{MODEL}*", TEST!="{}/{PROBE_SWITCH}", ENV{{UDEV_DISABLE_PERSISTENT_STORAGE_RULES_FLAG}}="1", OPTIONS:="nowatch""#,
-        scratch::DIRECTORY
-    );
-    fs::create_dir_all(RULES)?;
-    fs::write(format!("{RULES}/59-nvmeof-selftests.rules"), rule + "\n")?;
-    command::run("udevadm control --reload").map(drop)
+/// Keeps udev stopped until it is dropped.
+pub(crate) struct Pause {
+    was_running: bool,
 }
 
-/// Lets the stock rules read disks and make links, until the end of the test.
-pub(crate) fn probe_disks() -> Result<()> {
-    Ok(fs::write(
-        Path::new(scratch::DIRECTORY).join(PROBE_SWITCH),
-        "",
-    )?)
+impl Pause {
+    pub(crate) fn begin() -> Result<Self> {
+        let was_running = command::attempt(STOP)?.status.success();
+        Ok(Self { was_running })
+    }
 }
 
-/// Waits until udev has handled the events so far, and so no longer competes for the CPUs.
-pub(crate) fn settle() -> Result<()> {
-    // This is what `udevadm settle` watches. It takes udev a moment to notice a new event.
-    std::thread::sleep(wait::stretch(wait::millis(50)));
-    wait::until("udev to finish", || !Path::new("/run/udev/queue").exists())
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.was_running.then(|| command::run(START)) {
+            eprintln!("# {error:#}");
+        }
+    }
+}
+
+/// Tells the runner that a test has started udev.
+fn marker() -> PathBuf {
+    Path::new(scratch::DIRECTORY).join("udev-started")
+}
+
+/// Runs udev, with its stock rules, until the end of the test.
+pub(crate) fn start() -> Result<()> {
+    command::run(START)?;
+    Ok(fs::write(marker(), "")?)
+}
+
+pub(crate) fn stop_if_started() -> Result<()> {
+    if marker().exists() {
+        command::run(STOP)?;
+    }
+    Ok(())
 }

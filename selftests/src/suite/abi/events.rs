@@ -48,7 +48,6 @@ fn discovery_uevents(setup: Setup) -> Result<()> {
     let options = format!("nqn={DISCOVERY_NQN},keep_alive_tmo=30,reconnect_delay=1");
     let name = rig.connect(0, &options)?.to_string();
     events.expect(&name, "NVME_EVENT", "connected")?;
-    // udev answers this event by connecting to whatever is listed, so list nothing.
     rig.target().remove_subsystem(rig.subsystem());
     events.expect(&name, "NVME_AEN", "0x70f002")?;
     rig.port(0).reset_connections();

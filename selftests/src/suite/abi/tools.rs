@@ -61,7 +61,6 @@ fn expect_members(object: &Value, members: &[(&str, Value)]) -> Result<()> {
 }
 
 fn connect_and_list(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
     let rig = Rig::new(setup, 2)?;
     let volume = rig.add(Volume::new(3))?;
     rig.set_ana(1, 1, Ana::NonOptimized)?;
@@ -261,7 +260,6 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
 
 fn unprivileged_passthrough(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
-    // A node of our own, as udev would undo a change to the real one.
     let node = scratch::path("node");
     stack::copy_node(&bed.disk.node(), &node)?;
     fs::set_permissions(&node, Permissions::from_mode(0o444))?;
@@ -290,7 +288,7 @@ fn unprivileged_passthrough(setup: Setup) -> Result<()> {
 }
 
 fn by_id_links(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
+    udev::start()?;
     let bed = Bed::connect(setup, "")?;
     let by_serial = format!("{}_{}", MODEL.replace(' ', "_"), bed.rig.serial);
     let links = [bed.volume.wwid(), format!("{by_serial}_1"), by_serial]

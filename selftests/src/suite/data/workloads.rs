@@ -93,7 +93,6 @@ fn full_queues(setup: Setup) -> Result<()> {
 
 /// What is written through one controller is there for the next.
 fn ext4_remount(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
     let bed = Bed::connect(setup, "")?;
     let data = pattern(1, 300 * KIB + 1);
     FileSystem::Ext4.make(&bed.disk.node())?;

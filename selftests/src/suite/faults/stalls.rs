@@ -83,13 +83,11 @@ fn expect_short_stall(bed: &Bed, fault: impl FnOnce()) -> Result<()> {
 
 pub(super) fn one_reset(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
-    udev::settle()?;
     expect_short_stall(&bed, || bed.rig.port(0).reset_connections())
 }
 
 pub(super) fn silent_path(setup: Setup) -> Result<()> {
     let bed = Bed::two_paths(setup, "")?;
-    udev::settle()?;
     let spread = bed.spread_of_reads(4)?;
     let active = usize::from(spread[1] > spread[0]);
     expect_short_stall(&bed, || bed.rig.port(active).silence())?;

@@ -33,7 +33,6 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn connect_and_disconnect(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
     let rig = Rig::new(setup, 1)?;
     let volume = rig.add(Volume::new(1))?;
     for _ in 0..scaled(4, 2) {
@@ -126,8 +125,9 @@ fn delete_during_scan(setup: Setup) -> Result<()> {
     Ok(())
 }
 
+/// udev joins in, by opening and reading each disk that appears.
 fn reset_races_delete(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
+    udev::start()?;
     let rig = Rig::new(setup, 1)?;
     let volume = rig.add(Volume::new(1))?;
     for round in 0..scaled(8, 3) {

@@ -37,7 +37,6 @@ fn expect_only(bed: &Bed, port: usize) -> Result<()> {
 fn states(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, "")?;
     bed.a().set_policy("round-robin")?;
-    udev::settle()?;
     expect_only(&bed, 0)?;
     for state in [Ana::Inaccessible, Ana::PersistentLoss, Ana::Change] {
         bed.set_ana(0, state)?;
@@ -131,7 +130,6 @@ fn transition_is_bounded(setup: Setup) -> Result<()> {
 
 fn read_after_reconnect(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, "reconnect_delay=1")?;
-    udev::settle()?;
     bed.rig
         .view(0)
         .quietly()

@@ -222,7 +222,6 @@ fn sent_pages_are_not_reused(setup: Setup) -> Result<()> {
     let disk = volume.disk()?;
     rig.connect(1, "")?.path(1)?;
     slow.shorten_fence(millis(1))?;
-    udev::settle()?;
 
     let trap = Trap::set(&rig.port(0).hooks(), is_probe_write);
     namespace.delay_packets(secs(4))?;

@@ -126,7 +126,6 @@ fn repeated_identifier(setup: Setup) -> Result<()> {
 }
 
 fn come_and_go(setup: Setup) -> Result<()> {
-    udev::probe_disks()?;
     let bed = Bed::two_paths(setup, "")?;
     let load = Load::start(&bed.disk)?;
     for _ in 0..2 {

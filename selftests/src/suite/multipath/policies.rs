@@ -17,7 +17,8 @@ pub(super) fn register(tests: &mut Registry) {
 fn connect(setup: Setup, policy: &str) -> Result<Bed> {
     let bed = Bed::two_paths(setup, "")?;
     bed.a().set_policy(policy)?;
-    udev::settle()?;
+    // Keep the reads of the partition table out of the counts.
+    sleep(stretch(millis(200)));
     Ok(bed)
 }
 

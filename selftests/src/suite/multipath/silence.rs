@@ -29,7 +29,6 @@ pub(super) fn register(tests: &mut Registry) {
 
 fn avoided(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, PATIENT)?;
-    udev::settle()?;
     bed.expect_no_reconnect(|| {
         let writes = Tally::watching(&bed.rig.port(0).hooks(), is_write);
         bed.rig.port(0).silence();
@@ -81,7 +80,6 @@ fn sole_path_stays(setup: Setup) -> Result<()> {
 /// The probe is answered, so the read stays where it is.
 fn slow_target_stays(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, PATIENT)?;
-    udev::settle()?;
     let probes = Tally::watching(&bed.rig.port(0).hooks(), is_keep_alive);
     let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_read);
     let _slow = bed
@@ -132,7 +130,6 @@ fn late_data_is_dropped(setup: Setup) -> Result<()> {
 /// The driver is already copying into the read's pages when the path stops.
 fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1,{DIGESTS}"))?;
-    udev::settle()?;
     let hooks = bed.rig.port(0).hooks();
     let (sender, remainder) = std::sync::mpsc::channel();
     let _half = Tally::tampering_once(&hooks, is_probe_read, move |request, pdus| {

@@ -298,7 +298,7 @@ fn connect(setup: Setup, options: &str) -> Result<Bed> {
     )?;
     bed.a().shorten_fence(millis(100))?;
     // A made-up command ID must not be that of a read of the partition table.
-    udev::settle()?;
+    sleep(stretch(millis(200)));
     Ok(bed)
 }
 
