@@ -112,7 +112,7 @@ impl Association {
             watchdog <- new_spinlock_irq!(None),
             event <- new_spinlock_irq!(None),
             event_work <- new_work!(&workqueues.admin),
-            fence <- Fence::new(&workqueues.recovery),
+            fence <- Fence::new(&workqueues.timers),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -243,6 +243,16 @@ impl Association {
             Some(Alarm::ReadUnanswered) => self.fail(io::TIMED_OUT),
         }
         silent
+    }
+
+    /// Whether so many requests are outstanding on some queue that more may be waiting for a tag.
+    pub(crate) fn is_crowded(&self) -> bool {
+        let entries = self
+            .description
+            .as_ref()
+            .map_or(u16::MAX, |found| found.io_entries);
+        self.queues_from(ADMIN + 1)
+            .any(|queue| queue.outstanding() >= u32::from(entries / 2))
     }
 
     /// Sends the outstanding reads that have another path there.

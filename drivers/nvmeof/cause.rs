@@ -31,8 +31,8 @@ pub(crate) enum Cause {
     System(&'static str, Error),
     /// What is named did not come in time.
     Timeout(&'static str),
-    /// The target refused a Connect command.
-    Refused(ConnectFailure),
+    /// The target refused the Connect command of the queue with this ID.
+    Refused(u16, ConnectFailure),
     /// The target failed the named command.
     Command(&'static str, Reply),
     /// Identify Controller describes something unusable.
@@ -61,7 +61,7 @@ impl Cause {
             },
             Self::System(_, error) | Self::Other(_, error) => error,
             Self::Timeout(_) => ETIMEDOUT,
-            Self::Refused(_) | Self::Command(..) => EIO,
+            Self::Refused(..) | Self::Command(..) => EIO,
             Self::Controller(_) | Self::Namespace(_) | Self::Ana(_) | Self::Tcp(_) => EINVAL,
         }
     }
@@ -69,7 +69,8 @@ impl Cause {
     /// Whether trying again is pointless.
     pub(crate) fn is_final(&self) -> bool {
         match self {
-            Self::Refused(failure) => failure.status.dnr(),
+            // An I/O queue is refused for good if its controller has gone, but the next may stay.
+            Self::Refused(queue, failure) => *queue == 0 && failure.status.dnr(),
             Self::Command(_, reply) => reply.status.dnr(),
             _ => [ENOKEY, EKEYREJECTED].contains(&self.errno()),
         }
@@ -93,7 +94,7 @@ impl fmt::Display for Cause {
             Self::Options(error) => error.fmt(f),
             Self::System(what, error) => write!(f, "cannot {what}: {}", InWords(*error)),
             Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
-            Self::Refused(failure) => write!(f, "the target refused to connect: {failure}"),
+            Self::Refused(_, failure) => write!(f, "the target refused to connect: {failure}"),
             Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),
             Self::Controller(error) => error.fmt(f),
             Self::Namespace(error) => error.fmt(f),

@@ -24,7 +24,10 @@ use self::{
     ana::ReadAna,
     monitor::Monitor,
     notices::Announce,
-    recovery::Recover,
+    recovery::{
+        Recover,
+        Remove, //
+    },
     scan::Scan, //
 };
 use crate::{
@@ -159,6 +162,8 @@ pub(crate) struct Controller {
     #[pin]
     recover: Work<Recover>,
     #[pin]
+    remove: Work<Remove>,
+    #[pin]
     monitor: Work<Monitor>,
     #[pin]
     scan: scan::Scanner,
@@ -249,6 +254,7 @@ impl Controller {
             paths <- new_mutex!(RBTree::new()),
             changed <- WaitQueue::new(),
             recover <- new_work!(&workqueues.recovery),
+            remove <- new_work!(&workqueues.background),
             monitor <- new_work!(&workqueues.timers),
             scan <- scan::Scanner::new(&workqueues.admin),
             ana <- ana::Reader::new(&workqueues.admin),
@@ -324,6 +330,16 @@ impl Controller {
             .as_ref()
             .filter(|current| self.is_live_on(current.epoch))
             .cloned()
+    }
+
+    /// The ID that the target has given this controller, while it holds.
+    pub(crate) fn current_id(&self) -> Option<u16> {
+        let inner = self.inner.lock();
+        let association = inner
+            .association
+            .as_ref()
+            .filter(|current| current.failure().is_none())?;
+        association.description.as_ref().map(|found| found.info.id)
     }
 
     pub(crate) fn description(&self) -> Option<Arc<Description>> {

@@ -67,7 +67,10 @@ use nvmeof_proto::{
         NamespaceIds,
         NamespaceInfo, //
     },
-    multipath::Patience,
+    multipath::{
+        Patience,
+        Prospect, //
+    },
 };
 
 /// The most paths to one namespace.
@@ -209,6 +212,8 @@ impl Attachment {
     /// Stops the head from using the path, ahead of its removal.
     pub(crate) fn withdraw(&self) {
         let head = self.seat.head();
+        // Requests that are already on the disk must not reach what has taken the volume's place.
+        self.disk.data().distrust();
         {
             let layout = head.layout.lock();
             if let Some(device) = layout.disk.as_ref().and_then(|upper| upper.device()) {
@@ -308,6 +313,7 @@ impl Head {
             waiting.patience.set_pathless(vacant, now());
         }
         self.check_removal();
+        self.subsystem.revisit_refusals();
         self.reconsider();
     }
 
@@ -315,17 +321,23 @@ impl Head {
     fn check_removal(self: &Arc<Self>) {
         let due = self.waiting.lock().patience.removal_time();
         match due.map(|time| time - now()) {
-            Some(delay) if delay.is_zero() => without_io(|| self.subsystem.retire_if_due(self)),
+            Some(delay) if delay.is_zero() => {
+                without_io(|| self.subsystem.retire_if(self, || self.is_due_for_removal()))
+            }
             Some(delay) => Upkeep::start_in(self.as_arc_borrow(), delay),
             None => {}
         }
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.waiting.lock().retired
     }
 
     pub(crate) fn is_vacant(&self) -> bool {
         self.waiting.lock().seats == 0
     }
 
-    pub(crate) fn is_due_for_removal(&self) -> bool {
+    fn is_due_for_removal(&self) -> bool {
         let waiting = self.waiting.lock();
         !waiting.retired
             && waiting
@@ -361,11 +373,11 @@ impl Head {
             .any(|disk| disk.data().state().verified)
     }
 
-    /// Takes in what `path` has just been told. Runs without I/O.
+    /// Takes in what `path` has just been told, and tells whether it did. Runs without I/O.
     ///
     /// A geometry that has `changed` on one path is taken as the newest. One that merely differs is
-    /// taken only if no working path backs the present one.
-    pub(crate) fn adopt(&self, path: &Path, volume: &Volume, changed: bool) -> Result {
+    /// taken only if no path that may yet work backs the present one.
+    pub(crate) fn adopt(&self, path: &Path, volume: &Volume, changed: bool) -> Result<bool> {
         let mut layout = self.layout.lock();
         let disk = layout.disk.clone().ok_or(ENODEV)?;
         let geometry = Geometry::of(&volume.info);
@@ -377,7 +389,7 @@ impl Head {
             .iter()
             .filter(|other| !core::ptr::eq(&**other.data(), path))
         {
-            contested |= other.data().state().verified;
+            contested |= other.data().fits_head() && other.data().prospect() != Prospect::Hopeless;
             if other.data().geometry().block_shift == geometry.block_shift {
                 limits = limits.shared_with(other.data().limits());
             }
@@ -388,8 +400,10 @@ impl Head {
                 path,
                 "not in use: its size differs from that on the other paths"
             );
-            return Ok(());
+            return Ok(false);
         }
+        // A path that has gone may have left writes in its cache.
+        limits.write_cache |= layout.limits.write_cache;
         if limits != layout.limits {
             disk.set_limits(limits)?;
             layout.limits = limits;
@@ -401,7 +415,7 @@ impl Head {
             disk.set_capacity(geometry.sectors);
             self.rescan_misfits(path);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Scans the controllers of the paths, other than `except`, that disagree with the head.
@@ -435,7 +449,7 @@ impl Head {
     }
 
     /// Adds the disk. That reads its partition table, so no lock is held meanwhile.
-    fn appear(&self) {
+    fn appear(self: &Arc<Self>) {
         let parent = self.subsystem.device();
         let disk = {
             let mut layout = self.layout.lock();
@@ -450,7 +464,14 @@ impl Head {
             .zip(parent)
             .map_or(Err(ENODEV), |(disk, parent)| disk.add(parent.get()))
         {
-            return log!(pr_err, self, "cannot add the disk: {}", InWords(error));
+            log!(pr_err, self, "cannot add the disk: {}", InWords(error));
+            // A disk gets one try, so the paths have to move to a new head.
+            without_io(|| self.subsystem.retire_if(self, || !self.is_retired()));
+            return self
+                .paths
+                .read()
+                .iter()
+                .for_each(|path| path.data().controller.rescan_later());
         }
         without_io(|| {
             let mut layout = self.layout.lock();
@@ -485,7 +506,7 @@ impl Job for Upkeep {
     }
 
     fn run(head: &Arc<Head>) {
-        if !head.waiting.lock().retired {
+        if !head.is_retired() {
             if head.has_usable_path() {
                 head.appear();
             }

@@ -58,15 +58,15 @@ static HOST: Global<Host> = Global::empty();
 pub(crate) struct Workqueues {
     /// Sending and receiving.
     pub(crate) transport: Arc<Workqueue>,
-    /// Keep-alives and deadlines.
+    /// Keep-alives, deadlines and fences.
     pub(crate) timers: Arc<Workqueue>,
     /// Scans, ANA logs and events, which end when their connection fails.
     pub(crate) admin: Arc<Workqueue>,
-    /// Connecting, closing and fencing.
+    /// Connecting and closing.
     pub(crate) recovery: Arc<Workqueue>,
     /// Forwarding bios that had to wait.
     pub(crate) requeue: Arc<Workqueue>,
-    /// What no I/O depends on: uevents, and adding and removing head disks.
+    /// What no I/O depends on: uevents, adding and removing head disks, removing controllers.
     pub(crate) background: Arc<Workqueue>,
 }
 

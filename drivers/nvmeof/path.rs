@@ -31,6 +31,7 @@ use kernel::{
             Acquire,
             Atomic,
             AtomicFlag,
+            Full,
             Relaxed,
             Release, //
         },
@@ -144,9 +145,13 @@ pub(crate) struct Path {
     pub(crate) head: Arc<Head>,
     pub(crate) nsid: u32,
     /// The epoch of the association on which the scan last saw the head's volume here.
+    seen_on: Atomic<u64>,
+    /// The same, or 0 while there is reason to think that the volume has been replaced since.
     verified_on: Atomic<u64>,
     /// The [`Geometry`] that it saw then.
     geometry: Atomic<u64>,
+    /// Whether the head then kept another.
+    overruled: AtomicFlag,
     /// An [`AnaState`], perhaps with `ANA_STALE`.
     ana: Atomic<u32>,
     ana_group: Atomic<u32>,
@@ -179,7 +184,9 @@ impl Path {
             controller: controller.clone(),
             head,
             nsid: volume.nsid,
+            seen_on: Atomic::new(0),
             verified_on: Atomic::new(0),
+            overruled: AtomicFlag::new(false),
             geometry: Atomic::new(Geometry::of(&volume.info).to_bits()),
             ana: Atomic::new(AnaState::Inaccessible as u32 | ANA_STALE),
             ana_group: Atomic::new(0),
@@ -201,7 +208,7 @@ impl Path {
             &upper,
             (parent.get(), &*path),
             attributes,
-            limits,
+            Self::disk_limits(limits),
             path.clone(),
         )?;
         disk.set_timeout(controller.io_timeout());
@@ -216,7 +223,9 @@ impl Path {
     /// means that waiting I/O was meant for something else.
     pub(crate) fn leads_to(&self, volume: &Volume, epoch: u64) -> bool {
         self.head.ids == volume.ids
-            && (self.head.block_shift() == volume.info.format.shift || self.is_seen_on(epoch))
+            && !self.head.is_retired()
+            && (self.head.block_shift() == volume.info.format.shift
+                || self.seen_on.load(Relaxed) == epoch)
     }
 
     /// Brings the disks in line with `volume`, and lets I/O flow on `association`. Runs without I/O.
@@ -231,14 +240,14 @@ impl Path {
         let changed = this.geometry() != geometry;
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
-            this.verified_on.store(0, Release);
-            disk.set_limits(limits)?;
+            this.distrust();
+            disk.set_limits(Self::disk_limits(limits))?;
             *this.limits.lock() = limits;
         }
         disk.set_capacity(geometry.sectors);
         this.zeroes_deallocate
             .store(volume.info.zeroes_deallocate, Relaxed);
-        this.head.adopt(this, volume, changed)?;
+        let adopted = this.head.adopt(this, volume, changed)?;
         this.geometry.store(geometry.to_bits(), Relaxed);
 
         let group = volume.info.attributes.ana_group;
@@ -247,7 +256,9 @@ impl Path {
         } else if this.ana_group.xchg(group, Relaxed) != group || this.ana_state().is_none() {
             this.controller.reread_ana();
         }
+        this.seen_on.store(association.epoch, Relaxed);
         this.verified_on.store(association.epoch, Release);
+        this.overruled.store(!adopted, Relaxed);
         this.head.reconsider();
         Ok(())
     }
@@ -265,20 +276,31 @@ impl Path {
         self.zeroes_deallocate.load(Relaxed)
     }
 
-    #[inline]
-    fn is_seen_on(&self, epoch: u64) -> bool {
-        self.verified_on.load(Acquire) == epoch
+    /// Sends no more commands until a scan has verified the path again. Any context.
+    pub(crate) fn distrust(&self) {
+        self.verified_on.xchg(0, Full);
+    }
+
+    /// The head decides whether there are flushes. A path's disk that thought it had no cache would
+    /// report as done a flush of what was written through another path.
+    fn disk_limits(limits: Limits) -> Limits {
+        Limits {
+            write_cache: true,
+            ..limits
+        }
     }
 
     #[inline]
-    fn fits_head(&self) -> bool {
+    pub(crate) fn fits_head(&self) -> bool {
         self.geometry.load(Relaxed) == self.head.geometry_bits()
     }
 
     /// Whether the association `epoch` is live, and known to lead to the head's volume.
     #[inline]
     pub(crate) fn is_verified_on(&self, epoch: u64) -> bool {
-        self.is_seen_on(epoch) && self.controller.is_live_on(epoch) && self.fits_head()
+        self.verified_on.load(Acquire) == epoch
+            && self.controller.is_live_on(epoch)
+            && self.fits_head()
     }
 
     /// Any context.
@@ -296,7 +318,8 @@ impl Path {
     /// What may come of waiting for this path.
     pub(crate) fn prospect(&self) -> Prospect {
         let (state, controller) = (self.state(), &self.controller);
-        let in_time = controller.is_worth_waiting_for();
+        let stays_apart = self.overruled.load(Relaxed) && !self.fits_head();
+        let in_time = controller.is_worth_waiting_for() && !stays_apart;
         state.prospect(in_time && (state.verified || controller.scan_has_hope()))
     }
 
@@ -309,7 +332,10 @@ impl Path {
         faulty
     }
 
+    /// Acts on a path error, which is also what a target gives while it replaces a namespace.
     pub(crate) fn mark_faulty(&self) {
+        self.distrust();
+        self.controller.rescan();
         self.faulty_until
             .store(now().0.as_secs() + FAULTY_SECS, Relaxed);
     }

@@ -57,7 +57,6 @@ use nvmeof_proto::{
         ControllerInfo,
         NamespaceIds, //
     },
-    lifecycle::State,
     multipath::Policy,
 };
 
@@ -109,6 +108,36 @@ struct Members {
     departing: usize,
     /// Whether a namespace has been refused a head since the controllers were last told to scan.
     refused_some: bool,
+}
+
+impl Members {
+    fn revisit_refusals(&mut self) {
+        if mem::take(&mut self.refused_some) {
+            self.controllers.iter().for_each(Controller::rescan);
+        }
+    }
+
+    /// Checks that `controller`, which `info` describes, can be told from the others.
+    fn check_id(&self, controller: &Arc<Controller>, info: &ControllerInfo) -> Result<(), Cause> {
+        let others = self
+            .controllers
+            .iter()
+            .filter(|other| !Arc::ptr_eq(other, controller));
+        for id in others.filter_map(|other| other.current_id()) {
+            if id == info.id {
+                return Err(Cause::Other(
+                    "the subsystem already has this controller ID",
+                    EINVAL,
+                ));
+            } else if !info.multi_controller {
+                return Err(Cause::Other(
+                    "the subsystem allows only one controller",
+                    EINVAL,
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 #[pin_data]
@@ -173,27 +202,7 @@ impl Subsystem {
 
     fn admit(&self, controller: &Arc<Controller>, info: &ControllerInfo) -> Result<(), Cause> {
         let mut members = self.members.lock();
-        // The ID of a controller that is not live may well have been given out again.
-        for other in members
-            .controllers
-            .iter()
-            .filter(|other| other.state() == State::Live)
-        {
-            if other
-                .description()
-                .is_some_and(|found| found.info.id == info.id)
-            {
-                return Err(Cause::Other(
-                    "the subsystem already has this controller ID",
-                    EINVAL,
-                ));
-            } else if !info.multi_controller {
-                return Err(Cause::Other(
-                    "the subsystem allows only one controller",
-                    EINVAL,
-                ));
-            }
-        }
+        members.check_id(controller, info)?;
         members.controllers.reserve(1, GFP_KERNEL)?;
         let (ours, theirs) = members
             .device
@@ -204,6 +213,15 @@ impl Subsystem {
             .link_to(None, theirs.get())
             .map_err(Cause::system("link the controller"))?;
         Ok(members.controllers.push(controller.clone(), GFP_KERNEL)?)
+    }
+
+    /// Checks the new ID of a controller that has reconnected.
+    pub(crate) fn check_id(
+        &self,
+        controller: &Arc<Controller>,
+        info: &ControllerInfo,
+    ) -> Result<(), Cause> {
+        self.members.lock().check_id(controller, info)
     }
 
     /// Takes out a controller that has no paths left. Runs without I/O.
@@ -317,11 +335,11 @@ impl Subsystem {
         Ok(seat)
     }
 
-    /// Removes `head` if it has no path and its time has come. Runs without I/O.
-    pub(crate) fn retire_if_due(&self, head: &Arc<Head>) {
+    /// Removes `head` if `is_due`, which is asked while no path can join. Runs without I/O.
+    pub(crate) fn retire_if(&self, head: &Arc<Head>, is_due: impl FnOnce() -> bool) {
         let mut registry = self.host.registry.lock();
         let mut members = self.members.lock();
-        if head.is_due_for_removal() {
+        if is_due() {
             self.unlist(&mut registry.claims, &mut members, head);
         }
     }
@@ -336,10 +354,12 @@ impl Subsystem {
         claims.release(&head.ids);
         members.departing += 1;
         head.retire();
-        // This head may have been why a namespace was refused.
-        if mem::take(&mut members.refused_some) {
-            members.controllers.iter().for_each(Controller::rescan);
-        }
+        members.revisit_refusals();
+    }
+
+    /// Has refused namespaces tried again, now that a path has gone.
+    pub(crate) fn revisit_refusals(&self) {
+        self.members.lock().revisit_refusals();
     }
 
     /// Notes that the disk of a retired head has gone. Runs without I/O.

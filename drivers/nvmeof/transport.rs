@@ -105,6 +105,9 @@ pub(crate) trait Queue: Send + Sync {
     /// Does not sleep.
     fn activity(&self) -> Activity;
 
+    /// How many jobs the queue has. Does not sleep.
+    fn outstanding(&self) -> u32;
+
     fn limits(&self) -> TransferLimits;
 
     /// The address to show as `src_addr`, if the transport has one.

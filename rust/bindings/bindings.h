@@ -19,6 +19,7 @@ CONST(blk_features_t, BLK_FEAT_IO_STAT);
 CONST(blk_features_t, BLK_FEAT_NOWAIT);
 CONST(blk_features_t, BLK_FEAT_STABLE_WRITES);
 CONST(blk_features_t, BLK_FEAT_WRITE_CACHE);
+CONST(unsigned int, BLK_MAX_BLOCK_SIZE);
 CONST(unsigned int, BLK_MQ_F_BLOCKING);
 CONST(unsigned int, BLK_MQ_F_NO_SCHED_BY_DEFAULT);
 CONST(blk_mode_t, BLK_OPEN_WRITE);

@@ -38,7 +38,10 @@ void ext_blk_mq_requeue_in(struct request *rq, unsigned long msecs)
 	/* Once requeued, @rq may end at any moment and no longer holds the queue. */
 	percpu_ref_get(&q->q_usage_counter);
 	blk_mq_requeue_request(rq, false);
-	blk_mq_delay_kick_requeue_list(q, msecs);
+	/* A pending run sees @rq, and moving it would hold back the others. */
+	smp_mb();
+	if (!delayed_work_pending(&q->requeue_work))
+		blk_mq_delay_kick_requeue_list(q, msecs);
 	percpu_ref_put(&q->q_usage_counter);
 }
 

@@ -61,6 +61,9 @@ use kernel::{prelude::*, str::Formatter, types::Opaque};
 /// The size of the sectors in which the block layer counts, as a shift.
 pub const SECTOR_SHIFT: u32 = 9;
 
+/// The largest block that this kernel takes, in bytes.
+pub const MAX_BLOCK_SIZE: u32 = bindings::BLK_MAX_BLOCK_SIZE;
+
 /// Runs `f`, gathering the I/O that it submits into batches. Sleeps.
 pub fn plugged<R>(f: impl FnOnce() -> R) -> R {
     let plug = Opaque::<bindings::blk_plug>::zeroed();

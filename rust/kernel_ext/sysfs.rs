@@ -208,7 +208,11 @@ impl<T> Groups<T> {
     /// Builds the tables.
     pub fn new(described: &[Group<T>]) -> Result<Arc<Self>> {
         let mut attributes = KVec::new();
-        for (_, members) in described {
+        for (name, members) in described {
+            // sysfs looks for a command in the device's own directory.
+            if name.is_some() && members.iter().any(|member| member.outlasts_device) {
+                return Err(EINVAL);
+            }
             for member in *members {
                 attributes.push(ptr::from_ref(member).cast_mut().cast(), GFP_KERNEL)?;
             }

@@ -105,28 +105,26 @@ pub trait Job: Sized + 'static {
 
     /// Runs the job after `delay`, whenever it was due before. Any context.
     fn start_in(owner: ArcBorrow<'_, Self::Owner>, delay: Duration) {
-        Work::<Self>::enqueue(owner, |queue, item| {
-            // SAFETY: `enqueue` passes a valid queue and item.
-            !unsafe { bindings::mod_delayed_work_on(ANY_CPU, queue, item, to_jiffies(delay)) }
-        });
+        // `mod_delayed_work_on` would not tell a new run from one that a cancellation has refused.
+        while !Work::<Self>::enqueue(owner, delay) && Self::cancel(&owner) {}
     }
 
     /// Runs the job after `delay` unless it is already due at some time. Any context.
     fn ensure_in(owner: ArcBorrow<'_, Self::Owner>, delay: Duration) {
-        Work::<Self>::enqueue(owner, |queue, item| {
-            // SAFETY: `enqueue` passes a valid queue and item.
-            unsafe { bindings::queue_delayed_work_on(ANY_CPU, queue, item, to_jiffies(delay)) }
-        });
+        Work::<Self>::enqueue(owner, delay);
     }
 
-    /// Forgets a pending run. One that has begun goes on. Any context.
-    fn cancel(owner: &Self::Owner) {
+    /// Forgets a pending run, and tells whether there was one. One that has begun goes on. Any
+    /// context.
+    fn cancel(owner: &Self::Owner) -> bool {
         let work = Self::work(owner);
         // SAFETY: The item is initialised.
-        if unsafe { bindings::cancel_delayed_work(work.item.get()) } {
+        let was_pending = unsafe { bindings::cancel_delayed_work(work.item.get()) };
+        if was_pending {
             // SAFETY: The item was pending and will not run.
             drop(unsafe { work.take_owner() });
         }
+        was_pending
     }
 
     /// Forgets a pending run and waits for one that has begun. Sleeps.
@@ -195,11 +193,8 @@ impl<J: Job> Work<J> {
         })
     }
 
-    /// Calls `queue`, which tells whether it made the item pending.
-    fn enqueue(
-        owner: ArcBorrow<'_, J::Owner>,
-        queue: impl FnOnce(*mut bindings::workqueue_struct, *mut bindings::delayed_work) -> bool,
-    ) {
+    /// Makes the item pending, and tells whether this call did.
+    fn enqueue(owner: ArcBorrow<'_, J::Owner>, delay: Duration) -> bool {
         let work = J::work(&owner);
         let reference = Arc::from(owner);
         let address = Arc::as_ptr(&reference).cast::<c_void>();
@@ -207,13 +202,18 @@ impl<J: Job> Work<J> {
             let first = work.owner.cmpxchg(ptr::null(), address, Relaxed);
             if first.is_err_and(|other| other != address) {
                 pr_crit!("a work item has two owners\n");
-                return;
+                return false;
             }
         }
-        if queue(work.queue.0.as_ptr(), work.item.get()) {
+        let (queue, item) = (work.queue.0.as_ptr(), work.item.get());
+        // SAFETY: The queue and the item are valid.
+        let queued =
+            unsafe { bindings::queue_delayed_work_on(ANY_CPU, queue, item, to_jiffies(delay)) };
+        if queued {
             // INVARIANT: The pending item now owns this reference.
             mem::forget(reference);
         }
+        queued
     }
 
     /// # Safety

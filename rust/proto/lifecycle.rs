@@ -92,10 +92,12 @@ pub struct Lifecycle {
     phase: Phase,
     deleting: bool,
     has_been_live: bool,
-    /// When the outage began. A reset becomes one only when its first attempt fails.
+    /// When the outage began.
     lost_at: Option<Instant>,
     attempted_at: Instant,
     failures: u32,
+    /// `lost_at` and `failures` of the outage that the present connection ended.
+    last_outage: (Option<Instant>, u32),
 }
 
 impl Lifecycle {
@@ -109,6 +111,7 @@ impl Lifecycle {
             lost_at: None,
             attempted_at: now,
             failures: 0,
+            last_outage: (None, 0),
         }
     }
 
@@ -198,6 +201,16 @@ impl Lifecycle {
         live
     }
 
+    /// As [`lost`](Self::lost), for a connection that failed before it was of any use. The outage
+    /// before it goes on, so a target that only ever gets this far cannot put the deadlines off.
+    pub fn relapsed(&mut self, now: Instant) -> bool {
+        let live = self.lost(now);
+        if let (true, (Some(since), failures)) = (live, self.last_outage) {
+            (self.lost_at, self.failures) = (Some(since), failures.saturating_add(1));
+        }
+        live
+    }
+
     /// Hands the worker its next step, if one is due and the last has been reported.
     pub fn next_step(&mut self, now: Instant) -> Option<Step> {
         let (phase, step) = match self.phase {
@@ -205,6 +218,10 @@ impl Lifecycle {
             Phase::Waiting { .. } if self.deleting => (Phase::Removing, Step::Remove),
             Phase::Waiting { until } if now >= until => {
                 self.attempted_at = now;
+                // A reset is an outage too, but is allowed its one attempt if reconnecting is off.
+                if self.has_been_live && self.timeouts.loss != Some(Duration::ZERO) {
+                    self.lost_at.get_or_insert(now);
+                }
                 (Phase::Connecting, Step::Connect)
             }
             _ => return None,
@@ -220,14 +237,14 @@ impl Lifecycle {
             return false;
         }
         self.phase = Phase::Live;
+        self.last_outage = (self.lost_at, self.failures);
         (self.has_been_live, self.lost_at, self.failures) = (true, None, 0);
         true
     }
 
     /// Reports a [`Step::Connect`] that failed, for good if `is_final`. `random` is any number.
     pub fn connect_failed(&mut self, now: Instant, is_final: bool, random: u32) {
-        let backoff = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(31));
-        let backoff = backoff.min(self.timeouts.reconnect_delay);
+        let backoff = self.backoff(self.failures);
         // Up to a quarter less, so that the hosts of a restarted target do not return in step.
         let jitter = (backoff / 1024).saturating_mul(random % 256);
         self.phase = Phase::Waiting {
@@ -238,10 +255,17 @@ impl Lifecycle {
         self.deleting |= is_final || !self.has_been_live;
     }
 
+    fn backoff(&self, earlier_failures: u32) -> Duration {
+        let doubled = FIRST_BACKOFF.saturating_mul(1 << earlier_failures.min(31));
+        doubled.min(self.timeouts.reconnect_delay)
+    }
+
     /// Reports a [`Step::Disconnect`].
     pub fn disconnected(&mut self) {
+        let earlier_failures = self.failures.checked_sub(1);
+        let spacing = earlier_failures.map_or(MIN_SPACING, |count| self.backoff(count));
         self.phase = Phase::Waiting {
-            until: self.attempted_at + MIN_SPACING,
+            until: self.attempted_at + spacing,
         };
     }
 
@@ -316,6 +340,31 @@ mod tests {
         life.disconnected();
         assert!(!life.expire(at(2000)));
         assert_eq!(life.next_step(at(2000)), Some(Step::Connect));
+    }
+
+    #[test]
+    fn a_connection_of_no_use_does_not_end_the_outage() {
+        let (mut life, mut now) = (lost(Some(6000), None), at(1000));
+        let mut attempts = 0;
+        while !life.expire(now) {
+            assert_eq!(life.next_step(now), Some(Step::Connect));
+            assert!(life.connected() && life.relapsed(now));
+            life.next_step(now);
+            life.disconnected();
+            (now, attempts) = (life.next_deadline(now).unwrap(), attempts + 1);
+        }
+        assert_eq!((now, attempts), (at(7000), 6));
+    }
+
+    #[test]
+    fn deadlines_pass_during_a_reset() {
+        let mut life = lost(Some(6000), None);
+        life.next_step(at(1000));
+        assert!(life.connected() && life.reset());
+        life.next_step(at(2000));
+        life.disconnected();
+        assert_eq!(life.next_step(at(2000)), Some(Step::Connect));
+        assert!(!life.expire(at(7999)) && life.expire(at(8000)));
     }
 
     #[test]

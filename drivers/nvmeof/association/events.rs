@@ -33,7 +33,7 @@ use nvmeof_proto::{
 /// Each event waits this long, which bounds how many a target can raise in a second.
 const EVENT_SPACING: Duration = Duration::from_millis(10);
 
-/// The wait before a request that failed is sent again.
+/// The wait before a request or an acknowledgement that failed is sent again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 impl Association {
@@ -51,18 +51,29 @@ impl Association {
         HandleEvent::start_in(self.as_arc_borrow(), delay);
     }
 
-    fn handle_event(&self, event: AsyncEvent) {
+    /// Acts on `event`, and tells whether the target will raise its kind again.
+    fn handle_event(&self, event: AsyncEvent) -> bool {
         let controller = &self.controller;
         // The log is read first, so that a change during the scan raises another event.
-        if let Some(Err(cause)) = event.kind().clearing_read().map(|log| self.read_log(log)) {
+        let log = event
+            .kind()
+            .clearing_read()
+            .map(|log| self.read_log(log))
+            .transpose();
+        let log = log.inspect_err(|cause| {
             log_limited!(
                 pr_warn,
                 controller,
                 "cannot acknowledge event {event}: {cause}"
             );
-        }
+        });
         match event.kind() {
-            EventKind::NamespacesChanged => controller.rescan(),
+            EventKind::NamespacesChanged => {
+                let nsids = log.iter().flatten().flat_map(|list| list.chunks_exact(4));
+                let nsids =
+                    nsids.filter_map(|nsid| Some(u32::from_le_bytes(nsid.try_into().ok()?)));
+                controller.recheck(nsids);
+            }
             EventKind::AnaChanged => controller.reread_ana(),
             EventKind::PersistentError => self.fail(Cause::Other(
                 "the controller reports a persistent error",
@@ -74,6 +85,7 @@ impl Association {
             }
             EventKind::Unknown => log_limited!(pr_info, controller, "ignoring event {event}"),
         }
+        log.err().is_none_or(|cause| cause.is_final())
     }
 }
 
@@ -93,7 +105,10 @@ impl work::Job for HandleEvent {
         };
         if reply.status.is_success() {
             // CAST: An event is the low dword of the result.
-            without_io(|| association.handle_event(AsyncEvent(reply.result as u32)));
+            if !without_io(|| association.handle_event(AsyncEvent(reply.result as u32))) {
+                *association.event.lock() = Some(reply);
+                return Self::start_in(association.as_arc_borrow(), RETRY_DELAY);
+            }
         } else if reply.status.dnr() {
             log_limited!(
                 pr_warn,

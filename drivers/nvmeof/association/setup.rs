@@ -150,10 +150,13 @@ impl Association {
         let completion = Completion::new(0, reply.status, reply.result);
         let connected = completion.connected();
         if !reply.status.is_success() {
-            Err(Cause::Refused(ConnectFailure {
-                status: reply.status,
-                result: completion.result32(),
-            }))
+            Err(Cause::Refused(
+                shape.id,
+                ConnectFailure {
+                    status: reply.status,
+                    result: completion.result32(),
+                },
+            ))
         } else if connected.needs_secure_channel {
             Err(Cause::Other(
                 "the target demands secure concatenation",

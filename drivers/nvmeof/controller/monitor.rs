@@ -9,12 +9,16 @@ use super::{
 };
 use crate::{
     cause::Cause,
+    head::Attachment,
     now, //
 };
 use core::mem;
-use kernel::sync::{
-    atomic::Relaxed,
-    Arc, //
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
 };
 use kernel_ext::work::{
     Job,
@@ -69,8 +73,17 @@ impl Controller {
             (true, false) => log_limited!(pr_info, self, "the target answers again"),
             _ => {}
         }
-        if silent {
-            association.move_reads();
+        if !silent {
+            return;
+        }
+        association.move_reads();
+        // Reads that wait for the tags of stuck writes can be freed only by closing the connection.
+        let is_replaceable = |path: &Attachment| path.data().head.has_responsive_path();
+        if association.is_crowded() && self.paths.lock().values().all(is_replaceable) {
+            association.fail(Cause::Other(
+                "the target has gone silent with a full queue",
+                ETIMEDOUT,
+            ));
         }
     }
 

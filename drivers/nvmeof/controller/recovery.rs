@@ -65,7 +65,7 @@ impl Job for Recover {
                         controller.disconnect(orderly && !controller.is_silent());
                         controller.inner.lock().lifecycle.disconnected();
                     }
-                    Step::Remove => controller.remove(),
+                    Step::Remove => Remove::start(controller.as_arc_borrow()),
                 }
                 controller.changed.wake_all();
                 // The step may have set a deadline.
@@ -75,14 +75,33 @@ impl Job for Recover {
     }
 }
 
+/// Removal waits for disks, and so for other controllers' recovery, whose queue it must not block.
+pub(super) struct Remove;
+
+impl Job for Remove {
+    type Owner = Controller;
+
+    fn work(controller: &Controller) -> &Work<Self> {
+        &controller.remove
+    }
+
+    fn run(controller: &Arc<Controller>) {
+        without_io(|| controller.remove());
+        controller.changed.wake_all();
+        Monitor::cancel_and_wait(controller);
+    }
+}
+
 impl Controller {
     fn next_step(self: &Arc<Self>) -> Option<Step> {
         let mut inner = self.inner.lock();
-        let failure = inner
-            .association
-            .as_ref()
-            .and_then(|current| current.failure());
-        if let Some(cause) = failure.filter(|_| inner.lifecycle.lost(now())) {
+        let current = inner.association.as_ref();
+        let failure = current.and_then(|current| Some((current.failure()?, current.epoch)));
+        let mut begins_outage = |epoch| match self.scan.has_ended_on(epoch) {
+            true => inner.lifecycle.lost(now()),
+            false => inner.lifecycle.relapsed(now()),
+        };
+        if let Some((cause, _)) = failure.filter(|(_, epoch)| begins_outage(*epoch)) {
             inner.last_error = Some(cause);
             log_limited!(pr_warn, self, "connection lost: {cause}");
             self.announce(Notice::Lost(cause));
@@ -166,10 +185,13 @@ impl Controller {
             return Err(Cause::Other("the target is now another subsystem", EINVAL));
         }
         self.inner.lock().description = Some(description.clone());
-        if self.subsystem.as_ref().is_none() {
-            self.subsystem.populate(Subsystem::join(self, info)?);
+        match self.subsystem.as_ref() {
+            Some(subsystem) => subsystem.check_id(self, info),
+            None => {
+                self.subsystem.populate(Subsystem::join(self, info)?);
+                Ok(())
+            }
         }
-        Ok(())
     }
 
     /// No path takes I/O yet: each waits for the scan to see the same volume on this association.
@@ -194,6 +216,13 @@ impl Controller {
             self,
             "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
         );
+        if is_first && options.nr_poll_queues != 0 {
+            log!(
+                pr_info,
+                self,
+                "ignoring nr_poll_queues: polling is not supported"
+            );
+        }
         if options.discovery && !is_first {
             self.announce(Notice::Rediscover);
         }

@@ -24,6 +24,7 @@ use core::{
     time::Duration, //
 };
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     rbtree::{
         RBTree,
@@ -41,6 +42,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::MAX_BLOCK_SIZE,
     memalloc::without_io,
     new_work,
     work::{
@@ -50,6 +52,7 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    command::NSID_ALL,
     identify::{
         ActiveNamespaces,
         NamespaceIds,
@@ -80,11 +83,17 @@ pub(super) struct Scanner {
     requested: Atomic<u64>,
     served: Atomic<u64>,
     failures: Atomic<u32>,
+    /// The epoch of the last association that outlived a scan.
+    ended_on: Atomic<u64>,
     #[pin]
     work: Work<Scan>,
 }
 
 impl Scanner {
+    pub(super) fn has_ended_on(&self, epoch: u64) -> bool {
+        self.ended_on.load(Relaxed) == epoch
+    }
+
     /// Gives the next association a fresh start.
     pub(super) fn forget_failures(&self) {
         self.failures.store(0, Relaxed);
@@ -95,6 +104,7 @@ impl Scanner {
             requested: Atomic::new(0),
             served: Atomic::new(0),
             failures: Atomic::new(0),
+            ended_on: Atomic::new(0),
             work <- new_work!(queue),
         })
     }
@@ -114,9 +124,13 @@ impl Job for Scan {
         let requested = scanner.requested.load(Acquire);
         if let Some(association) = controller.live_association() {
             match without_io(|| controller.scan_all(&association)) {
-                Ok(()) => scanner.failures.store(0, Relaxed),
                 Err(_) if association.failure().is_some() => {}
+                Ok(()) => {
+                    scanner.ended_on.store(association.epoch, Relaxed);
+                    scanner.failures.store(0, Relaxed);
+                }
                 Err(cause) => {
+                    scanner.ended_on.store(association.epoch, Relaxed);
                     log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
                     let failures = scanner.failures.load(Relaxed);
                     scanner.failures.store(failures.saturating_add(1), Relaxed);
@@ -196,8 +210,11 @@ fn identify(
     if info.format.metadata_size != 0 {
         return unsupported("formats with metadata are not supported");
     }
-    if info.format.size() > description.transfer.max_bytes {
-        return unsupported("a block is larger than a command can carry");
+    if info.format.size() > MAX_BLOCK_SIZE {
+        return unsupported("its blocks are larger than this kernel allows");
+    }
+    if info.format.size().max(PAGE_SIZE as u32) > description.transfer.max_bytes {
+        return unsupported("a block or a page is larger than a command can carry");
     }
     Ok(Volume {
         nsid,
@@ -211,6 +228,24 @@ impl Controller {
     pub(crate) fn rescan(self: &Arc<Self>) {
         self.scan.requested.fetch_add(1, Full);
         Scan::start(self.as_arc_borrow());
+    }
+
+    /// Scans after a pause, so that a failure that repeats does not spin.
+    pub(crate) fn rescan_later(self: &Arc<Self>) {
+        Scan::ensure_in(self.as_arc_borrow(), Duration::from_secs(1));
+    }
+
+    /// Scans, and stops I/O to the namespaces `changed` until they are known to be the same.
+    pub(crate) fn recheck(self: &Arc<Self>, changed: impl Iterator<Item = u32>) {
+        for nsid in changed.take_while(|nsid| *nsid != 0) {
+            let paths = self.paths.lock();
+            if nsid == NSID_ALL {
+                paths.values().for_each(|disk| disk.data().distrust());
+                break;
+            }
+            paths.get(&nsid).inspect(|disk| disk.data().distrust());
+        }
+        self.rescan();
     }
 
     /// Scans, and waits until that has ended, however it did.

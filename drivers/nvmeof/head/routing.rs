@@ -53,8 +53,8 @@ use nvmeof_proto::{
     },
 };
 
-/// How long bios wait when there was no memory to forward them.
-const MEMORY_DELAY: Duration = Duration::from_millis(4);
+/// How long bios wait that had a path and could not be forwarded to it yet.
+const SECOND_LOOK_DELAY: Duration = Duration::from_millis(10);
 
 impl UpperOperations for Head {
     #[inline]
@@ -133,6 +133,14 @@ impl Head {
         Requeue::start(self.as_arc_borrow());
     }
 
+    /// Whether the only usable paths give errors while another is on its way back.
+    fn expects_better_path(&self) -> bool {
+        let is_awaited =
+            |path: &Path| !path.state().faulty && path.prospect() == Prospect::Returning;
+        self.best_rank() >= Some(Rank::Faulty)
+            && self.paths.read().iter().any(|disk| is_awaited(disk.data()))
+    }
+
     /// Forwards the waiting bios, and tells whether all of them went.
     fn forward_waiting(&self) -> bool {
         let mut bios = {
@@ -140,12 +148,13 @@ impl Head {
             waiting.patience.served();
             mem::take(&mut waiting.bios)
         };
-        let mut all_went = true;
+        let (mut all_went, spare_attempts) = (true, self.expects_better_path());
         while let Some(bio) = bios.pop() {
             let paths = self.paths.read();
+            let may_go = !spare_attempts || bio.attempts() < MAX_FAILOVERS / 4;
             let forwarded = match self.choose(&paths) {
-                Some(path) => bio.forward(&*path.0),
-                None => Err(bio),
+                Some(path) if may_go => bio.forward(&*path.0),
+                _ => Err(bio),
             };
             if let Err(bio) = forwarded {
                 self.waiting.lock().bios.push(bio);
@@ -196,7 +205,7 @@ impl Job for Requeue {
                 Upkeep::start(head.as_arc_borrow());
             }
             let all_went = without_io(|| plugged(|| head.forward_waiting()));
-            (!all_went).then_some(MEMORY_DELAY)
+            (!all_went).then_some(SECOND_LOOK_DELAY)
         } else {
             head.wait_or_fail()
         };

@@ -171,28 +171,28 @@ impl TcpQueue {
             .map_err(&failed)?;
 
         let digests = association.controller.options.digests;
-        if Self::send_whole(&mut self.stream.lock(), IcReq::new(digests).as_bytes())
-            .map_err(&failed)?
-        {
-            let (mut reply, mut filled) = ([0; IcResp::SIZE], 0);
-            let greeted = || self.read_greeting(&mut reply, &mut filled).transpose();
-            association
-                .wait_for("the target's greeting", deadline - now(), greeted)?
-                .map_err(&failed)?;
-            let reply: IcResp = zerocopy::transmute!(reply);
-            let max_data = reply
-                .validate(digests)
-                .map_err(|error| Cause::Tcp(error.into()))?;
-
-            let mut locked = self.stream.lock();
-            let (state, _) = locked.parts();
-            state.connection.limit_data_pdus(max_data);
-            state.phase = Phase::Open;
-            // The target may already have said more, or have hung up.
-            Pump::start(self.as_arc_borrow());
-            return Ok(());
+        let greeting = IcReq::new(digests);
+        if !Self::send_whole(&mut self.stream.lock(), greeting.as_bytes()).map_err(&failed)? {
+            return Err(failed(ENOMEM));
         }
-        Err(failed(ENOMEM))
+        let (mut reply, mut filled) = ([0; IcResp::SIZE], 0);
+        let greeted = || self.read_greeting(&mut reply, &mut filled).transpose();
+        association
+            .wait_for("the target's greeting", deadline - now(), greeted)?
+            .map_err(&failed)?;
+        let reply: IcResp = zerocopy::transmute!(reply);
+
+        let mut locked = self.stream.lock();
+        let (state, _) = locked.parts();
+        let max_data = reply.validate(digests).map_err(Violation::from);
+        state.violation = max_data.err();
+        state
+            .connection
+            .limit_data_pdus(max_data.map_err(Cause::Tcp)?);
+        state.phase = Phase::Open;
+        // The target may already have said more, or have hung up.
+        Pump::start(self.as_arc_borrow());
+        Ok(())
     }
 
     /// Sends a PDU that is not the engine's, and tells whether all of it went.
@@ -451,6 +451,10 @@ impl Queue for TcpQueue {
             busy: self.jobs.load(Relaxed) != 0,
             abandoned: self.abandoned.load(Relaxed) != 0,
         }
+    }
+
+    fn outstanding(&self) -> u32 {
+        self.jobs.load(Relaxed)
     }
 
     fn limits(&self) -> TransferLimits {

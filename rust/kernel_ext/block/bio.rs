@@ -131,7 +131,8 @@ pub(super) struct Tracker {
 /// # Invariants
 ///
 /// We own the bio, which is aimed at an `UpperDisk<T>` and is counted as diverted there. If it is
-/// tracked, it is the clone of a [`Tracker`], holds no resources, and we own the original too.
+/// tracked, it is the clone of a [`Tracker`], holds no resources, and we own the original too. It
+/// has no successor.
 pub struct Diverted<T: UpperOperations>(*mut bindings::bio, PhantomData<T>);
 
 // SAFETY: A bio may be ended on any thread, and `T` is `Sync`.
@@ -203,6 +204,8 @@ impl<T: UpperOperations> Diverted<T> {
     unsafe fn rest(tracker: *mut Tracker) {
         // SAFETY: Both are the caller's.
         unsafe {
+            // blk-mq leaves a bio that it ends linked to the next one of its request.
+            (*tracker).clone.bi_next = ptr::null_mut();
             (*tracker).clone.bi_opf = bindings::REQ_DRV;
             (*tracker).clone.bi_bdev = (*(*tracker).original).bi_bdev;
         }
@@ -397,6 +400,7 @@ impl<T: UpperOperations> Stolen<T> {
 impl<T: UpperOperations> Drop for Stolen<T> {
     fn drop(&mut self) {
         while let Some(bio) = self.0.pop() {
+            let _atomic = rcu::read_lock();
             // SAFETY: We own the bio.
             if unsafe { is_tracked(bio) } {
                 // SAFETY: We own the bio. It may be only a piece of the clone, which gives the

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Requests, from their start to their one end.
+//!
+//! Requests end inside an RCU section. A file system that finds itself in a sleepable context does
+//! its completion work there, and could then wait in reclaim for a lock that our caller holds.
 
 use super::{
     bio::TRY_AGAIN,
@@ -30,6 +33,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::Relaxed,
+        rcu,
         Arc, //
     },
 };
@@ -231,6 +235,7 @@ impl<T: LowerOperations> Request<T> {
     }
 
     fn end(self, status: bindings::blk_status_t) {
+        let _atomic = rcu::read_lock();
         // SAFETY: The request is in flight, and this was its only owner.
         unsafe { bindings::blk_mq_end_request(self.into_raw(), status) };
     }
@@ -242,7 +247,7 @@ impl<T: LowerOperations> Request<T> {
 
     /// Has the request submitted again on the same disk. Any context.
     ///
-    /// The disk has one timer for this, so each call sets `delay` for all that wait.
+    /// The disk has one timer for this, so the first call sets `delay` for all that come to wait.
     pub fn requeue(self, delay: Duration) {
         let raw = ManuallyDrop::new(self).0.as_ptr();
         let millis = usize::try_from(delay.as_millis()).unwrap_or(usize::MAX);
@@ -368,6 +373,7 @@ impl Completions {
         // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
         unsafe {
             if !bindings::ext_blk_mq_add_to_batch(raw, &mut self.0) {
+                let _atomic = rcu::read_lock();
                 bindings::blk_mq_end_request(raw, bindings::BLK_STS_OK);
             }
         }
@@ -378,6 +384,7 @@ impl Drop for Completions {
     #[inline]
     fn drop(&mut self) {
         if !self.0.req_list.head.is_null() {
+            let _atomic = rcu::read_lock();
             // SAFETY: We own the requests in the batch.
             unsafe { bindings::blk_mq_end_request_batch(&mut self.0) };
         }
