@@ -61,6 +61,7 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    identify::MAX_TRANSFER,
     retry::Outcome,
     tcp::{
         connection::{
@@ -129,10 +130,12 @@ impl TcpQueue {
         shape: QueueShape,
     ) -> Result<Arc<Self>> {
         let controller = &association.controller;
+        let digests = controller.options.digests;
         let settings = Settings {
-            digests: controller.options.digests,
+            digests,
             in_capsule_size: shape.in_capsule_size,
-            max_data_pdu: MAX_DATA_PDU,
+            // nvmet checks each PDU's digest against all of the command's data.
+            max_data_pdu: if digests.data { MAX_TRANSFER } else { MAX_DATA_PDU },
             crc32c,
         };
         let mut slots = KVVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;

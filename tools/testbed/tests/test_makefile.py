@@ -11,10 +11,11 @@ from pathlib import Path
 from testbed import cache, kernel
 
 RUSTC = "rustc 1.85.1 (4eb161250 2025-03-15)"
+REQUIRED = ("RUST", "MODULES", "BLOCK", "SYSFS", "64BIT", "INET", "CRC32")
 GOOD_CONFIG = {
     "CONFIG_RUSTC_VERSION_TEXT": f'"{RUSTC}"',
     "CONFIG_BINDGEN_VERSION_TEXT": '"bindgen 0.71.1"',
-    **{f"CONFIG_{name}": "y" for name in ("RUST", "MODULES", "BLOCK", "SYSFS", "INET")},
+    **{f"CONFIG_{name}": "y" for name in REQUIRED},
     "CONFIG_NET_CRC32C": "y",
 }
 MOCK_KBUILD = """
@@ -71,7 +72,7 @@ class MakefileTest(unittest.TestCase):
         self.assert_passed(f"modules O= MO={self.home}/out LLVM= TCP=y KUNIT=n")
 
     def test_options_reach_kbuild(self) -> None:
-        self.configure(KUNIT="y", INET="n")
+        self.configure(KUNIT="y", NET_CRC32C="n")
         self.assert_passed("TCP=n KUNIT=y", "CONFIG_NVMEOF_TCP=n", "CONFIG_NVMEOF_KUNIT_TEST=y")
 
     def test_clang_kernel_is_detected(self) -> None:
@@ -87,7 +88,7 @@ class MakefileTest(unittest.TestCase):
         self.assert_passed("LLVM= CC=clang")
 
     def test_missing_kernel_option_is_named(self) -> None:
-        for name in ("RUST", "MODULES", "BLOCK", "SYSFS", "INET"):
+        for name in REQUIRED:
             self.configure(**{name: "n"})
             self.assert_refused(f"enable CONFIG_{name} and rebuild the kernel")
 
