@@ -94,7 +94,7 @@ def prepare(flavour: str) -> Kernel:
         # takes a tenth of the build.
         make = ["nice", "make", "-C", source.INSIDE, "LLVM=1", "KCFLAGS=-w", f"O={kernel.inside}"]
         kernel.sandbox().step(
-            f"building the {flavour} kernel, some 30 CPU minutes the first time",
+            f"building the {flavour} kernel, up to half an hour on two cores",
             [*make, f"-j{host.cpu_count()}", "bzImage", "modules"],
             cache.beside(kernel.tree, "log"),
         )
