@@ -164,7 +164,7 @@ fn delays_failure(setup: Setup) -> Result<()> {
 
 /// A new controller on the same port says nothing about the old one.
 fn outlasts_reconnect(setup: Setup) -> Result<()> {
-    let hold = stretch(secs(2));
+    let hold = secs(scaled(4, 12));
     let bed = Bed::connect(setup, "reconnect_delay=1")?;
     bed.a().shorten_fence(hold)?;
     let mut write = strand_write(&bed)?;
