@@ -188,13 +188,15 @@ pub struct Patience {
     /// How long the disk stays, and its I/O waits, after its last path is removed.
     pub removal_delay: Duration,
     inaccessible_since: Option<Instant>,
+    /// What earlier spells have used of the limit. The time between them has limits of its own.
+    inaccessible_before: Duration,
     pathless_since: Option<Instant>,
 }
 
 impl Patience {
     /// Reports that some path is usable.
     pub fn served(&mut self) {
-        self.inaccessible_since = None;
+        (self.inaccessible_since, self.inaccessible_before) = (None, Duration::ZERO);
     }
 
     /// Reports whether the namespace has any path at all.
@@ -210,11 +212,16 @@ impl Patience {
     /// Rules on waiting I/O, given the best prospect of any path. `leaving` tells that every path
     /// is about to be removed, if there is one.
     pub fn verdict(&mut self, best: Prospect, leaving: bool, now: Instant) -> Verdict {
+        let spell_is_over = best != Prospect::Inaccessible;
+        if let Some(since) = self.inaccessible_since.take_if(|_| spell_is_over) {
+            self.inaccessible_before = self.inaccessible_before.saturating_add(now - since);
+        }
         let until = match best {
             Prospect::Returning => None,
             Prospect::Inaccessible => {
                 let since = *self.inaccessible_since.get_or_insert(now);
-                self.inaccessible_limit.map(|limit| since + limit)
+                self.inaccessible_limit
+                    .map(|limit| since + limit.saturating_sub(self.inaccessible_before))
             }
             Prospect::Hopeless if leaving && !self.removal_delay.is_zero() => self.removal_time(),
             Prospect::Hopeless => return Verdict::Fail,
@@ -276,6 +283,24 @@ mod tests {
             assert_eq!(Policy::from_number(policy as u32), policy);
             assert_eq!(Policy::parse(policy.name().as_bytes()), Some(policy));
         }
+    }
+
+    #[test]
+    fn a_reconnect_neither_uses_nor_renews_the_inaccessible_limit() {
+        let at = |count| Instant(millis(count));
+        let until = |count| Verdict::Wait(Some(at(count)));
+        let mut patience = Patience {
+            inaccessible_limit: Some(millis(100)),
+            ..Default::default()
+        };
+        let mut ask = |best, now| patience.verdict(best, false, at(now));
+        assert_eq!(ask(Prospect::Inaccessible, 0), until(100));
+        assert_eq!(ask(Prospect::Returning, 30), Verdict::Wait(None));
+        assert_eq!(ask(Prospect::Inaccessible, 5000), until(5070));
+        assert_eq!(ask(Prospect::Inaccessible, 5070), Verdict::Fail);
+        patience.served();
+        let verdict = patience.verdict(Prospect::Inaccessible, false, at(6000));
+        assert_eq!(verdict, until(6100));
     }
 
     #[test]
