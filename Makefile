@@ -4,6 +4,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNEL ?= fast
 PYTHON ?= python3
+SCHEDULES ?= 1000000
 
 version := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 testbed := PYTHONPATH=tools $(PYTHON) -m testbed
@@ -39,7 +40,7 @@ kbuild = -C '$(kdir)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(
 one_path = $(if $(word 2,$(2)),$(error kbuild cannot work with the space in $(1), "$(2)"))
 stop_on = $(if $(1),$(error $(1)))
 
-.PHONY: all install dist clean help demo test soak bench module clippy fmt shell
+.PHONY: all install dist clean help demo test soak simulate bench module clippy fmt shell
 
 all:
 	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
@@ -68,6 +69,10 @@ test:
 soak:
 	@$(testbed) soak
 
+simulate:
+	@NVMEOF_SCHEDULES='$(SCHEDULES)' NVMEOF_SEED='$(SEED)' cargo test --release --locked \
+		-p nvmeof-proto --test simulation every_schedule -- --nocapture
+
 bench:
 	@$(PYTHON) tools/bench $(BENCH)
 
@@ -92,6 +97,9 @@ help:
 	@echo
 	@echo 'Options, y or n:'
 	@printf '  %s\n' $(settings)
+	@echo
+	@echo 'With your own cargo:'
+	@echo '  simulate check recovery in virtual time (SCHEDULES=$(SCHEDULES), or SEED=one)'
 	@echo
 	@echo 'In the build root and test VM, which are made on first use:'
 	@echo '  demo     mount a file system on a remote namespace, step by step'

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tasks that use the disk, one request at a time each, and check what they get.
+//!
+//! Each task writes rising versions to a block of its own, and reads any block.
+
+use crate::{
+    agenda::Event,
+    plan::{FAULT_WINDOW, START},
+    referee::{Invariant, Sight},
+    world::World,
+};
+use nvmeof_proto::time::{millis, Instant};
+
+pub(crate) const TASKS: usize = 3;
+
+/// A task goes on after the last fault has begun, so that a late write has something to destroy.
+const CLOSING_REQUESTS: u32 = 3;
+
+/// The version in each block.
+pub(crate) type Blocks = [u32; TASKS];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Read { block: usize },
+    Write { block: usize, version: u32 },
+    Flush,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) task: usize,
+    pub(crate) serial: u32,
+    pub(crate) operation: Operation,
+    pub(crate) retries: u32,
+    pub(crate) failovers: u32,
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Failure {
+    Status,
+    TooManyFailovers,
+    NoPath,
+}
+
+/// What has happened to a task's request so far.
+#[derive(Default)]
+pub(crate) struct History {
+    acknowledged_before: Blocks,
+    pub(crate) sends: u32,
+    pub(crate) path_errors: u32,
+    pub(crate) other_errors: u32,
+    pub(crate) do_not_retry: bool,
+    /// A session, and the time before which it does not want the request again.
+    pub(crate) not_before: Option<(usize, Instant)>,
+    /// The path that has the request, if it is a read, and since when.
+    pub(crate) reading: Option<(usize, Instant)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Task {
+    serial: u32,
+    waiting: bool,
+    closing_requests: u32,
+    pub(crate) acknowledged: u32,
+    pub(crate) history: History,
+    pub(crate) finished: bool,
+}
+
+impl World {
+    pub(crate) fn submit(&mut self, index: usize) {
+        let acknowledged_before = self.tasks.each_ref().map(|task| task.acknowledged);
+        let task = &mut self.tasks[index];
+        task.serial += 1;
+        task.waiting = true;
+        task.history = History {
+            acknowledged_before,
+            ..Default::default()
+        };
+        let operation = match self.random.below(6) {
+            0 => Operation::Flush,
+            1..=2 => Operation::Read {
+                block: self.random.below(TASKS),
+            },
+            _ => Operation::Write {
+                block: index,
+                version: task.serial,
+            },
+        };
+        let request = Request {
+            task: index,
+            serial: task.serial,
+            operation,
+            retries: 0,
+            failovers: 0,
+        };
+        self.route(request);
+    }
+
+    /// Ends a request. A read that succeeds gives the version that it found.
+    pub(crate) fn end(&mut self, request: Request, result: Result<u32, Failure>) {
+        let task = &mut self.tasks[request.task];
+        if !std::mem::take(&mut task.waiting) || task.serial != request.serial {
+            return self.require(Invariant::EachRequestEndsOnce, false);
+        }
+        match result {
+            Ok(found) => self.check_success(request, found),
+            Err(failure) => self.check_failure(request, failure),
+        }
+
+        let task = &mut self.tasks[request.task];
+        task.closing_requests += u32::from(self.now > START + FAULT_WINDOW);
+        task.finished = task.closing_requests > CLOSING_REQUESTS;
+        if !task.finished {
+            let longest = millis(self.random.pick(&[2, 1000]));
+            let at = self.now + self.random.up_to(longest);
+            self.agenda.add(at, Event::Submit { task: request.task });
+        }
+    }
+
+    fn check_success(&mut self, request: Request, found: u32) {
+        self.referee.saw(Sight::Success);
+        let before = self.tasks[request.task].history.acknowledged_before;
+        match request.operation {
+            Operation::Read { block } => {
+                self.require(Invariant::ReadsSeeTheLatestWrite, found >= before[block]);
+            }
+            Operation::Write { block, version } => {
+                self.tasks[block].acknowledged = version;
+                let stands = self.target.cache[block] == version;
+                self.require(Invariant::AcknowledgedWritesStand, stands);
+            }
+            Operation::Flush => {
+                let durable = (0..TASKS).all(|block| self.target.medium[block] >= before[block]);
+                self.require(Invariant::FlushesReachTheMedium, durable);
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The settings and the faults that a seed stands for.
+
+use crate::random::Random;
+use nvmeof_proto::{
+    ana::AnaState,
+    fence::{TargetTimers, DEFAULT_MARGIN_MS},
+    lifecycle::Timeouts,
+    multipath::Policy,
+    retry::RetryRules,
+    status::Status,
+    time::{millis, seconds, Instant},
+};
+use std::time::Duration;
+
+pub(crate) const MAX_PATHS: usize = 3;
+
+/// By now every path has connected. I/O and faults begin.
+pub(crate) const START: Instant = Instant(millis(100));
+
+/// Every fault begins within this time of [`START`].
+pub(crate) const FAULT_WINDOW: Duration = seconds(3);
+
+pub(crate) const MARGIN: Duration = millis(DEFAULT_MARGIN_MS);
+
+impl Random {
+    pub(crate) fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == 0
+    }
+
+    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    pub(crate) fn up_to(&mut self, limit: Duration) -> Duration {
+        Duration::from_micros(self.below(limit.as_micros() as usize + 1) as u64)
+    }
+}
+
+/// What a target does to one command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trap {
+    /// Takes it and resets the connection.
+    Reset,
+    /// Takes it and never answers.
+    Swallow,
+    /// Answers it twice.
+    Repeat,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Trouble {
+    /// Nothing passes either way until the fault ends.
+    Silence,
+    /// I/O is slow, and all else is not.
+    Slowness,
+    /// The connection is reset, and until the fault ends connects get this status or no answer.
+    Outage(Option<Status>),
+    /// The next command is caught.
+    Trap(Trap),
+    /// I/O, and perhaps the ANA log and Keep Alive too, gets an error.
+    Errors {
+        status: Status,
+        admin: bool,
+    },
+    /// The ANA state changes and later changes back. The first event may be missing.
+    Ana {
+        state: AnaState,
+        announced: bool,
+    },
+    UserReset,
+    /// The user disconnects, and may connect again when the fault ends.
+    UserDelete {
+        returns: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fault {
+    pub(crate) path: usize,
+    pub(crate) trouble: Trouble,
+    pub(crate) from: Instant,
+    pub(crate) until: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) paths: usize,
+    pub(crate) policy: Policy,
+    pub(crate) timers: TargetTimers,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) rules: RetryRules,
+    pub(crate) command_timeout: Duration,
+    pub(crate) inaccessible_limit: Option<Duration>,
+    pub(crate) removal_delay: Duration,
+    pub(crate) faults: Vec<Fault>,
+}
+
+impl Plan {
+    pub(crate) fn new(random: &mut Random) -> Self {
+        let paths = 1 + random.below(MAX_PATHS);
+        let mut limit = |choices: &[Option<u32>]| random.pick(choices).map(seconds);
+        let loss = limit(&[None, Some(600), Some(6), Some(2), Some(0)]);
+        let fast_fail = limit(&[None, None, Some(3), Some(1), Some(0)]);
+        let inaccessible_limit = limit(&[None, Some(4), Some(1)]);
+        Self {
+            paths,
+            policy: random.pick(&Policy::ALL),
+            timers: TargetTimers {
+                keep_alive: seconds(random.pick(&[1, 1, 2, 5])),
+                traffic_based: random.one_in(2),
+                quiesce: millis(random.pick(&[0, 0, 50, 2500])),
+            },
+            timeouts: Timeouts {
+                reconnect_delay: seconds(random.pick(&[1, 2, 10])),
+                loss,
+                fast_fail,
+            },
+            rules: RetryRules {
+                max_retries: random.pick(&[0, 2, 5]),
+                delays_ms: [100, 300, 1000],
+            },
+            command_timeout: seconds(random.pick(&[3, 3, 8, 30])),
+            inaccessible_limit,
+            removal_delay: seconds(random.pick(&[0, 0, 3])),
+            faults: (0..1 + random.below(6))
+                .map(|_| Fault::new(random, paths))
+                .collect(),
+        }
+    }
+}
+
+impl Fault {
+    fn new(random: &mut Random, paths: usize) -> Self {
+        let from = START + random.up_to(FAULT_WINDOW);
+        let longest = millis(random.pick(&[100, 1000, 3000, 3000, 9000]));
+        Self {
+            path: random.below(paths),
+            trouble: Trouble::new(random),
+            from,
+            until: from + random.up_to(longest),
+        }
+    }
+}
+
+impl Trouble {
+    fn new(random: &mut Random) -> Self {
+        match random.below(16) {
+            0..=2 => Self::Silence,
+            3 => Self::Slowness,
+            4..=5 => Self::Outage(random.pick(&[
+                None,
+                None,
+                Some(Status::CONNECT_BUSY),
+                Some(Status::CONNECT_BUSY),
+                Some(Status::CONNECT_INVALID_HOST.with_dnr()),
+            ])),
+            6..=8 => {
+                Self::Trap(random.pick(&[Trap::Reset, Trap::Reset, Trap::Swallow, Trap::Repeat]))
+            }
+            9..=10 => Self::Errors {
+                status: match random.below(5) {
+                    0..=1 => Status::INTERNAL_PATH_ERROR,
+                    2..=3 => Status::NAMESPACE_NOT_READY.with_crd(random.below(4) as u8),
+                    _ => Status::WRITE_FAULT.with_dnr(),
+                },
+                admin: random.one_in(4),
+            },
+            11..=13 => Self::Ana {
+                state: random.pick(&[
+                    AnaState::NonOptimized,
+                    AnaState::Inaccessible,
+                    AnaState::PersistentLoss,
+                    AnaState::Change,
+                ]),
+                announced: random.one_in(2),
+            },
+            14 => Self::UserReset,
+            _ => Self::UserDelete {
+                returns: random.one_in(2),
+            },
+        }
+    }
+}

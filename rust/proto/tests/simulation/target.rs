@@ -1,0 +1,348 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The target, its disk and the network that leads to it.
+
+use crate::{
+    agenda::Event,
+    application::{Blocks, Operation},
+    plan::{Fault, Trap, Trouble, MARGIN, MAX_PATHS},
+    random::Random,
+    referee::{Invariant, Sight},
+    world::World,
+};
+use nvmeof_proto::{
+    ana::AnaState,
+    status::Status,
+    time::{millis, Instant},
+};
+use std::time::Duration;
+
+/// The longest that slow I/O takes, which is less than any command timeout.
+const SLOWEST: Duration = millis(2500);
+
+/// The least time by which a late write is in time.
+const TICK: Duration = Duration::from_micros(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Connect,
+    Identify,
+    AnaLog,
+    KeepAlive,
+    Shutdown,
+    Io(Operation),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Command {
+    pub(crate) session: usize,
+    pub(crate) id: u16,
+    pub(crate) order: Order,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Answer {
+    Reply { id: u16, status: Status, data: u32 },
+    AnaEvent,
+    Reset,
+}
+
+/// One port. Each fault is in force until the time that is kept for it.
+#[derive(Default)]
+pub(crate) struct Port {
+    latency: Duration,
+    ana: Option<AnaState>,
+    trap: Option<Trap>,
+    slow_until: Instant,
+    outage: Option<(Instant, Option<Status>)>,
+    io_errors: Option<(Instant, Status)>,
+    admin_errors: Option<(Instant, Status)>,
+    pub(crate) silent_since: Instant,
+    pub(crate) silent_until: Instant,
+    /// A connection that was made after this time has no reason to fail.
+    disturbed_until: Instant,
+}
+
+/// A controller as the target has it, which may outlive its connection.
+#[derive(Default)]
+struct Session {
+    path: usize,
+    opened: Instant,
+    /// Either side has dropped the connection.
+    cut: bool,
+    /// When the keep-alive timer runs out.
+    expiry: Instant,
+    /// From when no command runs, once that has been decided.
+    stop: Option<Instant>,
+    /// Writes that are saved for the last moment.
+    stalled: Vec<Command>,
+}
+
+pub(crate) struct Target {
+    pub(crate) ports: [Port; MAX_PATHS],
+    sessions: Vec<Session>,
+    /// What a read finds.
+    pub(crate) cache: Blocks,
+    /// What a loss of power would leave.
+    pub(crate) medium: Blocks,
+    last_write_due: Instant,
+}
+
+fn in_force<T>(fault: Option<(Instant, T)>, now: Instant) -> Option<T> {
+    fault.filter(|(until, _)| now < *until).map(|(_, how)| how)
+}
+
+impl Target {
+    pub(crate) fn new(random: &mut Random) -> Self {
+        Self {
+            ports: std::array::from_fn(|_| Port {
+                latency: TICK + random.up_to(millis(4)),
+                ..Default::default()
+            }),
+            sessions: Vec::new(),
+            cache: Blocks::default(),
+            medium: Blocks::default(),
+            last_write_due: Instant::default(),
+        }
+    }
+
+    pub(crate) fn open(&mut self, path: usize, opened: Instant) -> usize {
+        self.sessions.push(Session {
+            path,
+            opened,
+            ..Default::default()
+        });
+        self.sessions.len() - 1
+    }
+
+    /// The target does not notice: what is on its way still arrives, and still runs.
+    pub(crate) fn cut(&mut self, session: usize) {
+        self.sessions[session].cut = true;
+    }
+
+    pub(crate) fn is_disturbed(&self, session: usize) -> bool {
+        let session = &self.sessions[session];
+        session.opened <= self.ports[session.path].disturbed_until
+    }
+
+    pub(crate) fn may_still_write(&self, now: Instant) -> bool {
+        now <= self.last_write_due || self.sessions.iter().any(|s| !s.stalled.is_empty())
+    }
+
+    fn port(&mut self, session: usize) -> &mut Port {
+        &mut self.ports[self.sessions[session].path]
+    }
+
+    fn newest_session(&self, path: usize) -> Option<usize> {
+        self.sessions.iter().rposition(|s| s.path == path)
+    }
+}
+
+impl Port {
+    fn disturb(&mut self, until: Instant) {
+        self.disturbed_until = self.disturbed_until.max(until);
+    }
+
+    fn ana(&self) -> AnaState {
+        self.ana.unwrap_or(AnaState::Optimized)
+    }
+
+    fn status_for(&self, order: Order, now: Instant) -> Option<Status> {
+        match (order, self.ana()) {
+            (Order::Connect, _) => in_force(self.outage, now).flatten(),
+            (Order::AnaLog | Order::KeepAlive, _) => in_force(self.admin_errors, now),
+            (Order::Identify | Order::Shutdown, _) => None,
+            (Order::Io(_), AnaState::Inaccessible) => Some(Status::ANA_INACCESSIBLE),
+            (Order::Io(_), AnaState::PersistentLoss) => Some(Status::ANA_PERSISTENT_LOSS),
+            (Order::Io(_), AnaState::Change) => Some(Status::ANA_TRANSITION),
+            (Order::Io(_), _) => in_force(self.io_errors, now),
+        }
+    }
+}
+
+impl World {
+    pub(crate) fn disturb_target(&mut self, fault: Fault) {
+        let (port, until) = (&mut self.target.ports[fault.path], fault.until);
+        match fault.trouble {
+            Trouble::Silence => {
+                if port.silent_until <= self.now {
+                    port.silent_since = self.now;
+                }
+                port.silent_until = port.silent_until.max(until);
+                port.disturb(until);
+            }
+            Trouble::Slowness => port.slow_until = until,
+            Trouble::Outage(status) => {
+                port.outage = Some((until, status));
+                port.disturb(self.now);
+                self.tell_port(fault.path, Answer::Reset);
+            }
+            Trouble::Trap(trap) => port.trap = Some(trap),
+            Trouble::Errors { status, admin } => {
+                port.io_errors = Some((until, status));
+                if admin {
+                    port.admin_errors = port.io_errors;
+                    port.disturb(until);
+                }
+            }
+            Trouble::Ana { state, announced } => {
+                port.ana = Some(state);
+                if announced {
+                    self.tell_port(fault.path, Answer::AnaEvent);
+                }
+            }
+            Trouble::UserReset | Trouble::UserDelete { .. } => unreachable!("not the target's"),
+        }
+    }
+
+    pub(crate) fn restore_ana(&mut self, path: usize) {
+        self.target.ports[path].ana = None;
+        self.tell_port(path, Answer::AnaEvent);
+    }
+
+    fn tell_port(&mut self, path: usize, answer: Answer) {
+        if let Some(session) = self.target.newest_session(path) {
+            self.tell(session, answer);
+        }
+    }
+
+    fn tell(&mut self, session: usize, answer: Answer) {
+        if !self.target.sessions[session].cut {
+            self.target.sessions[session].cut = matches!(answer, Answer::Reset);
+            self.transmit(session, Event::ReachesHost { session, answer });
+        }
+    }
+
+    pub(crate) fn transmit(&mut self, session: usize, arrival: Event) {
+        let latency = self.target.port(session).latency;
+        let at = self.now + latency + self.random.up_to(latency);
+        self.agenda.add(at, arrival);
+    }
+
+    /// Puts an arrival off for as long as its path is silent, and tells whether it did.
+    fn hold_back(&mut self, session: usize, arrival: Event) -> bool {
+        let until = self.target.port(session).silent_until;
+        if self.now < until {
+            self.agenda.add(until, arrival);
+        }
+        self.now < until
+    }
+
+    pub(crate) fn deliver(&mut self, session: usize, answer: Answer) {
+        if !self.hold_back(session, Event::ReachesHost { session, answer }) {
+            self.receive_answer(self.target.sessions[session].path, session, answer);
+        }
+    }
+
+    pub(crate) fn receive_command(&mut self, command: Command) {
+        let Command { session, order, .. } = command;
+        if self.hold_back(session, Event::ReachesTarget(command))
+            || self.target.sessions[session].stop.is_some()
+        {
+            return;
+        }
+        let port = self.target.port(session);
+        if order == Order::Connect && in_force(port.outage, self.now) == Some(None) {
+            return self.referee.saw(Sight::StuckConnect);
+        }
+        let is_slow = matches!(order, Order::Io(_)) && self.now < port.slow_until;
+        let is_sign_of_life = order == Order::KeepAlive || self.plan.timers.traffic_based;
+        if order == Order::Connect {
+            let expiry = self.restart_keep_alive(session);
+            self.agenda.add(expiry, Event::KeepAliveTimer { session });
+        } else if is_sign_of_life && !self.target.sessions[session].cut {
+            self.restart_keep_alive(session);
+        }
+        if is_slow {
+            let at = self.now + self.random.up_to(SLOWEST);
+            self.target.last_write_due = self.target.last_write_due.max(at);
+            self.agenda.add(at, Event::Runs(command));
+        } else {
+            self.run_command(command);
+        }
+    }
+
+    /// A target notices a lost host after one to two keep-alive timeouts, or three with TBKAS.
+    fn restart_keep_alive(&mut self, session: usize) -> Instant {
+        let timers = self.plan.timers;
+        let most = if timers.traffic_based { 3 } else { 2 };
+        let expiry = self.now + timers.keep_alive * self.random.pick(&[1, most, most]);
+        let session = &mut self.target.sessions[session];
+        session.expiry = session.expiry.max(expiry);
+        session.expiry
+    }
+
+    pub(crate) fn check_keep_alive(&mut self, session: usize) {
+        let Session { expiry, stop, .. } = self.target.sessions[session];
+        if stop.is_some() {
+            return;
+        }
+        if self.now < expiry {
+            return self.agenda.add(expiry, Event::KeepAliveTimer { session });
+        }
+        let quiesce = self.plan.timers.quiesce;
+        let quiesce = if quiesce.is_zero() { MARGIN } else { quiesce };
+        self.tell(session, Answer::Reset);
+        self.target.sessions[session].stop = Some(self.now + quiesce);
+        for command in std::mem::take(&mut self.target.sessions[session].stalled) {
+            let (last_moment, sooner) = (quiesce - TICK, self.random.up_to(quiesce - TICK));
+            let at = self.now + self.random.pick(&[last_moment, sooner]);
+            self.target.last_write_due = self.target.last_write_due.max(at);
+            self.agenda.add(at, Event::Runs(command));
+        }
+    }
+
+    pub(crate) fn run_command(&mut self, command: Command) {
+        let Command { session, id, order } = command;
+        let stop = self.target.sessions[session].stop;
+        if stop.is_some_and(|stop| self.now >= stop) {
+            return;
+        }
+        let port = self.target.port(session);
+        let (trap, error) = (port.trap.take(), port.status_for(order, self.now));
+        if trap.is_some() {
+            port.disturb(self.now);
+        }
+        if trap == Some(Trap::Reset) {
+            self.tell(session, Answer::Reset);
+        }
+        let cut = self.target.sessions[session].cut;
+        let is_write = matches!(order, Order::Io(Operation::Write { .. }));
+        if stop.is_none() && (trap == Some(Trap::Swallow) || cut && !self.random.one_in(3)) {
+            let stalled = &mut self.target.sessions[session].stalled;
+            return stalled.extend(is_write.then_some(command));
+        }
+        if is_write && stop.is_some() {
+            self.referee.saw(Sight::LateWrite);
+        }
+        // A write that fails may have reached the disk all the same.
+        let runs = error.is_none() || is_write && self.random.one_in(4);
+        let data = if runs { self.execute(command) } else { 0 };
+        let status = error.unwrap_or(Status::SUCCESS);
+        for _ in 0..=u8::from(trap == Some(Trap::Repeat)) {
+            self.tell(session, Answer::Reply { id, status, data });
+        }
+    }
+
+    fn execute(&mut self, command: Command) -> u32 {
+        match command.order {
+            Order::Connect | Order::Identify | Order::KeepAlive => {}
+            Order::AnaLog => return self.target.port(command.session).ana() as u32,
+            Order::Shutdown => {
+                let session = &mut self.target.sessions[command.session];
+                session.stop = Some(self.now);
+                for write in std::mem::take(&mut session.stalled) {
+                    self.execute(write);
+                }
+            }
+            Order::Io(Operation::Read { block }) => return self.target.cache[block],
+            Order::Io(Operation::Flush) => self.target.medium = self.target.cache,
+            Order::Io(Operation::Write { block, version }) => {
+                let is_current = version >= self.tasks[block].acknowledged;
+                self.require(Invariant::AcknowledgedWritesStand, is_current);
+                self.target.cache[block] = version;
+            }
+        }
+        0
+    }
+}
