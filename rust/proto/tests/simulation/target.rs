@@ -126,7 +126,7 @@ impl Target {
     }
 
     pub(crate) fn may_still_write(&self, now: Instant) -> bool {
-        now <= self.last_write_due || self.sessions.iter().any(|s| !s.stalled.is_empty())
+        now < self.last_write_due || self.sessions.iter().any(|s| !s.stalled.is_empty())
     }
 
     fn port(&mut self, session: usize) -> &mut Port {
