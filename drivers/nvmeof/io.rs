@@ -111,6 +111,10 @@ impl LowerOperations for PathDriver {
         }
     }
 
+    fn poll(route: &Route, index: usize) -> bool {
+        route.queue(index).is_none_or(|queue| queue.poll())
+    }
+
     fn timed_out(path: &Path) {
         if let Some(association) = path.controller.live_association() {
             association.fail(TIMED_OUT);

@@ -126,6 +126,7 @@ impl Volume {
             },
             write_cache: controller.has_write_cache,
             stable_writes: transfer.stable_writes,
+            polling: description.polling,
         }
     }
 }
@@ -245,6 +246,7 @@ impl Path {
             *this.limits.lock() = limits;
         }
         disk.set_capacity(geometry.sectors);
+        disk.set_read_only(volume.info.attributes.write_protected);
         this.zeroes_deallocate
             .store(volume.info.zeroes_deallocate, Relaxed);
         let adopted = this.head.adopt(this, volume, changed)?;
@@ -286,6 +288,8 @@ impl Path {
     fn disk_limits(limits: Limits) -> Limits {
         Limits {
             write_cache: true,
+            // The tag set decides.
+            polling: true,
             ..limits
         }
     }

@@ -88,6 +88,10 @@ pub(crate) trait Queue: Send + Sync {
     /// Sends what has been taken.
     fn commit(self: ArcBorrow<'_, Self>);
 
+    /// Looks for replies without waiting for an interrupt, and tells whether a poller should look
+    /// at its I/O again.
+    fn poll(&self) -> bool;
+
     /// Sends one command, or gives its job back if that would leave fewer than `spare` entries.
     fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job>;
 

@@ -31,6 +31,16 @@ bool ext_blk_mq_add_to_batch(struct request *rq, struct io_comp_batch *batch)
 	return blk_mq_add_to_batch(rq, batch, false, blk_mq_end_request_batch);
 }
 
+int ext_blk_mq_dispatch_lock(struct blk_mq_tag_set *set)
+{
+	return srcu_read_lock(set->srcu);
+}
+
+void ext_blk_mq_dispatch_unlock(struct blk_mq_tag_set *set, int section)
+{
+	srcu_read_unlock(set->srcu, section);
+}
+
 void ext_blk_mq_requeue_in(struct request *rq, unsigned long msecs)
 {
 	struct request_queue *q = rq->q;

@@ -3,6 +3,7 @@
 #include <linux/ipv6.h>
 #include <linux/nsproxy.h>
 #include <linux/page_frag_cache.h>
+#include <net/busy_poll.h>
 #include <net/ip.h>
 #include <net/net_namespace.h>
 #include <net/tcp.h>
@@ -49,6 +50,12 @@ unsigned int ext_refcount_read(const refcount_t *count)
 bool ext_sendpages_ok(struct page *page, size_t len, size_t offset)
 {
 	return sendpages_ok(page, len + offset_in_page(offset), offset);
+}
+
+void ext_sk_busy_poll(struct sock *sk)
+{
+	if (sk_can_busy_loop(sk))
+		sk_busy_loop(sk, true);
 }
 
 void ext_sock_prepare_for_reclaim(struct sock *sk)

@@ -49,7 +49,11 @@ impl Fencing {
         if value::is_word(text, "auto") || value::is_word(text, "on") {
             return Ok(Self::Auto);
         }
-        Ok(value::unsigned_or_off(text)?.map_or(Self::Off, Self::Fixed))
+        // Only the word switches the protection off, so that a stray minus sign cannot.
+        if value::is_word(text, "off") {
+            return Ok(Self::Off);
+        }
+        value::unsigned(text).map(Self::Fixed)
     }
 
     /// The hold, counted from when the host can no longer reach the old controller.
@@ -102,5 +106,6 @@ mod tests {
             assert_eq!(Fencing::parse(typed.as_bytes()).unwrap().to_string(), text);
         }
         assert!(Fencing::parse(b"soon").is_err());
+        assert!(Fencing::parse(b"-5").is_err());
     }
 }

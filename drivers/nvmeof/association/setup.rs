@@ -82,6 +82,8 @@ pub(crate) struct Description {
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.
     pub(crate) io_entries: u16,
+    /// Whether queues for polled I/O were asked for.
+    pub(crate) polling: bool,
     effects: Data,
 }
 
@@ -218,6 +220,7 @@ impl Association {
         let max_entries = u16::try_from(info.max_queue_depth).unwrap_or(u16::MAX);
         Ok(Description {
             io_entries: options.queue_size.min(max_entries).max(2),
+            polling: options.nr_poll_queues != 0,
             info,
             capabilities,
             nvm,
@@ -264,15 +267,16 @@ impl Association {
         existing: Option<TagSetShape>,
     ) -> Result<(Route, TagSetShape), Cause> {
         let options = &self.controller.options;
-        // CAST: The count is limited first, which leaves room to add two.
-        let per_cpu = |count: u32| count.min(online_cpus()).min(0x7fff) as u16;
-        let (general, writers) = (
-            per_cpu(options.nr_io_queues),
-            per_cpu(options.nr_write_queues),
-        );
-        let wanted = existing.map_or(general + writers, |set| {
-            set.default_queues + set.read_queues
-        });
+        // CAST: The count is limited first, so that three of them add up to a `u16`.
+        let per_cpu = |count: u32| count.min(online_cpus()).min(0x5555) as u16;
+        let [general, writers, pollers] = [
+            options.nr_io_queues,
+            options.nr_write_queues,
+            options.nr_poll_queues,
+        ]
+        .map(per_cpu);
+        let wanted = existing.and_then(|set| u16::try_from(set.queues()).ok());
+        let wanted = wanted.unwrap_or(general + writers + pollers);
         let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
         let count = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
@@ -287,11 +291,17 @@ impl Association {
             self.open_queue(shape, description.info.id)?;
             queues.push(self.queue(id.into()).ok_or(Cause::CLOSED)?, GFP_KERNEL)?;
         }
-        // Writes get queues of their own only when some are left over.
-        let read_queues = if count > general { general } else { 0 };
+        // Writes, and then polled I/O, get queues of their own only when some are left over.
+        let poll_queues = count.saturating_sub(general + writers);
+        let read_queues = if count - poll_queues > general {
+            general
+        } else {
+            0
+        };
         let shape = TagSetShape {
-            default_queues: count - read_queues,
+            default_queues: count - poll_queues - read_queues,
             read_queues,
+            poll_queues,
             depth: description.io_entries - 1,
         };
         Ok((Route::new(queues), shape))

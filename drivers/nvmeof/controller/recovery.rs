@@ -216,13 +216,6 @@ impl Controller {
             self,
             "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
         );
-        if is_first && options.nr_poll_queues != 0 {
-            log!(
-                pr_info,
-                self,
-                "ignoring nr_poll_queues: polling is not supported"
-            );
-        }
         if options.discovery && !is_first {
             self.announce(Notice::Rediscover);
         }

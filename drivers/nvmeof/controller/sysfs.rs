@@ -96,12 +96,14 @@ const CONNECTION: &[Attribute<Controller>] = &[
     Attribute::read_only(c"numa_node", |c, out| show(out, c.numa_node())),
     Attribute::read_only(c"kato", |c, out| show(out, c.options.keep_alive_tmo)),
     Attribute::read_only(c"queue_count", |c, out| {
-        let shape = c.tags.as_ref().map(|tags| tags.shape());
-        let last = shape.map_or(0, |shape| shape.default_queues + shape.read_queues);
+        let last = c
+            .tags
+            .as_ref()
+            .map_or(0, |tags| tags.shape().queues() as usize);
         show(
             out,
             c.live_association()
-                .map_or(usize::from(last) + 1, |live| live.queue_count()),
+                .map_or(last + 1, |live| live.queue_count()),
         )
     }),
     Attribute::read_only(c"sqsize", |c, out| {

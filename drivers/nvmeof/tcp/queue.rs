@@ -119,6 +119,8 @@ pub(super) struct TcpQueue {
     received: Atomic<u32>,
     jobs: Atomic<u32>,
     abandoned: Atomic<u32>,
+    /// What `received` was at the last poll.
+    polled: Atomic<u32>,
     #[pin]
     work: Work<Pump>,
 }
@@ -135,7 +137,11 @@ impl TcpQueue {
             digests,
             in_capsule_size: shape.in_capsule_size,
             // nvmet checks each PDU's digest against all of the command's data.
-            max_data_pdu: if digests.data { MAX_TRANSFER } else { MAX_DATA_PDU },
+            max_data_pdu: if digests.data {
+                MAX_TRANSFER
+            } else {
+                MAX_DATA_PDU
+            },
             crc32c,
         };
         let mut slots = KVVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;
@@ -155,6 +161,7 @@ impl TcpQueue {
             received: Atomic::new(0),
             jobs: Atomic::new(0),
             abandoned: Atomic::new(0),
+            polled: Atomic::new(0),
             work <- new_work!(&controller.host.workqueues.transport),
         });
         Arc::try_pin_init(init, GFP_KERNEL)
@@ -403,6 +410,13 @@ impl Queue for TcpQueue {
 
     fn commit(self: ArcBorrow<'_, Self>) {
         self.send(&mut self.stream.lock());
+    }
+
+    fn poll(&self) -> bool {
+        // Replies are handled where they arrive, which may have been on another CPU.
+        self.stream.poll_device();
+        let received = self.received.load(Relaxed);
+        self.polled.xchg(received, Relaxed) != received || self.outstanding() == 0
     }
 
     fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {

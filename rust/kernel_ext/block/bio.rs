@@ -92,6 +92,10 @@ impl<T: UpperOperations> Bio<T> {
         if flags & bindings::REQ_PREFLUSH != 0 {
             return self.divert().forward(lower);
         }
+        if flags & bindings::REQ_POLLED != 0 && !lower.can_poll() {
+            // SAFETY: We own the bio. Its submitter will see it end like any other.
+            unsafe { (*self.0).bi_opf &= !bindings::REQ_POLLED };
+        }
         if let Some(entry) = lower.entry_from(disk) {
             // SAFETY: We give up the bio, and `lower` stays added during the call.
             unsafe { bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry) };

@@ -35,6 +35,8 @@ pub struct Limits {
     pub write_cache: bool,
     /// Whether pages must not change while they are being written.
     pub stable_writes: bool,
+    /// Whether a submitter may poll for completion.
+    pub polling: bool,
 }
 
 impl Limits {
@@ -50,6 +52,7 @@ impl Limits {
                 .min(other.max_write_zeroes_sectors),
             write_cache: self.write_cache || other.write_cache,
             stable_writes: self.stable_writes || other.stable_writes,
+            polling: self.polling || other.polling,
             ..self
         }
     }
@@ -88,6 +91,7 @@ impl Limits {
             self.write_cache,
         );
         feature(bindings::BLK_FEAT_STABLE_WRITES, self.stable_writes);
+        feature(bindings::BLK_FEAT_POLL, self.polling);
         raw.logical_block_size = self.block_size;
         raw.physical_block_size = self.physical_block_size;
         raw.io_min = self.io_min;

@@ -44,7 +44,7 @@ pub(super) struct Lower<T: LowerOperations> {
     pub(super) upper: Arc<UpperDisk<T::Upper>>,
     /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
     pub(super) lent_a_bio: AtomicFlag,
-    _tags: Arc<TagSet<T>>,
+    tags: Arc<TagSet<T>>,
     groups: Arc<Groups<T::Disk>>,
 }
 
@@ -98,7 +98,7 @@ impl<T: LowerOperations> LowerDisk<T> {
             data,
             upper: upper.clone(),
             lent_a_bio: AtomicFlag::new(false),
-            _tags: tags.clone(),
+            tags: tags.clone(),
             groups: groups.clone(),
         };
         let lower = Arc::new(lower, GFP_KERNEL)?;
@@ -149,11 +149,22 @@ impl<T: LowerOperations> LowerDisk<T> {
         unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
     }
 
+    /// Sets the flag that sysfs shows. Only the upper disk's flag refuses writes.
+    pub fn set_read_only(&self, read_only: bool) {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { bindings::set_disk_ro(self.disk, read_only) };
+    }
+
     /// Sets how long a request may take before [`LowerOperations::timed_out`] is called.
     pub fn set_timeout(&self, timeout: Duration) {
         let jiffies = u32::try_from(to_jiffies(timeout)).unwrap_or(u32::MAX);
         // SAFETY: The disk, and so its queue, is valid by the type invariant.
         unsafe { bindings::blk_queue_rq_timeout((*self.disk).queue, jiffies.max(1)) };
+    }
+
+    /// Whether the disk has queues for polled I/O.
+    pub(super) fn can_poll(&self) -> bool {
+        self.lower.tags.shape().poll_queues != 0
     }
 
     /// The block device to send bios to, if `upper` is the disk above this one.

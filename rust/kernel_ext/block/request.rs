@@ -205,17 +205,17 @@ impl<T: LowerOperations> Request<T> {
     /// The pages of a write.
     #[inline]
     pub fn source(&self) -> Option<Source<'_>> {
+        let is_write = matches!(self.operation(), Operation::Write { .. });
         // SAFETY: The request is a write, and the borrow keeps it from ending.
-        matches!(self.operation(), Operation::Write { .. })
-            .then(|| unsafe { Source::new(self.0.as_ptr(), &(*self.private()).cursor) })
+        is_write.then(|| unsafe { Source::new(self.0.as_ptr(), &(*self.private()).cursor) })
     }
 
     /// The pages of a read.
     #[inline]
     pub fn sink(&mut self) -> Option<Sink<'_>> {
+        let is_read = self.operation() == Operation::Read;
         // SAFETY: The request is a read, and the borrow keeps it from ending.
-        (self.operation() == Operation::Read)
-            .then(|| unsafe { Sink::new(self.0.as_ptr(), &(*self.private()).cursor) })
+        is_read.then(|| unsafe { Sink::new(self.0.as_ptr(), &(*self.private()).cursor) })
     }
 
     /// Closes the upper disk's statistics and gives up ownership.

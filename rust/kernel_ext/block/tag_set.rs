@@ -41,6 +41,10 @@ pub trait LowerOperations: Sized + 'static {
     /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
     fn commit(route: &Self::Route, index: usize);
 
+    /// Looks for completions on a polled queue, and tells whether there may have been some. May
+    /// sleep.
+    fn poll(route: &Self::Route, index: usize) -> bool;
+
     /// Reports that a request is overdue. It stays with its owner, who may be ending it at this
     /// moment, and is reported again after another timeout.
     fn timed_out(disk: &Self::Disk);
@@ -53,8 +57,22 @@ pub struct TagSetShape {
     pub default_queues: u16,
     /// How many more take the reads instead.
     pub read_queues: u16,
+    /// How many more take the requests whose submitter polls.
+    pub poll_queues: u16,
     /// How many requests each queue holds.
     pub depth: u16,
+}
+
+impl TagSetShape {
+    /// How many queues there are in all.
+    pub fn queues(self) -> u32 {
+        self.by_type().into_iter().sum()
+    }
+
+    /// The counts, in the order of `enum hctx_type`.
+    fn by_type(self) -> [u32; 3] {
+        [self.default_queues, self.read_queues, self.poll_queues].map(u32::from)
+    }
 }
 
 /// Tags and hardware queues. Dropping it sleeps.
@@ -81,6 +99,7 @@ impl<T: LowerOperations> TagSet<T> {
             queue_rq: Some(Self::queue_one),
             queue_rqs: Some(Self::queue_many),
             commit_rqs: Some(Self::commit),
+            poll: Some(Self::poll),
             timeout: Some(bindings::ext_mq_timeout),
             map_queues: Some(Self::map_queues),
             // SAFETY: All zeroes is a valid `blk_mq_ops`.
@@ -101,8 +120,12 @@ impl<T: LowerOperations> TagSet<T> {
             set <- Opaque::try_ffi_init(|set: *mut bindings::blk_mq_tag_set| {
                 let described = bindings::blk_mq_tag_set {
                     ops: ptr::from_ref(Self::OPERATIONS).cast(),
-                    nr_maps: if shape.read_queues == 0 { 1 } else { 2 },
-                    nr_hw_queues: u32::from(shape.default_queues) + u32::from(shape.read_queues),
+                    nr_maps: match shape.by_type() {
+                        [_, 0, 0] => 1,
+                        [_, _, 0] => 2,
+                        _ => 3,
+                    },
+                    nr_hw_queues: shape.queues(),
                     queue_depth: shape.depth.into(),
                     cmd_size: size_of::<Private<T>>() as u32,
                     numa_node: bindings::NUMA_NO_NODE,
@@ -142,14 +165,15 @@ impl<T: LowerOperations> TagSet<T> {
     ///
     /// # Safety
     ///
-    /// `context` must belong to a `TagSet<T>`, and the caller must be one of its dispatch callbacks.
+    /// `context` must belong to a `TagSet<T>`, whose SRCU section the caller must be in, as its
+    /// dispatch callbacks are.
     #[inline]
     unsafe fn dispatch(
         context: *mut bindings::blk_mq_hw_ctx,
         f: impl FnOnce(Option<&T::Route>, usize),
     ) {
-        // SAFETY: The driver data is `Self` by the type invariant. Dispatch callbacks run inside
-        // the set's SRCU section, for which `route_to` waits.
+        // SAFETY: The driver data is `Self` by the type invariant. `route_to` waits for the
+        // SRCU section.
         let (route, index) = unsafe {
             let this = &*(*(*(*context).queue).tag_set).driver_data.cast::<Self>();
             (this.route.borrow(), (*context).queue_num)
@@ -208,6 +232,28 @@ impl<T: LowerOperations> TagSet<T> {
     /// # Safety
     ///
     /// Only the block layer may call this, for a `TagSet<T>`.
+    unsafe extern "C" fn poll(
+        context: *mut bindings::blk_mq_hw_ctx,
+        _batch: *mut bindings::io_comp_batch,
+    ) -> c_int {
+        // With no route, the requests have gone elsewhere.
+        let mut found = true;
+        let poll = |route: Option<&T::Route>, index| {
+            found = route.is_none_or(|route| T::poll(route, index));
+        };
+        // SAFETY: The block layer holds the queue, and so the set, whose SRCU section this enters.
+        unsafe {
+            let set = (*(*context).queue).tag_set;
+            let section = bindings::ext_blk_mq_dispatch_lock(set);
+            Self::dispatch(context, poll);
+            bindings::ext_blk_mq_dispatch_unlock(set, section);
+        }
+        found.into()
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `TagSet<T>`.
     unsafe extern "C" fn timed_out(request: *mut bindings::request) {
         // SAFETY: The block layer holds the request and its queue during the call.
         T::timed_out(&unsafe { Lower::<T>::of(request) }.data);
@@ -221,16 +267,15 @@ impl<T: LowerOperations> TagSet<T> {
         // initialised before the set is.
         unsafe {
             let shape = (*(*set).driver_data.cast::<Self>()).shape;
-            let default = &raw mut (*set).map[bindings::HCTX_TYPE_DEFAULT as usize];
-            // A crash kernel cuts the set down to one queue and one map.
-            (*default).nr_queues = (*set).nr_hw_queues.min(shape.default_queues.into());
-            bindings::blk_mq_map_queues(default);
-            if (*set).nr_maps > 1 {
-                let read = &raw mut (*set).map[bindings::HCTX_TYPE_READ as usize];
-                (*read).nr_queues = (*set).nr_hw_queues - (*default).nr_queues;
-                (*read).queue_offset = (*default).nr_queues;
-                if (*read).nr_queues != 0 {
-                    bindings::blk_mq_map_queues(read);
+            let mut offset = 0;
+            for (kind, count) in (0..(*set).nr_maps as usize).zip(shape.by_type()) {
+                let map = &raw mut (*set).map[kind];
+                // The set may have been cut down, as it is in a crash kernel.
+                (*map).nr_queues = count.min((*set).nr_hw_queues - offset);
+                (*map).queue_offset = offset;
+                offset += (*map).nr_queues;
+                if (*map).nr_queues != 0 {
+                    bindings::blk_mq_map_queues(map);
                 }
             }
         }

@@ -230,9 +230,9 @@ impl<'a> Message<'a> {
     fn prepare_to_lend(&mut self) -> Option<*mut u8> {
         let lendable = |piece: &bindings::bio_vec| {
             let (length, offset) = (piece.bv_len as usize, piece.bv_offset as usize);
+            let page = piece.bv_page;
             // SAFETY: The page is valid by the type invariant.
-            piece.bv_page.is_null()
-                || unsafe { bindings::ext_sendpages_ok(piece.bv_page, length, offset) }
+            page.is_null() || unsafe { bindings::ext_sendpages_ok(page, length, offset) }
         };
         if !self.worth_lending || !self.outbox.pieces.iter().all(lendable) {
             return None;

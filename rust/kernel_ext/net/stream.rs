@@ -194,6 +194,13 @@ impl<T: StreamEvents> Stream<T> {
         self.zero_copy.in_use()
     }
 
+    /// Polls the network device once, if `net.core.busy_read` allows. What has arrived goes to
+    /// [`StreamEvents::readable`] as usual.
+    pub fn poll_device(&self) {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::ext_sk_busy_poll(self.sock) };
+    }
+
     /// The address that the connection comes from.
     pub fn local_address(&self) -> Result<SocketAddress> {
         let mut address = SocketAddress(Default::default());

@@ -22,6 +22,7 @@ const JOBS: [(&str, &str); 5] = [
 const DIRECT_WRITES: &str = "--rw=randwrite --direct=1 --ioengine=libaio";
 
 pub(super) fn register(tests: &mut Registry) {
+    tests.ours("polled", polled);
     for (name, options) in [("", ""), ("_digests", DIGESTS)] {
         let add = if options.is_empty() {
             Registry::both
@@ -105,4 +106,18 @@ fn ext4_remount(setup: Setup) -> Result<()> {
     let mount = FileSystem::Ext4.mount(&bed.volume.disk()?.node())?;
     expect_same(&fs::read(mount.point.join("file"))?, &data)?;
     mount.unmount()
+}
+
+/// Polled I/O takes the poll queue, and ends although its submitter never sleeps.
+fn polled(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "nr_io_queues=1,nr_poll_queues=1")?;
+    let writes = Tally::watching(&bed.rig.hooks(), is_write);
+    fio(&format!(
+        "--name=polled --filename={} --ioengine=io_uring --hipri --direct=1 --rw=randwrite \
+         --bs=4k --size=256k --iodepth=8",
+        bed.disk.node().display()
+    ))?;
+    let queues = writes.queues();
+    ensure!(queues.iter().eq(&[2]), "writes used queues {queues:?}");
+    Ok(())
 }
