@@ -201,6 +201,7 @@ impl Controller {
             if !inner.lifecycle.connected() {
                 return;
             }
+            inner.awaited = true;
             self.silent.store(false, Relaxed);
             self.live_epoch.xchg(association.epoch, Full);
         }
@@ -220,12 +221,14 @@ impl Controller {
             self.announce(Notice::Rediscover);
         }
         self.announce(Notice::Connected);
+        self.wake_heads();
         self.rescan();
         self.reread_ana();
     }
 
     fn disconnect(&self, orderly: bool) {
         self.live_epoch.xchg(DOWN, Full);
+        self.wake_heads();
         let association = self.inner.lock().association.clone();
         if let Some(association) = association {
             association.close(orderly);
