@@ -45,12 +45,14 @@ bindgen_cflags = $(filter-out -m% -f% -W% -g% -pg --param% asan-%,$(c_flags)) \
 	-w --target=$(or $(bindgen_target_$(SRCARCH)),$(shell $(CC) -dumpmachine))
 endif
 
+# bindgen drops an anonymous member that has a tag, as socket_lock_t has, and so must not look
+# inside. rust/bindings/layout.rs would catch another such type.
 uncommented = $(shell sed '/^\#/d' $(1))
 
 quiet_cmd_ext_bindgen = BINDGEN $@
       cmd_ext_bindgen = mkdir -p $(@D); $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
 	--ctypes-prefix ffi --with-derive-default --no-layout-tests --no-debug '.*' \
-	--no-doc-comments --no-prepend-enum-name --formatter none \
+	--no-doc-comments --no-prepend-enum-name --formatter none --opaque-type socket_lock_t \
 	$(foreach item,$(call uncommented,$(src)/rust/bindings/allowlist),--allowlist-item '$(item)') \
 	$(shell sed -nE "s/^(--(opaque|blocklist)-type) (.*)/\1 '\3'/p" $(srctree)/rust/bindgen_parameters) \
 	-- $(bindgen_cflags) -fno-builtin -D__BINDGEN__ -DMODULE; \

@@ -54,3 +54,35 @@ CONST(u8, SKBFL_DONT_ORPHAN);
 CONST(u8, SKBFL_ZEROCOPY_FRAG);
 CONST(unsigned int, TASK_KILLABLE);
 CONST(unsigned int, TASK_NORMAL);
+
+/* For layout.rs. */
+#define SIZE(name) const size_t EXT_CONST_sizeof_##name = sizeof(struct name)
+
+SIZE(attribute_group);
+SIZE(bio);
+SIZE(blk_mq_hw_ctx);
+SIZE(blk_mq_tag_set);
+SIZE(blk_plug);
+SIZE(block_device);
+SIZE(cdev);
+SIZE(delayed_work);
+SIZE(device);
+SIZE(device_attribute);
+SIZE(file);
+SIZE(gendisk);
+SIZE(ida);
+SIZE(inet_connection_sock);
+SIZE(io_comp_batch);
+SIZE(kobject);
+SIZE(msghdr);
+SIZE(page_frag_cache);
+SIZE(queue_limits);
+SIZE(ratelimit_state);
+SIZE(request);
+SIZE(request_queue);
+SIZE(sock);
+SIZE(socket);
+SIZE(tcp_sock);
+SIZE(ubuf_info);
+SIZE(wait_queue_entry);
+SIZE(wait_queue_head);

@@ -22,6 +22,8 @@
     unsafe_op_in_unsafe_fn
 )]
 
+mod layout;
+
 use kernel::ffi;
 
 type __kernel_size_t = usize;

@@ -158,9 +158,12 @@ fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
             seen += 1;
             when(seen == step + 1, Action::Disconnect)
         });
+        let started = Instant::now();
         let outcome = rig
             .start_connect(0, "nr_io_queues=2,reconnect_delay=1")
             .join("the connect")??;
+        // A host that overlooks the reset also fails, but only after a timeout.
+        wait::within("noticing the reset", started.elapsed(), secs(10))?;
         if outcome.is_ok() {
             ensure!(step > 5, "a connect survived the loss of command {step}");
             observe(format!("connects failed cleanly up to command {step}"));

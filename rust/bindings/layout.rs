@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Stops the build if bindgen has laid out a structure that we use differently from the C compiler.
+//!
+//! The checks that bindgen can generate cover every type that it sees, and fail for harmless ones.
+
+macro_rules! same_size {
+    ($($name:ident == $size:ident,)*) => {$(
+        const _: () = assert!(size_of::<super::$name>() == super::$size);
+    )*};
+}
+
+same_size! {
+    attribute_group == sizeof_attribute_group,
+    bio == sizeof_bio,
+    blk_mq_hw_ctx == sizeof_blk_mq_hw_ctx,
+    blk_mq_tag_set == sizeof_blk_mq_tag_set,
+    blk_plug == sizeof_blk_plug,
+    block_device == sizeof_block_device,
+    cdev == sizeof_cdev,
+    delayed_work == sizeof_delayed_work,
+    device == sizeof_device,
+    device_attribute == sizeof_device_attribute,
+    file == sizeof_file,
+    gendisk == sizeof_gendisk,
+    ida == sizeof_ida,
+    inet_connection_sock == sizeof_inet_connection_sock,
+    io_comp_batch == sizeof_io_comp_batch,
+    kobject == sizeof_kobject,
+    msghdr == sizeof_msghdr,
+    page_frag_cache == sizeof_page_frag_cache,
+    queue_limits == sizeof_queue_limits,
+    ratelimit_state == sizeof_ratelimit_state,
+    request == sizeof_request,
+    request_queue == sizeof_request_queue,
+    sock == sizeof_sock,
+    socket == sizeof_socket,
+    tcp_sock == sizeof_tcp_sock,
+    ubuf_info == sizeof_ubuf_info,
+    wait_queue_entry == sizeof_wait_queue_entry,
+    wait_queue_head == sizeof_wait_queue_head,
+}
