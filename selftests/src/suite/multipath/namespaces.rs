@@ -252,9 +252,9 @@ fn other_block_size(setup: Setup) -> Result<()> {
         writes.count() == 0,
         "a write made for the old format was sent"
     );
-    let disk = wait::for_value("a disk of 512-byte blocks", || {
-        let disk = bed.volume.disk().ok()?;
-        (sysfs::number(disk.attribute("queue/logical_block_size")).ok()? == 512).then_some(disk)
-    })?;
+    wait::until("the old disk to go", || !bed.disk.exists())?;
+    let disk = bed.volume.disk()?;
+    let size = sysfs::number(disk.attribute("queue/logical_block_size"))?;
+    ensure!(size == 512, "the new disk has blocks of {size} bytes");
     disk.exercise()
 }
