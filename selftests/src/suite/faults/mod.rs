@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Small inputs that initiators get wrong. Each test can also judge the C driver.
+//! Small inputs that initiators get wrong. Each row can also judge the C driver.
 
 mod integrity;
+mod reclaim;
 mod stalls;
 mod surroundings;
 
@@ -155,6 +156,8 @@ pub(super) fn register(tests: &mut Registry) {
             added.debug();
         }
     }
+    tests.ours("recovery_starts_no_io", reclaim::recovery_starts_no_io);
+    tests.tcp("sockets_use_reserves", reclaim::sockets_use_reserves);
 }
 
 /// Formats the outcomes of the group's tests as Markdown.
