@@ -53,6 +53,7 @@ quiet_cmd_ext_bindgen = BINDGEN $@
       cmd_ext_bindgen = mkdir -p $(@D); $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
 	--ctypes-prefix ffi --with-derive-default --no-layout-tests --no-debug '.*' \
 	--no-doc-comments --no-prepend-enum-name --formatter none --opaque-type socket_lock_t \
+	--opaque-type ib_device \
 	$(foreach item,$(call uncommented,$(src)/rust/bindings/allowlist),--allowlist-item '$(item)') \
 	$(shell sed -nE "s/^(--(opaque|blocklist)-type) (.*)/\1 '\3'/p" $(srctree)/rust/bindgen_parameters) \
 	-- $(bindgen_cflags) -fno-builtin -D__BINDGEN__ -DMODULE; \

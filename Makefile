@@ -23,7 +23,12 @@ unexport O
 # Kconfig's defaults, overridden by any CONFIG_NVMEOF_* variable.
 field = $(word $(1),$(subst :, ,$(2)))
 options := $(shell awk -f tools/testbed/options.awk Kconfig | grep :bool:)
-$(foreach option,$(options),$(eval $(call field,1,$(option)) ?= $(call field,3,$(option))))
+comma := ,
+kernel_lacks = $(shell grep -qsx 'CONFIG_$(1)=[ym]' '$(kdir)/.config' || echo $(1))
+all_on = $(if $(strip $(foreach name,$(subst $(comma), ,$(1)),$(call kernel_lacks,$(name)))),n,y)
+default = $(or $(filter y n,$(1)),$(call all_on,$(1)))
+$(foreach option,$(options),\
+	$(eval $(call field,1,$(option)) ?= $(call default,$(call field,3,$(option)))))
 settings := $(foreach name,$(sort $(filter CONFIG_NVMEOF_%,$(.VARIABLES))),$(name)=$($(name)))
 
 # Use the tools that built the kernel, unless told which.
@@ -61,7 +66,7 @@ clean:
 	$(if $(named_output),@$(MAKE) $(kbuild) clean)
 
 demo:
-	@tools/vm -- /src/tools/demo
+	@tools/vm -- /src/tools/demo '$(or $(TRANSPORT),tcp)'
 
 test:
 	@$(testbed) test $(STAGES)
@@ -102,7 +107,7 @@ help:
 	@echo '  simulate check recovery in virtual time (SCHEDULES=$(SCHEDULES), or SEED=one)'
 	@echo
 	@echo 'In the build root and test VM, which are made on first use:'
-	@echo '  demo     mount a file system on a remote namespace, step by step'
+	@echo '  demo     mount a file system on a remote namespace (TRANSPORT=tcp|rdma)'
 	@echo '  test     run all checks and tests (STAGES="name..." for some, STAGES=--list)'
 	@echo '  soak     run I/O through many injected faults'
 	@echo '  bench    compare the cost of an I/O with the C driver (BENCH=--help)'

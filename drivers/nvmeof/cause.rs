@@ -17,6 +17,7 @@ use nvmeof_proto::{
         Errno,
         OptionError, //
     },
+    rdma,
     retry::Reply,
     status::ConnectFailure,
     tcp::connection::Violation,
@@ -29,6 +30,8 @@ pub(crate) enum Cause {
     Options(OptionError),
     /// The kernel failed to do what is named.
     System(&'static str, Error),
+    /// As `System`, where fewer queues might have been possible.
+    Shortage(&'static str, Error),
     /// What is named did not come in time.
     Timeout(&'static str),
     /// The target refused the Connect command of the queue with this ID.
@@ -43,6 +46,12 @@ pub(crate) enum Cause {
     Ana(AnaError),
     /// The target broke the rules of NVMe/TCP.
     Tcp(Violation),
+    /// The target broke the rules of NVMe/RDMA.
+    Rdma(rdma::Violation),
+    /// An RDMA connection was turned down.
+    Rejected(rdma::Rejection),
+    /// The RDMA adapter failed a work request, for this reason.
+    Adapter(&'static str),
     /// The text says it all, and the errno goes with it.
     Other(&'static str, Error),
 }
@@ -50,6 +59,9 @@ pub(crate) enum Cause {
 impl Cause {
     /// The host ended the connection itself.
     pub(crate) const CLOSED: Self = Self::Other("closed by the host", ECONNABORTED);
+
+    /// The target or the fabric ended an RDMA connection.
+    pub(crate) const DISCONNECTED: Self = Self::Other("the RDMA connection ended", ECONNRESET);
 
     /// What a write to the fabrics device fails with.
     pub(crate) fn errno(&self) -> Error {
@@ -59,7 +71,9 @@ impl Cause {
                 Errno::NoDevice => ENODEV,
                 Errno::NoMemory => ENOMEM,
             },
-            Self::System(_, error) | Self::Other(_, error) => error,
+            Self::System(_, error) | Self::Shortage(_, error) | Self::Other(_, error) => error,
+            Self::Rejected(_) | Self::Adapter(_) => ECONNRESET,
+            Self::Rdma(_) => EINVAL,
             Self::Timeout(_) => ETIMEDOUT,
             Self::Refused(..) | Self::Command(..) => EIO,
             Self::Controller(_) | Self::Namespace(_) | Self::Ana(_) | Self::Tcp(_) => EINVAL,
@@ -73,6 +87,14 @@ impl Cause {
             Self::Refused(queue, failure) => *queue == 0 && failure.status.dnr(),
             Self::Command(_, reply) => reply.status.dnr(),
             _ => [ENOKEY, EKEYREJECTED].contains(&self.errno()),
+        }
+    }
+
+    /// Whether a queue could not be made because one side has no room for it.
+    pub(crate) fn is_shortage(&self) -> bool {
+        match self {
+            Self::Rejected(rejection) => rejection.is_shortage(),
+            _ => matches!(self, Self::Shortage(..)),
         }
     }
 
@@ -92,7 +114,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Options(error) => error.fmt(f),
-            Self::System(what, error) => write!(f, "cannot {what}: {}", InWords(*error)),
+            Self::System(what, error) | Self::Shortage(what, error) => write!(f, "cannot {what}: {}", InWords(*error)),
             Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
             Self::Refused(_, failure) => write!(f, "the target refused to connect: {failure}"),
             Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),
@@ -101,6 +123,9 @@ impl fmt::Display for Cause {
             Self::Ana(error) => error.fmt(f),
             Self::Tcp(violation @ Violation::Terminated(_)) => violation.fmt(f),
             Self::Tcp(violation) => write!(f, "protocol error: {violation}"),
+            Self::Rdma(violation) => write!(f, "protocol error: {violation}"),
+            Self::Rejected(rejection) => write!(f, "the RDMA connection was rejected: {rejection}"),
+            Self::Adapter(reason) => write!(f, "the RDMA adapter reports: {reason}"),
             Self::Other(text, _) => f.write_str(text),
         }
     }

@@ -173,7 +173,8 @@ pub(crate) fn prepare(association: &Association, mut request: Request) -> Option
         request.requeue(RETRY_POLL_INTERVAL.min(data.not_before - now()));
         return None;
     }
-    let Some((command, length)) = command_for(&request) else {
+    let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
+    let Some((command, length)) = command else {
         request.fail(Failure::NotSupported);
         return None;
     };
@@ -198,8 +199,12 @@ pub(crate) fn defer(job: Job) {
 
 /// Whether `job` is a read that another path could serve better than its own.
 pub(crate) fn can_move(job: &Job) -> bool {
-    matches!(job, Job::Block(request)
-        if request.operation() == Operation::Read && request.disk().head.has_responsive_path())
+    matches!(job, Job::Block(request) if is_movable_read(request))
+}
+
+/// As [`can_move`], for a request.
+pub(crate) fn is_movable_read(request: &Request) -> bool {
+    request.operation() == Operation::Read && request.disk().head.has_responsive_path()
 }
 
 #[inline]

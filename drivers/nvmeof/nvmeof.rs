@@ -13,7 +13,7 @@
 
 #![forbid(unsafe_code)]
 // The transports are the only users of much of the core.
-#![cfg_attr(not(CONFIG_NVMEOF_TCP), allow(dead_code))]
+#![cfg_attr(not(all(CONFIG_NVMEOF_TCP, CONFIG_NVMEOF_RDMA)), allow(dead_code))]
 
 #[macro_use]
 mod log;
@@ -28,6 +28,8 @@ mod host;
 mod io;
 mod ioctl;
 mod path;
+#[cfg(CONFIG_NVMEOF_RDMA)]
+mod rdma;
 mod subsystem;
 #[cfg(CONFIG_NVMEOF_TCP)]
 mod tcp;

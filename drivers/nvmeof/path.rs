@@ -127,6 +127,7 @@ impl Volume {
             write_cache: controller.has_write_cache,
             stable_writes: transfer.stable_writes,
             polling: description.polling,
+            peer_to_peer: transfer.peer_to_peer,
         }
     }
 }

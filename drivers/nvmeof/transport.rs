@@ -77,6 +77,8 @@ pub(crate) struct TransferLimits {
     pub(crate) virt_boundary_mask: usize,
     /// Whether the data must not change between being checksummed and being sent.
     pub(crate) stable_writes: bool,
+    /// Whether the data may be in the memory of another PCI device.
+    pub(crate) peer_to_peer: bool,
 }
 
 /// A connected queue. Every method may sleep, and may run in reclaim.
@@ -96,7 +98,7 @@ pub(crate) trait Queue: Send + Sync {
     fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job>;
 
     /// Gives back, as of unknown outcome, the reads for which [`io::can_move`] holds. Their pages
-    /// are never touched again.
+    /// are never touched again. A transport that cannot promise that fails the association.
     fn abandon_reads(&self);
 
     /// Stops the queue and gives back every job, within a bounded time whatever the target does.
@@ -111,6 +113,11 @@ pub(crate) trait Queue: Send + Sync {
 
     /// How many jobs the queue has. Does not sleep.
     fn outstanding(&self) -> u32;
+
+    /// The entries that the queue has, if the transport may grant fewer than were asked for.
+    fn entries(&self) -> Option<u16> {
+        None
+    }
 
     fn limits(&self) -> TransferLimits;
 
@@ -219,6 +226,11 @@ pub(crate) fn select(options: &ConnectOptions) -> Result<KBox<dyn Transport>, Ca
         (options::Transport::Tcp, _) => {
             Err(Cause::Other("this build has no TCP transport", EINVAL))
         }
+        #[cfg(CONFIG_NVMEOF_RDMA)]
+        (options::Transport::Rdma, endpoints) => {
+            Ok(KBox::new(crate::rdma::Rdma(endpoints), GFP_KERNEL)?)
+        }
+        #[cfg(not(CONFIG_NVMEOF_RDMA))]
         (options::Transport::Rdma, _) => {
             Err(Cause::Other("this build has no RDMA transport", EINVAL))
         }

@@ -18,6 +18,7 @@ CONST(blk_features_t, BLK_FEAT_FUA);
 CONST(blk_features_t, BLK_FEAT_IO_STAT);
 CONST(blk_features_t, BLK_FEAT_NOWAIT);
 CONST(blk_features_t, BLK_FEAT_POLL);
+CONST(blk_features_t, BLK_FEAT_PCI_P2PDMA);
 CONST(blk_features_t, BLK_FEAT_STABLE_WRITES);
 CONST(blk_features_t, BLK_FEAT_WRITE_CACHE);
 CONST(unsigned int, BLK_MAX_BLOCK_SIZE);

@@ -60,6 +60,18 @@ bool ext_bdev_is_partition(struct block_device *bdev)
 	return bdev_is_partition(bdev);
 }
 
+bool ext_blk_rq_has_refused_p2p_pages(struct request *rq)
+{
+	struct bio *bio;
+
+	if (blk_queue_pci_p2pdma(rq->q))
+		return false;
+	__rq_for_each_bio(bio, rq)
+		if (bio_has_data(bio) && is_pci_p2pdma_page(bio->bi_io_vec->bv_page))
+			return true;
+	return false;
+}
+
 void ext_bio_set_dev(struct bio *bio, struct block_device *bdev)
 {
 	bio_set_dev(bio, bdev);

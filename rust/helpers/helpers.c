@@ -13,5 +13,8 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #include "block.c"
 #include "core.c"
 #include "net.c"
+#ifdef CONFIG_NVMEOF_RDMA
+#include "rdma.c"
+#endif
 
 __diag_pop();

@@ -18,6 +18,8 @@ pub mod net;
 pub mod params;
 pub mod published;
 pub mod ratelimit;
+#[cfg(CONFIG_NVMEOF_RDMA)]
+pub mod rdma;
 pub mod sysfs;
 pub mod system;
 pub mod wait;

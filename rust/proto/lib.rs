@@ -23,6 +23,7 @@ pub mod lifecycle;
 pub mod multipath;
 pub mod opcode;
 pub mod options;
+pub mod rdma;
 pub mod registers;
 pub mod retry;
 pub mod slots;

@@ -18,13 +18,15 @@ use core::{
 /// and forth for ever.
 pub const MAX_FAILOVERS: u32 = 32;
 
-/// Why the host turned a target's success into an error.
+/// Why the host itself gave a command an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
     /// The data did not match its digest.
     DataDigest,
     /// Not all of the data arrived.
     MissingData,
+    /// The adapter cannot reach the data, so the command was not sent.
+    UnreachableData,
 }
 
 impl fmt::Display for Defect {
@@ -32,6 +34,7 @@ impl fmt::Display for Defect {
         f.write_str(match self {
             Self::DataDigest => "wrong data digest",
             Self::MissingData => "success with data missing",
+            Self::UnreachableData => "the adapter cannot reach the data",
         })
     }
 }
@@ -63,7 +66,7 @@ impl Reply {
         Self {
             status: match defect {
                 Defect::DataDigest => Status::TRANSIENT_TRANSPORT_ERROR,
-                Defect::MissingData => Status::DATA_TRANSFER_ERROR,
+                Defect::MissingData | Defect::UnreachableData => Status::DATA_TRANSFER_ERROR,
             },
             result: 0,
             defect: Some(defect),

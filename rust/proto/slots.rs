@@ -14,6 +14,12 @@ const INDEX_MASK: u16 = (1 << INDEX_BITS) - 1;
 /// The most slots in a table. The last index stays free, so no identifier is the reserved `0xffff`.
 pub const MAX_SLOTS: usize = INDEX_MASK as usize;
 
+/// The index of the slot that has this identifier.
+#[inline]
+pub fn index_of(id: u16) -> usize {
+    usize::from(id & INDEX_MASK)
+}
+
 /// Room for one entry. Start with the default.
 pub struct Slot<T> {
     id: u16,

@@ -132,6 +132,7 @@ impl Association {
         // Once the queue exists it has to be on the list, as only that gets it closed.
         self.queues.lock().reserve(1, GFP_KERNEL)?;
         let queue = controller.transport.open_queue(self, shape)?;
+        let entries = queue.entries().unwrap_or(shape.entries);
         self.queues.lock().push(queue, GFP_KERNEL)?;
 
         let mut data = Data::from_elem(0, ConnectData::SIZE, GFP_KERNEL)?;
@@ -142,7 +143,7 @@ impl Association {
         let keep_alive_ms = options.keep_alive_tmo.saturating_mul(1000);
         let command = Command::connect(
             shape.id,
-            shape.entries,
+            entries,
             keep_alive_ms,
             options.disable_sqflow,
         );
@@ -279,17 +280,26 @@ impl Association {
         let wanted = wanted.unwrap_or(general + writers + pollers);
         let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
-        let count = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
+        let mut count = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
 
-        let mut queues = KVec::new();
+        let (mut queues, mut entries) = (KVec::new(), description.io_entries);
         for id in 1..=count {
             let shape = QueueShape {
                 id,
                 entries: description.io_entries,
                 in_capsule_size: description.info.in_capsule_size,
             };
-            self.open_queue(shape, description.info.id)?;
-            queues.push(self.queue(id.into()).ok_or(Cause::CLOSED)?, GFP_KERNEL)?;
+            match self.open_queue(shape, description.info.id) {
+                Err(cause) if cause.is_shortage() && id > 1 => {
+                    count = id - 1;
+                    log_limited!(pr_warn, self.controller, "using {count} I/O queues: {cause}");
+                    break;
+                }
+                opened => opened?,
+            };
+            let queue = self.queue(id.into()).ok_or(Cause::CLOSED)?;
+            entries = queue.entries().map_or(entries, |own| own.min(entries));
+            queues.push(queue, GFP_KERNEL)?;
         }
         // Writes, and then polled I/O, get queues of their own only when some are left over.
         let poll_queues = count.saturating_sub(general + writers);
@@ -302,7 +312,7 @@ impl Association {
             default_queues: count - poll_queues - read_queues,
             read_queues,
             poll_queues,
-            depth: description.io_entries - 1,
+            depth: entries - 1,
         };
         Ok((Route::new(queues), shape))
     }

@@ -480,6 +480,7 @@ impl Queue for TcpQueue {
             max_segments: u16::MAX,
             virt_boundary_mask: 0,
             stable_writes: self.association.controller.options.digests.data,
+            peer_to_peer: false,
         }
     }
 

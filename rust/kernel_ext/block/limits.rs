@@ -37,6 +37,8 @@ pub struct Limits {
     pub stable_writes: bool,
     /// Whether a submitter may poll for completion.
     pub polling: bool,
+    /// Whether pages may be the memory of another PCI device.
+    pub peer_to_peer: bool,
 }
 
 impl Limits {
@@ -53,6 +55,7 @@ impl Limits {
             write_cache: self.write_cache || other.write_cache,
             stable_writes: self.stable_writes || other.stable_writes,
             polling: self.polling || other.polling,
+            peer_to_peer: self.peer_to_peer && other.peer_to_peer,
             ..self
         }
     }
@@ -92,6 +95,7 @@ impl Limits {
         );
         feature(bindings::BLK_FEAT_STABLE_WRITES, self.stable_writes);
         feature(bindings::BLK_FEAT_POLL, self.polling);
+        feature(bindings::BLK_FEAT_PCI_P2PDMA, self.peer_to_peer);
         raw.logical_block_size = self.block_size;
         raw.physical_block_size = self.physical_block_size;
         raw.io_min = self.io_min;

@@ -202,6 +202,19 @@ impl<T: LowerOperations> Request<T> {
         unsafe { (*(*self.0.as_ptr()).q).limits.logical_block_size }
     }
 
+    /// Whether it has pages of another PCI device although its disk takes none. The upper disk may
+    /// have taken them when it had other lower ones.
+    #[inline]
+    pub fn has_refused_peer_pages(&self) -> bool {
+        // SAFETY: We own the request.
+        cfg!(CONFIG_PCI_P2PDMA) && unsafe { bindings::ext_blk_rq_has_refused_p2p_pages(self.as_raw()) }
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut bindings::request {
+        self.0.as_ptr()
+    }
+
     /// The pages of a write.
     #[inline]
     pub fn source(&self) -> Option<Source<'_>> {

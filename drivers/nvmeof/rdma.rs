@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The NVMe/RDMA transport: one queue pair for each queue.
+
+mod commands;
+mod progress;
+
+use self::{
+    commands::Commands,
+    progress::{
+        Progress,
+        Stage, //
+    },
+};
+use crate::{
+    association::Association,
+    cause::Cause,
+    io::{
+        self,
+        Requests, //
+    },
+    transport::{
+        Endpoints,
+        Job,
+        Queue,
+        QueueShape,
+        Submission,
+        TransferLimits,
+        Transport, //
+    },
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::{
+    block::Completions,
+    net::SocketAddress,
+    rdma::{
+        ConnectionId,
+        DeviceLimits,
+        QueuePair,
+        Shape,
+        REGION_PAGE_SIZE, //
+    },
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Completion, //
+    },
+    rdma::ConnectRequest,
+    watchdog::Activity,
+};
+
+/// How long the fabric has to find the target's address, and again to find a route.
+const RESOLVE_TIME: Duration = Duration::from_secs(3);
+
+/// The most data in a command. Every entry of every queue has a memory region of this size.
+const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
+
+/// The least that a device must offer: the smallest transfer limit that a controller can have.
+const MIN_TRANSFER_PAGES: u32 = 2;
+
+pub(crate) struct Rdma(pub(crate) Endpoints);
+
+impl Rdma {
+    /// Finds a device and a route. Both may differ from those of the last connection.
+    fn resolve(&self, progress: &Arc<Progress>, tos: Option<u8>) -> Result<ConnectionId, Cause> {
+        let Endpoints {
+            namespace,
+            remote,
+            local,
+        } = &self.0;
+        let id = ConnectionId::new(namespace, progress.clone());
+        let mut id = id.map_err(Cause::system("create an RDMA identifier"))?;
+        let started = id.resolve_address(local.as_ref(), remote, RESOLVE_TIME);
+        progress.reach(Stage::Resolved, started)?;
+        progress.reach(Stage::Routed, id.resolve_route(tos, RESOLVE_TIME))?;
+        Ok(id)
+    }
+}
+
+impl Transport for Rdma {
+    fn open_queue(
+        &self,
+        association: &Arc<Association>,
+        shape: QueueShape,
+    ) -> Result<Arc<dyn Queue>, Cause> {
+        let progress = Progress::new(association).map_err(Cause::system("connect"))?;
+        let id = self.resolve(&progress, association.controller.options.tos)?;
+        let device = id.limits().map_err(Cause::system("use the RDMA device"))?;
+        // Data that starts within a page touches one more.
+        let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
+        let lanes = device.lanes().min(shape.entries - 1);
+        if pages < MIN_TRANSFER_PAGES || lanes == 0 {
+            return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
+        }
+
+        // Only I/O queues have a description to go by, and only they take data in a capsule.
+        let info = association.description.as_ref().map(|known| &known.info);
+        let inline = info.is_some_and(|info| info.has_offset_sgls);
+        let inline_limit = if inline { shape.in_capsule_size } else { 0 };
+        let commands = Commands::new(association, lanes, inline_limit)?;
+        let layout = Shape {
+            lanes,
+            header_size: Command::SIZE as u16,
+            answer_size: Completion::SIZE as u16,
+            region_pages: pages + 1,
+            vector: shape.id.saturating_sub(1).into(),
+        };
+        let pair = QueuePair::new(id, &layout, commands);
+        let mut queue = RdmaQueue {
+            pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
+            progress,
+            entries: lanes + 1,
+            limits: transfer_limits(&device, pages),
+        };
+
+        let request = ConnectRequest::new(shape.id, queue.entries, info.map(|info| info.id));
+        let started = queue.pair.connect(request.as_bytes());
+        queue.progress.reach(Stage::Established, started)?;
+        queue.entries = queue.progress.granted_entries(queue.entries);
+        queue
+            .pair
+            .with(false, |commands, _| commands.open(queue.entries - 1));
+        Ok(Arc::new(queue, GFP_KERNEL)?)
+    }
+}
+
+fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
+    TransferLimits {
+        max_bytes: pages * REGION_PAGE_SIZE,
+        // CAST: There are at most `MAX_TRANSFER_PAGES`.
+        max_segments: pages as u16,
+        virt_boundary_mask: REGION_PAGE_SIZE as usize - 1,
+        stable_writes: false,
+        peer_to_peer: device.peer_to_peer,
+    }
+}
+
+struct RdmaQueue {
+    pair: Pin<KBox<QueuePair<Commands>>>,
+    progress: Arc<Progress>,
+    entries: u16,
+    limits: TransferLimits,
+}
+
+impl Queue for RdmaQueue {
+    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
+        let association = &self.progress.association;
+        self.pair.with(last, |commands, mut lanes| {
+            for submission in requests.filter_map(|request| io::prepare(association, request)) {
+                if let Err(job) = commands.submit(lanes.as_mut(), submission, 0) {
+                    io::defer(job);
+                }
+            }
+        });
+    }
+
+    fn commit(self: ArcBorrow<'_, Self>) {
+        self.pair.with(true, |_, _| {});
+    }
+
+    fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {
+        self.pair.with(true, |commands, mut lanes| {
+            commands.submit(lanes.as_mut(), submission, spare)
+        })
+    }
+
+    /// Invalidating a key waits behind sends that a dead peer never acknowledges, so the one sure
+    /// way to take a read's pages from the target is to end the connection.
+    fn abandon_reads(&self) {
+        let can_move = self.pair.with(false, |_, lanes| {
+            lanes.is_some_and(|lanes| lanes.any_request(io::is_movable_read))
+        });
+        if can_move {
+            let cause = Cause::Other("the target is silent, and reads have another path", EIO);
+            self.progress.association.fail(cause);
+        }
+    }
+
+    fn close(&self) {
+        self.progress.stop();
+        self.pair.with(false, |commands, _| commands.stop());
+        let mut done = Completions::default();
+        self.pair
+            .close(|commands, id, memory, posted| commands.cancel(id, memory, posted, &mut done));
+    }
+
+    fn holds_pages(&self) -> bool {
+        false
+    }
+
+    fn activity(&self) -> Activity {
+        self.pair.with(false, |commands, _| commands.activity())
+    }
+
+    fn entries(&self) -> Option<u16> {
+        Some(self.entries)
+    }
+
+    fn limits(&self) -> TransferLimits {
+        self.limits
+    }
+
+    fn source_address(&self) -> Option<SocketAddress> {
+        None
+    }
+}
+
+impl Drop for RdmaQueue {
+    /// A queue that never opened must go without failing its association.
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The commands in flight on one queue pair.
+//!
+//! A job is in two parts while it is here. Its memory is in the lane that has its slot's index,
+//! which gives it back after the send completion and the invalidation. The rest waits in the slot,
+//! for the reply. Whichever of the three comes last ends the job.
+
+use crate::{
+    association::Association,
+    cause::Cause,
+    io::{
+        self,
+        PathDriver, //
+    },
+    transport::{
+        Job,
+        Submission, //
+    },
+};
+use core::mem;
+use kernel::{
+    alloc::{
+        flags::{
+            GFP_NOWAIT,
+            __GFP_NOWARN, //
+        },
+        AllocError, //
+    },
+    prelude::*,
+    sync::Arc,
+};
+use kernel_ext::{
+    block::{
+        Completions,
+        Operation, //
+    },
+    rdma::{
+        self,
+        Fault,
+        Handler,
+        Placement,
+        RevokeError, //
+    },
+};
+use nvmeof_proto::{
+    command::{
+        Completion,
+        Direction,
+        Sgl, //
+    },
+    rdma::Violation,
+    retry::{
+        Defect,
+        Outcome,
+        Reply, //
+    },
+    slots::{
+        index_of,
+        Slot,
+        Slots, //
+    },
+    watchdog::Activity,
+};
+
+type Lanes<'a> = rdma::Lanes<'a, PathDriver>;
+type Memory = rdma::Memory<PathDriver>;
+
+/// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
+#[inline]
+fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
+    match job {
+        Job::Block(request) => match request.operation() {
+            Operation::Read | Operation::Write { .. } => Ok((Memory::Request(request), None)),
+            Operation::Discard => {
+                let (range, mut bytes) = (io::discard_range(&request), KVVec::new());
+                match bytes.extend_from_slice(range.as_bytes(), GFP_NOWAIT | __GFP_NOWARN) {
+                    Ok(()) => Ok((Memory::Outgoing(bytes), Some(Job::Block(request)))),
+                    Err(AllocError) => Err(Job::Block(request)),
+                }
+            }
+            _ => Ok((Memory::None, Some(Job::Block(request)))),
+        },
+        Job::Call(mut call) => {
+            let memory = match direction {
+                Direction::None => Memory::None,
+                Direction::ToTarget => Memory::Outgoing(mem::take(&mut call.data)),
+                Direction::ToHost => Memory::Incoming(mem::take(&mut call.data)),
+            };
+            Ok((memory, Some(Job::Call(call))))
+        }
+        Job::KeepAlive | Job::AsyncEvent => Ok((Memory::None, Some(job))),
+    }
+}
+
+/// Undoes [`split`].
+#[inline]
+fn join(memory: Memory, rest: Option<Job>) -> Option<Job> {
+    match (memory, rest) {
+        (Memory::Request(request), _) => Some(Job::Block(request)),
+        (Memory::Outgoing(data) | Memory::Incoming(data), Some(Job::Call(mut call))) => {
+            call.data = data;
+            Some(Job::Call(call))
+        }
+        (_, rest) => rest,
+    }
+}
+
+#[inline]
+fn data_pointer(placement: Placement) -> Sgl {
+    let keyed = match placement {
+        Placement::Inline(length) => return Sgl::in_capsule(length),
+        Placement::None => Sgl::keyed(0, 0, 0, false),
+        Placement::Registered {
+            address,
+            length,
+            key,
+        } => Sgl::keyed(address, length, key, true),
+    };
+    // No region is too long for a descriptor.
+    keyed.unwrap_or_default()
+}
+
+struct Entry {
+    rest: Option<Job>,
+    reply: Option<Reply>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Connecting,
+    Open,
+    /// Nothing more is sent or received, but the jobs stay until the pair is closed.
+    Stopped,
+}
+
+pub(super) struct Commands {
+    association: Arc<Association>,
+    slots: Slots<KVVec<Slot<Entry>>>,
+    phase: Phase,
+    /// How many commands the target takes at once.
+    depth: u16,
+    inline_limit: u32,
+    received: u32,
+}
+
+impl Commands {
+    pub(super) fn new(
+        association: &Arc<Association>,
+        lanes: u16,
+        inline_limit: u32,
+    ) -> Result<Self, AllocError> {
+        let mut slots = KVVec::with_capacity(lanes.into(), GFP_KERNEL)?;
+        for _ in 0..lanes {
+            slots.push(Slot::default(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            association: association.clone(),
+            slots: Slots::new(slots),
+            phase: Phase::Connecting,
+            depth: 0,
+            inline_limit,
+            received: 0,
+        })
+    }
+
+    /// Starts to take up to `depth` commands, on a connection that has been established.
+    pub(super) fn open(&mut self, depth: u16) {
+        if self.phase == Phase::Connecting {
+            (self.phase, self.depth) = (Phase::Open, depth);
+        } else {
+            let cause = Cause::Other("the RDMA connection failed as it opened", ECONNRESET);
+            self.association.fail(cause);
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.phase = Phase::Stopped;
+    }
+
+    /// A rejection flushes the receives of a pair that is connecting, and is reported elsewhere.
+    fn break_down(&mut self, cause: Cause) {
+        if mem::replace(&mut self.phase, Phase::Stopped) == Phase::Open {
+            self.association.fail(cause);
+        }
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        Activity {
+            received: self.received,
+            busy: self.slots.used() != 0,
+            abandoned: false,
+        }
+    }
+
+    /// Queues a command, or gives its job back if there is no room for it now.
+    #[inline]
+    pub(super) fn submit(
+        &mut self,
+        lanes: Option<&mut Lanes<'_>>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), Job> {
+        let (mut command, job) = (submission.command, submission.job);
+        let Some(lanes) = lanes.filter(|_| self.phase == Phase::Open) else {
+            self.association
+                .finish(job, Outcome::NotSent, &mut Completions::default());
+            return Ok(());
+        };
+        if self.depth.saturating_sub(self.slots.used()) <= spare {
+            return Err(job);
+        }
+        let (memory, rest) = split(job, command.direction())?;
+        let id = match self.slots.insert(rest, |rest, _| Entry { rest, reply: None }) {
+            Ok(id) => id,
+            Err(rest) => return join(memory, rest).map_or(Ok(()), Err),
+        };
+        let write = |placement, header: &mut [u8]| {
+            (command.command_id, command.dptr) = (id.into(), data_pointer(placement));
+            header.copy_from_slice(command.as_bytes());
+        };
+        match lanes.send((index_of(id), id), memory, self.inline_limit, write) {
+            Ok(()) => Ok(()),
+            Err((error, memory)) if error == ENOMEM => self.take(id, memory).map_or(Ok(()), Err),
+            Err((_, memory)) => {
+                let outcome = Outcome::Answered(Reply::defective(Defect::UnreachableData));
+                self.finish(id, memory, outcome, &mut Completions::default());
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, id: u16, memory: Memory) -> Option<Job> {
+        join(memory, self.slots.take(id).and_then(|entry| entry.rest))
+    }
+
+    #[inline]
+    fn finish(&mut self, id: u16, memory: Memory, outcome: Outcome, done: &mut Completions) {
+        if let Some(job) = self.take(id, memory) {
+            self.association.finish(job, outcome, done);
+        }
+    }
+
+    /// Ends a command of a pair that has been destroyed.
+    pub(super) fn cancel(&mut self, id: u16, memory: Memory, posted: bool, done: &mut Completions) {
+        let outcome = match self.slots.get(id).and_then(|entry| entry.reply) {
+            Some(reply) => Outcome::Answered(reply),
+            None if posted => Outcome::Unknown,
+            None => Outcome::NotSent,
+        };
+        self.finish(id, memory, outcome, done);
+    }
+
+    /// Records a reply, and gives the identifier of its command.
+    #[inline]
+    fn accept(&mut self, lanes: &mut Lanes<'_>, message: &[u8]) -> Result<u16, Violation> {
+        let completion = Completion::read_from_bytes(message);
+        let completion = completion.map_err(|_| Violation::Short(message.len()))?;
+        let id = completion.command_id.get();
+        let entry = self.slots.get_mut(id).filter(|entry| entry.reply.is_none());
+        let entry = entry.ok_or(Violation::UnknownCommand(id))?;
+        lanes.revoke(index_of(id)).map_err(|error| match error {
+            RevokeError::NotPosted => Violation::UnknownCommand(id),
+            RevokeError::WrongKey => Violation::WrongKey(id),
+        })?;
+        entry.reply = Some(Reply::new(completion.status(), completion.result.get()));
+        Ok(id)
+    }
+}
+
+impl Handler for Commands {
+    type Driver = PathDriver;
+
+    #[inline]
+    fn received(&mut self, mut lanes: Lanes<'_>, message: &[u8], done: &mut Completions) {
+        if self.phase == Phase::Stopped {
+            return;
+        }
+        self.received = self.received.wrapping_add(1);
+        match self.accept(&mut lanes, message) {
+            Ok(id) => self.progressed(lanes, id, done),
+            Err(violation) => self.break_down(Cause::Rdma(violation)),
+        }
+    }
+
+    #[inline]
+    fn progressed(&mut self, mut lanes: Lanes<'_>, id: u16, done: &mut Completions) {
+        let Some(reply) = self.slots.get(id).and_then(|entry| entry.reply) else {
+            return;
+        };
+        if let Some(memory) = lanes.reclaim(index_of(id)) {
+            self.finish(id, memory, Outcome::Answered(reply), done);
+        }
+    }
+
+    fn failed(&mut self, fault: Fault) {
+        self.break_down(match fault {
+            Fault::Flushed => Cause::DISCONNECTED,
+            Fault::Work(reason) => Cause::Adapter(reason),
+            Fault::Device(error) => Cause::System("use the RDMA queue pair", error),
+        });
+    }
+}

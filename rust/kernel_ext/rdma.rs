@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reliable RDMA connections that send requests and lend memory to the peer that answers them.
+//!
+//! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
+//!
+//! A [`ConnectionId`] finds a device and a route, and then becomes part of a [`QueuePair`]. Each
+//! request takes one of the pair's [`Lanes`], which owns the request's [`Memory`] until the send
+//! has completed and the peer's key is invalid, or else until the pair has been destroyed. There is
+//! no other way to get the memory back, so it cannot be reused while the adapter can reach it.
+
+mod cm;
+mod lanes;
+mod memory;
+mod queue_pair;
+mod receive;
+mod verbs;
+
+pub use self::{
+    cm::{
+        ConnectionId,
+        Event,
+        Listener, //
+    },
+    lanes::{
+        Lanes,
+        Placement,
+        RevokeError, //
+    },
+    memory::Memory,
+    queue_pair::{
+        Fault,
+        Handler,
+        QueuePair,
+        Shape, //
+    },
+    verbs::{
+        DeviceLimits,
+        REGION_PAGE_SIZE, //
+    },
+};
+
+use kernel::prelude::*;
+
+/// # Safety
+///
+/// `text` must be a constant C string of the RDMA core, which outlives this module.
+unsafe fn constant_text(text: *const c_char) -> &'static str {
+    // SAFETY: Guaranteed by the caller.
+    let text = unsafe { core::ffi::CStr::from_ptr(text.cast()) };
+    text.to_str().unwrap_or("unknown reason")
+}

@@ -1,0 +1,429 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send queue, and what each request in flight holds.
+//!
+//! A lane has at most three work requests outstanding: a registration, a send and an invalidation.
+//! The registration is not signalled; the completion of the send behind it retires it.
+
+use super::{
+    memory::{
+        Mapping,
+        Memory, //
+    },
+    queue_pair::{
+        Shape,
+        WorkId, //
+    },
+    verbs::{
+        Buffer,
+        Domain,
+        Region,
+        REGION_PAGE_SIZE, //
+    },
+};
+use crate::{
+    bindings,
+    block::LowerOperations, //
+};
+use core::{
+    mem,
+    ptr, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+pub(super) const WORK_PER_LANE: u32 = 3;
+
+/// The most pieces of a message: its header, and 16 KiB that start anywhere in a page.
+pub(super) const MAX_SEGMENTS: usize = 6;
+
+/// How the peer gets at a request's memory.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    /// There is none.
+    None,
+    /// So many bytes follow the header, in the same message.
+    Inline(u32),
+    /// It is registered, under a key that no earlier request of the last 255 on the lane had.
+    Registered {
+        /// Where it starts, for the peer.
+        address: u64,
+        /// Its size in bytes.
+        length: u32,
+        /// The remote key.
+        key: u32,
+    },
+}
+
+/// Why the peer's message cannot be its last word on a lane.
+#[derive(Clone, Copy)]
+pub enum RevokeError {
+    /// No request has been posted on the lane.
+    NotPosted,
+    /// The message invalidated a key that is not the lane's.
+    WrongKey,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Key {
+    Invalid,
+    Valid(u32),
+    Invalidating,
+}
+
+/// A request in flight.
+struct Loan<T: LowerOperations> {
+    memory: Memory<T>,
+    tag: u16,
+    /// The number of the chain that carries its send.
+    chain: u64,
+    sent: bool,
+    key: Key,
+}
+
+struct Descriptors {
+    register: bindings::ib_reg_wr,
+    send: bindings::ib_send_wr,
+    invalidate: bindings::ib_send_wr,
+    segments: [bindings::ib_sge; MAX_SEGMENTS],
+}
+
+/// # Invariants
+///
+/// Without a loan, nothing is mapped, the region is invalid, and no work request of the lane is
+/// chained or posted. With one, `mapping` maps its memory, if it has any.
+struct Lane<T: LowerOperations> {
+    header: Buffer,
+    region: Region,
+    mapping: Mapping,
+    descriptors: KBox<Opaque<Descriptors>>,
+    loan: Option<Loan<T>>,
+}
+
+impl<T: LowerOperations> Lane<T> {
+    /// # Safety
+    ///
+    /// `domain` must outlive the result.
+    unsafe fn new(domain: &Domain, shape: &Shape, index: u16) -> Result<Self> {
+        // SAFETY: The domain outlives both.
+        let (header, region) = unsafe {
+            let header = Buffer::new(domain, shape.header_size, bindings::DMA_TO_DEVICE)?;
+            (header, Region::new(domain, shape.region_pages)?)
+        };
+        let descriptors = KBox::new(Opaque::<Descriptors>::zeroed(), GFP_KERNEL)?;
+        let raw = descriptors.get();
+        // SAFETY: The descriptors are ours, and all zeroes is valid for them.
+        unsafe {
+            (*raw).segments = [header.segment(domain); MAX_SEGMENTS];
+            (*raw).register.wr.__bindgen_anon_1.wr_id = WorkId::Register.with(index);
+            (*raw).register.wr.opcode = bindings::IB_WR_REG_MR;
+            (*raw).register.mr = region.as_raw();
+            (*raw).send.__bindgen_anon_1.wr_id = WorkId::Send.with(index);
+            (*raw).send.opcode = bindings::IB_WR_SEND;
+            (*raw).send.send_flags = bindings::IB_SEND_SIGNALED as c_int;
+            (*raw).send.sg_list = (&raw mut (*raw).segments).cast();
+            (*raw).invalidate.__bindgen_anon_1.wr_id = WorkId::Invalidate.with(index);
+            (*raw).invalidate.opcode = bindings::IB_WR_LOCAL_INV;
+            (*raw).invalidate.send_flags = bindings::IB_SEND_SIGNALED as c_int;
+        }
+        Ok(Self {
+            header,
+            region,
+            mapping: Mapping::new()?,
+            descriptors,
+            loan: None,
+        })
+    }
+
+    /// Has the send carry the `count` mapped segments.
+    ///
+    /// # Safety
+    ///
+    /// The lane must have no loan yet, and `count` segments mapped, fewer than [`MAX_SEGMENTS`].
+    #[inline]
+    unsafe fn gather(&mut self, count: u32) {
+        let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
+        // SAFETY: The descriptors are not in use, and both lists are long enough.
+        unsafe {
+            for index in 1..=count as usize {
+                entry = bindings::ext_sg_to_sge(entry, (*raw).send.sg_list.add(index));
+            }
+            (*raw).send.num_sge += count as c_int;
+        }
+    }
+
+    /// Prepares the registration of the `count` mapped segments, for one direction only.
+    ///
+    /// # Safety
+    ///
+    /// The lane must have no loan yet, and `count` segments of `memory` mapped.
+    #[inline]
+    unsafe fn register(&mut self, count: u32, memory: &Memory<T>) -> Result<Placement> {
+        let (raw, region, list) = (
+            self.descriptors.get(),
+            self.region.as_raw(),
+            self.mapping.list(),
+        );
+        let access = if memory.is_incoming() {
+            bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
+        } else {
+            bindings::IB_ACCESS_REMOTE_READ
+        };
+        let (count, length) = (c_int::try_from(count)?, u32::try_from(memory.length())?);
+        // SAFETY: The region is invalid, the descriptors are not in use, and the list is mapped.
+        unsafe {
+            let taken =
+                bindings::ib_map_mr_sg(region, list, count, ptr::null_mut(), REGION_PAGE_SIZE);
+            // It stops at a gap, and when the region is full.
+            if taken != count || (*region).length != u64::from(length) {
+                return Err(EINVAL);
+            }
+            bindings::ext_ib_next_key(region);
+            (*raw).register.key = (*region).rkey;
+            (*raw).register.access = access as c_int;
+            Ok(Placement::Registered {
+                address: (*region).iova,
+                length,
+                key: (*region).rkey,
+            })
+        }
+    }
+}
+
+/// Work requests that wait to be posted together.
+///
+/// # Invariants
+///
+/// Both pointers are null, or are the ends of a chain of work requests that are in lanes.
+struct Chain {
+    first: *mut bindings::ib_send_wr,
+    last: *mut bindings::ib_send_wr,
+    /// How many chains came before.
+    number: u64,
+}
+
+impl Chain {
+    /// # Safety
+    ///
+    /// `request` must be a complete work request of a lane, and not on the chain.
+    #[inline]
+    unsafe fn push(&mut self, request: *mut bindings::ib_send_wr) {
+        let previous = mem::replace(&mut self.last, request);
+        // SAFETY: Both requests are valid, and the device reads them only while they are posted.
+        unsafe {
+            (*request).next = ptr::null_mut();
+            if previous.is_null() {
+                self.first = request;
+            } else {
+                (*previous).next = request;
+            }
+        }
+    }
+}
+
+/// # Invariants
+///
+/// The lanes were made on `device`, which is held. Sends may have `max_segments` pieces, which is
+/// at most [`MAX_SEGMENTS`].
+pub(super) struct Sender<T: LowerOperations> {
+    lanes: KVVec<Lane<T>>,
+    chain: Chain,
+    device: *mut bindings::ib_device,
+    max_segments: u32,
+    /// The key that the message now being handled has invalidated.
+    pub(super) invalidated: Option<u32>,
+}
+
+impl<T: LowerOperations> Sender<T> {
+    /// # Safety
+    ///
+    /// `domain` must outlive the result, which must end in [`dismantle`](Self::dismantle) once it
+    /// has been used. `max_segments` must fit the type invariant.
+    pub(super) unsafe fn new(domain: &Domain, shape: &Shape, max_segments: u32) -> Result<Self> {
+        let mut lanes = KVVec::with_capacity(shape.lanes.into(), GFP_KERNEL)?;
+        for index in 0..shape.lanes {
+            // SAFETY: The domain outlives the lane.
+            lanes.push(unsafe { Lane::new(domain, shape, index) }?, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            lanes,
+            chain: Chain {
+                first: ptr::null_mut(),
+                last: ptr::null_mut(),
+                number: 0,
+            },
+            device: domain.device.as_raw(),
+            max_segments,
+            invalidated: None,
+        })
+    }
+
+    /// Posts the chain. After an error, any part of it may have gone.
+    ///
+    /// # Safety
+    ///
+    /// `pair` must be valid and in the lanes' domain, and be the same in every call.
+    #[inline]
+    pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
+        let first = mem::replace(&mut self.chain.first, ptr::null_mut());
+        if first.is_null() {
+            return Ok(());
+        }
+        self.chain.last = ptr::null_mut();
+        self.chain.number += 1;
+        // SAFETY: The chain is valid, and each lane keeps what its requests refer to.
+        to_result(unsafe { bindings::ext_ib_post_send(pair, first) })
+    }
+
+    /// Records a completion, and gives the tag of its request.
+    ///
+    /// # Safety
+    ///
+    /// That work request of lane `index` must just have succeeded.
+    #[inline]
+    pub(super) unsafe fn complete(&mut self, work: WorkId, index: u16) -> Option<u16> {
+        let loan = self.lanes.get_mut(usize::from(index))?.loan.as_mut()?;
+        match work {
+            WorkId::Send => loan.sent = true,
+            WorkId::Invalidate => loan.key = Key::Invalid,
+            WorkId::Register | WorkId::Receive => return None,
+        }
+        Some(loan.tag)
+    }
+
+    /// Frees the lanes, and gives `returned` each request's tag and memory and whether it was
+    /// posted. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// The queue pair must have been destroyed.
+    pub(super) unsafe fn dismantle(self, mut returned: impl FnMut(u16, Memory<T>, bool)) {
+        for mut lane in self.lanes {
+            drop(lane.region);
+            // SAFETY: With the pair and the region gone, the device cannot reach the memory.
+            unsafe { lane.mapping.unmap(self.device) };
+            if let Some(loan) = lane.loan {
+                returned(loan.tag, loan.memory, loan.chain != self.chain.number);
+            }
+        }
+    }
+}
+
+/// The lanes of a queue pair, each of which carries one request at a time. Nothing here sleeps.
+pub struct Lanes<'a, T: LowerOperations>(pub(super) &'a mut Sender<T>);
+
+impl<T: LowerOperations> Lanes<'_, T> {
+    /// Queues a request on lane `index`, with the header that `write_header` fills in.
+    ///
+    /// Outgoing memory of at most `inline_limit` bytes goes in the message if it is in few enough
+    /// pieces. A failure gives the memory back; with `ENOMEM`, a later attempt may succeed.
+    #[inline]
+    pub fn send(
+        &mut self,
+        (index, tag): (usize, u16),
+        mut memory: Memory<T>,
+        inline_limit: u32,
+        write_header: impl FnOnce(Placement, &mut [u8]),
+    ) -> Result<(), (Error, Memory<T>)> {
+        let (device, chain) = (self.0.device, &mut self.0.chain);
+        let lane = self.0.lanes.get_mut(index);
+        let Some(lane) = lane.filter(|lane| lane.loan.is_none()) else {
+            return Err((EBUSY, memory));
+        };
+        let raw = lane.descriptors.get();
+        // SAFETY: Without a loan the descriptors are not in use.
+        unsafe { (*raw).send.num_sge = 1 };
+
+        let mut placement = Placement::None;
+        if memory.length() != 0 {
+            let fits = !memory.is_incoming() && memory.length() <= inline_limit as usize;
+            // SAFETY: Nothing is mapped. The memory is unmapped below or goes into the loan, and
+            // moving it does not move its bytes.
+            let placed = unsafe { lane.mapping.map(device, &mut memory) }.and_then(|count| {
+                if fits && count < self.0.max_segments {
+                    // SAFETY: So many segments are mapped, and they are few enough.
+                    unsafe { lane.gather(count) };
+                    // CAST: The length is within `inline_limit`.
+                    Ok(Placement::Inline(memory.length() as u32))
+                } else {
+                    // SAFETY: So many segments are mapped.
+                    unsafe { lane.register(count, &memory) }
+                }
+            });
+            match placed {
+                Ok(placed) => placement = placed,
+                Err(error) => {
+                    // SAFETY: The device has not been told of the memory.
+                    unsafe { lane.mapping.unmap(device) };
+                    return Err((error, memory));
+                }
+            }
+        }
+
+        let mut key = Key::Invalid;
+        // SAFETY: No work request of the lane is chained or posted, and these are now complete.
+        unsafe {
+            lane.header.access(|header| write_header(placement, header));
+            if let Placement::Registered { key: value, .. } = placement {
+                key = Key::Valid(value);
+                chain.push(&raw mut (*raw).register.wr);
+            }
+            chain.push(&raw mut (*raw).send);
+        }
+        lane.loan = Some(Loan {
+            memory,
+            tag,
+            chain: chain.number,
+            sent: false,
+            key,
+        });
+        Ok(())
+    }
+
+    /// Ends the peer's access to the memory of lane `index`. Unless the message that is being
+    /// handled has done that, it takes a work request.
+    #[inline]
+    pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
+        let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
+        let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
+        let loan = lane.loan.as_mut().filter(|loan| loan.chain != chain.number);
+        let loan = loan.ok_or(RevokeError::NotPosted)?;
+        match (loan.key, invalidated) {
+            (Key::Valid(key), Some(named)) if key == named => loan.key = Key::Invalid,
+            (_, Some(_)) => return Err(RevokeError::WrongKey),
+            (Key::Valid(key), None) => {
+                let raw = lane.descriptors.get();
+                // SAFETY: While the key is valid, the invalidation is neither chained nor posted.
+                unsafe {
+                    (*raw).invalidate.ex.invalidate_rkey = key;
+                    chain.push(&raw mut (*raw).invalidate);
+                }
+                loan.key = Key::Invalidating;
+            }
+            (Key::Invalid | Key::Invalidating, None) => {}
+        }
+        Ok(())
+    }
+
+    /// Frees lane `index` and gives its memory back, if its send has completed and its key is
+    /// invalid.
+    #[inline]
+    pub fn reclaim(&mut self, index: usize) -> Option<Memory<T>> {
+        let lane = self.0.lanes.get_mut(index)?;
+        let loan = lane
+            .loan
+            .take_if(|loan| loan.sent && loan.key == Key::Invalid)?;
+        // SAFETY: Neither a work request nor a key leads to the memory any more.
+        unsafe { lane.mapping.unmap(self.0.device) };
+        Some(loan.memory)
+    }
+
+    /// Whether `test` holds for any block request whose pages are lent.
+    pub fn any_request(&self, mut test: impl FnMut(&crate::block::Request<T>) -> bool) -> bool {
+        let mut loans = self.0.lanes.iter().filter_map(|lane| lane.loan.as_ref());
+        loans.any(|loan| matches!(&loan.memory, Memory::Request(request) if test(request)))
+    }
+}

@@ -1,0 +1,443 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair, with a protection domain and a completion queue of its own.
+//!
+//! Completions are polled in softirq, by our own poller: the core's has no hook at the end of a
+//! run, which is where requests end, receives are posted and invalidations leave, each together.
+//!
+//! Closing destroys the pair instead of draining it. That is as final, and waits for no completion.
+
+use super::{
+    constant_text,
+    lanes::{
+        Sender,
+        MAX_SEGMENTS,
+        WORK_PER_LANE, //
+    },
+    receive::{
+        self,
+        Receiver, //
+    },
+    verbs::{
+        CompletionQueue,
+        Domain, //
+    },
+    ConnectionId,
+    DeviceLimits,
+    Lanes,
+    Memory,
+};
+use crate::{
+    bindings,
+    block::{
+        Completions,
+        LowerOperations, //
+    },
+};
+use core::mem::MaybeUninit;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        new_mutex,
+        new_spinlock,
+        Mutex,
+        SpinLock, //
+    },
+    types::Opaque,
+};
+
+/// The most completions in one run of the poller, and in one call to the device.
+const POLL_BUDGET: c_int = 64;
+const POLL_BATCH: usize = 8;
+
+/// The receive buffers beyond one for each lane.
+const SPARE_RECEIVES: u16 = receive::GROUP;
+
+/// What a work request is for. Its ID also has the index of its lane or buffer.
+#[derive(Clone, Copy)]
+pub(super) enum WorkId {
+    Receive,
+    Register,
+    Send,
+    Invalidate,
+}
+
+impl WorkId {
+    pub(super) fn with(self, index: u16) -> u64 {
+        (self as u64) << 16 | u64::from(index)
+    }
+
+    #[inline]
+    fn split(id: u64) -> (Self, u16) {
+        let all = [Self::Receive, Self::Register, Self::Send, Self::Invalidate];
+        // CAST: The index is the low 16 bits.
+        (all[(id >> 16) as usize % all.len()], id as u16)
+    }
+}
+
+/// The queue pair to make.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// How many requests can be in flight, each of which gets one message in answer.
+    pub lanes: u16,
+    /// The size of a request's header.
+    pub header_size: u16,
+    /// The size of the longest answer.
+    pub answer_size: u16,
+    /// The most pages that a request's memory touches.
+    pub region_pages: u32,
+    /// Chooses the interrupt, modulo how many there are.
+    pub vector: u32,
+}
+
+impl DeviceLimits {
+    /// The most lanes in a queue pair.
+    pub fn lanes(&self) -> u16 {
+        let spare = SPARE_RECEIVES.into();
+        let by_sends = self.work_requests / WORK_PER_LANE;
+        let by_receives = self.work_requests.saturating_sub(spare);
+        let by_completions = self.completions.saturating_sub(spare) / (WORK_PER_LANE + 1);
+        let lanes = by_sends.min(by_receives).min(by_completions);
+        lanes.try_into().unwrap_or(u16::MAX)
+    }
+}
+
+/// Why a queue pair is of no more use.
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// The connection ended, and took the outstanding work with it.
+    Flushed,
+    /// A work request failed, for this reason.
+    Work(&'static str),
+    /// The device did not take work, or did not give completions.
+    Device(Error),
+}
+
+/// The user of a [`QueuePair`], whose lock guards it. No method may sleep.
+pub trait Handler: Send + Unpin + Sized + 'static {
+    /// The driver whose block requests lend their pages.
+    type Driver: LowerOperations;
+
+    /// A message has arrived.
+    fn received(&mut self, lanes: Lanes<'_, Self::Driver>, message: &[u8], done: &mut Completions);
+
+    /// The send or the invalidation of the request with this tag has completed.
+    fn progressed(&mut self, lanes: Lanes<'_, Self::Driver>, tag: u16, done: &mut Completions);
+
+    /// The pair has failed. This may be said many times.
+    fn failed(&mut self, fault: Fault);
+}
+
+/// Everything that lives on the device. The fields are dropped in order.
+///
+/// # Invariants
+///
+/// We own `pair`, which is in `domain` and reports to `completions`.
+struct Engine<T: LowerOperations> {
+    pair: *mut bindings::ib_qp,
+    sender: Sender<T>,
+    receiver: Receiver,
+    completions: CompletionQueue,
+    domain: Domain,
+}
+
+// SAFETY: No verbs object is tied to a thread, and lent memory is `Send`.
+unsafe impl<T: LowerOperations> Send for Engine<T> {}
+
+impl<T: LowerOperations> Engine<T> {
+    /// # Safety
+    ///
+    /// `poller` must be initialised and outlive the result, which must end in
+    /// [`destroy`](Self::destroy) after `id` has been dropped.
+    unsafe fn new(
+        id: &ConnectionId,
+        shape: &Shape,
+        poller: *mut bindings::irq_poll,
+    ) -> Result<Self> {
+        let domain = Domain::new(id.device()?)?;
+        let segments = domain.device.limits()?.send_segments;
+        let segments = segments.min(MAX_SEGMENTS as u32);
+        let sends = u32::from(shape.lanes) * WORK_PER_LANE;
+        let receives = shape.lanes.checked_add(SPARE_RECEIVES).ok_or(EINVAL)?;
+        // When the pair fails, even work that is not signalled completes.
+        let entries = sends + u32::from(receives);
+        // SAFETY: The domain is dropped after these, here and in `destroy`.
+        let (completions, receiver, sender) = unsafe {
+            (
+                CompletionQueue::new(&domain, poller, entries, shape.vector)?,
+                Receiver::new(&domain, receives, shape.answer_size)?,
+                Sender::new(&domain, shape, segments)?,
+            )
+        };
+        let mut attributes = bindings::ib_qp_init_attr {
+            send_cq: completions.as_raw(),
+            recv_cq: completions.as_raw(),
+            cap: bindings::ib_qp_cap {
+                max_send_wr: sends,
+                max_recv_wr: receives.into(),
+                max_send_sge: segments,
+                max_recv_sge: 1,
+                ..Default::default()
+            },
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: All are valid and on one device. The identifier goes before the pair does.
+        let pair = unsafe {
+            to_result(bindings::rdma_create_qp(
+                id.as_raw(),
+                domain.as_raw(),
+                &mut attributes,
+            ))?;
+            (*id.as_raw()).qp
+        };
+        Ok(Self {
+            pair,
+            sender,
+            receiver,
+            completions,
+            domain,
+        })
+    }
+
+    /// Posts what is waiting. Receives go first, so that no answer can lack one.
+    #[inline]
+    fn post(&mut self) -> Result {
+        // SAFETY: The pair is ours, and `destroy` ends it before the buffers and lanes.
+        unsafe {
+            self.receiver.replenish(self.pair)?;
+            self.sender.post(self.pair)
+        }
+    }
+
+    /// Handles about `budget` completions at most, and tells whether that was all.
+    #[inline]
+    fn poll<H>(&mut self, handler: &mut H, mut budget: c_int, done: &mut Completions) -> bool
+    where
+        H: Handler<Driver = T>,
+    {
+        let mut batch = [const { MaybeUninit::<bindings::ib_wc>::uninit() }; POLL_BATCH];
+        while budget > 0 {
+            let (queue, room) = (self.completions.as_raw(), batch.as_mut_ptr().cast());
+            // SAFETY: The queue is valid, and there is as much room as stated.
+            let count = unsafe { bindings::ext_ib_poll_cq(queue, POLL_BATCH as c_int, room) };
+            if let Err(error) = to_result(count) {
+                handler.failed(Fault::Device(error));
+                return true;
+            }
+            for completion in batch.iter().take(count as usize) {
+                // SAFETY: The device has just given this completion.
+                unsafe { self.dispatch(completion.as_ptr(), handler, done) };
+            }
+            if (count as usize) < POLL_BATCH {
+                return true;
+            }
+            budget -= count;
+        }
+        false
+    }
+
+    /// # Safety
+    ///
+    /// `completion` must come from our queue, and be passed here only once.
+    #[inline]
+    unsafe fn dispatch<H: Handler<Driver = T>>(
+        &mut self,
+        completion: *const bindings::ib_wc,
+        handler: &mut H,
+        done: &mut Completions,
+    ) {
+        // SAFETY: Every completion has these two fields set.
+        let (status, id) = unsafe { ((*completion).status, (*completion).__bindgen_anon_1.wr_id) };
+        if status == bindings::IB_WC_WR_FLUSH_ERR {
+            return handler.failed(Fault::Flushed);
+        } else if status != bindings::IB_WC_SUCCESS {
+            // SAFETY: The function takes any number, and returns a constant.
+            let reason = unsafe { constant_text(bindings::ib_wc_status_msg(status)) };
+            return handler.failed(Fault::Work(reason));
+        }
+        let sender = &mut self.sender;
+        match WorkId::split(id) {
+            // SAFETY: That buffer's receive succeeded, so the length and the flags are set, and
+            // the key is if the flags say so.
+            (WorkId::Receive, index) => unsafe {
+                let flag = (*completion).wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int;
+                sender.invalidated = (flag != 0).then(|| (*completion).ex.invalidate_rkey);
+                self.receiver.take(index, (*completion).byte_len, |message| {
+                    handler.received(Lanes(sender), message, done)
+                });
+                sender.invalidated = None;
+            },
+            (work, index) => {
+                // SAFETY: That work request succeeded.
+                if let Some(tag) = unsafe { sender.complete(work, index) } {
+                    handler.progressed(Lanes(sender), tag, done);
+                }
+            }
+        }
+    }
+
+    /// Sleeps. See [`Sender::dismantle`] for `returned`.
+    ///
+    /// # Safety
+    ///
+    /// The identifier that the pair was made for must have been dropped.
+    unsafe fn destroy(self, returned: impl FnMut(u16, Memory<T>, bool)) {
+        // SAFETY: We own the pair, and nothing else refers to it. The lanes go after it.
+        unsafe {
+            bindings::ext_ib_destroy_qp(self.pair);
+            self.sender.dismantle(returned);
+        }
+        drop((self.receiver, self.completions, self.domain));
+    }
+}
+
+struct Shared<H: Handler> {
+    handler: H,
+    engine: Option<Engine<H::Driver>>,
+}
+
+/// A connection and its user. Dropping it closes it.
+///
+/// # Invariants
+///
+/// `poller` is initialised. While `id` is locked, either there are both an identifier and an engine
+/// made for it, or there is neither and the poller cannot be scheduled.
+#[pin_data(PinnedDrop)]
+#[repr(C)]
+pub struct QueuePair<H: Handler> {
+    #[pin]
+    poller: Opaque<bindings::irq_poll>,
+    /// Taken only in softirq, or with softirqs off.
+    #[pin]
+    shared: SpinLock<Shared<H>>,
+    #[pin]
+    id: Mutex<Option<ConnectionId>>,
+}
+
+// SAFETY: The poller is not tied to a thread, and the rest is `Send`.
+unsafe impl<H: Handler> Send for QueuePair<H> {}
+// SAFETY: The poller has its own synchronisation, and the rest is behind locks.
+unsafe impl<H: Handler> Sync for QueuePair<H> {}
+
+impl<H: Handler> QueuePair<H> {
+    /// Makes a pair on the device of `id`, whose address is resolved. Sleeps.
+    pub fn new(id: ConnectionId, shape: &Shape, handler: H) -> Result<Pin<KBox<Self>>> {
+        if shape.lanes == 0 || shape.region_pages == 0 {
+            return Err(EINVAL);
+        }
+        let init = pin_init!(Self {
+            // SAFETY: `slot` is valid for writes, and the function initialises all of it.
+            poller <- Opaque::ffi_init(|slot| unsafe {
+                bindings::irq_poll_init(slot, POLL_BUDGET, Some(Self::poll))
+            }),
+            shared <- new_spinlock!(Shared { handler, engine: None }),
+            id <- new_mutex!(None),
+        });
+        let this = KBox::pin_init(init, GFP_KERNEL)?;
+        // SAFETY: The poller is pinned, and `close` ends the engine before it and after `id`.
+        let engine = unsafe { Engine::new(&id, shape, this.poller.get()) }?;
+        *this.id.lock() = Some(id);
+        this.locked(|shared| {
+            let engine = shared.engine.insert(engine);
+            engine.completions.arm();
+            engine.post()
+        })?;
+        Ok(this)
+    }
+
+    /// Starts to connect, once the route is resolved. Sleeps.
+    pub fn connect(&self, private_data: &[u8]) -> Result {
+        let mut id = self.id.lock();
+        (*id).as_mut().ok_or(ENOTCONN)?.connect(private_data)
+    }
+
+    #[inline]
+    fn locked<R>(&self, f: impl FnOnce(&mut Shared<H>) -> R) -> R {
+        // SAFETY: This is undone below, on the same CPU.
+        unsafe { bindings::ext_local_bh_disable() };
+        let result = f(&mut self.shared.lock());
+        // SAFETY: This undoes the call above.
+        unsafe { bindings::ext_local_bh_enable() };
+        result
+    }
+
+    /// Runs `f`, which must not sleep, with the handler and, until the pair is closed, the lanes.
+    /// If `post`, everything that is queued then leaves as one chain. Interrupts must be on.
+    #[inline]
+    pub fn with<R>(
+        &self,
+        post: bool,
+        f: impl FnOnce(&mut H, Option<Lanes<'_, H::Driver>>) -> R,
+    ) -> R {
+        self.locked(|Shared { handler, engine }| {
+            let result = f(handler, engine.as_mut().map(|e| Lanes(&mut e.sender)));
+            if let Some(Err(error)) = engine.as_mut().filter(|_| post).map(Engine::post) {
+                handler.failed(Fault::Device(error));
+            }
+            result
+        })
+    }
+
+    /// Disconnects and lets go of the device, without waiting for the peer. Sleeps.
+    ///
+    /// `returned`, which must not sleep, gets the tag and the memory of each request in flight, and
+    /// whether it had been posted.
+    pub fn close(&self, mut returned: impl FnMut(&mut H, u16, Memory<H::Driver>, bool)) {
+        let mut slot = self.id.lock();
+        let (Some(mut id), Some(engine)) = (slot.take(), self.locked(|s| s.engine.take())) else {
+            return;
+        };
+        // SAFETY: The poller is initialised, and this happens once.
+        unsafe { bindings::irq_poll_disable(self.poller.get()) };
+        // Its last run gave the poller up before it let go of the lock.
+        self.locked(|_| ());
+
+        id.disconnect();
+        // SAFETY: The pair is valid. On iWARP, disconnecting alone would leave it sending.
+        unsafe { bindings::ext_ib_stop_qp(engine.pair) };
+        drop(id);
+        let returned =
+            |tag, memory, posted| self.locked(|s| returned(&mut s.handler, tag, memory, posted));
+        // SAFETY: The identifier has gone.
+        unsafe { engine.destroy(returned) };
+    }
+
+    /// # Safety
+    ///
+    /// Only the softirq may call this, for the poller of a `QueuePair<H>`.
+    unsafe extern "C" fn poll(poller: *mut bindings::irq_poll, budget: c_int) -> c_int {
+        // The requests end after the lock is released, and do not need the pair for that.
+        let mut done = Completions::default();
+        // SAFETY: The poller is first in `Self`. `close` waits until it is given up below, and then
+        // for the lock.
+        let mut shared = unsafe { &*poller.cast::<Self>() }.shared.lock();
+        let Shared { handler, engine } = &mut *shared;
+        if let Some(engine) = engine {
+            let is_all = engine.poll(handler, budget, &mut done);
+            if let Err(error) = engine.post() {
+                handler.failed(Fault::Device(error));
+            }
+            if !is_all {
+                return budget;
+            }
+        }
+        // SAFETY: The poller is scheduled on this CPU, and less than the budget is returned.
+        unsafe { bindings::irq_poll_complete(poller) };
+        if engine.as_ref().is_some_and(|e| e.completions.arm()) {
+            // SAFETY: The poller is initialised.
+            unsafe { bindings::irq_poll_sched(poller) };
+        }
+        // Some of the budget, so that a pair that is always ready cannot keep the softirq going.
+        1
+    }
+}
+
+#[pinned_drop]
+impl<H: Handler> PinnedDrop for QueuePair<H> {
+    fn drop(self: Pin<&mut Self>) {
+        self.close(|_, _, _, _| {});
+    }
+}
