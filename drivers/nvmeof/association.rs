@@ -252,7 +252,7 @@ impl Association {
             .as_ref()
             .map_or(u16::MAX, |found| found.io_entries);
         self.queues_from(ADMIN + 1)
-            .any(|queue| queue.outstanding() >= u32::from(entries / 2))
+            .any(|queue| queue.outstanding() >= u32::from(queue.entries().unwrap_or(entries) / 2))
     }
 
     /// Sends the outstanding reads that have another path there.

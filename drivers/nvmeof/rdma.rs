@@ -200,6 +200,10 @@ impl Queue for RdmaQueue {
         self.pair.with(false, |commands, _| commands.activity())
     }
 
+    fn outstanding(&self) -> u32 {
+        self.pair.with(false, |commands, _| commands.count().into())
+    }
+
     fn entries(&self) -> Option<u16> {
         Some(self.entries)
     }

@@ -14,20 +14,22 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure, Context, Result};
 use lexopt::prelude::*;
 
+use fixture::Transport;
 use harness::{Group, Report, Runner};
 use suite::{faults, soak};
 
 const USAGE: &str = "\
-Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [NAME|PATTERN]...
+Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T] [NAME|PATTERN]...
        nvmeof-selftests faults-table
-       nvmeof-selftests soak --faults N [--seed S]
+       nvmeof-selftests soak --faults N [--seed S] [--transport T]
 
 Tests the loaded NVMe over Fabrics host driver and prints KTAP. Run it as root in the test VM.
 With no arguments it runs every test that suits the kernel and the number of CPUs.
 
   NAME           run this test, whether or not it suits the kernel
   PATTERN        run the tests whose names contain this; * stands for any text
-  --group GROUP  data, lifecycle, abi, multipath, faults, protocol or soak
+  --group GROUP  data, lifecycle, abi, multipath, faults, protocol, rdma or soak
+  --transport T  run over tcp, rxe or siw (default: tcp, and the rdma group)
   --all          include the tests that do not suit this machine
   --list         print the names instead of running the tests
   faults-table   run the faults group and print its outcomes as a Markdown table
@@ -43,6 +45,7 @@ struct Arguments {
     words: Vec<String>,
     faults: Option<u32>,
     seed: Option<u64>,
+    transport: Option<Transport>,
     /// Set by the runner: the test that this process is to be.
     child: Option<String>,
 }
@@ -72,6 +75,7 @@ fn run() -> Result<ExitCode> {
             }
             Long("faults") => arguments.faults = Some(parser.value()?.parse()?),
             Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
+            Long("transport") => arguments.transport = Some(transport(&parser.value()?.string()?)?),
             Long("child") => arguments.child = Some(parser.value()?.string()?),
             Long(faults::CONNECTOR_FLAG) => return faults::connector(&parser.value()?.string()?),
             Value(word) => arguments.words.push(word.string()?),
@@ -90,14 +94,21 @@ fn group(name: &str) -> Result<Group> {
     found.with_context(|| format!("there is no group {name:?}; the groups are {names}"))
 }
 
+fn transport(name: &str) -> Result<Transport> {
+    let found = Transport::ALL.iter().find(|known| known.name() == name);
+    let complaint = || format!("there is no transport {name:?}; use tcp, or rxe or siw for RDMA");
+    found.copied().with_context(complaint)
+}
+
 fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
     ensure!(
         arguments.words == ["soak"] && arguments.groups.is_empty() && !arguments.list,
-        "--faults goes only with `soak` and --seed"
+        "--faults goes only with `soak`, --seed and --transport"
     );
     ensure!(faults > 0, "--faults must be at least 1");
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let test = soak::test(faults, seed);
+    let transport = arguments.transport.unwrap_or(Transport::Tcp);
+    let test = soak::test(faults, seed, transport);
     if arguments.child.is_some() {
         return Ok(harness::run_child(&test));
     }
@@ -105,6 +116,7 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
         "soak".into(),
         format!("--faults={faults}"),
         format!("--seed={seed}"),
+        format!("--transport={}", transport.name()),
     ];
     Ok(status(&runner(false)?.run(&[&test], &repeat)))
 }
@@ -121,11 +133,11 @@ fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
         ));
     }
     if arguments.words == ["faults-table"] {
-        let tests = registry.select(&[Group::Faults], &[], true)?;
+        let tests = registry.select(&[Group::Faults], &[], arguments.transport, true)?;
         print!("{}", faults::table(&runner(true)?.run(&tests, &[])));
         return Ok(ExitCode::SUCCESS);
     }
-    let tests = registry.select(&arguments.groups, &arguments.words, arguments.all)?;
+    let tests = registry.select(&arguments.groups, &arguments.words, arguments.transport, arguments.all)?;
     if arguments.list {
         // A reader such as head(1) may leave early.
         let _ = tests

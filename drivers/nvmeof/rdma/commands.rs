@@ -185,6 +185,10 @@ impl Commands {
         }
     }
 
+    pub(super) fn count(&self) -> u16 {
+        self.slots.used()
+    }
+
     pub(super) fn activity(&self) -> Activity {
         Activity {
             received: self.received,

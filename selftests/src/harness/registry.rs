@@ -2,6 +2,7 @@
 
 //! The list of tests and the rules for choosing among them.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
@@ -18,17 +19,19 @@ pub(crate) enum Group {
     Multipath,
     Faults,
     Protocol,
+    Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
         Self::Multipath,
         Self::Faults,
         Self::Protocol,
+        Self::Rdma,
         Self::Soak,
     ];
 
@@ -40,16 +43,19 @@ impl Group {
             Self::Multipath => "multipath",
             Self::Faults => "faults",
             Self::Protocol => "protocol",
+            Self::Rdma => "rdma",
             Self::Soak => "soak",
         }
     }
 }
 
 /// One test and what it needs of the machine.
+#[derive(Clone)]
 pub(crate) struct Test {
     pub(crate) name: String,
     pub(crate) group: Group,
-    pub(super) body: Box<dyn Fn() -> Result<()>>,
+    pub(super) body: Rc<dyn Fn() -> Result<()>>,
+    setup: Setup,
     pub(super) min_cpus: usize,
     /// How long the watchdog waits on the fast kernel.
     pub(super) limit: Duration,
@@ -61,7 +67,8 @@ impl Test {
         Self {
             name: format!("{}::{name}", group.name()),
             group,
-            body: Box::new(body),
+            body: Rc::new(body),
+            setup: Setup::DEFAULT,
             min_cpus: 1,
             limit: Duration::from_secs(90),
             suits_debug: false,
@@ -73,6 +80,15 @@ impl Test {
         self
     }
 
+    /// Whether a run over `transport` has this test. With none named, that is TCP and the RDMA
+    /// group.
+    fn belongs_to(&self, transport: Option<Transport>) -> bool {
+        match transport {
+            Some(transport) => self.setup.transport == transport,
+            None => self.setup.transport == Transport::Tcp || self.group == Group::Rdma,
+        }
+    }
+
     fn suits_machine(&self) -> bool {
         self.min_cpus <= machine::cpus() && (self.suits_debug || !machine::is_debug())
     }
@@ -82,10 +98,11 @@ impl Test {
 pub(crate) struct Added<'a>(&'a mut [Test]);
 
 impl Added<'_> {
-    /// Makes the first variant part of the debug kernel's default run.
+    /// Makes the variants for the first target part of the debug kernel's default run.
     pub(crate) fn debug(self) -> Self {
-        if let Some(test) = self.0.first_mut() {
-            test.suits_debug = true;
+        let first = self.0.first().map(|test| test.setup.backend);
+        for test in self.0.iter_mut() {
+            test.suits_debug = Some(test.setup.backend) == first;
         }
         self
     }
@@ -148,6 +165,24 @@ impl Registry {
         self.add(name, &backends, &[Transport::Tcp], body)
     }
 
+    /// Adds a test against one target, over one transport.
+    pub(crate) fn only(&mut self, backend: Backend, transport: Transport, name: &str, body: impl Body) -> Added<'_> {
+        self.add(name, &[backend], &[transport], body)
+    }
+
+    /// Adds the test of an earlier group that has this full name. Panics if there is none.
+    pub(crate) fn borrow(&mut self, name: &str) -> Added<'_> {
+        let original = self.find(name).unwrap_or_else(|| panic!("no test is called {name}"));
+        let test = Test {
+            name: name.replacen(original.group.name(), self.group.name(), 1),
+            group: self.group,
+            ..original.clone()
+        };
+        let first = self.tests.len();
+        self.tests.push(test);
+        Added(&mut self.tests[first..])
+    }
+
     fn add(
         &mut self,
         name: &str,
@@ -161,8 +196,8 @@ impl Registry {
                 let setup = Setup { backend, transport };
                 let body = body.clone();
                 let name = format!("{name}{}", setup.suffix());
-                self.tests
-                    .push(Test::new(self.group, &name, move || body(setup)));
+                let test = Test::new(self.group, &name, move || body(setup));
+                self.tests.push(Test { setup, ..test });
             }
         }
         Added(&mut self.tests[first..])
@@ -174,24 +209,26 @@ impl Registry {
 
     /// Chooses the tests in `groups` that match `patterns`; an empty list allows everything.
     ///
-    /// A full name is taken at its word. Otherwise only tests that suit this machine are chosen,
-    /// unless `all` is set.
+    /// A full name is taken at its word. Otherwise only tests of a run over `transport` are
+    /// chosen, and unless `all` is set, only those that suit this machine.
     pub(crate) fn select(
         &self,
         groups: &[Group],
         patterns: &[String],
+        transport: Option<Transport>,
         all: bool,
     ) -> Result<Vec<&Test>> {
+        let suits = |test: &Test| test.belongs_to(transport) && (all || test.suits_machine());
         let chosen_by = |test: &Test, pattern: &str| match self.find(pattern) {
             Some(named) => named.name == test.name,
-            None => matches(pattern, &test.name) && (all || test.suits_machine()),
+            None => matches(pattern, &test.name) && suits(test),
         };
         let chosen: Vec<&Test> = self
             .tests
             .iter()
             .filter(|test| groups.is_empty() || groups.contains(&test.group))
             .filter(|test| match patterns {
-                [] => all || test.suits_machine(),
+                [] => suits(test),
                 _ => patterns.iter().any(|pattern| chosen_by(test, pattern)),
             })
             .collect();
@@ -238,11 +275,12 @@ mod tests {
         let mut registry = Registry::new();
         registry.both("x", |_| Ok(()));
         let count = |pattern: &str| {
-            let chosen = registry.select(&[], &[pattern.into()], true);
+            let chosen = registry.select(&[], &[pattern.into()], None, true);
             chosen.map(|tests| tests.len()).ok()
         };
         assert_eq!(count("data::x"), Some(1));
-        assert_eq!(count("::x"), Some(2 * Transport::ALL.len()));
+        assert_eq!(count("::x"), Some(2));
+        assert_eq!(count("data::x.nvmet.siw"), Some(1));
         assert_eq!(count("y"), None);
     }
 

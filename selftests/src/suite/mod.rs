@@ -8,6 +8,7 @@ pub(crate) mod faults;
 mod lifecycle;
 mod multipath;
 mod protocol;
+mod rdma;
 pub(crate) mod soak;
 
 use crate::harness::{Group, Registry};
@@ -43,6 +44,7 @@ pub(crate) fn registry() -> Registry {
             Group::Multipath => multipath::register(&mut registry),
             Group::Faults => faults::register(&mut registry),
             Group::Protocol => protocol::register(&mut registry),
+            Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }
     }

@@ -7,6 +7,7 @@ pub(crate) mod kmsg;
 pub(crate) mod machine;
 pub(crate) mod memory;
 pub(crate) mod netns;
+pub(crate) mod rdma;
 pub(crate) mod scratch;
 pub(crate) mod stack;
 pub(crate) mod sysfs;

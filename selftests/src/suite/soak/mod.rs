@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
 
 use super::prelude::*;
+use crate::fixture::Transport;
 use crate::harness::{Group, Test};
 use crate::host::fio;
 use crate::system::memory;
@@ -25,9 +26,10 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
 }
 
-pub(crate) fn test(faults: u32, seed: u64) -> Test {
-    let body = move || soak(Setup::DEFAULT, faults, seed);
-    Test::new(Group::Soak, &format!("faults_{faults}_seed_{seed}"), body)
+pub(crate) fn test(faults: u32, seed: u64, transport: Transport) -> Test {
+    let setup = Setup { transport, ..Setup::DEFAULT };
+    let name = format!("faults_{faults}_seed_{seed}{}", setup.suffix());
+    Test::new(Group::Soak, &name, move || soak(setup, faults, seed))
         .with_limit(secs(180) + secs(3) * faults)
 }
 

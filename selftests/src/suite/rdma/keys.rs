@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The memory that the target may reach, and replies that break the rules.
+
+use nvmeof_target::proto::command::Sgl;
+use nvmeof_target::{Completion, Pdu};
+
+use super::expect_reason;
+use crate::fixture::Transport::{Rxe, Siw};
+use crate::suite::prelude::*;
+
+pub(super) fn register(tests: &mut Registry) {
+    let ours = Backend::Userspace;
+    tests.only(ours, Rxe, "inline_writes", inline_writes);
+    for transport in [Rxe, Siw] {
+        tests
+            .only(ours, transport, "local_invalidation", local_invalidation)
+            .debug();
+    }
+    tests.only(ours, Rxe, "stale_key", stale_key).debug();
+    tests.only(ours, Rxe, "wrong_key", wrong_key).debug();
+    tests.only(ours, Rxe, "bad_replies", bad_replies).debug();
+}
+
+fn key_of(request: &Request) -> u32 {
+    let [_, _, _, key @ ..] = request.command().dptr.length_and_key;
+    u32::from_le_bytes(key)
+}
+
+fn inline_writes(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let room = bed.rig.port(0).config().in_capsule_data;
+    for (length, kind) in [(room, Sgl::IN_CAPSULE), (room + 4 * KIB, Sgl::KEYED_INVALIDATE)] {
+        let chosen = move |request: &Request| request.command().dptr.kind == kind;
+        let writes = Tally::watching(&bed.rig.hooks(), move |r: &Request| is_write(r) && chosen(r));
+        let data = pattern(length as u64, length);
+        bed.disk.write(PROBE, &data)?;
+        bed.volume.expect(PROBE, &data)?;
+        ensure!(
+            writes.count() == 1,
+            "a write of {length} bytes had no descriptor of kind {kind:#x}"
+        );
+    }
+    Ok(())
+}
+
+/// A target that takes nothing in a capsule, and leaves every key for the host to invalidate.
+fn without_shortcuts(setup: Setup) -> Result<Bed> {
+    let rig = Rig::new(setup, 1)?;
+    rig.port(0).configure(|port| {
+        port.in_capsule_data = 0;
+        port.rdma.remote_invalidate = false;
+    })?;
+    Bed::on(rig, Volume::new(1), "nr_io_queues=1,reconnect_delay=1")
+}
+
+fn local_invalidation(setup: Setup) -> Result<()> {
+    let bed = without_shortcuts(setup)?;
+    bed.expect_no_reconnect(|| {
+        let mut load = Load::start(&bed.disk)?;
+        load.advance()?;
+        load.finish()?;
+        command::run(&format!("blkdiscard -f -l 1M {}", bed.disk.node().display())).map(drop)
+    })
+}
+
+/// Once a read has ended, its key must lead nowhere.
+fn stale_key(setup: Setup) -> Result<()> {
+    let bed = without_shortcuts(setup)?;
+    let (data, id) = (bed.fill_probe(4 * KIB)?, bed.a().number("cntlid")?);
+    let trap = Trap::set(&bed.rig.hooks(), is_probe_read);
+    let read = bed.disk.start_read(PROBE, data.len());
+    let request = trap.caught()?;
+    let (queue, command_id) = (request.queue().clone(), request.id());
+    request.resume();
+    expect_same(&read.join("the read")??, &data)?;
+    queue.send(vec![Pdu::Data {
+        command_id,
+        offset: 0,
+        data: vec![0xee; data.len()],
+        last: true,
+        success: false,
+    }]);
+    bed.a()
+        .wait_for_reconnect(id)
+        .context("the adapter accepted a write with the old key")?;
+    bed.disk.expect(PROBE, &data)
+}
+
+/// One read is answered without data, by a reply that invalidates the key of another.
+fn wrong_key(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
+    let data = bed.fill_probe(4 * KIB)?;
+    let hold_a_read = || -> Result<_> {
+        let trap = Trap::set(&bed.rig.hooks(), is_probe_read);
+        Ok((bed.disk.start_read(PROBE, data.len()), trap.caught()?))
+    };
+    let ((first, answered), (second, other)) = (hold_a_read()?, hold_a_read()?);
+    answered.queue().send(vec![Pdu::InvalidatingResponse {
+        completion: Completion::new(answered.id(), Status::SUCCESS, 0),
+        key: key_of(&other),
+    }]);
+    expect_reason(bed.a(), "invalidates another key")?;
+    expect_same(&first.join("the first read")??, &data)?;
+    expect_same(&second.join("the second read")??, &data)
+}
+
+fn bad_replies(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
+    let data = bed.fill_probe(4 * KIB)?;
+    let stranger = Completion::new(0xffff, Status::SUCCESS, 0);
+    for (reply, words) in [
+        (Pdu::Raw(vec![0; 15]), "only 15 bytes"),
+        (Pdu::Response(stranger), "0xffff, which awaits none"),
+        (Pdu::Raw(vec![0; 17]), "RDMA"),
+    ] {
+        let replace = move |_: &Request, pdus: &mut Vec<Pdu>| *pdus = vec![reply.clone()];
+        let _fault = Tally::tampering_once(&bed.rig.hooks(), is_probe_read, replace);
+        bed.disk.expect(PROBE, &data)?;
+        expect_reason(bed.a(), words)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NVMe/RDMA: what only it can get wrong, and a choice of the other groups' tests.
+
+mod connections;
+mod keys;
+
+use super::prelude::*;
+
+/// Each adapter meets each target, and each kind of test.
+const BORROWED: &[&str] = &[
+    "data::sizes.rxe",
+    "data::sizes.siw",
+    "data::sizes.nvmet.rxe",
+    "data::sizes.nvmet.siw",
+    "data::discard.nvmet.rxe",
+    "data::full_queues.nvmet.siw",
+    "data::ext4_remount.rxe",
+    "abi::io_passthrough.nvmet.rxe",
+    "lifecycle::reset_under_load.nvmet.rxe",
+    "lifecycle::delete_under_load.siw",
+    "lifecycle::disconnect_shuts_down.rxe",
+    "multipath::failover_under_load.rxe",
+    "multipath::failover_under_load.nvmet.siw",
+    "faults::row01_late_write.rxe",
+    "faults::row02_lost_flush.siw",
+    "faults::row12_silent_path.rxe",
+];
+
+pub(super) fn register(tests: &mut Registry) {
+    connections::register(tests);
+    keys::register(tests);
+    for name in BORROWED {
+        tests.borrow(name).debug();
+    }
+}
+
+/// Waits until the controller has given `words` as its reason for a failure.
+fn expect_reason(controller: Controller, words: &str) -> Result<()> {
+    let reason = || controller.get("last_error").unwrap_or_default();
+    wait::until("the reason", || reason().contains(words))
+        .with_context(|| format!("last_error is {:?}, without {words:?}", reason()))
+}
