@@ -152,7 +152,7 @@ impl Association {
     }
 
     /// Sleeps for `time`, unless the association fails first.
-    fn pause(&self, time: Duration) -> Result<(), Cause> {
+    pub(crate) fn pause(&self, time: Duration) -> Result<(), Cause> {
         match self.wait_for("", time, || None::<()>) {
             Err(Cause::Timeout("")) => Ok(()),
             other => other,

@@ -60,6 +60,10 @@ use nvmeof_proto::{
 /// How long the fabric has to find the target's address, and again to find a route.
 const RESOLVE_TIME: Duration = Duration::from_secs(3);
 
+/// siw accepts a connection before it listens to its socket, and overlooks a message that comes in
+/// between. A target on the same machine loses the CPU right there, to the task that connects.
+const SIW_SETTLE_TIME: Duration = Duration::from_millis(20);
+
 /// The most data in a command. Every entry of every queue has a memory region of this size.
 const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
 
@@ -124,6 +128,9 @@ impl Transport for Rdma {
         let request = ConnectRequest::new(shape.id, queue.entries, info.map(|info| info.id));
         let started = queue.pair.connect(request.as_bytes());
         queue.progress.reach(Stage::Established, started)?;
+        if device.is_siw {
+            association.pause(SIW_SETTLE_TIME)?;
+        }
         queue.entries = queue.progress.granted_entries(queue.entries);
         queue
             .pair

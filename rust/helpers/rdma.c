@@ -119,6 +119,11 @@ void ext_ib_dma_unmap_single(struct ib_device *device, u64 address, size_t size,
 	ib_dma_unmap_single(device, address, size, direction);
 }
 
+bool ext_ib_is_siw(struct ib_device *device)
+{
+	return device->ops.driver_id == RDMA_DRIVER_SIW;
+}
+
 void ext_ib_next_key(struct ib_mr *mr)
 {
 	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));

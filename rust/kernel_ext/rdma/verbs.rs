@@ -25,6 +25,8 @@ pub struct DeviceLimits {
     pub region_pages: u32,
     /// Whether it can reach the memory of other PCI devices.
     pub peer_to_peer: bool,
+    /// Whether it is the kernel's software iWARP.
+    pub is_siw: bool,
     pub(super) work_requests: u32,
     pub(super) completions: u32,
     pub(super) send_segments: u32,
@@ -60,6 +62,8 @@ impl Device {
             region_pages: attributes.max_fast_reg_page_list_len,
             // SAFETY: The device is registered.
             peer_to_peer: unsafe { bindings::ext_ib_dma_pci_p2p_dma_supported(self.0) },
+            // SAFETY: The device is registered.
+            is_siw: unsafe { bindings::ext_ib_is_siw(self.0) },
             work_requests: attributes.max_qp_wr,
             completions: attributes.max_cqe,
             send_segments: attributes.max_send_sge,

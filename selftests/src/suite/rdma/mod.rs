@@ -31,7 +31,7 @@ pub(super) fn register(tests: &mut Registry) {
     connections::register(tests);
     keys::register(tests);
     for name in BORROWED {
-        tests.borrow(name).debug();
+        tests.borrow(name);
     }
 }
 
