@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What `make test` and `make soak` consist of."""
 
+import re
 import subprocess
 from collections.abc import Callable
 
@@ -64,9 +65,15 @@ def _module_clippy(stage: Stage) -> None:
 
 def _options(stage: Stage) -> None:
     fast = kernel.prepare("fast")
-    full, without = (products.module(fast, name).stat().st_size for name in ("plain", "no-tcp"))
-    detail = f"the module has {without} bytes without TCP and {full} with it"
-    stage.record([Result("CONFIG_NVMEOF_TCP=n leaves code out", without < full, detail)])
+    full = products.module(fast, "plain").read_bytes()
+    without = {name: products.module(fast, f"no-{name}").read_bytes() for name in ("tcp", "rdma")}
+    for name, module in without.items():
+        detail = f"the module has {len(module)} bytes without it and {len(full)} with it"
+        title = f"CONFIG_NVMEOF_{name.upper()}=n leaves code out"
+        stage.record([Result(title, len(module) < len(full), detail)])
+    needs = [bool(re.search(rb"depends=[\w,]*ib_core", each)) for each in (full, without["rdma"])]
+    detail = f"whether it does with RDMA and without: {needs}"
+    stage.record([Result("only RDMA depends on ib_core", needs == [True, False], detail)])
 
 
 def _vm(stage: Stage) -> None:
@@ -122,4 +129,6 @@ TEST = {
 SOAK = {
     "soak": _selftests("fast", 4, 240, "soak", "--faults", "1000"),
     "soak-debug": _selftests("debug", 2, 240, "soak", "--faults", "100"),
+    "soak-rxe": _selftests("fast", 4, 240, "soak", "--faults", "200", "--transport", "rxe"),
+    "soak-siw": _selftests("fast", 4, 240, "soak", "--faults", "200", "--transport", "siw"),
 }
