@@ -114,7 +114,9 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Options(error) => error.fmt(f),
-            Self::System(what, error) | Self::Shortage(what, error) => write!(f, "cannot {what}: {}", InWords(*error)),
+            Self::System(what, error) | Self::Shortage(what, error) => {
+                write!(f, "cannot {what}: {}", InWords(*error))
+            }
             Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
             Self::Refused(_, failure) => write!(f, "the target refused to connect: {failure}"),
             Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),

@@ -173,6 +173,11 @@ impl Queue for RdmaQueue {
         self.pair.with(true, |_, _| {});
     }
 
+    fn poll(&self) -> bool {
+        self.pair.poll();
+        self.pair.with(false, |commands, _| commands.take_news())
+    }
+
     fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {
         self.pair.with(true, |commands, mut lanes| {
             commands.submit(lanes.as_mut(), submission, spare)

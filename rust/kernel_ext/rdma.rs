@@ -47,6 +47,6 @@ use kernel::prelude::*;
 /// `text` must be a constant C string of the RDMA core, which outlives this module.
 unsafe fn constant_text(text: *const c_char) -> &'static str {
     // SAFETY: Guaranteed by the caller.
-    let text = unsafe { core::ffi::CStr::from_ptr(text.cast()) };
+    let text = unsafe { CStr::from_char_ptr(text) };
     text.to_str().unwrap_or("unknown reason")
 }

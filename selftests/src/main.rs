@@ -137,7 +137,12 @@ fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
         print!("{}", faults::table(&runner(true)?.run(&tests, &[])));
         return Ok(ExitCode::SUCCESS);
     }
-    let tests = registry.select(&arguments.groups, &arguments.words, arguments.transport, arguments.all)?;
+    let tests = registry.select(
+        &arguments.groups,
+        &arguments.words,
+        arguments.transport,
+        arguments.all,
+    )?;
     if arguments.list {
         // A reader such as head(1) may leave early.
         let _ = tests

@@ -141,12 +141,7 @@ impl Association {
             data.fill(options.host.id.0, controller_id, subsystem, host);
         }
         let keep_alive_ms = options.keep_alive_tmo.saturating_mul(1000);
-        let command = Command::connect(
-            shape.id,
-            entries,
-            keep_alive_ms,
-            options.disable_sqflow,
-        );
+        let command = Command::connect(shape.id, entries, keep_alive_ms, options.disable_sqflow);
         let (reply, _) =
             self.exchange(shape.id.into(), (command, data), controller.admin_timeout())?;
 
@@ -280,10 +275,11 @@ impl Association {
         let wanted = wanted.unwrap_or(general + writers + pollers);
         let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
-        let mut count = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
+        let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
+        let mut count = allowed;
 
         let (mut queues, mut entries) = (KVec::new(), description.io_entries);
-        for id in 1..=count {
+        for id in 1..=allowed {
             let shape = QueueShape {
                 id,
                 entries: description.io_entries,
@@ -292,7 +288,11 @@ impl Association {
             match self.open_queue(shape, description.info.id) {
                 Err(cause) if cause.is_shortage() && id > 1 => {
                     count = id - 1;
-                    log_limited!(pr_warn, self.controller, "using {count} I/O queues: {cause}");
+                    log_limited!(
+                        pr_warn,
+                        self.controller,
+                        "using {count} I/O queues: {cause}"
+                    );
                     break;
                 }
                 opened => opened?,

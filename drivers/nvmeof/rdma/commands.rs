@@ -142,6 +142,8 @@ pub(super) struct Commands {
     depth: u16,
     inline_limit: u32,
     received: u32,
+    /// Whether a job has ended since a poller last asked.
+    news: bool,
 }
 
 impl Commands {
@@ -161,6 +163,7 @@ impl Commands {
             depth: 0,
             inline_limit,
             received: 0,
+            news: false,
         })
     }
 
@@ -189,6 +192,11 @@ impl Commands {
         self.slots.used()
     }
 
+    /// Whether a poller should look at its I/O again, which an interrupt may have ended too.
+    pub(super) fn take_news(&mut self) -> bool {
+        mem::take(&mut self.news) || self.count() == 0
+    }
+
     pub(super) fn activity(&self) -> Activity {
         Activity {
             received: self.received,
@@ -215,7 +223,10 @@ impl Commands {
             return Err(job);
         }
         let (memory, rest) = split(job, command.direction())?;
-        let id = match self.slots.insert(rest, |rest, _| Entry { rest, reply: None }) {
+        let id = match self
+            .slots
+            .insert(rest, |rest, _| Entry { rest, reply: None })
+        {
             Ok(id) => id,
             Err(rest) => return join(memory, rest).map_or(Ok(()), Err),
         };
@@ -241,6 +252,7 @@ impl Commands {
 
     #[inline]
     fn finish(&mut self, id: u16, memory: Memory, outcome: Outcome, done: &mut Completions) {
+        self.news = true;
         if let Some(job) = self.take(id, memory) {
             self.association.finish(job, outcome, done);
         }

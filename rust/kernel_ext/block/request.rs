@@ -206,8 +206,9 @@ impl<T: LowerOperations> Request<T> {
     /// have taken them when it had other lower ones.
     #[inline]
     pub fn has_refused_peer_pages(&self) -> bool {
-        // SAFETY: We own the request.
-        cfg!(CONFIG_PCI_P2PDMA) && unsafe { bindings::ext_blk_rq_has_refused_p2p_pages(self.as_raw()) }
+        cfg!(CONFIG_PCI_P2PDMA)
+            // SAFETY: We own the request.
+            && unsafe { bindings::ext_blk_rq_has_refused_p2p_pages(self.as_raw()) }
     }
 
     #[inline]

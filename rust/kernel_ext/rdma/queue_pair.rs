@@ -22,10 +22,7 @@ use super::{
         CompletionQueue,
         Domain, //
     },
-    ConnectionId,
-    DeviceLimits,
-    Lanes,
-    Memory,
+    ConnectionId, DeviceLimits, Lanes, Memory,
 };
 use crate::{
     bindings,
@@ -212,6 +209,19 @@ impl<T: LowerOperations> Engine<T> {
         }
     }
 
+    /// As [`poll`](Self::poll), and then posts the work that came of it.
+    #[inline]
+    fn run<H>(&mut self, handler: &mut H, budget: c_int, done: &mut Completions) -> bool
+    where
+        H: Handler<Driver = T>,
+    {
+        let is_all = self.poll(handler, budget, done);
+        if let Err(error) = self.post() {
+            handler.failed(Fault::Device(error));
+        }
+        is_all
+    }
+
     /// Handles about `budget` completions at most, and tells whether that was all.
     #[inline]
     fn poll<H>(&mut self, handler: &mut H, mut budget: c_int, done: &mut Completions) -> bool
@@ -265,9 +275,10 @@ impl<T: LowerOperations> Engine<T> {
             (WorkId::Receive, index) => unsafe {
                 let flag = (*completion).wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int;
                 sender.invalidated = (flag != 0).then(|| (*completion).ex.invalidate_rkey);
-                self.receiver.take(index, (*completion).byte_len, |message| {
-                    handler.received(Lanes(sender), message, done)
-                });
+                self.receiver
+                    .take(index, (*completion).byte_len, |message| {
+                        handler.received(Lanes(sender), message, done)
+                    });
                 sender.invalidated = None;
             },
             (work, index) => {
@@ -331,7 +342,7 @@ impl<H: Handler> QueuePair<H> {
         let init = pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and the function initialises all of it.
             poller <- Opaque::ffi_init(|slot| unsafe {
-                bindings::irq_poll_init(slot, POLL_BUDGET, Some(Self::poll))
+                bindings::irq_poll_init(slot, POLL_BUDGET, Some(Self::poll_in_softirq))
             }),
             shared <- new_spinlock!(Shared { handler, engine: None }),
             id <- new_mutex!(None),
@@ -381,6 +392,16 @@ impl<H: Handler> QueuePair<H> {
         })
     }
 
+    /// Handles the completions that are there, without waiting for their interrupt.
+    pub fn poll(&self) {
+        let mut done = Completions::default();
+        self.locked(|Shared { handler, engine }| {
+            if let Some(engine) = engine {
+                engine.run(handler, POLL_BUDGET, &mut done);
+            }
+        });
+    }
+
     /// Disconnects and lets go of the device, without waiting for the peer. Sleeps.
     ///
     /// `returned`, which must not sleep, gets the tag and the memory of each request in flight, and
@@ -408,21 +429,18 @@ impl<H: Handler> QueuePair<H> {
     /// # Safety
     ///
     /// Only the softirq may call this, for the poller of a `QueuePair<H>`.
-    unsafe extern "C" fn poll(poller: *mut bindings::irq_poll, budget: c_int) -> c_int {
+    unsafe extern "C" fn poll_in_softirq(poller: *mut bindings::irq_poll, budget: c_int) -> c_int {
         // The requests end after the lock is released, and do not need the pair for that.
         let mut done = Completions::default();
         // SAFETY: The poller is first in `Self`. `close` waits until it is given up below, and then
         // for the lock.
         let mut shared = unsafe { &*poller.cast::<Self>() }.shared.lock();
         let Shared { handler, engine } = &mut *shared;
-        if let Some(engine) = engine {
-            let is_all = engine.poll(handler, budget, &mut done);
-            if let Err(error) = engine.post() {
-                handler.failed(Fault::Device(error));
-            }
-            if !is_all {
-                return budget;
-            }
+        if engine
+            .as_mut()
+            .is_some_and(|e| !e.run(handler, budget, &mut done))
+        {
+            return budget;
         }
         // SAFETY: The poller is scheduled on this CPU, and less than the budget is returned.
         unsafe { bindings::irq_poll_complete(poller) };

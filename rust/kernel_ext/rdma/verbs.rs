@@ -250,7 +250,10 @@ impl Buffer {
         // SAFETY: The mapping is as the type invariant says, and the device is not using it.
         unsafe {
             bindings::ext_ib_dma_sync_single_for_cpu(device, address, size, self.direction);
-            f(slice::from_raw_parts_mut(self.bytes.as_mut_ptr().cast(), size));
+            f(slice::from_raw_parts_mut(
+                self.bytes.as_mut_ptr().cast(),
+                size,
+            ));
             bindings::ext_ib_dma_sync_single_for_device(device, address, size, self.direction);
         }
     }
@@ -260,6 +263,8 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let size = self.bytes.len();
         // SAFETY: The mapping is as the type invariant says.
-        unsafe { bindings::ext_ib_dma_unmap_single(self.device, self.address, size, self.direction) };
+        unsafe {
+            bindings::ext_ib_dma_unmap_single(self.device, self.address, size, self.direction)
+        };
     }
 }

@@ -166,13 +166,21 @@ impl Registry {
     }
 
     /// Adds a test against one target, over one transport.
-    pub(crate) fn only(&mut self, backend: Backend, transport: Transport, name: &str, body: impl Body) -> Added<'_> {
+    pub(crate) fn only(
+        &mut self,
+        backend: Backend,
+        transport: Transport,
+        name: &str,
+        body: impl Body,
+    ) -> Added<'_> {
         self.add(name, &[backend], &[transport], body)
     }
 
     /// Adds the test of an earlier group that has this full name. Panics if there is none.
     pub(crate) fn borrow(&mut self, name: &str) -> Added<'_> {
-        let original = self.find(name).unwrap_or_else(|| panic!("no test is called {name}"));
+        let original = self
+            .find(name)
+            .unwrap_or_else(|| panic!("no test is called {name}"));
         let test = Test {
             name: name.replacen(original.group.name(), self.group.name(), 1),
             group: self.group,

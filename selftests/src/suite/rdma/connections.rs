@@ -43,11 +43,16 @@ fn expect_queue_pairs(count: usize) -> Result<()> {
 
 fn refusals(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 2)?;
-    rig.port(0).configure(|port| port.greeting = no_resources())?;
+    rig.port(0)
+        .configure(|port| port.greeting = no_resources())?;
     rig.set_port_up(1, false)?;
     for (request, errno, words) in [
         (rig.options(0, ""), Errno::CONNRESET, "out of resources"),
-        (rig.options(1, ""), Errno::CONNRESET, "is a target listening"),
+        (
+            rig.options(1, ""),
+            Errno::CONNRESET,
+            "is a target listening",
+        ),
         (
             rig.options(0, "host_traddr=192.0.2.77"),
             Errno::ADDRNOTAVAIL,
@@ -102,7 +107,10 @@ fn granted_depth(setup: Setup) -> Result<()> {
     drop(seen);
     for request in holder.take_all() {
         let entries = request.queue().entries();
-        ensure!(entries == Some(ENTRIES as u32), "Connect asked for {entries:?}");
+        ensure!(
+            entries == Some(ENTRIES as u32),
+            "Connect asked for {entries:?}"
+        );
         request.resume();
     }
     ensure!(count == ENTRIES - 1, "{count} reads were in flight");

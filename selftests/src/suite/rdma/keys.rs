@@ -30,9 +30,14 @@ fn key_of(request: &Request) -> u32 {
 fn inline_writes(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
     let room = bed.rig.port(0).config().in_capsule_data;
-    for (length, kind) in [(room, Sgl::IN_CAPSULE), (room + 4 * KIB, Sgl::KEYED_INVALIDATE)] {
+    for (length, kind) in [
+        (room, Sgl::IN_CAPSULE),
+        (room + 4 * KIB, Sgl::KEYED_INVALIDATE),
+    ] {
         let chosen = move |request: &Request| request.command().dptr.kind == kind;
-        let writes = Tally::watching(&bed.rig.hooks(), move |r: &Request| is_write(r) && chosen(r));
+        let writes = Tally::watching(&bed.rig.hooks(), move |r: &Request| {
+            is_write(r) && chosen(r)
+        });
         let data = pattern(length as u64, length);
         bed.disk.write(PROBE, &data)?;
         bed.volume.expect(PROBE, &data)?;
@@ -60,7 +65,11 @@ fn local_invalidation(setup: Setup) -> Result<()> {
         let mut load = Load::start(&bed.disk)?;
         load.advance()?;
         load.finish()?;
-        command::run(&format!("blkdiscard -f -l 1M {}", bed.disk.node().display())).map(drop)
+        command::run(&format!(
+            "blkdiscard -f -l 1M {}",
+            bed.disk.node().display()
+        ))
+        .map(drop)
     })
 }
 

@@ -15,6 +15,7 @@ const BORROWED: &[&str] = &[
     "data::sizes.nvmet.siw",
     "data::discard.nvmet.rxe",
     "data::full_queues.nvmet.siw",
+    "data::polled.siw",
     "data::ext4_remount.rxe",
     "abi::io_passthrough.nvmet.rxe",
     "lifecycle::reset_under_load.nvmet.rxe",

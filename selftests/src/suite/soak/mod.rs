@@ -27,7 +27,10 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 pub(crate) fn test(faults: u32, seed: u64, transport: Transport) -> Test {
-    let setup = Setup { transport, ..Setup::DEFAULT };
+    let setup = Setup {
+        transport,
+        ..Setup::DEFAULT
+    };
     let name = format!("faults_{faults}_seed_{seed}{}", setup.suffix());
     Test::new(Group::Soak, &name, move || soak(setup, faults, seed))
         .with_limit(secs(180) + secs(3) * faults)
