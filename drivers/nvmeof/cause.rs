@@ -60,9 +60,6 @@ impl Cause {
     /// The host ended the connection itself.
     pub(crate) const CLOSED: Self = Self::Other("closed by the host", ECONNABORTED);
 
-    /// The target or the fabric ended an RDMA connection.
-    pub(crate) const DISCONNECTED: Self = Self::Other("the RDMA connection ended", ECONNRESET);
-
     /// What a write to the fabrics device fails with.
     pub(crate) fn errno(&self) -> Error {
         match *self {

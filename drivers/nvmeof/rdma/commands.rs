@@ -312,7 +312,7 @@ impl Handler for Commands {
 
     fn failed(&mut self, fault: Fault) {
         self.break_down(match fault {
-            Fault::Flushed => Cause::DISCONNECTED,
+            Fault::Flushed => Cause::Other("the RDMA connection ended", ECONNRESET),
             Fault::Work(reason) => Cause::Adapter(reason),
             Fault::Device(error) => Cause::System("use the RDMA queue pair", error),
         });

@@ -119,7 +119,7 @@ impl Listener for Progress {
             }
             Event::Rejected { reason, data } => Err(Cause::Rejected(Rejection::new(reason, data))),
             Event::Failed(error) => Err(state.stage.failure(error)),
-            Event::Disconnected => Err(Cause::DISCONNECTED),
+            Event::Disconnected => Err(Cause::Other("the RDMA peer disconnected", ECONNRESET)),
             Event::AddressChanged => Err(Cause::Other("the local address has moved", ENETRESET)),
             Event::DeviceRemoved => Err(Cause::Other("the RDMA device was removed", ENODEV)),
         };

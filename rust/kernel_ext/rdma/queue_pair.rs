@@ -137,6 +137,8 @@ struct Engine<T: LowerOperations> {
     receiver: Receiver,
     completions: CompletionQueue,
     domain: Domain,
+    /// Work has been flushed. That is reported last, as another completion may tell why.
+    flushed: bool,
 }
 
 // SAFETY: No verbs object is tied to a thread, and lent memory is `Send`.
@@ -196,6 +198,7 @@ impl<T: LowerOperations> Engine<T> {
             receiver,
             completions,
             domain,
+            flushed: false,
         })
     }
 
@@ -216,7 +219,11 @@ impl<T: LowerOperations> Engine<T> {
         H: Handler<Driver = T>,
     {
         let is_all = self.poll(handler, budget, done);
-        if let Err(error) = self.post() {
+        if self.flushed {
+            if is_all {
+                handler.failed(Fault::Flushed);
+            }
+        } else if let Err(error) = self.post() {
             handler.failed(Fault::Device(error));
         }
         is_all
@@ -262,7 +269,8 @@ impl<T: LowerOperations> Engine<T> {
         // SAFETY: Every completion has these two fields set.
         let (status, id) = unsafe { ((*completion).status, (*completion).__bindgen_anon_1.wr_id) };
         if status == bindings::IB_WC_WR_FLUSH_ERR {
-            return handler.failed(Fault::Flushed);
+            self.flushed = true;
+            return;
         } else if status != bindings::IB_WC_SUCCESS {
             // SAFETY: The function takes any number, and returns a constant.
             let reason = unsafe { constant_text(bindings::ib_wc_status_msg(status)) };
