@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use nvmeof_target::{Holder, Pdu};
 
+use crate::fixture::Transport;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
 
@@ -27,9 +28,17 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
 }
 
+/// Runs `work`, in which a read leaves a silent path. Only on RDMA may that cost the connection.
+fn moving_reads(bed: &Bed, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    match bed.rig.setup.transport {
+        Transport::Tcp => bed.expect_no_reconnect(work),
+        Transport::Rxe | Transport::Siw => work(),
+    }
+}
+
 fn avoided(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, PATIENT)?;
-    bed.expect_no_reconnect(|| {
+    moving_reads(&bed, || {
         let writes = Tally::watching(&bed.rig.port(0).hooks(), is_write);
         bed.rig.port(0).silence();
         bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)?;
@@ -124,7 +133,9 @@ fn expect_pages_untouched(bed: &Bed, release: impl FnOnce()) -> Result<()> {
 fn late_data_is_dropped(setup: Setup) -> Result<()> {
     let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1"))?;
     bed.rig.port(0).silence();
-    bed.expect_no_reconnect(|| expect_pages_untouched(&bed, || bed.rig.port(0).wake()))
+    moving_reads(&bed, || {
+        expect_pages_untouched(&bed, || bed.rig.port(0).wake())
+    })
 }
 
 /// The driver is already copying into the read's pages when the path stops.
