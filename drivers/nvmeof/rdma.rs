@@ -70,6 +70,9 @@ const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
 /// The least that a device must offer: the smallest transfer limit that a controller can have.
 const MIN_TRANSFER_PAGES: u32 = 2;
 
+/// Room for a Keep Alive, an event request and one call, and the entry that stays empty.
+const MIN_ADMIN_ENTRIES: u16 = 4;
+
 pub(crate) struct Rdma(pub(crate) Endpoints);
 
 impl Rdma {
@@ -100,6 +103,8 @@ impl Transport for Rdma {
         let device = id.limits().map_err(Cause::system("use the RDMA device"))?;
         // Data that starts within a page touches one more.
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
+        let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
+        let pages = pages.min(mappable / REGION_PAGE_SIZE);
         let lanes = device.lanes().min(shape.entries - 1);
         if pages < MIN_TRANSFER_PAGES || lanes == 0 {
             return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
@@ -132,6 +137,12 @@ impl Transport for Rdma {
             association.pause(SIW_SETTLE_TIME)?;
         }
         queue.entries = queue.progress.granted_entries(queue.entries);
+        if shape.id == 0 && queue.entries < MIN_ADMIN_ENTRIES {
+            return Err(Cause::Other(
+                "the admin queue was granted under 4 entries",
+                EINVAL,
+            ));
+        }
         queue
             .pair
             .with(false, |commands, _| commands.open(queue.entries - 1));

@@ -108,10 +108,10 @@ pub(crate) trait Queue: Send + Sync {
     /// Whether the network could still transmit from the pages of jobs that `close` gave back.
     fn holds_pages(&self) -> bool;
 
-    /// Does not sleep.
+    /// Does not sleep, but needs interrupts on.
     fn activity(&self) -> Activity;
 
-    /// How many jobs the queue has. Does not sleep.
+    /// How many jobs the queue has. Does not sleep, but needs interrupts on.
     fn outstanding(&self) -> u32;
 
     /// The entries that the queue has, if the transport may grant fewer than were asked for.

@@ -87,3 +87,14 @@ SIZE(tcp_sock);
 SIZE(ubuf_info);
 SIZE(wait_queue_entry);
 SIZE(wait_queue_head);
+
+#ifdef CONFIG_NVMEOF_RDMA
+SIZE(ib_cq);
+SIZE(ib_mr);
+SIZE(ib_qp);
+SIZE(ib_reg_wr);
+SIZE(ib_wc);
+SIZE(irq_poll);
+SIZE(rdma_cm_event);
+SIZE(rdma_cm_id);
+#endif

@@ -40,3 +40,15 @@ same_size! {
     wait_queue_entry == sizeof_wait_queue_entry,
     wait_queue_head == sizeof_wait_queue_head,
 }
+
+#[cfg(CONFIG_NVMEOF_RDMA)]
+same_size! {
+    ib_cq == sizeof_ib_cq,
+    ib_mr == sizeof_ib_mr,
+    ib_qp == sizeof_ib_qp,
+    ib_reg_wr == sizeof_ib_reg_wr,
+    ib_wc == sizeof_ib_wc,
+    irq_poll == sizeof_irq_poll,
+    rdma_cm_event == sizeof_rdma_cm_event,
+    rdma_cm_id == sizeof_rdma_cm_id,
+}

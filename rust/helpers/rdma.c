@@ -124,6 +124,11 @@ bool ext_ib_is_siw(struct ib_device *device)
 	return device->ops.driver_id == RDMA_DRIVER_SIW;
 }
 
+size_t ext_ib_max_mapping_size(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
+}
+
 void ext_ib_next_key(struct ib_mr *mr)
 {
 	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));

@@ -66,7 +66,9 @@ impl Reply {
         Self {
             status: match defect {
                 Defect::DataDigest => Status::TRANSIENT_TRANSPORT_ERROR,
-                Defect::MissingData | Defect::UnreachableData => Status::DATA_TRANSFER_ERROR,
+                Defect::MissingData => Status::DATA_TRANSFER_ERROR,
+                // Another path may have an adapter that can.
+                Defect::UnreachableData => Status::HOST_PATH_ERROR,
             },
             result: 0,
             defect: Some(defect),

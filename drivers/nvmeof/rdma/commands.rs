@@ -22,8 +22,8 @@ use core::mem;
 use kernel::{
     alloc::{
         flags::{
-            GFP_NOWAIT,
             __GFP_NOWARN, //
+            GFP_NOWAIT,
         },
         AllocError, //
     },

@@ -391,10 +391,15 @@ impl<T: LowerOperations> Lanes<'_, T> {
         let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
         let loan = lane.loan.as_mut().filter(|loan| loan.chain != chain.number);
         let loan = loan.ok_or(RevokeError::NotPosted)?;
-        match (loan.key, invalidated) {
-            (Key::Valid(key), Some(named)) if key == named => loan.key = Key::Invalid,
-            (_, Some(_)) => return Err(RevokeError::WrongKey),
-            (Key::Valid(key), None) => {
+        if invalidated.is_some_and(|named| loan.key != Key::Valid(named)) {
+            return Err(RevokeError::WrongKey);
+        }
+        // siw lets a peer invalidate a key before its registration has run, which then revives it.
+        // SAFETY: The device is held.
+        let may_revive = || !loan.sent && unsafe { bindings::ext_ib_is_siw(self.0.device) };
+        match loan.key {
+            Key::Valid(_) if invalidated.is_some() && !may_revive() => loan.key = Key::Invalid,
+            Key::Valid(key) => {
                 let raw = lane.descriptors.get();
                 // SAFETY: While the key is valid, the invalidation is neither chained nor posted.
                 unsafe {
@@ -403,7 +408,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
                 }
                 loan.key = Key::Invalidating;
             }
-            (Key::Invalid | Key::Invalidating, None) => {}
+            Key::Invalid | Key::Invalidating => {}
         }
         Ok(())
     }

@@ -166,8 +166,7 @@ impl Mapping {
             let segments = bindings::ext_ib_dma_map_sg(device, list, used, self.direction);
             if let Err(error) = to_result(segments) {
                 bindings::sg_free_table_chained(table, own);
-                // That is how the DMA API reports that its bounce buffers are all in use.
-                return Err(if error == EIO { ENOMEM } else { error });
+                return Err(error);
             }
             // INVARIANT: These entries were just mapped.
             self.mapped = used;

@@ -23,6 +23,8 @@ pub const REGION_PAGE_SIZE: u32 = 4096;
 pub struct DeviceLimits {
     /// The most pages in a memory region.
     pub region_pages: u32,
+    /// The longest piece of memory that can be mapped for it, which bounce buffers limit.
+    pub mapping_bytes: usize,
     /// Whether it can reach the memory of other PCI devices.
     pub peer_to_peer: bool,
     /// Whether it is the kernel's software iWARP.
@@ -59,6 +61,8 @@ impl Device {
             return Err(EOPNOTSUPP);
         }
         Ok(DeviceLimits {
+            // SAFETY: The device is registered.
+            mapping_bytes: unsafe { bindings::ext_ib_max_mapping_size(self.0) },
             region_pages: attributes.max_fast_reg_page_list_len,
             // SAFETY: The device is registered.
             peer_to_peer: unsafe { bindings::ext_ib_dma_pci_p2p_dma_supported(self.0) },
