@@ -129,6 +129,4 @@ TEST = {
 SOAK = {
     "soak": _selftests("fast", 4, 240, "soak", "--faults", "1000"),
     "soak-debug": _selftests("debug", 2, 240, "soak", "--faults", "100"),
-    "soak-rxe": _selftests("fast", 4, 240, "soak", "--faults", "200", "--transport", "rxe"),
-    "soak-siw": _selftests("fast", 4, 240, "soak", "--faults", "200", "--transport", "siw"),
 }

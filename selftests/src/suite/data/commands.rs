@@ -171,9 +171,9 @@ fn write_protected(setup: Setup) -> Result<()> {
     namespace.write_protected = true;
     rig.subsystem().add_namespace(1, namespace)?;
     let controller = rig.connect(0, "")?;
-    sysfs::expect(controller.path(1)?.directory.join("ro"), 1)?;
     let disk = Disk::open(&format!("{controller}n1"))?;
     sysfs::expect(disk.attribute("ro"), 1)?;
+    sysfs::expect(controller.path(1)?.directory.join("ro"), 1)?;
     expect_errno(disk.write(0, &[1; 512]), Errno::PERM)?;
     disk.expect(0, &[0; 512])
 }

@@ -164,19 +164,18 @@ fn delays_failure(setup: Setup) -> Result<()> {
 
 /// A new controller on the same port says nothing about the old one.
 fn outlasts_reconnect(setup: Setup) -> Result<()> {
-    let hold = secs(scaled(4, 12));
     let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.a().shorten_fence(hold)?;
+    // Longer than any wait of the test, so I/O that waited for it would count as hung.
+    bed.a().shorten_fence(wait::patience() * 2)?;
     let mut write = strand_write(&bed)?;
-    let lost = Instant::now();
     bed.rig.port(0).reset_connections();
     bed.disk.exercise()?;
     // Nor does the shutdown of that new controller.
     bed.a().reset()?;
-    let flowed = !write.ends_within(Duration::ZERO);
-    write.join("the write")??;
-    expect_held(lost, Instant::now(), hold)?;
-    ensure!(flowed, "other I/O waited for the fence");
+    let held = !write.ends_within(secs(1));
+    bed.a().shorten_fence(Duration::ZERO)?;
+    write.join("the write, once the fence was shortened")??;
+    ensure!(held, "the write did not wait for the fence");
     Ok(())
 }
 
