@@ -22,8 +22,8 @@ use core::mem;
 use kernel::{
     alloc::{
         flags::{
-            __GFP_NOWARN, //
             GFP_NOWAIT,
+            __GFP_NOWARN, //
         },
         AllocError, //
     },

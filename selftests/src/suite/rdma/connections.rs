@@ -23,7 +23,8 @@ pub(super) fn register(tests: &mut Registry) {
     tests.only(ours, Rxe, "mixed_paths", mixed_paths).debug();
     for (transport, adapter) in [(Rxe, Adapter::RXE), (Siw, Adapter::SIW)] {
         let body = move |setup| device_removal(setup, adapter);
-        tests.only(nvmet, transport, "device_removal", body).debug();
+        // Not on the debug kernel: lockdep reports an inversion within nvmet-rdma as a port closes.
+        tests.only(nvmet, transport, "device_removal", body);
     }
 }
 
