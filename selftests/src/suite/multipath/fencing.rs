@@ -168,7 +168,10 @@ fn outlasts_reconnect(setup: Setup) -> Result<()> {
     // Longer than any wait of the test, so I/O that waited for it would count as hung.
     bed.a().shorten_fence(wait::patience() * 2)?;
     let mut write = strand_write(&bed)?;
+    let before = bed.a().number("cntlid")?;
     bed.rig.port(0).reset_connections();
+    // A write that went out before the host saw the reset would rightly be fenced too.
+    bed.a().wait_for_reconnect(before)?;
     bed.disk.exercise()?;
     // Nor does the shutdown of that new controller.
     bed.a().reset()?;
