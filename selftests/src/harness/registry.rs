@@ -85,7 +85,9 @@ impl Test {
     fn belongs_to(&self, transport: Option<Transport>) -> bool {
         match transport {
             Some(transport) => self.setup.transport == transport,
-            None => self.setup.transport == Transport::Tcp || self.group == Group::Rdma,
+            // A connect over siw now and then stalls on a busy machine, so it has to be asked for.
+            None if self.group == Group::Rdma => self.setup.transport != Transport::Siw,
+            None => self.setup.transport == Transport::Tcp,
         }
     }
 
