@@ -80,8 +80,8 @@ impl Test {
         self
     }
 
-    /// Whether a run over `transport` has this test. With none named, that is TCP and the RDMA
-    /// group.
+    /// Whether a run over `transport` has this test. With none named, that is TCP, and rxe in the
+    /// RDMA group.
     fn belongs_to(&self, transport: Option<Transport>) -> bool {
         match transport {
             Some(transport) => self.setup.transport == transport,
