@@ -25,7 +25,8 @@ field = $(word $(1),$(subst :, ,$(2)))
 options := $(shell awk -f tools/testbed/options.awk Kconfig | grep :bool:)
 comma := ,
 kernel_lacks = $(shell grep -qsx 'CONFIG_$(1)=[ym]' '$(kdir)/.config' || echo $(1))
-all_on = $(if $(strip $(foreach name,$(subst $(comma), ,$(1)),$(call kernel_lacks,$(name)))),n,y)
+lacks = $(if $(filter NVMEOF_%,$(1)),$(filter-out y,$(CONFIG_$(1))),$(call kernel_lacks,$(1)))
+all_on = $(if $(strip $(foreach name,$(subst $(comma), ,$(1)),$(call lacks,$(name)))),n,y)
 default = $(or $(filter y n,$(1)),$(call all_on,$(1)))
 $(foreach option,$(options),\
 	$(eval $(call field,1,$(option)) ?= $(call default,$(call field,3,$(option)))))

@@ -80,6 +80,9 @@ pub(crate) struct Association {
     pub(crate) epoch: u64,
     /// Set once the controller has been identified.
     pub(crate) description: SetOnce<Arc<Description>>,
+    /// Once it is set, new queues use TLS with this key.
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    pub(crate) psk: SetOnce<kernel_ext::keys::Key>,
     /// By queue ID. The queues refer back to this, so the list is emptied when the fence ends.
     #[pin]
     queues: Mutex<KVec<Arc<dyn Queue>>>,
@@ -106,6 +109,8 @@ impl Association {
             controller: controller.clone(),
             epoch,
             description: SetOnce::new(),
+            #[cfg(CONFIG_NVMEOF_TLS)]
+            psk: SetOnce::new(),
             queues <- new_mutex!(KVec::new()),
             failure <- new_spinlock_irq!(None),
             waiters <- WaitQueue::new(),

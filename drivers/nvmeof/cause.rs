@@ -20,7 +20,10 @@ use nvmeof_proto::{
     rdma,
     retry::Reply,
     status::ConnectFailure,
-    tcp::connection::Violation,
+    tcp::{
+        connection::Violation,
+        tls, //
+    },
 };
 
 /// The reason for a failure. Nothing in its text comes from outside as text.
@@ -46,6 +49,8 @@ pub(crate) enum Cause {
     Ana(AnaError),
     /// The target broke the rules of NVMe/TCP.
     Tcp(Violation),
+    /// The target sent a TLS record that ends the session.
+    Tls(tls::Interruption),
     /// The target broke the rules of NVMe/RDMA.
     Rdma(rdma::Violation),
     /// An RDMA connection was turned down.
@@ -69,7 +74,7 @@ impl Cause {
                 Errno::NoMemory => ENOMEM,
             },
             Self::System(_, error) | Self::Shortage(_, error) | Self::Other(_, error) => error,
-            Self::Rejected(_) | Self::Adapter(_) => ECONNRESET,
+            Self::Rejected(_) | Self::Adapter(_) | Self::Tls(_) => ECONNRESET,
             Self::Rdma(_) => EINVAL,
             Self::Timeout(_) => ETIMEDOUT,
             Self::Refused(..) | Self::Command(..) => EIO,
@@ -83,7 +88,7 @@ impl Cause {
             // An I/O queue is refused for good if its controller has gone, but the next may stay.
             Self::Refused(queue, failure) => *queue == 0 && failure.status.dnr(),
             Self::Command(_, reply) => reply.status.dnr(),
-            _ => [ENOKEY, EKEYREJECTED].contains(&self.errno()),
+            _ => [ENOKEY, EKEYREJECTED, EKEYREVOKED, EKEYEXPIRED].contains(&self.errno()),
         }
     }
 
@@ -122,6 +127,7 @@ impl fmt::Display for Cause {
             Self::Ana(error) => error.fmt(f),
             Self::Tcp(violation @ Violation::Terminated(_)) => violation.fmt(f),
             Self::Tcp(violation) => write!(f, "protocol error: {violation}"),
+            Self::Tls(interruption) => interruption.fmt(f),
             Self::Rdma(violation) => write!(f, "protocol error: {violation}"),
             Self::Rejected(rejection) => write!(f, "the RDMA connection was rejected: {rejection}"),
             Self::Adapter(reason) => write!(f, "the RDMA adapter reports: {reason}"),

@@ -11,6 +11,8 @@ mod notices;
 mod recovery;
 mod scan;
 mod sysfs;
+#[cfg(CONFIG_NVMEOF_TLS)]
+mod tls;
 
 pub(crate) use self::{
     notices::{
@@ -135,6 +137,8 @@ pub(crate) struct Controller {
     pub(crate) number: Arc<Id>,
     pub(crate) options: ConnectOptions,
     pub(crate) transport: KBox<dyn Transport>,
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    pub(crate) keys: tls::Keys,
     /// The epoch of the association that takes I/O, or `DOWN`.
     live_epoch: Atomic<u64>,
     /// See [`Watchdog::is_silent`](nvmeof_proto::watchdog::Watchdog::is_silent).
@@ -186,11 +190,25 @@ impl Controller {
                 EOPNOTSUPP,
             ));
         }
-        if options.security.mentions_tls() {
-            return Err(Cause::Other("this driver does not support TLS", EOPNOTSUPP));
+        if options.security.concat {
+            return Err(Cause::Other(
+                "this driver does not support concat",
+                EOPNOTSUPP,
+            ));
+        }
+        if options.security.mentions_tls() && !cfg!(CONFIG_NVMEOF_TLS) {
+            return Err(Cause::Other("this build has no TLS", EOPNOTSUPP));
         }
         let transport = transport::select(&options)?;
-        let this = Self::new(host, options, transport);
+        #[cfg(CONFIG_NVMEOF_TLS)]
+        let keys = tls::Keys::new(&options.security)?;
+        let this = Self::new(
+            host,
+            options,
+            transport,
+            #[cfg(CONFIG_NVMEOF_TLS)]
+            keys,
+        );
         let this = this.map_err(Cause::system("create a controller"))?;
         without_io(|| this.register())?;
         Recover::start(this.as_arc_borrow());
@@ -217,6 +235,7 @@ impl Controller {
         host: &Arc<Host>,
         options: ConnectOptions,
         transport: KBox<dyn Transport>,
+        #[cfg(CONFIG_NVMEOF_TLS)] keys: tls::Keys,
     ) -> Result<Arc<Self>> {
         let timeouts = Timeouts {
             reconnect_delay: seconds(options.reconnect_delay),
@@ -229,6 +248,8 @@ impl Controller {
             number: Arc::new(host.controller_numbers.take(0..=MAX_CONTROLLERS - 1)?, GFP_KERNEL)?,
             options,
             transport,
+            #[cfg(CONFIG_NVMEOF_TLS)]
+            keys,
             live_epoch: Atomic::new(DOWN),
             silent: AtomicFlag::new(false),
             in_flight: Atomic::new(0),

@@ -26,6 +26,7 @@ BOUNDED_PARAM(max_retries, 5, 0, 255, "Retries of a failed command on one path")
 BOUNDED_PARAM(shutdown_timeout, 5, 0, 255, "Seconds to wait for a controller to shut down")
 BOUNDED_PARAM(softirq_budget, 131072, 0, 16777216,
 	      "Bytes that a TCP queue receives in softirq before a worker takes over")
+BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS handshake")
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")
 

@@ -3,7 +3,12 @@
 //! The NVMe/TCP transport: one connection for each queue.
 
 mod bytes;
+mod engine;
+#[cfg(CONFIG_NVMEOF_TLS)]
+mod handshake;
 mod queue;
+#[cfg(CONFIG_NVMEOF_TLS)]
+mod tls;
 
 use self::queue::TcpQueue;
 use crate::{
@@ -56,6 +61,19 @@ impl Transport for Tcp {
         shape: QueueShape,
     ) -> Result<Arc<dyn Queue>, Cause> {
         let options = self.stream_options(&association.controller.options)?;
+        #[cfg(CONFIG_NVMEOF_TLS)]
+        if let Some(psk) = association.psk.as_ref() {
+            let stream = handshake::connect(association, &self.0.namespace, &options, psk)?;
+            let queue = tls::TlsQueue::new(association, stream, shape);
+            let queue = queue.map_err(Cause::system("create a queue"))?;
+            queue.greet().inspect_err(|_| queue.close())?;
+            return Ok(queue);
+        }
+        // Only the authentication that generates a key may go unprotected.
+        let security = &association.controller.options.security;
+        if security.starts_with_tls() || (security.concat && shape.id != 0) {
+            return Err(Cause::Other("there is no key for TLS", ENOKEY));
+        }
         let queue = TcpQueue::new(association, &self.0, shape);
         let queue = queue.map_err(Cause::system("create a socket"))?;
         queue.connect(&options).inspect_err(|_| queue.close())?;

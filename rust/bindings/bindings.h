@@ -88,6 +88,10 @@ SIZE(ubuf_info);
 SIZE(wait_queue_entry);
 SIZE(wait_queue_head);
 
+#ifdef CONFIG_NVMEOF_TLS
+SIZE(tls_handshake_args);
+#endif
+
 #ifdef CONFIG_NVMEOF_RDMA
 SIZE(ib_cq);
 SIZE(ib_mr);

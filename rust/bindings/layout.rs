@@ -41,6 +41,11 @@ same_size! {
     wait_queue_head == sizeof_wait_queue_head,
 }
 
+#[cfg(CONFIG_NVMEOF_TLS)]
+same_size! {
+    tls_handshake_args == sizeof_tls_handshake_args,
+}
+
 #[cfg(CONFIG_NVMEOF_RDMA)]
 same_size! {
     ib_cq == sizeof_ib_cq,

@@ -13,6 +13,9 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #include "block.c"
 #include "core.c"
 #include "net.c"
+#ifdef CONFIG_NVMEOF_TLS
+#include "tls.c"
+#endif
 #ifdef CONFIG_NVMEOF_RDMA
 #include "rdma.c"
 #endif

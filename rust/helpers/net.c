@@ -32,6 +32,12 @@ void ext_lock_sock(struct sock *sk)
 	lock_sock(sk);
 }
 
+/* For memory that others may be using, which Rust's own copies must not be given. */
+void ext_memcpy(void *to, const void *from, size_t len)
+{
+	memcpy(to, from, len);
+}
+
 void *ext_page_frag_alloc(struct page_frag_cache *cache, unsigned int size)
 {
 	return page_frag_alloc(cache, size, GFP_ATOMIC | __GFP_NOWARN);
@@ -83,6 +89,15 @@ bool ext_sock_take_write_space(struct sock *sk)
 	return true;
 }
 
+int ext_tcp_create_unclassified(struct net *net, int family, struct socket **sock)
+{
+	int err = sock_create_kern(net, family, SOCK_STREAM, IPPROTO_TCP, sock);
+
+	if (!err)
+		sk_net_refcnt_upgrade((*sock)->sk);
+	return err;
+}
+
 /*
  * These sockets are locked under reclaim and never under a page fault, which is
  * the reverse of user sockets, so they need lock classes of their own.
@@ -90,12 +105,11 @@ bool ext_sock_take_write_space(struct sock *sk)
 int ext_tcp_create(struct net *net, int family, struct socket **sock)
 {
 	static struct lock_class_key spin_key __maybe_unused, owner_key __maybe_unused;
-	int err = sock_create_kern(net, family, SOCK_STREAM, IPPROTO_TCP, sock);
+	int err = ext_tcp_create_unclassified(net, family, sock);
 
 	if (err)
 		return err;
 	sock_lock_init_class_and_name((*sock)->sk, "slock-nvmeof", &spin_key,
 				      "sk_lock-nvmeof", &owner_key);
-	sk_net_refcnt_upgrade((*sock)->sk);
 	return 0;
 }

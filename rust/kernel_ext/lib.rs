@@ -12,6 +12,8 @@ use ext_bindings as bindings;
 pub mod block;
 pub mod device;
 pub mod ida;
+#[cfg(CONFIG_NVMEOF_TLS)]
+pub mod keys;
 pub mod memalloc;
 pub mod module;
 pub mod net;

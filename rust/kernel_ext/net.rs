@@ -3,15 +3,21 @@
 //! Network namespaces, addresses and TCP connections that block I/O can depend on.
 
 mod address;
+mod connect;
+mod gather;
 mod receive;
 mod send;
 mod stream;
+#[cfg(CONFIG_NVMEOF_TLS)]
+pub mod tls;
 
 pub use self::{
     address::{
         Namespace,
         SocketAddress, //
     },
+    connect::StreamOptions,
+    gather::Gather,
     receive::Incoming,
     send::{
         Message,
@@ -21,7 +27,6 @@ pub use self::{
         Locked,
         Socket,
         Stream,
-        StreamEvents,
-        StreamOptions, //
+        StreamEvents, //
     },
 };

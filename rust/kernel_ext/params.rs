@@ -22,5 +22,6 @@ parameters! {
     max_retries => nvmeof_param_max_retries,
     shutdown_timeout => nvmeof_param_shutdown_timeout,
     softirq_budget => nvmeof_param_softirq_budget,
+    tls_handshake_timeout => nvmeof_param_tls_handshake_timeout,
     zero_copy_min => nvmeof_param_zero_copy_min,
 }

@@ -141,6 +141,11 @@ impl Security {
         self.dhchap_secret.is_some() || self.dhchap_ctrl_secret.is_some()
     }
 
+    /// Returns whether every connection must begin with a TLS handshake. Naming a key asks for it.
+    pub fn starts_with_tls(&self) -> bool {
+        self.tls || self.tls_key.is_some()
+    }
+
     /// Returns whether any option concerns TLS.
     pub fn mentions_tls(&self) -> bool {
         self.tls || self.concat || self.keyring.is_some() || self.tls_key.is_some()

@@ -4,3 +4,4 @@
 
 pub mod connection;
 pub mod pdu;
+pub mod tls;

@@ -20,6 +20,7 @@ VARIANTS = {
     "plain": ("CONFIG_NVMEOF_KUNIT_TEST=n",),
     "kunit": ("CONFIG_NVMEOF_KUNIT_TEST=y",),
     "no-tcp": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TCP=n"),
+    "no-tls": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TLS=n"),
     "no-rdma": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_RDMA=n"),
     "clippy": ("CONFIG_NVMEOF_KUNIT_TEST=y", "CLIPPY=1", "KRUSTFLAGS=-Dwarnings"),
 }

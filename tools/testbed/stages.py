@@ -66,7 +66,8 @@ def _module_clippy(stage: Stage) -> None:
 def _options(stage: Stage) -> None:
     fast = kernel.prepare("fast")
     full = products.module(fast, "plain").read_bytes()
-    without = {name: products.module(fast, f"no-{name}").read_bytes() for name in ("tcp", "rdma")}
+    features = ("tcp", "tls", "rdma")
+    without = {name: products.module(fast, f"no-{name}").read_bytes() for name in features}
     for name, module in without.items():
         detail = f"the module has {len(module)} bytes without it and {len(full)} with it"
         title = f"CONFIG_NVMEOF_{name.upper()}=n leaves code out"

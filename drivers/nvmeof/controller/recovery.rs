@@ -155,6 +155,10 @@ impl Controller {
                 .insert(association.map_err(Cause::system("connect"))?)
                 .clone()
         };
+        #[cfg(CONFIG_NVMEOF_TLS)]
+        if self.options.security.starts_with_tls() {
+            association.psk.populate(self.keys.choose(&self.options)?);
+        }
         let description = association.open_admin()?;
         self.adopt(&description)?;
 

@@ -58,6 +58,8 @@ pub(crate) const ATTRIBUTES: &[Group<Controller>] = &[
     (None, CONNECTION),
     (None, SETTINGS),
     (None, COMMANDS),
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    (None, super::tls::ATTRIBUTES),
     (Some(c"diag"), COUNTERS),
 ];
 

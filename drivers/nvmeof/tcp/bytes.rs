@@ -18,8 +18,8 @@ use kernel::{
 use kernel_ext::{
     block::Completions,
     net::{
-        Incoming,
-        Message, //
+        Gather,
+        Incoming, //
     },
     params,
     system::crc32c,
@@ -44,9 +44,9 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
     bytes.get(indices(range)).unwrap_or(&[])
 }
 
-pub(super) struct Sending<'a>(pub(super) Message<'a>);
+pub(super) struct Sending<M>(pub(super) M);
 
-impl<'a> Output<'a, Job> for Sending<'a> {
+impl<'a, M: Gather<'a>> Output<'a, Job> for Sending<M> {
     #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);

@@ -93,17 +93,30 @@ impl Incoming<'_> {
     }
 }
 
+/// The `read_sock` operation of a protocol.
+type ReadSock = unsafe extern "C" fn(
+    *mut bindings::sock,
+    *mut bindings::read_descriptor_t,
+    bindings::sk_read_actor_t,
+) -> c_int;
+
+/// Returns what `read` does: how many bytes were consumed, or an error.
+///
 /// # Safety
 ///
-/// `sock` must be a locked TCP socket that is not already being read.
+/// `sock` must be a locked socket that `read` may be called on.
 #[inline]
-pub(super) unsafe fn read_sock<F>(sock: *mut bindings::sock, mut consume: F)
+pub(super) unsafe fn read_with<F>(
+    read: ReadSock,
+    sock: *mut bindings::sock,
+    mut consume: F,
+) -> c_int
 where
     F: FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
 {
     /// # Safety
     ///
-    /// Only `tcp_read_sock` may call this, with the descriptor made below.
+    /// Only `read` may call this, with the descriptor made below.
     unsafe extern "C" fn actor<F: FnMut(&mut Incoming<'_>) -> ControlFlow<()>>(
         descriptor: *mut bindings::read_descriptor_t,
         packet: *mut bindings::sk_buff,
@@ -139,5 +152,5 @@ where
     };
     descriptor.arg.data = ptr::from_mut(&mut consume).cast();
     // SAFETY: The caller vouches for the socket, and the descriptor fits the actor.
-    unsafe { bindings::tcp_read_sock(sock, &mut descriptor, Some(actor::<F>)) };
+    unsafe { read(sock, &mut descriptor, Some(actor::<F>)) }
 }

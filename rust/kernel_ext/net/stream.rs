@@ -8,13 +8,19 @@
 //! free to lock, and lets received data be handled in softirq without racing a sender.
 
 use super::{
+    connect::{
+        local_address,
+        prepare,
+        start_connecting, //
+    },
     receive,
     send::ZeroCopy,
     Incoming,
     Message,
     Namespace,
     Outbox,
-    SocketAddress, //
+    SocketAddress,
+    StreamOptions, //
 };
 use crate::bindings;
 use core::{
@@ -51,19 +57,6 @@ pub trait StreamEvents: Send + Sync + Sized + 'static {
 
     /// The connection has come up, gone down or met an error.
     fn changed(this: ArcBorrow<'_, Self>);
-}
-
-/// Where a [`Stream`] connects, and how.
-#[derive(Clone, Copy)]
-pub struct StreamOptions {
-    /// The peer.
-    pub remote: SocketAddress,
-    /// The source address, if it is not to be chosen by routing.
-    pub local: Option<SocketAddress>,
-    /// The index of the only interface to use.
-    pub interface: Option<i32>,
-    /// The type of service, or traffic class.
-    pub tos: Option<u8>,
 }
 
 type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
@@ -110,10 +103,7 @@ impl<T: StreamEvents> Stream<T> {
         // SAFETY: The socket is a new TCP socket, and ours alone.
         let sock = unsafe {
             let sock = (*socket).sk;
-            bindings::ext_sock_prepare_for_reclaim(sock);
-            bindings::tcp_sock_set_nodelay(sock);
-            // Closing must not go on sending what was queued.
-            bindings::sock_no_linger(sock);
+            prepare(sock);
             sock
         };
         Ok(Self {
@@ -148,28 +138,8 @@ impl<T: StreamEvents> Stream<T> {
                 this.original.set(Some(this.swap_callbacks(ours)));
             }
         }
-        // SAFETY: The socket is valid, and the addresses are as long as stated and only read.
-        let started = unsafe {
-            if let Some(tos) = options.tos {
-                bindings::ext_sock_set_tos(this.sock, tos);
-            }
-            if let Some(index) = options.interface {
-                to_result(bindings::sock_bindtoindex(this.sock, index, true))?;
-            }
-            let size = SocketAddress::SIZE;
-            if let Some(local) = &options.local {
-                to_result(bindings::kernel_bind(this.socket, local.as_raw(), size))?;
-            }
-            let flags = bindings::O_NONBLOCK as i32;
-            bindings::kernel_connect(this.socket, options.remote.as_raw(), size, flags)
-        };
-        to_result(started).or_else(|error| {
-            if error == EINPROGRESS {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        // SAFETY: The socket is a valid TCP socket, and is not locked.
+        unsafe { start_connecting(this.socket, options) }
     }
 
     /// Resets the connection and discards what is unsent. No callback runs afterwards.
@@ -203,12 +173,8 @@ impl<T: StreamEvents> Stream<T> {
 
     /// The address that the connection comes from.
     pub fn local_address(&self) -> Result<SocketAddress> {
-        let mut address = SocketAddress(Default::default());
-        // SAFETY: The socket is valid, and the storage fits any address.
-        to_result(unsafe {
-            bindings::kernel_getsockname(self.socket, (&raw mut address.0).cast())
-        })?;
-        Ok(address)
+        // SAFETY: The socket is valid.
+        unsafe { local_address(self.socket) }
     }
 
     /// Takes the socket lock. Sleeps.
@@ -367,6 +333,18 @@ pub struct Socket<'a> {
 }
 
 impl Socket<'_> {
+    /// # Safety
+    ///
+    /// `sock` must be a TCP socket that stays locked for as long as the result is used.
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    #[inline]
+    pub(super) unsafe fn new(sock: *mut bindings::sock) -> Self {
+        Self {
+            sock,
+            _lock: PhantomData,
+        }
+    }
+
     /// Whether the connection is up, or else still on its way up. Fails once it is down.
     pub fn is_established(&self) -> Result<bool> {
         // SAFETY: The socket is valid and locked.
@@ -391,6 +369,6 @@ impl Socket<'_> {
     #[inline]
     pub fn receive(&mut self, consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>) {
         // SAFETY: The socket is a valid TCP socket and is locked, and `self` is borrowed mutably.
-        unsafe { receive::read_sock(self.sock, consume) };
+        unsafe { receive::read_with(bindings::tcp_read_sock, self.sock, consume) };
     }
 }

@@ -21,7 +21,7 @@ GOOD_CONFIG = {
 MOCK_KBUILD = """
 modules modules_install:
 \t@echo $@ O=$(O) MO=$(MO) LLVM=$(LLVM) CC=$(CC) RUSTC=$(RUSTC)
-\t@echo TCP=$(CONFIG_NVMEOF_TCP) KUNIT=$(CONFIG_NVMEOF_KUNIT_TEST)
+\t@echo TCP=$(CONFIG_NVMEOF_TCP) TLS=$(CONFIG_NVMEOF_TLS) KUNIT=$(CONFIG_NVMEOF_KUNIT_TEST)
 """
 
 
@@ -74,6 +74,16 @@ class MakefileTest(unittest.TestCase):
     def test_options_reach_kbuild(self) -> None:
         self.configure(KUNIT="y", NET_CRC32C="n")
         self.assert_passed("TCP=n KUNIT=y", "CONFIG_NVMEOF_TCP=n", "CONFIG_NVMEOF_KUNIT_TEST=y")
+
+    def test_tls_follows_the_kernel_and_tcp(self) -> None:
+        self.assert_passed("TLS=n")
+        self.configure(TLS="m", NET_HANDSHAKE="y")
+        self.assert_refused("NVME_KEYRING=n; set CONFIG_NVME_TCP_TLS=y", "CONFIG_NVMEOF_TLS=y")
+        self.configure(TLS="m", NET_HANDSHAKE="y", NVME_KEYRING="m")
+        self.assert_passed("TLS=y")
+        self.assert_passed("TLS=n", "CONFIG_NVMEOF_TCP=n")
+        both = ("CONFIG_NVMEOF_TCP=n", "CONFIG_NVMEOF_TLS=y")
+        self.assert_refused("CONFIG_NVMEOF_TLS needs CONFIG_NVMEOF_TCP=y", *both)
 
     def test_clang_kernel_is_detected(self) -> None:
         self.configure(CC_IS_CLANG="y", LD_IS_LLD="y", CLANG_VERSION="990100")

@@ -300,9 +300,6 @@ fn security_options_refused(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 1)?;
     let mut log = KernelLog::from_now()?;
     for options in [
-        "tls".into(),
-        "tls,keyring=1".into(),
-        "tls,tls_key=1".into(),
         format!("dhchap_secret={SECRET}"),
         format!("dhchap_secret={SECRET},dhchap_ctrl_secret={SECRET}"),
         format!("concat,dhchap_secret={SECRET}"),

@@ -1,0 +1,365 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an NVMe/TCP queue does whether its bytes are encrypted or not: everything but locking and
+//! moving them.
+
+use super::bytes::Receiving;
+use crate::{
+    association::Association,
+    cause::Cause,
+    io::{
+        self,
+        Requests, //
+    },
+    transport::{
+        Job,
+        QueueShape,
+        Submission,
+        TransferLimits, //
+    },
+};
+use core::{
+    ops::ControlFlow,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+use kernel_ext::{
+    block::Completions,
+    net::Incoming,
+    system::crc32c, //
+};
+use nvmeof_proto::{
+    identify::MAX_TRANSFER,
+    retry::Outcome,
+    tcp::{
+        connection::{
+            Connection,
+            Settings,
+            Slot,
+            Violation, //
+        },
+        pdu::{
+            Digests,
+            IcResp,
+            TermReq, //
+        },
+    },
+    watchdog::Activity,
+};
+
+/// How long the target has to accept the connection and answer the greeting.
+pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// The most messages that one turn sends.
+pub(super) const SEND_BUDGET: usize = 4;
+
+/// The most data in a PDU, and so the most that a command waits behind in the driver.
+const MAX_DATA_PDU: u32 = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// The connecting task does the reading.
+    Greeting,
+    Open,
+    /// Nothing more is sent or received, but the jobs stay until the queue is closed.
+    Broken,
+    Closed,
+}
+
+/// What a queue's lock guards. Messages are put together in an `O`.
+pub(super) struct State<O> {
+    pub(super) phase: Phase,
+    pub(super) connection: Connection<KVVec<Slot<Job>>>,
+    pub(super) outbox: O,
+    /// The socket is full, and will say when it is not.
+    pub(super) blocked: bool,
+    /// What the target did wrong, until it has been told.
+    violation: Option<Violation>,
+}
+
+impl<O> State<O> {
+    pub(super) fn new(digests: Digests, shape: QueueShape, outbox: O) -> Result<Self> {
+        let settings = Settings {
+            digests,
+            in_capsule_size: shape.in_capsule_size,
+            // nvmet checks each PDU's digest against all of the command's data.
+            max_data_pdu: if digests.data {
+                MAX_TRANSFER
+            } else {
+                MAX_DATA_PDU
+            },
+            crc32c,
+        };
+        let mut slots = KVVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;
+        for _ in 1..shape.entries {
+            slots.push(Slot::default(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            phase: Phase::Greeting,
+            connection: Connection::new(settings, slots),
+            outbox,
+            blocked: false,
+            violation: None,
+        })
+    }
+
+    /// Opens the queue, if the target's greeting is acceptable.
+    pub(super) fn open(&mut self, greeting: Greeting, digests: Digests) -> Result<(), Cause> {
+        let reply: IcResp = zerocopy::transmute!(greeting.bytes);
+        let max_data = reply.validate(digests).map_err(Violation::from);
+        self.violation = max_data.err();
+        self.connection
+            .limit_data_pdus(max_data.map_err(Cause::Tcp)?);
+        self.phase = Phase::Open;
+        Ok(())
+    }
+
+    /// Whether there is something to send, and hope that it will go.
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        self.phase == Phase::Open && !self.blocked && self.connection.has_output()
+    }
+
+    /// Stops the queue, and gives the PDU that tells the target why, if it is at fault.
+    pub(super) fn close(&mut self) -> Option<TermReq> {
+        self.phase = Phase::Closed;
+        self.connection.termination(self.violation.take()?)
+    }
+}
+
+/// The target's greeting, as far as it has come.
+pub(super) struct Greeting {
+    bytes: [u8; IcResp::SIZE],
+    filled: usize,
+}
+
+impl Greeting {
+    pub(super) fn new() -> Self {
+        Self {
+            bytes: [0; IcResp::SIZE],
+            filled: 0,
+        }
+    }
+
+    /// Reads as much of `packet` as belongs to the greeting.
+    pub(super) fn take(&mut self, packet: &mut Incoming<'_>) -> ControlFlow<()> {
+        let end = IcResp::SIZE.min(self.filled + packet.remaining() as usize);
+        let rest = self.bytes.get_mut(self.filled..end);
+        if rest.is_some_and(|rest| packet.read(rest).is_ok()) {
+            self.filled = end;
+        }
+        ControlFlow::Continue(())
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.filled == IcResp::SIZE
+    }
+}
+
+/// One turn of receiving. Its requests are completed together when it is dropped.
+pub(super) struct Turn {
+    /// About how many more bytes it may take.
+    budget: u32,
+    /// How many of the bytes that were sent the network may still read from their jobs.
+    unacknowledged: u32,
+    /// Whether the budget has been enough.
+    pub(super) is_all: bool,
+    done: Completions,
+}
+
+impl Turn {
+    #[inline]
+    pub(super) fn new(budget: u32, unacknowledged: u32) -> Self {
+        Self {
+            budget,
+            unacknowledged,
+            is_all: true,
+            done: Completions::default(),
+        }
+    }
+}
+
+/// The part of a queue that needs no lock.
+pub(super) struct Engine {
+    pub(super) association: Arc<Association>,
+    /// Copies of the state for the watchdog, which must not wait for the lock.
+    received: Atomic<u32>,
+    jobs: Atomic<u32>,
+    abandoned: Atomic<u32>,
+    /// What `received` was at the last poll.
+    polled: Atomic<u32>,
+}
+
+impl Engine {
+    pub(super) fn new(association: &Arc<Association>) -> Self {
+        Self {
+            association: association.clone(),
+            received: Atomic::new(0),
+            jobs: Atomic::new(0),
+            abandoned: Atomic::new(0),
+            polled: Atomic::new(0),
+        }
+    }
+
+    pub(super) fn break_down<O>(&self, state: &mut State<O>, cause: Cause) {
+        if state.phase == Phase::Open {
+            state.phase = Phase::Broken;
+            self.association.fail(cause);
+        }
+    }
+
+    #[inline]
+    pub(super) fn publish<O>(&self, state: &State<O>) {
+        self.jobs.store(state.connection.jobs().into(), Relaxed);
+        self.abandoned
+            .store(state.connection.abandoned().into(), Relaxed);
+    }
+
+    /// Queues a command, or gives its job back if there is no room.
+    #[inline]
+    pub(super) fn enqueue<O>(
+        &self,
+        state: &mut State<O>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), Job> {
+        let Submission {
+            command,
+            length,
+            job,
+        } = submission;
+        if state.phase != Phase::Open {
+            self.association
+                .finish(job, Outcome::NotSent, &mut Completions::default());
+            Ok(())
+        } else if state.connection.room() <= spare {
+            Err(job)
+        } else {
+            state.connection.submit(command, length, job)
+        }
+    }
+
+    #[inline]
+    pub(super) fn enqueue_requests<O>(&self, state: &mut State<O>, requests: Requests<'_>) {
+        for submission in requests.filter_map(|request| io::prepare(&self.association, request)) {
+            if let Err(job) = self.enqueue(state, submission, 0) {
+                io::defer(job);
+            }
+        }
+    }
+
+    /// Takes the result of sending a message of `length` bytes.
+    #[inline]
+    pub(super) fn sent<O>(&self, state: &mut State<O>, length: usize, sent: Result<usize>) {
+        match sent {
+            Ok(sent) => {
+                // CAST: A message is no longer than a few PDUs.
+                state.connection.sent(sent as u32);
+                state.blocked = sent < length;
+            }
+            Err(error) => self.break_down(state, Cause::System("send", error)),
+        }
+    }
+
+    /// Handles the bytes of one packet or record. Does not sleep.
+    #[inline]
+    pub(super) fn receive<O>(
+        &self,
+        state: &mut State<O>,
+        turn: &mut Turn,
+        packet: &mut Incoming<'_>,
+    ) -> ControlFlow<()> {
+        if turn.budget == 0 {
+            turn.is_all = false;
+            return ControlFlow::Break(());
+        }
+        turn.budget = turn.budget.saturating_sub(packet.remaining());
+        self.received
+            .store(self.received.load(Relaxed).wrapping_add(1), Relaxed);
+        let mut receiving = Receiving {
+            packet,
+            association: &self.association,
+            done: &mut turn.done,
+        };
+        state.violation = state
+            .connection
+            .receive(&mut receiving, turn.unacknowledged)
+            .err();
+        match state.violation {
+            None => ControlFlow::Continue(()),
+            Some(_) => ControlFlow::Break(()),
+        }
+    }
+
+    /// Does not sleep.
+    #[inline]
+    pub(super) fn end_turn<O>(&self, state: &mut State<O>, turn: &mut Turn) {
+        if let Some(violation) = state.violation {
+            self.break_down(state, Cause::Tcp(violation));
+        } else if state.connection.has_answered_jobs() {
+            let (association, done) = (&self.association, &mut turn.done);
+            let finish = |job, reply| association.finish(job, Outcome::Answered(reply), done);
+            state
+                .connection
+                .release_answered(turn.unacknowledged, finish);
+        }
+        self.publish(state);
+    }
+
+    /// Whether a poller should look at its I/O again.
+    pub(super) fn poll(&self) -> bool {
+        let received = self.received.load(Relaxed);
+        self.polled.xchg(received, Relaxed) != received || self.outstanding() == 0
+    }
+
+    pub(super) fn abandon_reads<O>(&self, state: &mut State<O>) {
+        let mut done = Completions::default();
+        let finish = |job| self.association.finish(job, Outcome::Unknown, &mut done);
+        state.connection.abandon_reads(io::can_move, finish);
+        self.publish(state);
+    }
+
+    /// Gives every job back, once the connection has been aborted.
+    pub(super) fn drain<O>(&self, state: &mut State<O>) {
+        let mut done = Completions::default();
+        state
+            .connection
+            .drain(|job, outcome| self.association.finish(job, outcome, &mut done));
+        self.publish(state);
+    }
+
+    pub(super) fn activity(&self) -> Activity {
+        Activity {
+            received: self.received.load(Relaxed),
+            busy: self.jobs.load(Relaxed) != 0,
+            abandoned: self.abandoned.load(Relaxed) != 0,
+        }
+    }
+
+    pub(super) fn outstanding(&self) -> u32 {
+        self.jobs.load(Relaxed)
+    }
+
+    pub(super) fn digests(&self) -> Digests {
+        self.association.controller.options.digests
+    }
+
+    pub(super) fn limits(&self) -> TransferLimits {
+        TransferLimits {
+            max_bytes: u32::MAX,
+            max_segments: u16::MAX,
+            virt_boundary_mask: 0,
+            stable_writes: self.digests().data,
+            peer_to_peer: false,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Making a TLS connection, with the help of `tlshd`.
+
+use super::engine::CONNECT_TIME;
+use crate::{
+    association::Association,
+    cause::Cause,
+    now, //
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::{
+    keys::Key,
+    net::{
+        tls::{
+            Handshake,
+            SharedSocket,
+            TlsStream,
+            Watcher, //
+        },
+        Namespace,
+        StreamOptions, //
+    },
+    params,
+};
+use nvmeof_proto::time::seconds;
+
+/// The kernel lets only a few handshakes wait for `tlshd`. Others ask again this often.
+const BUSY_INTERVAL: Duration = Duration::from_millis(50);
+
+impl Watcher for Association {
+    fn stirred(this: ArcBorrow<'_, Self>) {
+        this.waiters.wake_all();
+    }
+}
+
+/// Connects and shakes hands. Gives up as soon as `association` fails.
+pub(super) fn connect(
+    association: &Arc<Association>,
+    namespace: &Namespace,
+    options: &StreamOptions,
+    psk: &Key,
+) -> Result<TlsStream, Cause> {
+    let failed = Cause::system("connect");
+    let mut socket = SharedSocket::connect(namespace, options).map_err(&failed)?;
+    {
+        let _watch = socket.watch(association.clone()).map_err(&failed)?;
+        let established = || match socket.locked(|socket| socket.is_established()) {
+            Ok(false) => None,
+            settled => Some(settled),
+        };
+        association
+            .wait_for("the TCP connection", CONNECT_TIME, established)?
+            .map_err(&failed)?;
+    }
+    shake_hands(association, &mut socket, psk)?;
+    TlsStream::new(socket).map_err(|error| Cause::Other("tlshd has not set up TLS 1.3", error))
+}
+
+fn shake_hands(
+    association: &Arc<Association>,
+    socket: &mut SharedSocket,
+    psk: &Key,
+) -> Result<(), Cause> {
+    let named = association.controller.keys.keyring().cloned();
+    let keyring = named.map_or_else(Key::default_keyring, Ok);
+    let keyring = keyring.map_err(Cause::system("use the keyring .nvme"))?;
+    let limit = seconds(params::tls_handshake_timeout());
+    let deadline = now() + limit;
+    loop {
+        match Handshake::start(socket, psk, &keyring, limit, association.clone()) {
+            Ok(handshake) => {
+                let ended = || handshake.outcome();
+                let outcome = association.wait_for("the TLS handshake", deadline - now(), ended)?;
+                return outcome.map_err(explain);
+            }
+            Err(error) if error != EAGAIN => return Err(explain(error)),
+            Err(_) if now() >= deadline => return Err(Cause::Timeout("the TLS handshake")),
+            Err(_) => association.pause(BUSY_INTERVAL)?,
+        }
+    }
+}
+
+fn explain(error: Error) -> Cause {
+    let text = if error == ESRCH {
+        "TLS needs tlshd, which is not running in this network namespace"
+    } else if error == EACCES {
+        "the TLS handshake failed: the target does not have this key, or does not speak TLS"
+    } else {
+        "the TLS handshake failed; tlshd's log says why"
+    };
+    Cause::Other(text, error)
+}
