@@ -6,6 +6,8 @@
 //! the counts so far, one `NAME COUNT` to a line. NAME is one of:
 //!
 //! - the hexadecimal address of a block of kernel code;
+//! - `@` and such an address, for the times that the block was entered. Only addresses at which a
+//!   function can begin have this count;
 //! - `user`, for all of user space;
 //! - `repeats`, for the further rounds of the kernel's `rep` instructions. QEMU executes those
 //!   once for each element, which would make a page's copy look like 4,096 instructions.
@@ -22,10 +24,12 @@ use std::{fmt, thread};
 use qemu::{Block, Counter};
 
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Account {
     Kernel(u64),
+    Entries(u64),
     Repeats,
     User,
 }
@@ -34,6 +38,7 @@ impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel(address) => write!(f, "{address:x}"),
+            Self::Entries(address) => write!(f, "@{address:x}"),
             Self::Repeats => f.write_str("repeats"),
             Self::User => f.write_str("user"),
         }
@@ -69,6 +74,10 @@ fn on_translation(block: &Block<'_>) {
             Account::Kernel(address)
         };
         instruction.count_in(counters.entry(account).or_insert_with(Counter::new));
+        if index == 0 && address >= FIRST_KERNEL_ADDRESS && address % FUNCTION_ALIGNMENT == 0 {
+            let entries = counters.entry(Account::Entries(address));
+            instruction.count_in(entries.or_insert_with(Counter::new));
+        }
     }
 }
 

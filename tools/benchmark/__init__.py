@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Guest kernel instructions per I/O, counted under emulation."""
+"""The Rust driver beside the C driver: under emulation, and on real hardware."""

@@ -1,24 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Count the guest kernel's instructions per I/O in the Rust and the C driver, in one run.
+"""Compare the Rust and the C driver in one run.
 
-These are instructions under emulation, not cycles or IOPS: see Documentation/performance.md.
+Without --traddr this counts the instructions of an emulated guest's kernel, which are not cycles
+or IOPS. With it, this machine's own drivers are measured. See Documentation/performance.md.
 """
 
 import argparse
-import json
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
-from testbed import buildroot, cache, kernel, products
-from testbed.report import Failure, say
+from testbed import cache
 
-from . import measure, plan, rig, tables
-
-SETUP = (
-    "1 CPU under TCG with -icount shift=0; virtio-net, user-mode networking, MTU 1500; "
-    "replies gathered by batch"
-)
+from . import emulated, hardware, plan
+from .output import Report
+from .selection import select
 
 
 def _positive(text: str) -> int:
@@ -29,105 +23,77 @@ def _positive(text: str) -> int:
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
-    rows, contenders = ([item.name for item in items] for items in (plan.ROWS, plan.CONTENDERS))
+    contenders = [who.name for who in plan.CONTENDERS]
     add = parser.add_argument
     add(
         "--rows",
         nargs="+",
-        choices=[*rows, "all"],
-        default=plan.QUICK_ROWS,
+        choices=[*plan.GROUPS, *plan.GROUPS["all"]],
+        default=["all"],
         metavar="ROW",
-        help=f"all, or some of: {' '.join(rows)} ({' '.join(plan.QUICK_ROWS)})",
+        help=f"groups, of {' '.join(plan.GROUPS)}, or rows: {' '.join(plan.GROUPS['all'])} (all)",
     )
     add(
         "--contenders",
         nargs="+",
         choices=contenders,
-        default=contenders,
         metavar="NAME",
-        help=f"some of: {' '.join(contenders)} (all of them)",
+        help=f"some of: {' '.join(contenders)} (in each row, those that can matter)",
     )
-    add("--repeats", type=_positive, default=5, metavar="N", help="samples of each figure (5)")
+    add("--repeats", type=_positive, default=3, metavar="N", help="samples of each figure (3)")
     add("--profile", type=_positive, metavar="N", help="show the N costliest kernel functions")
     add(
         "--json",
         type=Path,
         default=cache.OUTPUT / "bench.json",
         metavar="FILE",
-        help="where to write all samples and profiles (build/bench.json)",
+        help="where to write all samples and profiles; .md and .svg go beside it "
+        "(build/bench.json)",
     )
-    return parser.parse_args()
 
-
-def _take_turn(
-    guest: rig.Guest, ports: Mapping[int, int], contender: plan.Contender, results: tables.Results
-) -> None:
-    """Add one sample of `contender` to each row. `ports` has a target for each batch size."""
-    for batch, digests in sorted({(row.batch, row.digests) for row in results}):
-        with measure.disk(guest, contender, ports[batch], digests) as node:
-            symbols = measure.Symbols(guest.run("cat /proc/kallsyms"))
-            for row in (row for row in results if (row.batch, row.digests) == (batch, digests)):
-                samples = results[row][contender].samples
-                if not samples and contender != plan.FLOOR:
-                    measure.verify(guest, node, row)
-                measure.warm_up(guest, node, row)
-                samples.append(measure.sample(guest, node, row, symbols))
-                cost = samples[-1].figures["instructions"]
-                say(f"sample {len(samples)}: {row.name}, {contender.name}: {cost:,.0f}")
-
-
-def _measure(
-    rows: Sequence[plan.Row], contenders: Sequence[plan.Contender], repeats: int
-) -> tables.Results:
-    results = {row: {who: tables.Cell(who) for who in contenders} for row in rows}
-    driver = "rust" if plan.RUST in contenders else "c"
-    # Built now, where the time that it takes is not mistaken for a stuck guest.
-    fast = kernel.prepare("fast")
-    if driver == "rust":
-        products.module(fast)
-    with ExitStack() as stack:
-        batches = {row.batch for row in rows}
-        ports = {batch: stack.enter_context(rig.target(batch)) for batch in batches}
-        guest = stack.enter_context(rig.guest(driver))
-        for _ in range(repeats):
-            for contender in contenders:
-                _take_turn(guest, ports, contender, results)
-    return results
-
-
-def _demangled(text: str) -> str:
-    with cache.scratch() as directory:
-        (directory / "text").write_text(text)
-        sandbox = buildroot.sandbox().with_binds({"/names": directory})
-        return sandbox.capture("demangling", ["sh", "-c", "llvm-cxxfilt < /names/text"])
+    real = parser.add_argument_group("on real hardware, as root")
+    add = real.add_argument
+    options = [
+        add("--traddr", metavar="ADDRESS", help="the target's address"),
+        add("--nqn", help="its subsystem"),
+        add("--trsvcid", type=_positive, metavar="PORT", help="its port (4420)"),
+        add("--transport", choices=("tcp", "rdma"), help="(tcp)"),
+        add("--nsid", type=_positive, metavar="N", help="the namespace, if there are several"),
+        add(
+            "--scratch",
+            action="store_true",
+            default=None,
+            help="the namespace's data may be destroyed; without this nothing is written",
+        ),
+        add("--runtime", type=_positive, metavar="SECONDS", help="of each sample (10)"),
+        add("--depth", type=_positive, metavar="N", help="I/Os in flight in a job (one batch)"),
+        add("--rate", type=_positive, metavar="IOPS", help="the most that a job does (no limit)"),
+        add("--cpus", type=hardware.cpu_list, metavar="LIST", help="a job on each, as in 0-3,8 (0)"),
+        add(
+            "--connect-option",
+            action="append",
+            dest="connect_options",
+            metavar="WORD",
+            help="one more word for nvme connect, as in --connect-option=--host-iface=eth1",
+        ),
+    ]
+    arguments = parser.parse_args()
+    given = {each.dest: each for each in options if getattr(arguments, each.dest) is not None}
+    if given and not (arguments.traddr and arguments.nqn):
+        parser.error("a run on real hardware needs both --traddr and --nqn")
+    if given and arguments.profile:
+        parser.error("--profile works only under emulation")
+    settings = {name: getattr(arguments, name) for name in given}
+    arguments.hardware = hardware.Settings(**settings) if given else None
+    return arguments
 
 
 def main() -> int:
     arguments = _parse()
-    cache.directory(arguments.json.parent)
-    if arguments.json.is_dir():
-        raise Failure(f"{arguments.json} is a directory")
-    rows = [row for row in plan.ROWS if {row.name, "all"} & set(arguments.rows)]
-    contenders = [who for who in plan.CONTENDERS if who.name in arguments.contenders]
-    results = _measure(rows, contenders, arguments.repeats)
-
-    if arguments.profile:
-        for row, cells in results.items():
-            for contender, cell in cells.items():
-                print(f"{row.name}, {contender.name}: instructions per I/O by function")
-                print(_demangled(tables.profile(cell, arguments.profile)))
-    print(f"Per I/O:\n{tables.details(results)}\n")
-    print(f"Guest kernel instructions per I/O, median of {arguments.repeats} ± furthest sample:")
-    print(tables.headline(results))
-
-    qemu = buildroot.sandbox().capture("asking QEMU", ["qemu-system-x86_64", "--version"])
-    document = {
-        "unit": "guest kernel instructions per I/O",
-        "kernel": kernel.prepare("fast").release,
-        "qemu": qemu.splitlines()[0],
-        "setup": SETUP,
-        "rows": tables.as_json(results),
-    }
-    arguments.json.write_text(json.dumps(document, indent=1) + "\n")
-    say(f"wrote {arguments.json}")
+    selection = select(arguments.rows, arguments.contenders)
+    if arguments.hardware:
+        selection = hardware.narrow(selection, arguments.hardware, arguments.rows)
+        hardware.run(Report(arguments.json), selection, arguments.repeats, arguments.hardware)
+    else:
+        emulated.run(Report(arguments.json), selection, arguments.repeats, arguments.profile)
     return 0

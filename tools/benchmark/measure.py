@@ -1,21 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
-"""One sample: the cost of 2N I/Os less that of N, which cancels starting and stopping fio."""
+"""Counting instructions in a guest.
+
+A row's sample is the cost of a long run less that of a short one, which cancels the cost of
+starting, stopping and counting. One fio does all the runs on a disk, and waits for us at both ends
+of each.
+"""
 
 import bisect
-import json
+import shlex
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from testbed.report import Failure
 
-from . import rig
-from .plan import Contender, Row
-
-# The guest's clock runs far behind the target's, which must not think the host dead.
-KEEP_ALIVE_SECONDS = 3600
-NOT_KERNEL = {"user": "user_instructions", "repeats": "string_repeats"}
+from . import jobs, plan, rig
+from .cells import Sample
 
 STATISTICS = """
 read -r sent < /sys/class/net/eth0/statistics/tx_packets
@@ -25,14 +25,7 @@ while read -r name count _; do
     case $name in ctxt) echo context_switches $count;; intr) echo interrupts $count;; esac
 done < /proc/stat
 """
-
-
-@dataclass(frozen=True)
-class Sample:
-    """All per I/O. `functions` adds up to `figures["instructions"]`."""
-
-    figures: dict[str, float]
-    functions: dict[str, float]
+RENDEZVOUS = "echo waiting > /tmp/reached && read go < /tmp/resume"
 
 
 class Symbols:
@@ -45,89 +38,120 @@ class Symbols:
         )
         self._addresses = [address for address, _ in symbols]
         self._names = [name for _, name in symbols]
+        self._by_name = {name.split()[0]: address for address, name in symbols}
+
+    @staticmethod
+    def of(guest: rig.Guest) -> "Symbols":
+        return Symbols(guest.run("cat /proc/kallsyms"))
 
     def at(self, address: int) -> str:
         index = bisect.bisect_right(self._addresses, address)
         return self._names[index - 1] if index else "unknown"
 
-
-@contextmanager
-def disk(guest: rig.Guest, contender: Contender, port: int, digests: bool) -> Iterator[str]:
-    """Load the contender and yield its disk's node."""
-    for module in contender.modules:
-        guest.run(f"modprobe {module}")
-    is_nvme = contender.driver != "null_blk"
-    if is_nvme:
-        options = [*contender.connect_options, *(["--hdr-digest", "--data-digest"] * digests)]
-        guest.run(
-            f"nvme connect -t tcp -a {rig.HOST_ADDRESS} -s {port} -n {rig.NQN} "
-            f"--keep-alive-tmo {KEEP_ALIVE_SECONDS} {' '.join(options)}"
-        )
-    node = "/dev/nvme0n1" if is_nvme else "/dev/nullb0"
-    guest.run(f"until [ -b {node} ]; do sleep 0.05; done")
-    if contender.driver != "rust":
-        # Only because this guest has one CPU might they get a scheduler, and it would cost them.
-        guest.run(
-            "shopt -s nullglob; for file in /sys/block/{nvme,nullb}*/queue/scheduler; "
-            "do echo none > $file; done"
-        )
-    yield node
-    if is_nvme:
-        guest.run(f"nvme disconnect -n {rig.NQN}")
-    names = " ".join(module.split()[0] for module in reversed(contender.modules))
-    guest.run(f"rmmod {names}")
+    def address(self, name: str) -> int:
+        if name not in self._by_name:
+            raise Failure(f"the guest's kernel has no function {name}")
+        return self._by_name[name]
 
 
-def _fio(guest: rig.Guest, node: str, row: Row, options: str) -> int:
-    """Return the number of I/Os done."""
-    report = guest.run(
-        f"fio --name=bench --filename={node} --size={rig.NAMESPACE_MIB}m --ioengine=io_uring "
-        f"--direct=1 --bs={row.size} --iodepth={row.batch} --iodepth_batch_submit={row.batch} "
-        f"--iodepth_batch_complete_min={row.batch} --iodepth_batch_complete_max={row.batch} "
-        f"--thread --gtod_reduce=1 --disk_util=0 --eta=never --output-format=json {options}"
+@dataclass(frozen=True)
+class Counts:
+    """The plugin's accounts, and the guest's own statistics."""
+
+    accounts: Counter[str]
+    statistics: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return self - (Counts(Counter()) - other)
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        accounts, statistics = self.accounts.copy(), self.statistics.copy()
+        accounts.subtract(other.accounts)
+        statistics.subtract(other.statistics)
+        return Counts(accounts, statistics)
+
+    def _blocks(self) -> Iterator[tuple[int, int]]:
+        for name, count in self.accounts.items():
+            if count and name not in ("user", "repeats") and not name.startswith("@"):
+                yield int(name, 16), count
+
+    def instructions(self) -> int:
+        return sum(count for _, count in self._blocks())
+
+    def calls(self, symbols: Symbols, function: str) -> int:
+        return self.accounts[f"@{symbols.address(function):x}"]
+
+    def functions(self, symbols: Symbols, units: int) -> dict[str, float]:
+        functions: Counter[str] = Counter()
+        for address, count in self._blocks():
+            functions[symbols.at(address)] += count
+        return {name: count / units for name, count in functions.items() if count}
+
+    def sample(self, row: plan.Row, symbols: Symbols, profile: bool) -> Sample:
+        figures = {
+            "instructions": self.instructions(),
+            "user_instructions": self.accounts["user"],
+            "string_repeats": self.accounts["repeats"],
+            "wake_ups": self.calls(symbols, "try_to_wake_up"),
+            **self.statistics,
+        }
+        if row.transport == "rdma":
+            # The target is in user space. It reaches the first function only through the second,
+            # and posts its receives with no system call.
+            sends = self.calls(symbols, "rxe_post_send") - self.calls(symbols, "ib_uverbs_post_send")
+            receives = self.calls(symbols, "rxe_post_recv")
+            figures |= {"send_posts": sends, "receive_posts": receives, "posts": sends + receives}
+            # Its packets pass no network interface.
+            figures = {name: count for name, count in figures.items() if "packets" not in name}
+        per_io = {name: count / row.ios for name, count in figures.items()}
+        return Sample(per_io, self.functions(symbols, row.ios) if profile else {})
+
+
+def _short(row: plan.Row) -> int:
+    return max(row.ios // 16, 2 * row.batch)
+
+
+def _runs(row: plan.Row, verify: bool) -> Iterator[tuple[int, list[str]]]:
+    """The I/Os and the options of each of the row's runs."""
+    short = _short(row)
+    if verify:
+        # A driver that moves the wrong data has no cost worth knowing.
+        checks = ["--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0", "--randrepeat=0"]
+        yield 2 * short, ["--rw=randwrite", f"--io_size={short * row.size}", *checks]
+    counted = [f"--exec_prerun={RENDEZVOUS}", f"--exec_postrun={RENDEZVOUS}"]
+    # The first fills the caches and opens the TCP windows.
+    for ios, options in ((short, []), (short, counted), (short + row.ios, counted)):
+        yield ios, [f"--rw={row.pattern}", f"--io_size={ios * row.size}", "--norandommap", *options]
+
+
+def _next_stop(guest: rig.Guest, script: str) -> Counts | None:
+    """Run `script`, which sets fio going, and count once fio waits again. None if it has ended."""
+    printed = guest.run(f"{script}\nread -r state < reached; echo $state{STATISTICS}")
+    state, *lines = printed.splitlines()
+    if state != "waiting":
+        return None
+    statistics = Counter({name: int(count) for name, count in map(str.split, lines)})
+    return Counts(guest.counts(), statistics)
+
+
+def count(guest: rig.Guest, node: str, rows: Sequence[plan.Row], verify: bool) -> list[Counts]:
+    """What `row.ios` I/Os cost, for each row."""
+    command = [*jobs.command(node), f"--size={rig.NAMESPACE_MIB}m", "--gtod_reduce=1"]
+    wanted = []
+    for row in rows:
+        for ios, options in _runs(row, verify):
+            wanted.append(ios)
+            command += [f"--name={row.name}", "--stonewall", *jobs.batches(row, row.batch), *options]
+    script = (
+        "[ -p reached ] || mkfifo reached resume\n"
+        f"{{ {shlex.join(command)} --output=report || true; echo ended > reached; }} &> errors &"
     )
-    (job,) = json.loads(report[report.index("{") :])["jobs"]
-    return int(job["read"]["total_ios"] + job["write"]["total_ios"])
-
-
-def verify(guest: rig.Guest, node: str, row: Row) -> None:
-    """A driver that moves the wrong data has no cost worth knowing."""
-    size = max(row.ios // 8, row.batch) * row.size
-    options = "--verify=crc32c --verify_fatal=1 --verify_state_save=0 --randrepeat=0"
-    _fio(guest, node, row, f"--rw=randwrite --io_size={size} {options}")
-
-
-def _statistics(guest: rig.Guest) -> Counter[str]:
-    lines = guest.run(STATISTICS).splitlines()
-    return Counter({name: int(count) for name, count in map(str.split, lines)})
-
-
-def _run(guest: rig.Guest, node: str, row: Row, ios: int) -> tuple[Counter[str], Counter[str]]:
-    statistics_before, counts_before = _statistics(guest), guest.counts()
-    done = _fio(guest, node, row, f"--rw={row.pattern} --io_size={ios * row.size} --norandommap")
-    counts, statistics = guest.counts(), _statistics(guest)
-    if done != ios:
-        raise Failure(f"fio did {done} I/Os instead of {ios}")
-    return counts - counts_before, statistics - statistics_before
-
-
-def warm_up(guest: rig.Guest, node: str, row: Row) -> None:
-    """Fill the caches and open the TCP windows, which only the first run would pay for."""
-    _run(guest, node, row, max(row.ios // 8, row.batch))
-
-
-def sample(guest: rig.Guest, node: str, row: Row, symbols: Symbols) -> Sample:
-    short_counts, short_statistics = _run(guest, node, row, row.ios)
-    counts, statistics = _run(guest, node, row, 2 * row.ios)
-    counts.subtract(short_counts)
-    statistics.subtract(short_statistics)
-    for account, name in NOT_KERNEL.items():
-        statistics[name] = counts.pop(account, 0)
-    statistics["instructions"] = counts.total()
-    functions: Counter[str] = Counter()
-    for address, count in counts.items():
-        functions[symbols.at(int(address, 16))] += count
-    return Sample(
-        {name: count / row.ios for name, count in statistics.items()},
-        {name: count / row.ios for name, count in functions.items() if count},
-    )
+    stops = []
+    while stop := _next_stop(guest, script):
+        stops.append(stop)
+        script = "echo > resume"
+    done = [jobs.ios(job) for job in jobs.parse(guest.run('echo "$(<errors)" "$(<report)"'))]
+    if done != wanted or len(stops) != 4 * len(rows):
+        raise Failure(f"fio did {done} I/Os instead of {wanted}, and stopped {len(stops)} times")
+    runs = [end - start for start, end in zip(stops[::2], stops[1::2], strict=True)]
+    return [long - short for short, long in zip(runs[::2], runs[1::2], strict=True)]

@@ -1,17 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The target outside the guest, and a guest whose instructions are counted."""
+"""The target outside the guest, and guests that count instructions or keep virtual time."""
 
+import functools
 import os
 import queue
+import shlex
 import shutil
 import subprocess
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from testbed import buildroot, cache, machine, ports, products, results
+from testbed import buildroot, cache, kernel, machine, ports, products, results
 from testbed.report import Failure, tail
 
 NQN = "nqn.2026-01.org.example:bench"
@@ -22,16 +24,36 @@ HOST_ADDRESS = "10.0.2.2"
 COMMAND_SECONDS = 600
 
 
-@contextmanager
-def target(batch: int) -> Iterator[int]:
-    """Serve one namespace from memory on loopback, and yield the port.
+# Packets from outside arrive together this often, in microseconds of the guest's time. Otherwise
+# the host's load would decide whether the guest has gone to sleep before a reply comes.
+DELIVERY_INTERVAL = 100
 
-    It answers once `batch` commands have come. A native target is so much faster than the guest
-    that otherwise the size of a batch of replies would be an accident of the host's load.
-    """
-    (program,) = (tool for tool in products.tools() if tool.name == "nvmeof-target")
-    command = [products.inside(program), "--nqn", NQN, "--memory", f"{NAMESPACE_MIB}M"]
-    command += ["--listen", "127.0.0.1:0", "--gather", str(batch), "--gather-timeout", "500ms"]
+COUNTED = (
+    *("-plugin", "./counter.so,socket=counts"),
+    # Guest time follows instructions, so a busy host does not add timer ticks to an I/O.
+    *("-icount", "shift=0"),
+    *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile="),
+    *("-object", f"filter-buffer,id=link,netdev=net,queue=tx,interval={DELIVERY_INTERVAL}"),
+)
+# An idle guest skips to its next timer, so the host's speed has no part in its clock at all.
+# Hours may then pass while it waits for a file.
+TIMED = (
+    *("-icount", "shift=0,sleep=off"),
+    *("-append", f"{machine.KERNEL_ARGUMENTS} sysctl.kernel.hung_task_timeout_secs=0"),
+)
+
+# A sleep that starts no process, and a wait that gives up after ten minutes of the guest's time.
+FUNCTIONS = """
+mkfifo /tmp/never; exec 9<>/tmp/never
+pause() { read -rt "$1" -u 9 || true; }
+await() { for ((turn = 0; turn < 12000; turn++)); do "$@" && return; pause 0.05; done; false; }
+"""
+
+
+@contextmanager
+def target(arguments: Sequence[str]) -> Iterator[int]:
+    """Run our target on the host's loopback, and yield its port."""
+    command = [products.inside(_target_program()), *arguments, "--listen", "127.0.0.1:0"]
     with buildroot.sandbox().spawn(command, stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():
             if line.startswith(b"listening on "):
@@ -40,33 +62,32 @@ def target(batch: int) -> Iterator[int]:
         raise Failure("the target did not start")
 
 
-class Guest:
-    """A shell in a guest with one CPU."""
+@functools.cache
+def _target_program() -> Path:
+    (program,) = (tool for tool in products.tools() if tool.name == "nvmeof-target")
+    return program
 
-    def __init__(self, directory: Path, driver: str) -> None:
-        (plugin,) = products.cargo_build(["--package", "nvmeof-tcg-counter"])
-        shutil.copy(plugin, directory / "counter.so")
+
+class Guest:
+    """A shell in an emulated guest."""
+
+    def __init__(self, directory: Path, driver: str, cpus: int, qemu: Sequence[str]) -> None:
         self._directory = directory
         self._marker = ports.new_marker()
         self._log = machine.new_log("bench")
         self._output: queue.SimpleQueue[bytes | Failure] = queue.SimpleQueue()
-        qemu_arguments = [
-            *("-plugin", "./counter.so,socket=counts"),
-            # Guest time follows instructions, so a busy host does not add timer ticks to an I/O.
-            *("-icount", "shift=0"),
-            *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile="),
-        ]
         job = machine.Job(
             ["bash"],
             driver,
-            cpus=1,
+            cpus=cpus,
             shares=[directory],
             directory=directory,
-            qemu_arguments=qemu_arguments,
+            qemu_arguments=qemu,
             allow_kvm=False,
         )
         stdin, commands = os.pipe()
         self._commands = os.fdopen(commands, "w")
+        self._commands.write(FUNCTIONS)
         self._thread = threading.Thread(target=self._boot, args=(job, stdin), daemon=True)
         self._thread.start()
 
@@ -82,7 +103,7 @@ class Guest:
     def run(self, script: str) -> str:
         """Return what `script` prints. It stops at the first command that fails."""
         ending = f"printf '%s%03d' '{self._marker}' $?"
-        self._commands.write(f"(set -e; {script}) </dev/null 2>&1; {ending}\n")
+        self._commands.write(f"(set -e; cd /tmp; {script}\n) </dev/null 2>&1; {ending}\n")
         self._commands.flush()
         printed = bytearray()
         output = ports.Output(self._marker, printed.extend)
@@ -99,6 +120,11 @@ class Guest:
             raise Failure(f"in the guest, this failed: {script}\n{text}\n{tail(self._log, 10)}")
         return text
 
+    def write(self, name: str, text: str) -> None:
+        """Make a file in the directory of the scripts."""
+        (self._directory / name).write_text(text)
+        self.run(f"cp {shlex.quote(str(self._directory / name))} .")
+
     def counts(self) -> Counter[str]:
         """The plugin's counters since boot."""
         with ports.connect(self._directory, "counts") as plugin, plugin.makefile() as lines:
@@ -113,13 +139,36 @@ class Guest:
 
 
 @contextmanager
-def guest(driver: str) -> Iterator[Guest]:
-    """Boot a guest that has `driver` available but no NVMe module loaded."""
+def _guest(directory: Path, rust: bool, cpus: int, qemu: Sequence[str]) -> Iterator[Guest]:
+    # Built now, where the time that it takes is not mistaken for a stuck guest.
+    fast = kernel.prepare("fast")
+    if rust:
+        products.module(fast)
+    _target_program()
+    shell = Guest(directory, "rust" if rust else "c", cpus, qemu)
+    # udev would read each disk that appears or is written, in the middle of a sample.
+    shell.run("udevadm control --exit --timeout=1y")
+    shell.run(f"rmmod {'nvmeof' if rust else 'nvme_rdma nvme_tcp nvme_fabrics nvme_core'}")
+    yield shell
+    shell.shut_down()
+
+
+@contextmanager
+def counted_guest(rust: bool, cpus: int = 1) -> Iterator[Guest]:
+    """A guest whose instructions are counted, and which reaches the host's loopback.
+
+    It has no NVMe driver loaded, and has ours available only if `rust`.
+    """
     with cache.scratch() as directory:
-        shell = Guest(directory, driver)
-        loaded = "nvmeof" if driver == "rust" else "nvme_rdma nvme_tcp nvme_fabrics nvme_core"
-        shell.run(f"rmmod {loaded}; ip addr add {GUEST_ADDRESS} dev eth0; ip link set eth0 up")
-        # udev would read each disk that appears or is written, in the middle of a sample.
-        shell.run("udevadm control --exit")
+        (plugin,) = products.cargo_build(["--package", "nvmeof-tcg-counter"])
+        shutil.copy(plugin, directory / "counter.so")
+        with _guest(directory, rust, cpus, COUNTED) as shell:
+            shell.run(f"ip addr add {GUEST_ADDRESS} dev eth0; ip link set eth0 up")
+            yield shell
+
+
+@contextmanager
+def timed_guest(rust: bool) -> Iterator[Guest]:
+    """A guest with one CPU and no network, in purely virtual time."""
+    with cache.scratch() as directory, _guest(directory, rust, 1, TIMED) as shell:
         yield shell
-        shell.shut_down()

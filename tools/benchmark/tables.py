@@ -1,93 +1,158 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Medians of the samples, as text and as JSON."""
+"""The results as Markdown, aligned so that it also reads well on a terminal."""
 
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from . import plan
-from .measure import Sample
+from . import plan, scale
+from .cells import Cell, Mixes, Results, best_c, ratio
 
 DETAILS = {
-    "packets_sent": "packets out",
-    "packets_received": "packets in",
-    "interrupts": "interrupts",
-    "context_switches": "switches",
-    "string_repeats": "rep rounds",
-    "user_instructions": "user instr.",
+    "packets_sent": "Packets out",
+    "packets_received": "Packets in",
+    "wake_ups": "Wake-ups",
+    "interrupts": "Interrupts",
+    "context_switches": "Switches",
+    "string_repeats": "`rep` rounds",
+    "user_instructions": "User instr.",
 }
+NOTHING = "-"
 
 
-@dataclass
-class Cell:
-    """The samples of one contender in one row."""
+def _markdown(lines: Sequence[Sequence[str]], text_columns: int) -> str:
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["-" * (width - 1) + "-:"[index >= text_columns] for index, width in enumerate(widths)]
 
-    contender: plan.Contender
-    samples: list[Sample] = field(default_factory=list)
-
-    def values(self, figure: str = "instructions") -> list[float]:
-        return [sample.figures.get(figure, 0) for sample in self.samples]
-
-    def median(self, figure: str = "instructions") -> float:
-        return statistics.median(self.values(figure))
-
-    def spread(self) -> float:
-        """How far the worst sample is from the median, as a fraction of it."""
-        return max(abs(value / self.median() - 1) for value in self.values())
-
-    def profile(self) -> dict[str, float]:
-        """Mean instructions per I/O in each function, costliest first."""
-        names = {name for sample in self.samples for name in sample.functions}
-        means = {
-            name: statistics.fmean(sample.functions.get(name, 0) for sample in self.samples)
-            for name in names
-        }
-        return dict(sorted(means.items(), key=lambda item: (-item[1], item[0])))
-
-
-Results = dict[plan.Row, dict[plan.Contender, Cell]]
-
-
-def _aligned(lines: Sequence[Sequence[str]], text_columns: int) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
+    def line(texts: Sequence[str]) -> str:
+        padded = (
             text.ljust(width) if index < text_columns else text.rjust(width)
-            for index, (text, width) in enumerate(zip(line, widths, strict=True))
+            for index, (text, width) in enumerate(zip(texts, widths, strict=True))
         )
-        for line in lines
-    )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [lines[0], rule, *lines[1:]]))
 
 
-def _cost(cell: Cell | None) -> str:
-    if not cell:
-        return "-"
-    spread = f" ±{cell.spread():.1%}" if len(cell.samples) > 1 else ""
-    return f"{cell.median():,.0f}{spread}"
+def _median(cell: Cell | None, figure: str, decimals: int = 0) -> str:
+    if not (cell and cell.has(figure)):
+        return NOTHING
+    return f"{round(cell.median(figure), decimals) or 0:,.{decimals}f}"
 
 
-def _ratio(cell: Cell | None, baseline: Cell | None) -> str:
-    return f"{cell.median() / baseline.median():.2f}" if cell and baseline else "-"
+def _with_spread(cell: Cell | None, figure: str = "instructions") -> str:
+    several = cell and len(cell.values(figure)) > 1
+    return _median(cell, figure) + (f" ±{cell.spread(figure):.1%}" if cell and several else "")
+
+
+def _number(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.2f}"
+
+
+def verdict(*checks: tuple[float | None, float]) -> str:
+    """Whether each value is at most its limit. With one unknown, a miss is all that is certain."""
+    if any(value is not None and value > limit for value, limit in checks):
+        return "missed"
+    return "met" if checks and all(value is not None for value, _ in checks) else NOTHING
 
 
 def headline(results: Results) -> str:
-    lines = [["work", "null_blk", "C default", "C best", "Rust", "Rust/default", "Rust/best"]]
+    lines = [["Work", "`null_blk`", "C default", "C best", "Rust", "Rust / default", "Rust / best"]]
+    lines[0] += ["Targets", "Result"]
     for row, cells in results.items():
         floor, default, rust = (cells.get(who) for who in (plan.FLOOR, plan.C_DEFAULT, plan.RUST))
-        in_c = (cell for who, cell in cells.items() if who.driver == "c")
-        best = min(in_c, key=Cell.median, default=None)
-        costs = map(_cost, (floor, default, best, rust))
-        lines.append([row.name, *costs, _ratio(rust, default), _ratio(rust, best)])
-    return _aligned(lines, 1)
+        best = best_c(cells)
+        ratios = ratio(rust, default), ratio(rust, best)
+        limits = (row.goal.default, row.goal.best) if row.goal else ()
+        lines.append(
+            [
+                f"`{row.name}`",
+                *map(_with_spread, (floor, default, best, rust)),
+                *map(_number, ratios),
+                ", ".join(map(_number, limits)) or NOTHING,
+                verdict(*zip(ratios, limits, strict=False)),
+            ]
+        )
+    return _markdown(lines, 1)
 
 
 def details(results: Results) -> str:
-    lines = [["work", "contender", "instructions", *DETAILS.values()]]
+    lines = [["Work", "Contender", "Instructions", *DETAILS.values()]]
     for row, cells in results.items():
-        for contender, cell in cells.items():
-            figures = (f"{round(cell.median(figure), 2) or 0:,.2f}" for figure in DETAILS)
-            lines.append([row.name, contender.name, _cost(cell), *figures])
-    return _aligned(lines, 2)
+        for who, cell in cells.items():
+            figures = (_median(cell, figure, 2) for figure in DETAILS)
+            lines.append([f"`{row.name}`", f"`{who.name}`", _with_spread(cell), *figures])
+    return _markdown(lines, 2)
+
+
+def posts(results: Results) -> str:
+    lines = [["Work", "C sends", "C receives", "Rust sends", "Rust receives", "Rust / C"]]
+    lines[0] += ["Target", "Result"]
+    for row, cells in results.items():
+        if row.transport == "rdma":
+            default, rust = cells.get(plan.C_DEFAULT), cells.get(plan.RUST)
+            share = ratio(rust, default, "posts")
+            kinds = ("send_posts", "receive_posts")
+            line = [_median(cell, kind, 3) for cell in (default, rust) for kind in kinds]
+            line += [_number(share), _number(plan.POSTS_GOAL), verdict((share, plan.POSTS_GOAL))]
+            lines.append([f"`{row.name}`", *line])
+    return _markdown(lines, 1)
+
+
+def isolation(mixes: Mixes, judged: bool = True) -> str:
+    lines = [["Work", "Contender", "I/Os", "P50, µs", "P99, µs", "Writers, MiB/s", "Idle class"]]
+    lines[0] += ["P99 / default", "Writers / default", *["Result"] * judged]
+    for mix, cells in mixes.items():
+        for who, cell in cells.items():
+            default = cells.get(plan.C_DEFAULT)
+            p99, moved = (ratio(cell, default, name) for name in ("p99_us", "writers_mib_s"))
+            lost = None if moved is None else -moved
+            result = verdict((p99, plan.P99_GOAL), (lost, -plan.THROUGHPUT_GOAL))
+            lines.append(
+                [
+                    f"`{mix.name}`",
+                    f"`{who.name}`",
+                    *(_median(cell, figure) for figure in ("ios", "p50_us", "p99_us")),
+                    _median(cell, "writers_mib_s", 1),
+                    f"{cell.median('idle_share'):.0%}" if "idle" in mix.writers else NOTHING,
+                    _number(p99),
+                    _number(moved),
+                    *[result if who == plan.RUST else NOTHING] * judged,
+                ]
+            )
+    return _markdown(lines, 2)
+
+
+def growth(results: scale.Scale) -> str:
+    drivers = (plan.C_DEFAULT, plan.RUST)
+    lines = [["For each", "Figure", "C, few", "C, many", "Rust, few", "Rust, many", "C growth"]]
+    lines[0] += ["Rust growth", "Result"]
+    for few, many in (scale.CONTROLLERS, scale.NAMESPACES):
+        for figure, title in (("instructions", "Instructions to connect"), ("kib", "KiB")):
+            pairs = [(results[few].get(who), results[many].get(who)) for who in drivers]
+            in_c, in_rust = (ratio(large, small, figure) for small, large in pairs)
+            line = [f"{few.kind.capitalize()}, of {few.count:,} and {many.count:,}", title]
+            line += [_median(cell, figure) for pair in pairs for cell in pair]
+            line += [_number(in_c), _number(in_rust), verdict((in_rust, plan.GROWTH_GOAL))]
+            lines.append(line)
+    return _markdown(lines, 2)
+
+
+def queue_memory(results: scale.Scale) -> str:
+    default, rust = (results[scale.QUEUES].get(who) for who in (plan.C_DEFAULT, plan.RUST))
+    share = ratio(rust, default, "kib")
+    line = [_median(default, "kib"), _median(rust, "kib"), _number(share), verdict((share, 1))]
+    return _markdown([["C", "Rust", "Rust / C", "Result"], line], 0)
+
+
+def hardware(results: Results) -> str:
+    lines = [["Work", "Contender", "IOPS", "P50, µs", "P99, µs", "P99.9, µs", "Cycles per I/O"]]
+    lines[0].append("Cycles / default")
+    for row, cells in results.items():
+        for who, cell in cells.items():
+            line = [f"`{row.name}`", f"`{who.name}`", _with_spread(cell, "iops")]
+            line += [_median(cell, figure, 1) for figure in ("p50_us", "p99_us", "p99.9_us")]
+            share = ratio(cell, cells.get(plan.C_DEFAULT), "cycles")
+            lines.append([*line, _with_spread(cell, "cycles"), _number(share)])
+    return _markdown(lines, 2)
 
 
 def profile(cell: Cell, count: int) -> str:
@@ -95,24 +160,3 @@ def profile(cell: Cell, count: int) -> str:
     total = sum(functions.values())
     top = list(functions.items())[:count]
     return "\n".join(f"{cost:10,.0f} {cost / total:6.1%}  {name}" for name, cost in top)
-
-
-def as_json(results: Results) -> dict[str, object]:
-    return {
-        row.name: {
-            "work": vars(row),
-            "contenders": {
-                contender.name: {
-                    "settings": vars(contender),
-                    "median": {
-                        figure: cell.median(figure) for figure in ("instructions", *DETAILS)
-                    },
-                    "spread": cell.spread(),
-                    "samples": [sample.figures for sample in cell.samples],
-                    "profile": cell.profile(),
-                }
-                for contender, cell in cells.items()
-            },
-        }
-        for row, cells in results.items()
-    }

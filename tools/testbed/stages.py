@@ -103,6 +103,11 @@ def _dist(stage: Stage) -> None:
             stage.guest_command(Job([demo], module=result / "nvmeof.ko", timeout=10 * MINUTE))
 
 
+def _bench(stage: Stage) -> None:
+    check = f"{buildroot.CHECKOUT_INSIDE}/tools/benchmark/check-hardware"
+    stage.guest_command(Job([check], timeout=10 * MINUTE))
+
+
 def _selftests(flavour: str, cpus: int, minutes: int, *arguments: str) -> Callable[[Stage], None]:
     job = Job([SELFTESTS, *arguments], flavour=flavour, cpus=cpus, timeout=minutes * MINUTE)
     return lambda stage: stage.guest_ktap(job)
@@ -125,6 +130,7 @@ TEST = {
     "module-clippy": _module_clippy,
     "options": _options,
     "vm": _vm,
+    "bench": _bench,
 }
 
 SOAK = {

@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A run under emulation, part by part."""
+
+from collections.abc import Mapping
+
+from testbed import buildroot, cache, kernel
+
+from . import costs, isolation, plan, plot, rig, scale, tables
+from .cells import Cells
+from .output import Report, Work
+from .selection import Selection
+
+SETUP = (
+    "1 CPU under TCG with -icount shift=0; virtio-net, user-mode networking, MTU 1500, "
+    f"packets delivered every {rig.DELIVERY_INTERVAL} us; replies gathered by batch"
+)
+
+
+def _demangled(text: str) -> str:
+    with cache.scratch() as directory:
+        (directory / "text").write_text(text)
+        sandbox = buildroot.sandbox().with_binds({"/names": directory})
+        return sandbox.capture("demangling", ["sh", "-c", "llvm-cxxfilt < /names/text"])
+
+
+def _show_profiles(results: Mapping[Work, Cells], unit: str, count: int | None) -> None:
+    if count:
+        texts = (
+            f"{work.name}, {who.name}: instructions {unit} by function\n"
+            f"{tables.profile(cell, count)}\n"
+            for work, cells in results.items()
+            for who, cell in cells.items()
+            if cell.profile()
+        )
+        print(_demangled("\n".join(texts)))
+
+
+def _rows(report: Report, selection: Selection, repeats: int, profile: int | None) -> None:
+    results = costs.measure_rows(selection.rows, repeats, profile is not None)
+    _show_profiles(results, "per I/O", profile)
+    report.add_samples("rows", results)
+    report.add_table("Per I/O:", tables.details(results))
+    caption = f"Guest kernel instructions per I/O, median of {repeats} ± furthest sample:"
+    report.add_table(caption, tables.headline(results))
+    if any(row.transport == "rdma" for row in results):
+        report.add_table("Posts to an RDMA queue pair per I/O:", tables.posts(results))
+    groups = [plot.group(row.name, results[row], "instructions", row.goal) for row in results]
+    title = "Guest kernel instructions per I/O under emulation (fewer is better)"
+    report.panels.append(plot.Panel(title, groups))
+
+
+def _isolation(report: Report, selection: Selection) -> None:
+    mixes = isolation.measure(selection.mixes)
+    report.add_samples("isolation", mixes)
+    caption = (
+        f"One 4 KiB I/O at a time beside 1 MiB writers, in virtual time on a {isolation.LINK}/s "
+        f"link.\nThe targets are {plan.P99_GOAL:.2f} of the default P99 at most, and "
+        f"{plan.THROUGHPUT_GOAL:.2f} of the default throughput at least:"
+    )
+    report.add_table(caption, tables.isolation(mixes))
+    goal = plan.Goal(plan.P99_GOAL, float("inf"))
+    groups = [plot.group(mix.name, cells, "p99_us", goal) for mix, cells in mixes.items()]
+    title = "P99 of small I/O beside 1 MiB writers, µs of virtual time (less is better)"
+    report.panels.append(plot.Panel(title, groups))
+
+
+def _scale(report: Report, selection: Selection, profile: int | None) -> None:
+    results = scale.measure_scale(selection.scale)
+    _show_profiles(results, "for each", profile)
+    report.add_samples("scale", results)
+    caption = (
+        "Guest kernel instructions and kernel memory, among few and among many. Growth is the\n"
+        f"second over the first: 1.00 is linear, and the target is {plan.GROWTH_GOAL:.2f} at most:"
+    )
+    report.add_table(caption, tables.growth(results))
+    report.add_table("KiB of kernel memory for each I/O queue:", tables.queue_memory(results))
+    groups = [
+        plot.group(f"{step.kind}, one of {step.count:,}", cells, "kib")
+        for step, cells in results.items()
+    ]
+    report.panels.append(plot.Panel("Kernel memory, KiB (less is better)", groups))
+
+
+def run(report: Report, selection: Selection, repeats: int, profile: int | None) -> None:
+    qemu = buildroot.sandbox().capture("asking QEMU", ["qemu-system-x86_64", "--version"])
+    report.document |= {
+        "unit": "guest kernel instructions per I/O",
+        "kernel": kernel.prepare("fast").release,
+        "qemu": qemu.splitlines()[0],
+        "setup": SETUP,
+        "rows": {},
+    }
+    if selection.rows:
+        _rows(report, selection, repeats, profile)
+        report.save()
+    if selection.mixes:
+        _isolation(report, selection)
+        report.save()
+    if selection.scale:
+        _scale(report, selection, profile)
+        report.save()
