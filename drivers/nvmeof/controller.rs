@@ -13,6 +13,7 @@ mod scan;
 mod sysfs;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod tls;
+mod volumes;
 
 pub(crate) use self::{
     notices::{

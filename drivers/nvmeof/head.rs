@@ -4,9 +4,13 @@
 //!
 //! This file holds its life and its layout, and [`routing`] its I/O.
 
+mod call;
+mod format;
+mod reservations;
 mod routing;
 mod seat;
 mod sysfs;
+mod zones;
 
 pub(crate) use self::{
     seat::{
@@ -19,7 +23,10 @@ pub(crate) use self::{
     },
 };
 
-use self::routing::Requeue;
+use self::{
+    format::Fixed,
+    routing::Requeue, //
+};
 use crate::{
     association::Description,
     attributes::Counter,
@@ -150,6 +157,7 @@ pub(crate) struct Head {
     pub(crate) ids: NamespaceIds,
     /// Whether the namespace may be reached through several controllers.
     pub(crate) shared: bool,
+    pub(crate) fixed: Fixed,
     geometry: Atomic<u64>,
     /// Counts I/O for the policies that take turns. Two CPUs may race, and take the same turn.
     turn: Atomic<u32>,
@@ -191,6 +199,7 @@ impl Head {
             nsid: volume.nsid,
             ids: volume.ids,
             shared: volume.info.attributes.shared,
+            fixed: Fixed::of(description, volume),
             geometry: Atomic::new(geometry.to_bits()),
             turn: Atomic::new(0),
             hidden: AtomicFlag::new(true),
@@ -442,7 +451,7 @@ impl Job for Upkeep {
 
     fn run(head: &Arc<Head>) {
         if !head.is_retired() {
-            if head.has_usable_path() {
+            if head.hidden.load(Relaxed) && head.has_usable_path() && head.validate_zones() {
                 head.appear();
             }
             return head.check_removal();

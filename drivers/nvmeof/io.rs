@@ -5,6 +5,8 @@
 //! A path never keeps a request while it has no connection. The request gives its bios back to the
 //! head, which holds them without a tag.
 
+mod special;
+
 use crate::{
     association::Association,
     cause::Cause,
@@ -46,8 +48,12 @@ use nvmeof_proto::{
         Disposition,
         Outcome, //
     },
-    status::BlockError,
+    status::{
+        BlockError,
+        Status, //
+    },
     time::Instant,
+    zoned,
 };
 
 pub(crate) type Request = block::Request<PathDriver>;
@@ -149,6 +155,11 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
             Command::write(nsid, first, count, force_unit_access)?,
             request.bytes(),
         )),
+        Operation::Append { force_unit_access } => Some((
+            Command::append(nsid, first, count, force_unit_access)?,
+            request.bytes(),
+        )),
+        Operation::Zone(operation) => Some((special::zone_command(nsid, operation, first), 0)),
         Operation::Flush => Some((Command::flush(nsid), 0)),
         Operation::Discard => Some((Command::deallocate(nsid, 1)?, DsmRange::SIZE as u32)),
         Operation::WriteZeroes { may_unmap } => {
@@ -174,9 +185,18 @@ pub(crate) fn prepare(association: &Association, mut request: Request) -> Option
         return None;
     }
     let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
-    let Some((command, length)) = command else {
-        request.fail(Failure::NotSupported);
-        return None;
+    let command = match command {
+        Some((command, length)) if special::applies_to(&request) => {
+            special::adjust(&request, command, length)
+        }
+        command => command.ok_or(Failure::NotSupported),
+    };
+    let (command, length) = match command {
+        Ok(made) => made,
+        Err(failure) => {
+            request.fail(failure);
+            return None;
+        }
     };
     if let Some(metering) = request.disk().start_metering() {
         data.metering = metering;
@@ -228,11 +248,16 @@ pub(crate) fn finish(
 ) {
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     stop_metering(&mut request, succeeded);
-    if succeeded {
+    if succeeded && !is_append(&request) {
         done.push(request);
     } else {
         recover(association, request, outcome, done);
     }
+}
+
+#[inline]
+fn is_append(request: &Request) -> bool {
+    matches!(request.operation(), Operation::Append { .. })
 }
 
 #[cold]
@@ -244,10 +269,23 @@ fn recover(
 ) {
     let (path, mut data) = (request.disk(), request.data());
     let changes_medium = !matches!(request.operation(), Operation::Read | Operation::Flush);
-    let disposition = association
+    let mut disposition = association
         .retry_rules()
         .decide(outcome, changes_medium, data.retries);
+    if is_append(&request) {
+        if disposition == Disposition::FailOverForPathError {
+            path.mark_faulty();
+        }
+        disposition = zoned::for_append(disposition, outcome);
+    }
     if let Outcome::Answered(reply) = outcome {
+        if reply.status.is_success() && is_append(&request) {
+            return special::finish_append(request, reply.result, done);
+        }
+        if reply.status.kind() == Status::WRITE_PROTECTED {
+            // No event need have told of it.
+            path.controller.rescan_later();
+        }
         if !reply.status.is_ana_error() {
             let (name, (first, count)) = (operation_name(&request), blocks(&request));
             log_limited!(
@@ -278,6 +316,11 @@ fn recover(
             path.mark_faulty();
             fail_over(request);
         }
+        Disposition::Fence if is_append(&request) => {
+            log_limited!(pr_warn, path, "failing an append of unknown outcome");
+            path.errors.count();
+            association.hold_to_fail(request.steal());
+        }
         Disposition::Fence => {
             path.failovers.count();
             association.hold(request.steal());
@@ -294,6 +337,8 @@ fn operation_name(request: &Request) -> &'static str {
     match request.operation() {
         Operation::Read => "read",
         Operation::Write { .. } => "write",
+        Operation::Append { .. } => "append",
+        Operation::Zone(_) => "zone management",
         Operation::Flush => "flush",
         Operation::Discard => "discard",
         Operation::WriteZeroes { .. } => "zeroing",

@@ -4,6 +4,8 @@
 //!
 //! What the I/O path reads here is atomic, and is written only when something changes.
 
+mod limits;
+
 use crate::{
     association::{
         Association,
@@ -45,15 +47,13 @@ use kernel_ext::{
     block::{
         Limits,
         LowerDisk,
-        TagSet,
-        SECTOR_SHIFT, //
+        TagSet, //
     },
     ratelimit::RateLimit,
     system::node_distance,
 };
 use nvmeof_proto::{
     ana::AnaState,
-    command::MAX_BLOCKS,
     identify::{
         NamespaceIds,
         NamespaceInfo, //
@@ -67,6 +67,7 @@ use nvmeof_proto::{
         Rank, //
     },
     time::Instant,
+    zoned::Zones,
 };
 
 pub(crate) type PathDisk = LowerDisk<PathDriver>;
@@ -82,54 +83,9 @@ pub(crate) struct Volume {
     pub(crate) nsid: u32,
     pub(crate) ids: NamespaceIds,
     pub(crate) info: NamespaceInfo,
-}
-
-impl Volume {
-    /// The I/O that this namespace takes through the controller of `description`.
-    pub(crate) fn limits(&self, description: &Description) -> Limits {
-        let (controller, transfer) = (&description.info, &description.transfer);
-        let (shift, sizes) = (self.info.format.shift, &self.info.sizes);
-        // The block layer counts a request's bytes in 32 bits.
-        let sectors = |blocks: u64| {
-            let blocks = u32::try_from(blocks)
-                .unwrap_or(u32::MAX)
-                .min(u32::MAX >> shift);
-            blocks << (u32::from(shift) - SECTOR_SHIFT)
-        };
-        let per_command = |bytes: u32| sectors((bytes >> shift).min(MAX_BLOCKS).into());
-        let discard = description
-            .nvm
-            .discard_blocks
-            .min(description.nvm.discard_range_blocks.into());
-        let zeroes = description
-            .nvm
-            .write_zeroes_bytes
-            .unwrap_or(controller.max_transfer);
-        Limits {
-            block_size: self.info.format.size(),
-            physical_block_size: sizes.physical_block(),
-            io_min: sizes.preferred_write,
-            io_opt: sizes.optimal_write.unwrap_or(0),
-            max_sectors: per_command(transfer.max_bytes),
-            max_segments: transfer.max_segments,
-            virt_boundary_mask: transfer.virt_boundary_mask,
-            max_discard_sectors: if controller.has_discard {
-                sectors(discard)
-            } else {
-                0
-            },
-            discard_granularity: sizes.discard_granularity,
-            max_write_zeroes_sectors: if controller.has_write_zeroes {
-                per_command(zeroes)
-            } else {
-                0
-            },
-            write_cache: controller.has_write_cache,
-            stable_writes: transfer.stable_writes,
-            polling: description.polling,
-            peer_to_peer: transfer.peer_to_peer,
-        }
-    }
+    pub(crate) zones: Option<Zones>,
+    /// The most bytes in an append, if it has a limit of its own.
+    pub(crate) max_append: Option<u32>,
 }
 
 /// What a policy measures about one command.
@@ -225,6 +181,7 @@ impl Path {
     /// means that waiting I/O was meant for something else.
     pub(crate) fn leads_to(&self, volume: &Volume, epoch: u64) -> bool {
         self.head.ids == volume.ids
+            && self.head.fixed.holds_for(volume)
             && !self.head.is_retired()
             && (self.head.block_shift() == volume.info.format.shift
                 || self.seen_on.load(Relaxed) == epoch)

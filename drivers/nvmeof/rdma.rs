@@ -158,6 +158,7 @@ fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
         virt_boundary_mask: REGION_PAGE_SIZE as usize - 1,
         stable_writes: false,
         peer_to_peer: device.peer_to_peer,
+        metadata: false,
     }
 }
 

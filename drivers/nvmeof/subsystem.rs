@@ -301,12 +301,12 @@ impl Subsystem {
         let mut outdated = None;
         for head in listed {
             let same_ids = head.ids == volume.ids && (shared || !volume.ids.is_empty());
-            if same_ids && head.block_shift() == volume.info.format.shift {
-                return head.seat_for(controller, shared).map_err(conflict);
-            } else if same_ids && head.is_vacant() {
-                outdated = Some(head.clone());
-            } else if same_ids {
-                return Err(conflict("another path reports another block size"));
+            if same_ids {
+                match head.objection_to(description, volume) {
+                    None => return head.seat_for(controller, shared).map_err(conflict),
+                    Some(_) if head.is_vacant() => outdated = Some(head.clone()),
+                    Some(objection) => return Err(conflict(objection)),
+                }
             } else if (shared || head.shared) && head.has_verified_path() {
                 return Err(conflict("another path reports other identifiers for it"));
             }

@@ -79,6 +79,8 @@ pub(crate) struct TransferLimits {
     pub(crate) stable_writes: bool,
     /// Whether the data may be in the memory of another PCI device.
     pub(crate) peer_to_peer: bool,
+    /// Whether the data may have metadata between its blocks.
+    pub(crate) metadata: bool,
 }
 
 /// A connected queue. Every method may sleep, and may run in reclaim.

@@ -14,6 +14,7 @@
 /* bindgen cannot evaluate macros that hold a cast. Kbuild strips the prefix again. */
 #define CONST(type, name) const type EXT_CONST_##name = name
 
+CONST(blk_features_t, BLK_FEAT_ATOMIC_WRITES);
 CONST(blk_features_t, BLK_FEAT_FUA);
 CONST(blk_features_t, BLK_FEAT_IO_STAT);
 CONST(blk_features_t, BLK_FEAT_NOWAIT);
@@ -21,10 +22,12 @@ CONST(blk_features_t, BLK_FEAT_POLL);
 CONST(blk_features_t, BLK_FEAT_PCI_P2PDMA);
 CONST(blk_features_t, BLK_FEAT_STABLE_WRITES);
 CONST(blk_features_t, BLK_FEAT_WRITE_CACHE);
+CONST(blk_features_t, BLK_FEAT_ZONED);
 CONST(unsigned int, BLK_MAX_BLOCK_SIZE);
 CONST(unsigned int, BLK_MQ_F_BLOCKING);
 CONST(unsigned int, BLK_MQ_F_NO_SCHED_BY_DEFAULT);
 CONST(blk_mode_t, BLK_OPEN_WRITE);
+CONST(blk_status_t, BLK_STS_INVAL);
 CONST(blk_status_t, BLK_STS_IOERR);
 CONST(blk_status_t, BLK_STS_MEDIUM);
 CONST(blk_status_t, BLK_STS_NOSPC);
@@ -43,8 +46,11 @@ CONST(gfp_t, GFP_NOWAIT);
 CONST(unsigned int, ITER_SOURCE);
 CONST(unsigned int, MINORBITS);
 CONST(int, NUMA_NO_NODE);
+CONST(blk_opf_t, REQ_ATOMIC);
 CONST(blk_opf_t, REQ_DRV);
 CONST(blk_opf_t, REQ_FUA);
+CONST(blk_opf_t, REQ_INTEGRITY);
+CONST(blk_opf_t, REQ_NOMERGE);
 CONST(blk_opf_t, REQ_NOUNMAP);
 CONST(blk_opf_t, REQ_NOWAIT);
 CONST(blk_opf_t, REQ_OP_MASK);
@@ -61,9 +67,12 @@ CONST(unsigned int, TASK_NORMAL);
 
 SIZE(attribute_group);
 SIZE(bio);
+SIZE(bio_integrity_payload);
+SIZE(blk_integrity);
 SIZE(blk_mq_hw_ctx);
 SIZE(blk_mq_tag_set);
 SIZE(blk_plug);
+SIZE(blk_zone);
 SIZE(block_device);
 SIZE(cdev);
 SIZE(delayed_work);
@@ -77,6 +86,8 @@ SIZE(io_comp_batch);
 SIZE(kobject);
 SIZE(msghdr);
 SIZE(page_frag_cache);
+SIZE(pr_held_reservation);
+SIZE(pr_keys);
 SIZE(queue_limits);
 SIZE(ratelimit_state);
 SIZE(request);

@@ -12,10 +12,13 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 
 #include "block.c"
 #include "core.c"
+#include "integrity.c"
 #include "net.c"
 #ifdef CONFIG_NVMEOF_TLS
 #include "tls.c"
 #endif
+#include "pr.c"
+#include "zoned.c"
 #ifdef CONFIG_NVMEOF_RDMA
 #include "rdma.c"
 #endif

@@ -13,12 +13,15 @@
 //! twice. What is dropped instead ends with an error.
 
 mod bio;
+mod integrity;
 mod limits;
 mod lower;
 mod pages;
 mod request;
+mod reservations;
 mod tag_set;
 mod upper;
+mod zoned;
 
 pub use self::{
     bio::{
@@ -27,7 +30,16 @@ pub use self::{
         DivertedList,
         Stolen, //
     },
-    limits::Limits,
+    integrity::{
+        Guard,
+        Integrity,
+        Metadata,
+        MismatchedMetadata, //
+    },
+    limits::{
+        AtomicWrites,
+        Limits, //
+    },
     lower::LowerDisk,
     pages::{
         Sink,
@@ -40,6 +52,13 @@ pub use self::{
         Operation,
         Request, //
     },
+    reservations::{
+        HeldReservation,
+        RegisteredKeys,
+        ReservationChange,
+        ReservationError,
+        Reservations, //
+    },
     tag_set::{
         LowerOperations,
         TagSet,
@@ -48,6 +67,13 @@ pub use self::{
     upper::{
         UpperDisk,
         UpperOperations, //
+    },
+    zoned::{
+        ZoneCondition,
+        ZoneLimits,
+        ZoneOperation,
+        ZoneReport,
+        ZoneReports, //
     },
 };
 

@@ -4,6 +4,7 @@
 //!
 //! The `Identify` structures are the raw data. The driver uses only what `parse` makes of them.
 
+mod command_sets;
 mod controller;
 mod ids;
 mod namespace;
@@ -11,6 +12,7 @@ mod raw;
 #[cfg(test)]
 mod tests;
 
+pub use command_sets::*;
 pub use controller::*;
 pub use ids::*;
 pub use namespace::*;

@@ -62,6 +62,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Default)]
 struct State {
     writes: Stolen<Head>,
+    /// These fail when the fence ends, as a second attempt would store their data twice.
+    appends: Stolen<Head>,
     /// Whether anything waits for the fence.
     required: bool,
     /// The target has confirmed that it runs no more commands.
@@ -99,6 +101,13 @@ impl Fence {
 }
 
 impl Association {
+    /// Holds appends of unknown outcome until the fence ends, and then fails them. Any context.
+    pub(crate) fn hold_to_fail(&self, appends: Stolen<Head>) {
+        let mut state = self.fence.state.lock();
+        state.appends.append(appends);
+        state.required = true;
+    }
+
     /// Stops every queue and gives every job back. If `orderly`, first lets I/O finish and asks the
     /// target to shut the controller down, each for a bounded time.
     pub(crate) fn close(self: &Arc<Self>, orderly: bool) {
@@ -202,12 +211,13 @@ impl Job for Expire {
         if let Some(delay) = association.fence_remaining() {
             return Self::start_in(association.as_arc_borrow(), delay);
         }
-        let writes = {
+        let (writes, appends) = {
             let mut state = association.fence.state.lock();
             state.ended = true;
-            mem::take(&mut state.writes)
+            (mem::take(&mut state.writes), mem::take(&mut state.appends))
         };
         drop(writes);
+        appends.fail();
         association.waiters.wake_all();
         let queues = mem::take(&mut *association.queues.lock());
         without_io(|| drop(queues));

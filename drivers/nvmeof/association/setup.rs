@@ -116,10 +116,12 @@ impl Association {
 
         let description = Arc::new(self.describe(id, capabilities)?, GFP_KERNEL)?;
         self.description.populate(description.clone());
-        if description.info.retry_delays_ms[0] != 0 {
+        let has_delays = description.info.retry_delays_ms[0] != 0;
+        if has_delays || description.info.has_extended_formats {
             let mut behavior = Data::from_elem(0, HostBehavior::SIZE, GFP_KERNEL)?;
             if let Ok(behavior) = HostBehavior::mut_from_bytes(&mut behavior) {
-                behavior.acre = 1;
+                behavior.acre = has_delays.into();
+                behavior.lbafee = description.info.has_extended_formats.into();
             }
             optional(self.admin("Set Features", Command::set_host_behavior(), behavior))?;
         }

@@ -5,7 +5,10 @@
 //! A path is removed only on a definite answer. After any other failure it keeps waiting, and the
 //! scan is repeated.
 
-use super::Controller;
+use super::{
+    volumes,
+    Controller, //
+};
 use crate::{
     association::{
         Association,
@@ -24,7 +27,6 @@ use core::{
     time::Duration, //
 };
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     rbtree::{
         RBTree,
@@ -42,7 +44,6 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::MAX_BLOCK_SIZE,
     memalloc::without_io,
     new_work,
     work::{
@@ -56,13 +57,9 @@ use nvmeof_proto::{
     identify::{
         ActiveNamespaces,
         NamespaceIds,
-        NamespaceInfo,
         IDENTIFY_SIZE, //
     },
-    opcode::{
-        cns,
-        csi, //
-    },
+    opcode::cns,
     registers::Version,
     status::Status,
 };
@@ -163,6 +160,7 @@ impl From<Cause> for Refusal {
                 Self::Absent
             }
             Cause::Namespace(_) => Self::Unusable(cause),
+            Cause::Other(_, error) if error == EOPNOTSUPP => Self::Unusable(cause),
             _ => Self::Unknown(cause),
         }
     }
@@ -193,34 +191,13 @@ fn identify(
     description: &Description,
     nsid: u32,
 ) -> Result<Volume, Refusal> {
-    let unsupported = |text| Err(Refusal::Unusable(Cause::Other(text, EOPNOTSUPP)));
     let mut ids = NamespaceIds::default();
     if description.info.version >= Version::new(1, 3, 0) {
         let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
         ids =
             NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
     }
-    if ids.csi != csi::NVM {
-        return unsupported("only the NVM command set is supported");
-    }
-    let raw = association.identify(cns::NAMESPACE, nsid)?;
-    let info =
-        NamespaceInfo::parse(raw.get()?, description.info.version).map_err(Cause::Namespace)?;
-    let info = info.ok_or(Refusal::Absent)?;
-    if info.format.metadata_size != 0 {
-        return unsupported("formats with metadata are not supported");
-    }
-    if info.format.size() > MAX_BLOCK_SIZE {
-        return unsupported("its blocks are larger than this kernel allows");
-    }
-    if info.format.size().max(PAGE_SIZE as u32) > description.transfer.max_bytes {
-        return unsupported("a block or a page is larger than a command can carry");
-    }
-    Ok(Volume {
-        nsid,
-        ids: ids.completed_from(raw.get()?),
-        info,
-    })
+    volumes::describe(association, description, nsid, ids)?.ok_or(Refusal::Absent)
 }
 
 impl Controller {

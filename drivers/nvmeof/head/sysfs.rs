@@ -111,8 +111,9 @@ impl<T: OfHead> Identity<T> {
             .only_if(|d| d.head().ids.eui64.is_some()),
         Attribute::read_only(c"csi", |d, out| show(out, d.head().ids.csi)),
         Attribute::read_only(c"nuse", |d, out| show(out, d.head().used_blocks())),
-        // The scan refuses formats that have any.
-        Attribute::read_only(c"metadata_bytes", |_, out| show(out, 0)),
+        Attribute::read_only(c"metadata_bytes", |d, out| {
+            show(out, d.head().format().metadata_size)
+        }),
         Attribute::read_write(
             c"passthru_err_log_enabled",
             |d, out| show_switch(out, &d.head().log_passthrough_errors),

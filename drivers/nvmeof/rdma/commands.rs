@@ -71,7 +71,9 @@ type Memory = rdma::Memory<PathDriver>;
 fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
     match job {
         Job::Block(request) => match request.operation() {
-            Operation::Read | Operation::Write { .. } => Ok((Memory::Request(request), None)),
+            Operation::Read | Operation::Write { .. } | Operation::Append { .. } => {
+                Ok((Memory::Request(request), None))
+            }
             Operation::Discard => {
                 let (range, mut bytes) = (io::discard_range(&request), KVVec::new());
                 match bytes.extend_from_slice(range.as_bytes(), GFP_NOWAIT | __GFP_NOWARN) {

@@ -360,6 +360,7 @@ impl Engine {
             virt_boundary_mask: 0,
             stable_writes: self.digests().data,
             peer_to_peer: false,
+            metadata: true,
         }
     }
 }

@@ -5,10 +5,12 @@
 //! A bio normally goes down as it is, and comes back by being stolen from its request. That cannot
 //! work for a flush, whose request has no bio, and it leaves nowhere to count attempts. So flushes
 //! and second attempts go down as the clone in a [`Tracker`]. The clone, and every piece that is
-//! split off it, carries `REQ_DRV` and comes back by ending with `BLK_STS_TRANSPORT`.
+//! split off it, carries `REQ_DRV` and comes back by ending with `BLK_STS_TRANSPORT`. Bios with
+//! metadata, and those that change a zone, take that way too.
 
 use super::{
     upper::Upper,
+    zoned,
     LowerDisk,
     LowerOperations,
     UpperOperations, //
@@ -64,6 +66,23 @@ unsafe fn disk_of(bio: *mut bindings::bio) -> *mut bindings::gendisk {
     unsafe { (*(*bio).bi_bdev).bd_disk }
 }
 
+/// The bio that `bio` stands in for, or else itself.
+///
+/// # Safety
+///
+/// `bio` must be valid, must have come through an upper disk, and must not be a piece of a clone.
+#[inline]
+pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio {
+    // SAFETY: A tracked bio that is not a piece is the clone at the start of a tracker.
+    unsafe {
+        if is_tracked(bio) {
+            (*bio.cast::<Tracker>()).original
+        } else {
+            bio
+        }
+    }
+}
+
 /// A bio that has just been submitted to an upper disk.
 ///
 /// # Invariants
@@ -89,7 +108,7 @@ impl<T: UpperOperations> Bio<T> {
     pub fn forward<L: LowerOperations>(self, lower: &LowerDisk<L>) -> Result<(), Diverted<T>> {
         // SAFETY: The bio is valid by the type invariant.
         let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
-        if flags & bindings::REQ_PREFLUSH != 0 {
+        if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0 {
             return self.divert().forward(lower);
         }
         if flags & bindings::REQ_POLLED != 0 && !lower.can_poll() {
@@ -176,7 +195,11 @@ impl<T: UpperOperations> Diverted<T> {
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
             mem::forget(self);
-            bindings::ext_submit_bio_now(clone, entry);
+            if zoned::adapt(clone) {
+                bindings::ext_submit_bio_now(clone, entry);
+            } else {
+                end(clone, bindings::BLK_STS_INVAL);
+            }
         }
         Ok(())
     }
@@ -223,6 +246,10 @@ impl<T: UpperOperations> Diverted<T> {
         // SAFETY: The clone has ended, so the tracker and its original are ours again.
         let status = unsafe {
             let status = (*clone).bi_status;
+            let is_append = (*clone).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND;
+            if is_append && status == bindings::BLK_STS_OK {
+                (*(*tracker).original).bi_iter.bi_sector = (*clone).bi_iter.bi_sector;
+            }
             bindings::bio_uninit(clone);
             Self::rest(tracker);
             (*tracker).attempts = (*tracker).attempts.saturating_add(1);
@@ -238,7 +265,7 @@ impl<T: UpperOperations> Diverted<T> {
         }
     }
 
-    fn give_back(self) {
+    pub(super) fn give_back(self) {
         let _keeps_upper = rcu::read_lock();
         // SAFETY: The bio keeps its disk open until it ends. From then on `had_returns` makes
         // freeing wait for the RCU section.
@@ -261,6 +288,11 @@ impl<T: UpperOperations> Diverted<T> {
                 bindings::mempool_free(tracker.cast(), upper.trackers.as_ptr());
                 original
             });
+            if let Some(next) =
+                (upper.zoned.as_ref()).and_then(|zones| zones.successor_of(original))
+            {
+                next.give_back();
+            }
             upper.diverted.fetch_sub(1, Release);
             end(original, status);
         }
@@ -398,6 +430,21 @@ impl<T: UpperOperations> Stolen<T> {
     /// Adds the bios of `other` at the end.
     pub fn append(&mut self, mut other: Self) {
         self.0.append(mem::replace(&mut other.0, List::EMPTY));
+    }
+
+    /// Ends the bios with an error instead of returning them. Any context.
+    pub fn fail(mut self) {
+        while let Some(bio) = self.0.pop() {
+            let _atomic = rcu::read_lock();
+            // SAFETY: We own the bio.
+            if unsafe { is_tracked(bio) } {
+                // SAFETY: We own the bio.
+                unsafe { end(bio, bindings::BLK_STS_IOERR) };
+            } else {
+                // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
+                drop(Diverted::<T>(bio, PhantomData));
+            }
+        }
     }
 }
 

@@ -2,11 +2,60 @@
 
 //! Queue limits.
 
+use super::{
+    Integrity,
+    LowerOperations,
+    Request,
+    ZoneLimits,
+    SECTOR_SHIFT, //
+};
 use crate::bindings;
 use kernel::{
     error::to_result,
     prelude::*, //
 };
+
+/// The writes that a disk does wholly or not at all, even if its power fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct AtomicWrites {
+    /// The largest, in bytes.
+    pub max_bytes: u32,
+    /// They must not cross a multiple of this many bytes.
+    pub boundary: Option<u32>,
+}
+
+impl AtomicWrites {
+    /// Only single blocks, which cross no boundary.
+    fn of_blocks(block_size: u32) -> Self {
+        Self {
+            max_bytes: block_size,
+            boundary: None,
+        }
+    }
+
+    /// As much of this as the block layer can express.
+    fn within(self, limits: &Limits) -> Self {
+        if self.boundary.is_some_and(|bytes| !bytes.is_power_of_two()) {
+            return Self::of_blocks(limits.block_size);
+        }
+        let zone = limits
+            .zones
+            .map(|zones| zones.sectors.saturating_mul(1 << SECTOR_SHIFT));
+        let bounds = [self.boundary, zone].into_iter().flatten();
+        Self {
+            max_bytes: bounds.fold(self.max_bytes, u32::min).max(limits.block_size),
+            ..self
+        }
+    }
+
+    fn shared_with(self, other: Self) -> Self {
+        Self {
+            max_bytes: self.max_bytes.min(other.max_bytes),
+            // Of two powers of two, the smaller divides the larger.
+            boundary: [self.boundary, other.boundary].into_iter().flatten().min(),
+        }
+    }
+}
 
 /// The shape of the I/O that a disk takes. The block layer refuses limits that contradict.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +80,14 @@ pub struct Limits {
     pub discard_granularity: u32,
     /// The largest write of zeroes, or 0 for none.
     pub max_write_zeroes_sectors: u32,
+    /// Whether a write of zeroes can free the space.
+    pub zeroes_unmap: bool,
+    /// What is written atomically.
+    pub atomic_writes: AtomicWrites,
+    /// The zones. A disk keeps the size and the count that it was made with.
+    pub zones: Option<ZoneLimits>,
+    /// The metadata. A disk keeps what it was made with, and then its block size too.
+    pub integrity: Option<Integrity>,
     /// Whether the disk wants flushes and FUA.
     pub write_cache: bool,
     /// Whether pages must not change while they are being written.
@@ -45,6 +102,7 @@ impl Limits {
     /// Limits whose I/O suits both `self` and `other`, which have the same block size.
     pub fn shared_with(self, other: Self) -> Self {
         Self {
+            physical_block_size: self.physical_block_size.min(other.physical_block_size),
             max_sectors: self.max_sectors.min(other.max_sectors),
             max_segments: self.max_segments.min(other.max_segments),
             virt_boundary_mask: self.virt_boundary_mask | other.virt_boundary_mask,
@@ -52,6 +110,14 @@ impl Limits {
             max_write_zeroes_sectors: self
                 .max_write_zeroes_sectors
                 .min(other.max_write_zeroes_sectors),
+            zeroes_unmap: self.zeroes_unmap && other.zeroes_unmap,
+            atomic_writes: (self.atomic_writes.within(&self))
+                .shared_with(other.atomic_writes.within(&other)),
+            zones: self.zones.map(|zones| ZoneLimits {
+                max_append_sectors: (other.zones.unwrap_or(zones).max_append_sectors)
+                    .min(zones.max_append_sectors),
+                ..zones
+            }),
             write_cache: self.write_cache || other.write_cache,
             stable_writes: self.stable_writes || other.stable_writes,
             polling: self.polling || other.polling,
@@ -61,12 +127,21 @@ impl Limits {
     }
 
     /// The C form, for a new disk.
-    pub(super) fn to_raw(self) -> bindings::queue_limits {
+    pub(super) fn to_raw(self, is_upper: bool) -> bindings::queue_limits {
         let mut raw = bindings::queue_limits {
-            features: bindings::BLK_FEAT_IO_STAT | bindings::BLK_FEAT_NOWAIT,
+            features: bindings::BLK_FEAT_IO_STAT
+                | bindings::BLK_FEAT_NOWAIT
+                | bindings::BLK_FEAT_ATOMIC_WRITES,
             ..Default::default()
         };
-        self.write_to(&mut raw);
+        if let Some(zones) = self.zones {
+            raw.features |= bindings::BLK_FEAT_ZONED;
+            raw.chunk_sectors = zones.sectors;
+        }
+        if let Some(integrity) = self.integrity {
+            integrity.write_to(&mut raw, is_upper);
+        }
+        self.write_to(&mut raw, is_upper);
         raw
     }
 
@@ -77,15 +152,29 @@ impl Limits {
     ///
     /// `queue` must be valid.
     pub(super) unsafe fn apply(self, queue: *mut bindings::request_queue) -> Result {
+        // SAFETY: The queue is valid. A disk's kind, its zones and its metadata never change.
+        let (is_upper, zone_sectors, interval_shift) = unsafe {
+            let (limits, is_upper) = (&raw const (*queue).limits, (*queue).mq_ops.is_null());
+            (
+                is_upper,
+                (*limits).chunk_sectors,
+                (*limits).integrity.interval_exp,
+            )
+        };
+        if self.zones.map_or(0, |zones| zones.sectors) != zone_sectors
+            || (interval_shift != 0 && self.block_size != 1 << interval_shift)
+        {
+            return Err(EINVAL);
+        }
         let mut raw = bindings::queue_limits::default();
         // SAFETY: The queue is valid, and the update is committed below.
         unsafe { bindings::ext_queue_limits_start_update(queue, &mut raw) };
-        self.write_to(&mut raw);
+        self.write_to(&mut raw, is_upper);
         // SAFETY: This task started the update.
         to_result(unsafe { bindings::queue_limits_commit_update_frozen(queue, &mut raw) })
     }
 
-    fn write_to(self, raw: &mut bindings::queue_limits) {
+    fn write_to(self, raw: &mut bindings::queue_limits, is_upper: bool) {
         let mut feature = |bits: bindings::blk_features_t, wanted| {
             raw.features = raw.features & !bits | if wanted { bits } else { 0 };
         };
@@ -105,9 +194,61 @@ impl Limits {
         raw.max_segment_size = u32::MAX;
         raw.virt_boundary_mask = self.virt_boundary_mask;
         raw.dma_alignment = 3;
-        raw.max_hw_discard_sectors = self.max_discard_sectors;
+
+        // The block layer would not split a discard at all by a limit that is below the
+        // granularity, which it raises to a physical block.
+        let fits = |bytes: u32| bytes >> SECTOR_SHIFT <= self.max_discard_sectors;
+        raw.max_hw_discard_sectors =
+            self.max_discard_sectors * u32::from(fits(self.physical_block_size));
+        raw.discard_granularity =
+            self.discard_granularity * u32::from(fits(self.discard_granularity));
         raw.max_discard_segments = 1;
-        raw.discard_granularity = self.discard_granularity;
+
+        let block_sectors = self.block_size >> SECTOR_SHIFT;
         raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors;
+        if let Some(zones) = self.zones {
+            raw.max_open_zones = zones.max_open;
+            raw.max_active_zones = zones.max_active;
+            // With no limit, the block layer would expect write plugs to stand in for appends.
+            raw.max_hw_zone_append_sectors = zones.max_append_sectors.max(block_sectors);
+            if !is_upper {
+                // Zone management arrives as a write of zeroes.
+                raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors.max(block_sectors);
+            }
+        }
+        raw.max_hw_wzeroes_unmap_sectors =
+            raw.max_write_zeroes_sectors * u32::from(self.zeroes_unmap);
+
+        let atomic = self.atomic_writes.within(&self);
+        raw.atomic_write_hw_max = atomic.max_bytes;
+        raw.atomic_write_hw_boundary = atomic.boundary.unwrap_or(0);
+        raw.atomic_write_hw_unit_min = self.block_size;
+        raw.atomic_write_hw_unit_max = 1 << atomic.max_bytes.max(1).ilog2();
+    }
+}
+
+impl<T: LowerOperations> Request<T> {
+    /// Whether it is a write that must not be torn.
+    #[inline]
+    pub fn is_atomic(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_ATOMIC != 0 }
+    }
+
+    /// Whether its disk writes this range atomically. The block layer does not look at the boundary
+    /// for a write from within one page.
+    pub fn fits_atomic_limits(&self) -> bool {
+        // SAFETY: The request holds its queue, whose limits change only while it has none.
+        let (most, boundary) = unsafe {
+            let limits = &raw const (*(*self.as_raw()).q).limits;
+            (
+                (*limits).atomic_write_max_sectors,
+                (*limits).atomic_write_boundary_sectors,
+            )
+        };
+        let sectors = self.bytes() >> SECTOR_SHIFT;
+        let offset = self.sector().checked_rem(boundary.into());
+        sectors <= most
+            && offset.is_none_or(|offset| offset + u64::from(sectors) <= boundary.into())
     }
 }

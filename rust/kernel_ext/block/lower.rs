@@ -104,7 +104,7 @@ impl<T: LowerOperations> LowerDisk<T> {
         let lower = Arc::new(lower, GFP_KERNEL)?;
         // SAFETY: The tag set is allocated, and `lower` keeps it so.
         let disk = from_err_ptr(unsafe {
-            bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw())
+            bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw(false))
         })?;
         // SAFETY: The disk is ours alone until it is added. `lower` outlives its removal, and with
         // it the attribute tables and their data.

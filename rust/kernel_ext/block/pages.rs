@@ -3,7 +3,10 @@
 //! The memory of a request.
 //!
 //! User space may be using the same pages, so no Rust reference to their contents is ever made.
+//!
+//! If the request has metadata, positions count that too: each block is followed by its own.
 
+use super::integrity::metadata_at;
 use crate::bindings;
 use core::{
     cell::Cell,
@@ -16,7 +19,10 @@ use core::{
 /// # Invariants
 ///
 /// `bio` is null, or is a bio of the request with `left_in_bio` bytes from `within` bytes into its
-/// vector `index`. `position` is how many bytes of the request come before.
+/// vector `index`. `position` is how many bytes of the request come before, and `bio_start` how many
+/// come before the bio.
+///
+/// For a bio with metadata `left_in_bio` is always 0, which keeps it off the fast path.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor {
     bio: *mut bindings::bio,
@@ -24,6 +30,7 @@ pub(super) struct Cursor {
     within: u32,
     left_in_bio: u32,
     position: u32,
+    bio_start: u32,
 }
 
 impl Cursor {
@@ -34,6 +41,7 @@ impl Cursor {
         within: 0,
         left_in_bio: 0,
         position: u32::MAX,
+        bio_start: 0,
     };
 
     /// # Safety
@@ -45,13 +53,14 @@ impl Cursor {
             return Self::UNSET;
         }
         // SAFETY: The bio is valid.
-        let iter = unsafe { (*bio).bi_iter };
+        let (iter, is_plain) = unsafe { ((*bio).bi_iter, !has_metadata(bio)) };
         Self {
             bio,
             index: iter.bi_idx,
             within: iter.bi_offset,
-            left_in_bio: iter.bi_size,
+            left_in_bio: if is_plain { iter.bi_size } else { 0 },
             position,
+            bio_start: position,
         }
     }
 
@@ -59,33 +68,105 @@ impl Cursor {
     ///
     /// # Safety
     ///
-    /// The request must be a read or a write that has not ended.
+    /// `request` must be the cursor's own, and a read or a write that has not ended.
     #[inline]
-    unsafe fn step(&mut self, limit: u32) -> Option<bindings::bio_vec> {
+    unsafe fn step(
+        &mut self,
+        request: *mut bindings::request,
+        limit: u32,
+    ) -> Option<bindings::bio_vec> {
         while self.left_in_bio == 0 {
             if self.bio.is_null() {
                 return None;
             }
             // SAFETY: The bios of the request are valid, and linked.
-            *self = unsafe { Self::at((*self.bio).bi_next, self.position) };
+            unsafe {
+                if has_metadata(self.bio) {
+                    if let Some((next, piece)) = self.step_interleaved(request, limit) {
+                        *self = next;
+                        return Some(piece);
+                    }
+                }
+                *self = Self::at((*self.bio).bi_next, self.position);
+            }
         }
+        // SAFETY: The bio has so many bytes left, by the type invariant.
+        let piece = unsafe { self.take_data(limit.min(self.left_in_bio)) };
+        self.left_in_bio -= piece.bv_len;
+        Some(piece)
+    }
+
+    /// As [`step`](Self::step) within a bio that has metadata, but gives the cursor after the step.
+    ///
+    /// # Safety
+    ///
+    /// As for `step`, and there must be a bio.
+    #[cold]
+    unsafe fn step_interleaved(
+        mut self,
+        request: *mut bindings::request,
+        limit: u32,
+    ) -> Option<(Self, bindings::bio_vec)> {
+        // SAFETY: The request holds its queue, and its bio is valid.
+        let (block, metadata, bytes) = unsafe {
+            let limits = &raw const (*(*request).q).limits;
+            let metadata = u32::from((*limits).integrity.metadata_size);
+            (
+                (*limits).logical_block_size,
+                metadata,
+                (*self.bio).bi_iter.bi_size,
+            )
+        };
+        let offset = self.position - self.bio_start;
+        let number = offset.checked_div(block + metadata)?;
+        let within = offset - number * (block + metadata);
+        if number >= bytes.checked_div(block)? {
+            return None;
+        }
+        let piece = match within.checked_sub(block) {
+            // SAFETY: The bio has all of this block, and its data has been taken up to here.
+            None => unsafe { self.take_data(limit.min(block - within)) },
+            Some(within) => {
+                // SAFETY: The bio has not ended.
+                let mut piece = unsafe { metadata_at(self.bio, number * metadata + within) }?;
+                piece.bv_len = piece.bv_len.min(limit).min(metadata - within);
+                self.position += piece.bv_len;
+                piece
+            }
+        };
+        Some((self, piece))
+    }
+
+    /// Steps over the next contiguous piece of the bio's data, of at most `limit` bytes.
+    ///
+    /// # Safety
+    ///
+    /// The bio must have at least `limit` bytes of data left, and some.
+    #[inline]
+    unsafe fn take_data(&mut self, limit: u32) -> bindings::bio_vec {
         // SAFETY: The bio has bytes left, so by the type invariant the vector exists.
         let vector = unsafe { *(*self.bio).bi_io_vec.add(self.index as usize) };
         let piece = bindings::bio_vec {
             bv_page: vector.bv_page,
             bv_offset: vector.bv_offset + self.within,
-            bv_len: (vector.bv_len - self.within)
-                .min(self.left_in_bio)
-                .min(limit),
+            bv_len: (vector.bv_len - self.within).min(limit),
         };
         self.position += piece.bv_len;
-        self.left_in_bio -= piece.bv_len;
         self.within += piece.bv_len;
         if self.within == vector.bv_len {
             (self.index, self.within) = (self.index + 1, 0);
         }
-        Some(piece)
+        piece
     }
+}
+
+/// # Safety
+///
+/// `bio` must be valid.
+#[inline]
+unsafe fn has_metadata(bio: *mut bindings::bio) -> bool {
+    // SAFETY: The bio is valid.
+    unsafe { (*bio).bi_opf & bindings::REQ_INTEGRITY != 0 }
 }
 
 /// # Invariants
@@ -108,10 +189,10 @@ impl<'a> Pages<'a> {
             // SAFETY: The request is valid by the type invariant.
             cursor = unsafe { Cursor::at((*self.request).bio, 0) };
         }
-        let step_to = |cursor: &mut Cursor, end: u32| {
+        let step_to = move |cursor: &mut Cursor, end: u32| {
             let left = end.checked_sub(cursor.position).filter(|left| *left != 0)?;
             // SAFETY: The request has not ended, by the type invariant.
-            unsafe { cursor.step(left) }
+            unsafe { cursor.step(self.request, left) }
         };
         while step_to(&mut cursor, range.start).is_some() {}
         self.cursor.set(cursor);

@@ -13,6 +13,7 @@ use super::{
     Sink,
     Source,
     Stolen,
+    ZoneOperation,
     SECTOR_SHIFT, //
 };
 use crate::bindings;
@@ -48,6 +49,13 @@ pub enum Operation {
         /// The data must be on stable storage when the request ends.
         force_unit_access: bool,
     },
+    /// Store the request's pages wherever its zone has room.
+    Append {
+        /// As for a write.
+        force_unit_access: bool,
+    },
+    /// Change the state of the zone that starts at the request's sector.
+    Zone(ZoneOperation),
     /// Put completed writes on stable storage.
     Flush,
     /// Forget the range.
@@ -67,6 +75,8 @@ pub enum Operation {
 pub enum Failure {
     /// For no more particular reason.
     Io = bindings::BLK_STS_IOERR,
+    /// The request breaks the limits of its disk.
+    Invalid = bindings::BLK_STS_INVAL,
     /// The medium could not be read or written.
     Medium = bindings::BLK_STS_MEDIUM,
     /// The storage is full.
@@ -172,8 +182,12 @@ impl<T: LowerOperations> Request<T> {
             bindings::REQ_OP_WRITE => Operation::Write {
                 force_unit_access: flags & bindings::REQ_FUA != 0,
             },
+            bindings::REQ_OP_ZONE_APPEND => Operation::Append {
+                force_unit_access: flags & bindings::REQ_FUA != 0,
+            },
             bindings::REQ_OP_FLUSH => Operation::Flush,
             bindings::REQ_OP_DISCARD => Operation::Discard,
+            bindings::REQ_OP_WRITE_ZEROES if self.bytes() == 0 => self.zone_operation(),
             bindings::REQ_OP_WRITE_ZEROES => Operation::WriteZeroes {
                 may_unmap: flags & bindings::REQ_NOUNMAP == 0,
             },
@@ -219,7 +233,10 @@ impl<T: LowerOperations> Request<T> {
     /// The pages of a write.
     #[inline]
     pub fn source(&self) -> Option<Source<'_>> {
-        let is_write = matches!(self.operation(), Operation::Write { .. });
+        let is_write = matches!(
+            self.operation(),
+            Operation::Write { .. } | Operation::Append { .. }
+        );
         // SAFETY: The request is a write, and the borrow keeps it from ending.
         is_write.then(|| unsafe { Source::new(self.0.as_ptr(), &(*self.private()).cursor) })
     }

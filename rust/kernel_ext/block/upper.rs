@@ -6,9 +6,13 @@ use super::{
     bio::Tracker,
     device_of,
     disk_name,
+    reservations,
+    zoned::Zoned,
     Bio,
     Diverted,
     Limits,
+    Reservations,
+    ZoneReports,
     SECTOR_SHIFT, //
 };
 use crate::{
@@ -50,11 +54,12 @@ use kernel::{
 };
 
 /// The driver of an [`UpperDisk`].
-pub trait UpperOperations: Send + Sync + Sized + 'static {
+pub trait UpperOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
 
-    /// Takes back a bio that a lower disk could not finish. Must not sleep.
+    /// Takes back a bio that a lower disk could not finish, or takes one for a zone whose turn has
+    /// come. Must not sleep.
     fn returned(this: &Arc<Self>, bio: Diverted<Self>);
 
     /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
@@ -66,7 +71,7 @@ const TRACKER_RESERVE: i32 = 4;
 
 /// What the bios of an upper disk can reach. It lives as long as the `gendisk`, which whoever
 /// submitted a bio keeps open until the bio ends.
-pub(super) struct Upper<T> {
+pub(super) struct Upper<T: UpperOperations> {
     pub(super) data: Arc<T>,
     pub(super) trackers: NonNull<bindings::mempool>,
     /// How many bios are diverted. A bio leaves the count and ends in one RCU section.
@@ -76,9 +81,10 @@ pub(super) struct Upper<T> {
     /// Deleted lower disks whose pools may hold diverted bios, linked by their private data.
     retired: Atomic<*mut bindings::gendisk>,
     groups: Arc<Groups<T>>,
+    pub(super) zoned: Option<Pin<KBox<Zoned<T>>>>,
 }
 
-impl<T> Upper<T> {
+impl<T: UpperOperations> Upper<T> {
     /// # Safety
     ///
     /// `disk` must be that of an `UpperDisk<T>`, and stay valid throughout `'a`.
@@ -125,7 +131,7 @@ impl<T> Upper<T> {
     }
 }
 
-impl<T> Drop for Upper<T> {
+impl<T: UpperOperations> Drop for Upper<T> {
     fn drop(&mut self) {
         if self.had_returns.load(Relaxed) {
             // The last bio may have ended while the callback that took it is still running.
@@ -165,11 +171,21 @@ impl<T: UpperOperations> UpperDisk<T> {
             #[cfg(CONFIG_COMPAT)]
             compat_ioctl: Some(bindings::blkdev_compat_ptr_ioctl),
             free_disk: Some(Self::free_callback),
+            pr_ops: ptr::from_ref(reservations::Table::<T>::OPERATIONS).cast(),
             // SAFETY: All zeroes is a valid `block_device_operations`.
             ..unsafe { mem::zeroed() }
         };
 
-    /// Creates an empty disk that nobody can see yet. It keeps `data` until its last close.
+    /// For a disk with zones or metadata, so that no other pays for them.
+    const SPECIAL_OPERATIONS: &'static bindings::block_device_operations =
+        &bindings::block_device_operations {
+            submit_bio: Some(Self::special_submit_callback),
+            report_zones: Some(Zoned::<T>::report_callback),
+            ..*Self::OPERATIONS
+        };
+
+    /// Creates a disk that nobody can see yet, which is empty unless it has zones. It keeps `data`
+    /// until its last close.
     pub fn new(
         name: &dyn Display,
         groups: &Arc<Groups<T>>,
@@ -177,6 +193,13 @@ impl<T: UpperOperations> UpperDisk<T> {
         data: Arc<T>,
     ) -> Result<Self> {
         let name = disk_name(name)?;
+        let zoned = limits.zones.map(Zoned::new).transpose()?;
+        let sectors = zoned.as_ref().map_or(0, |zoned| zoned.sectors());
+        let operations = if zoned.is_some() || limits.integrity.is_some() {
+            Self::SPECIAL_OPERATIONS
+        } else {
+            Self::OPERATIONS
+        };
         // SAFETY: Creating a pool has no preconditions.
         let trackers = unsafe {
             bindings::ext_mempool_create_kmalloc_pool(TRACKER_RESERVE, size_of::<Tracker>())
@@ -188,17 +211,19 @@ impl<T: UpperOperations> UpperDisk<T> {
             had_returns: AtomicFlag::new(false),
             retired: Atomic::new(ptr::null_mut()),
             groups: groups.clone(),
+            zoned,
         };
         let upper = KBox::new(upper, GFP_KERNEL)?;
         // SAFETY: The limits are initialised.
-        let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw()) })?;
+        let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw(true)) })?;
         let upper = KBox::into_raw(upper);
         // SAFETY: The disk is ours alone, and `upper` lives as long as it does.
         unsafe {
-            (*disk).fops = Self::OPERATIONS;
+            (*disk).fops = operations;
             (*disk).disk_name = name;
             (*disk).private_data = upper.cast();
             (*device_of(disk)).driver_data = (&raw mut (*upper).data).cast();
+            bindings::set_capacity_and_notify(disk, sectors);
         }
         // INVARIANT: Established above.
         Ok(Self {
@@ -212,7 +237,7 @@ impl<T: UpperOperations> UpperDisk<T> {
     /// Makes the disk visible below `parent` and reads its partition table, which waits for I/O.
     /// It can be tried only once.
     pub fn add(&self, parent: DeviceRef<'_>) -> Result {
-        if self.adding.xchg(true, Relaxed) {
+        if self.adding.xchg(true, Acquire) {
             return Err(EALREADY);
         }
         // SAFETY: The disk is valid and has never been added. The attribute tables live as long.
@@ -221,6 +246,16 @@ impl<T: UpperOperations> UpperDisk<T> {
         })?;
         self.added.store(true, Release);
         Ok(())
+    }
+
+    /// Runs `f` while the disk cannot be added and no other task is in here.
+    pub(super) fn before_adding(&self, f: impl FnOnce() -> Result) -> Result {
+        if self.adding.xchg(true, Acquire) {
+            return Err(EALREADY);
+        }
+        let result = f();
+        self.adding.store(false, Release);
+        result
     }
 
     /// The disk's directory in sysfs, once it has been added.
@@ -236,10 +271,13 @@ impl<T: UpperOperations> UpperDisk<T> {
         unsafe { limits.apply((*self.disk).queue) }
     }
 
-    /// Sets the size, and tells user space if it changed.
+    /// Sets the size, and tells user space if it changed. A zoned disk keeps the size of its zones,
+    /// as the block layer would run past its table of them.
     pub fn set_capacity(&self, sectors: u64) {
-        // SAFETY: The disk is valid by the type invariant.
-        unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
+        if self.upper().zoned.is_none() {
+            // SAFETY: The disk is valid by the type invariant.
+            unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
+        }
     }
 
     /// Makes the disk read-only or writable.
@@ -286,6 +324,26 @@ impl<T: UpperOperations> UpperDisk<T> {
                 }
             }
             T::submit(&Upper::<T>::of(disk).data, Bio::new(bio));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    unsafe extern "C" fn special_submit_callback(bio: *mut bindings::bio) {
+        // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call. Once
+        // split, it lies within a zone and its metadata fits one buffer.
+        unsafe {
+            let upper = Upper::<T>::of((*(*bio).bi_bdev).bd_disk);
+            let bio = bindings::bio_split_to_limits(bio);
+            if bio.is_null() {
+                return;
+            }
+            bindings::ext_bio_integrity_prep(bio);
+            match &upper.zoned {
+                Some(zoned) => zoned.submit(upper, bio),
+                None => T::submit(&upper.data, Bio::new(bio)),
+            }
         }
     }
 

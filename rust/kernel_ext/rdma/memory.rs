@@ -57,7 +57,7 @@ impl<T: LowerOperations> Memory<T> {
         match self {
             Self::Request(request) => match request.operation() {
                 // SAFETY: The request is in flight.
-                Operation::Read | Operation::Write { .. } => unsafe {
+                Operation::Read | Operation::Write { .. } | Operation::Append { .. } => unsafe {
                     bindings::ext_blk_rq_nr_phys_segments(request.as_raw()) as usize
                 },
                 _ => 0,

@@ -5,7 +5,8 @@
 use super::{
     nonzero,
     IdentifyController,
-    IdentifyControllerNvm, //
+    IdentifyControllerNvm,
+    IdentifyControllerZoned, //
 };
 use crate::{
     ana::AnaLimits,
@@ -120,6 +121,8 @@ pub struct ControllerInfo {
     pub has_write_zeroes: bool,
     /// Whether reservations are supported.
     pub has_reservations: bool,
+    /// Whether block formats may have other protection information than a 16-bit guard (ELBAS).
+    pub has_extended_formats: bool,
     /// Whether writes need a flush or FUA to be durable.
     pub has_write_cache: bool,
     /// Whether there is a command effects log.
@@ -228,6 +231,7 @@ impl ControllerInfo {
             has_discard: raw.oncs.get() & Raw::ONCS_DSM != 0,
             has_write_zeroes: raw.oncs.get() & Raw::ONCS_WRITE_ZEROES != 0,
             has_reservations: raw.oncs.get() & Raw::ONCS_RESERVATIONS != 0,
+            has_extended_formats: raw.ctratt.get() & Raw::CTRATT_EXTENDED_FORMATS != 0,
             has_write_cache: raw.vwc & Raw::VWC_PRESENT != 0,
             has_effects_log: raw.lpa & Raw::LPA_EFFECTS != 0,
             has_log_offsets: raw.lpa & Raw::LPA_OFFSETS != 0,
@@ -275,6 +279,22 @@ impl NvmLimits {
             write_zeroes_bytes: page_power(raw.wzsl, capabilities),
         }
     }
+
+    /// Returns the most blocks in a discard of one range, which is 0 if `controller` has no such
+    /// command. Reporting a limit is another way to say that it has.
+    pub fn max_discard(&self, controller: &ControllerInfo) -> u64 {
+        if controller.has_discard || self.discard_range_blocks != u32::MAX {
+            self.discard_blocks.min(self.discard_range_blocks.into())
+        } else {
+            0
+        }
+    }
+
+    /// As [`max_discard`](Self::max_discard), for the bytes in a Write Zeroes.
+    pub fn max_write_zeroes(&self, controller: &ControllerInfo) -> u32 {
+        let unreported = u32::from(controller.has_write_zeroes) * controller.max_transfer;
+        self.write_zeroes_bytes.unwrap_or(unreported)
+    }
 }
 
 impl Default for NvmLimits {
@@ -285,6 +305,13 @@ impl Default for NvmLimits {
             discard_blocks: u64::MAX,
             write_zeroes_bytes: None,
         }
+    }
+}
+
+impl IdentifyControllerZoned {
+    /// Returns the most bytes in a Zone Append, if it has a limit of its own.
+    pub fn max_append(&self, capabilities: Capabilities) -> Option<u32> {
+        page_power(self.zasl, capabilities)
     }
 }
 

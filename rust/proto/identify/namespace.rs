@@ -4,12 +4,18 @@
 
 use super::{
     nonzero,
+    ControllerInfo,
     IdentifyNamespace,
     IdentifyNamespaceIndependent,
+    IdentifyNamespaceNvm,
     IDENTIFY_SIZE, //
 };
 use crate::{
     command::NSID_ALL,
+    metadata::{
+        LONG_PROTECTION,
+        SHORT_PROTECTION, //
+    },
     registers::Version, //
 };
 use core::fmt;
@@ -76,6 +82,8 @@ pub struct BlockFormat {
     pub protection_type: u8,
     /// Whether that information is at the start of the metadata and not at its end.
     pub protection_first: bool,
+    /// The bytes of that information: 8 with a 16-bit guard, 16 with a 64-bit one, or else 0.
+    pub protection_size: u8,
 }
 
 impl BlockFormat {
@@ -86,9 +94,7 @@ impl BlockFormat {
     }
 
     fn parse(raw: &IdentifyNamespace) -> Result<Self, NamespaceError> {
-        const SMALLEST_PROTECTION: u16 = 8;
-
-        let index = (raw.flbas & 0x0f) | ((raw.flbas & 0x60) >> 1);
+        let index = raw.format_index();
         let format = raw
             .lbaf
             .get(usize::from(index))
@@ -101,7 +107,7 @@ impl BlockFormat {
             return Err(NamespaceError::SeparateMetadata);
         }
         let protection_type = match raw.dps & 0b111 {
-            _ if format.ms < SMALLEST_PROTECTION => 0,
+            _ if format.ms < u16::from(SHORT_PROTECTION) => 0,
             known @ 0..=3 => known,
             unknown => return Err(NamespaceError::ProtectionType(unknown)),
         };
@@ -109,7 +115,8 @@ impl BlockFormat {
             shift: format.lbads,
             metadata_size: format.ms.get(),
             protection_type,
-            protection_first: protection_type != 0 && raw.dps & 0b1000 != 0,
+            protection_first: protection_type != 0 && raw.dps & IdentifyNamespace::DPS_FIRST != 0,
+            protection_size: u8::from(protection_type != 0) * SHORT_PROTECTION,
         })
     }
 }
@@ -148,9 +155,7 @@ impl IoSizes {
             && raw.nabo == 0
             && (raw.nabspf == 0 || atomic_boundary.is_some());
         let has_npdg = raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED != 0;
-        let preferred = has_npdg
-            || (version >= Version::new(2, 1, 0)
-                && raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED_LARGE != 0);
+        let preferred = has_npdg || has_large_sizes(raw, version);
         Self {
             atomic_write: bytes_if(atomic, raw.nawupf).unwrap_or(block),
             atomic_boundary: atomic_boundary.filter(|_| atomic),
@@ -164,6 +169,10 @@ impl IoSizes {
                 .and_then(nonzero),
         }
     }
+}
+
+fn has_large_sizes(raw: &IdentifyNamespace, version: Version) -> bool {
+    version >= Version::new(2, 1, 0) && raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED_LARGE != 0
 }
 
 /// What any namespace has, whatever its command set.
@@ -246,6 +255,45 @@ impl NamespaceInfo {
             zeroes_deallocate: raw.dlfeat & 0xf == IdentifyNamespace::DLFEAT_ZEROES_DEALLOCATE,
             attributes: NamespaceAttributes::basic(raw.nmic, raw.nsattr, raw.anagrpid),
         }))
+    }
+
+    /// Returns whether [`refine`](Self::refine) could change what `raw` has told.
+    pub fn needs_refining(&self, raw: &IdentifyNamespace, controller: &ControllerInfo) -> bool {
+        let short_sizes_suffice = raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED != 0
+            && raw.npdg.max(raw.npda) != u16::MAX;
+        (controller.has_extended_formats && self.format.protection_type != 0)
+            || (has_large_sizes(raw, controller.version) && !short_sizes_suffice)
+    }
+
+    /// Takes in what the NVM command set adds to `raw`. Returns `None` if the protection
+    /// information turns out to be of a kind that is not understood.
+    pub fn refine(
+        mut self,
+        raw: &IdentifyNamespace,
+        nvm: &IdentifyNamespaceNvm,
+        controller: &ControllerInfo,
+    ) -> Option<Self> {
+        type Nvm = IdentifyNamespaceNvm;
+
+        if has_large_sizes(raw, controller.version) {
+            let blocks = nvm.npdgl.get().max(nvm.npdal.get());
+            let bytes = blocks.checked_mul(self.format.size()).and_then(nonzero);
+            self.sizes.discard_granularity = bytes.unwrap_or(self.sizes.discard_granularity);
+        }
+        if controller.has_extended_formats && self.format.protection_type != 0 {
+            let extension = nvm.elbaf.get(usize::from(raw.format_index()))?.get();
+            let guard = match (extension >> 7) & 0b11 {
+                Nvm::GUARD_QUALIFIED => (extension >> 9) & 0xf,
+                guard => guard,
+            };
+            let storage_tag_bits = extension & 0x7f;
+            self.format.protection_size = match (guard, storage_tag_bits) {
+                (Nvm::GUARD_16, 0) => SHORT_PROTECTION,
+                (Nvm::GUARD_64, 0) => LONG_PROTECTION,
+                _ => return None,
+            };
+        }
+        (self.format.metadata_size >= self.format.protection_size.into()).then_some(self)
     }
 
     /// Returns the size in sectors of 512 bytes.

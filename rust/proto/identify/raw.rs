@@ -149,6 +149,8 @@ impl IdentifyController {
     pub const CTRATT_HOST_ID_128: u32 = 1 << 0;
     /// Any command restarts the keep-alive timer.
     pub const CTRATT_TBKAS: u32 = 1 << 6;
+    /// Block formats may have other protection information than a 16-bit guard.
+    pub const CTRATT_EXTENDED_FORMATS: u32 = 1 << 15;
     /// There is a command effects log.
     pub const LPA_EFFECTS: u8 = 1 << 1;
     /// Get Log Page takes an offset and a long length.
@@ -301,6 +303,13 @@ impl IdentifyNamespace {
     pub const NMIC_SHARED: u8 = 1 << 0;
     /// The namespace is write-protected.
     pub const NSATTR_WRITE_PROTECTED: u8 = 1 << 0;
+    /// Protection information is at the start of the metadata.
+    pub const DPS_FIRST: u8 = 1 << 3;
+
+    /// Returns the index of the block format in use, which is below 64.
+    pub const fn format_index(&self) -> u8 {
+        (self.flbas & 0x0f) | ((self.flbas & 0x60) >> 1)
+    }
 }
 
 wire_struct! {

@@ -184,6 +184,7 @@ fn the_format_index_has_two_parts() {
         metadata_size: 8,
         protection_type: 2,
         protection_first: true,
+        protection_size: 8,
     };
     assert_eq!(namespace(edits).unwrap().unwrap().format, expected);
 }

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What must stay as it is for as long as a head lives.
+//!
+//! A bio that waits may already have its metadata, and a place among the writes of its zone. So a
+//! namespace whose metadata or zones change is another volume, and gets a new disk.
+
+use super::Head;
+use crate::{
+    association::Description,
+    path::Volume, //
+};
+use nvmeof_proto::{
+    identify::BlockFormat,
+    zoned::Zones, //
+};
+
+pub(crate) struct Fixed {
+    /// Its block size holds only while there are zones or metadata.
+    pub(crate) blocks: BlockFormat,
+    pub(crate) zones: Option<Zones>,
+    /// Whether metadata goes through the block layer. If not, it is left to the target.
+    pub(crate) has_integrity: bool,
+}
+
+impl Fixed {
+    pub(super) fn of(description: &Description, volume: &Volume) -> Self {
+        Self {
+            blocks: volume.info.format,
+            zones: volume.zones,
+            has_integrity: volume.integrity(description).is_some(),
+        }
+    }
+
+    pub(crate) fn holds_for(&self, volume: &Volume) -> bool {
+        let is_plain = |blocks: BlockFormat, zones: Option<Zones>| {
+            blocks.metadata_size == 0 && zones.is_none()
+        };
+        if is_plain(self.blocks, self.zones) {
+            return is_plain(volume.info.format, volume.zones);
+        }
+        let division = |zones: Option<Zones>| zones.map(|zones| (zones.blocks, zones.count));
+        self.blocks == volume.info.format && division(self.zones) == division(volume.zones)
+    }
+}
+
+impl Head {
+    pub(crate) fn format(&self) -> BlockFormat {
+        BlockFormat {
+            shift: self.block_shift(),
+            ..self.fixed.blocks
+        }
+    }
+
+    /// Why the controller of `description` cannot be a path to this head, although its `volume` has
+    /// the same identifiers.
+    pub(crate) fn objection_to(
+        &self,
+        description: &Description,
+        volume: &Volume,
+    ) -> Option<&'static str> {
+        if self.block_shift() != volume.info.format.shift {
+            Some("another path reports another block size")
+        } else if !self.fixed.holds_for(volume) {
+            Some("another path reports other metadata or zones")
+        } else if self.fixed.has_integrity && volume.integrity(description).is_none() {
+            Some(
+                "its disk has metadata, which this transport cannot carry; connect this path first",
+            )
+        } else {
+            None
+        }
+    }
+}

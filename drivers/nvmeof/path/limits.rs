@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the block layer is told about a namespace.
+
+use super::Volume;
+use crate::association::Description;
+use kernel_ext::block::{
+    AtomicWrites,
+    Guard,
+    Integrity,
+    Limits,
+    ZoneLimits,
+    SECTOR_SHIFT, //
+};
+use nvmeof_proto::{
+    command::MAX_BLOCKS,
+    metadata::{
+        LONG_PROTECTION,
+        SHORT_PROTECTION, //
+    },
+};
+
+impl Volume {
+    /// The I/O that this namespace takes through the controller of `description`.
+    pub(crate) fn limits(&self, description: &Description) -> Limits {
+        let (controller, transfer) = (&description.info, &description.transfer);
+        let (format, sizes) = (self.info.format, &self.info.sizes);
+        let sector_shift = u32::from(format.shift) - SECTOR_SHIFT;
+        // The block layer counts a request's bytes in 32 bits.
+        let sectors = |blocks: u64| {
+            let blocks = u32::try_from(blocks).unwrap_or(u32::MAX);
+            blocks.min(u32::MAX >> format.shift) << sector_shift
+        };
+        // Metadata counts towards every limit on the bytes in a command.
+        let per_command = |bytes: u32| {
+            let blocks = bytes.checked_div(format.extended_size()).unwrap_or(0);
+            sectors(blocks.min(MAX_BLOCKS).into())
+        };
+        Limits {
+            block_size: format.size(),
+            physical_block_size: sizes.physical_block(),
+            io_min: sizes.preferred_write,
+            io_opt: sizes.optimal_write.unwrap_or(0),
+            max_sectors: per_command(transfer.max_bytes),
+            max_segments: transfer.max_segments,
+            virt_boundary_mask: transfer.virt_boundary_mask,
+            max_discard_sectors: sectors(description.nvm.max_discard(controller)),
+            discard_granularity: sizes.discard_granularity,
+            max_write_zeroes_sectors: per_command(description.nvm.max_write_zeroes(controller)),
+            zeroes_unmap: self.info.zeroes_deallocate,
+            atomic_writes: AtomicWrites {
+                max_bytes: sizes.atomic_write,
+                boundary: sizes.atomic_boundary,
+            },
+            zones: self.zones.map(|zones| ZoneLimits {
+                sectors: zones.blocks << sector_shift,
+                count: zones.count,
+                max_open: zones.max_open.unwrap_or(0),
+                max_active: zones.max_active.unwrap_or(0),
+                max_append_sectors: per_command(self.max_append.unwrap_or(transfer.max_bytes)),
+            }),
+            integrity: self.integrity(description),
+            write_cache: controller.has_write_cache,
+            stable_writes: transfer.stable_writes,
+            polling: description.polling,
+            peer_to_peer: transfer.peer_to_peer,
+        }
+    }
+
+    /// The metadata, if there is some and it can travel between the block layer and the target.
+    pub(crate) fn integrity(&self, description: &Description) -> Option<Integrity> {
+        let format = self.info.format;
+        if format.metadata_size == 0 || !Integrity::IS_AVAILABLE || !description.transfer.metadata {
+            return None;
+        }
+        Some(Integrity {
+            metadata_size: format.metadata_size.try_into().ok()?,
+            guard: match format.protection_size {
+                SHORT_PROTECTION => Some(Guard::Crc16),
+                LONG_PROTECTION => Some(Guard::Crc64),
+                _ => None,
+            },
+            offset: format.protection_offset().try_into().ok()?,
+            reference_tags: format.has_reference_tags(),
+        })
+    }
+}
