@@ -40,12 +40,19 @@ use kernel::{
 use kernel_ext::{
     block::Completions,
     net::SocketAddress,
+    new_work,
     rdma::{
         ConnectionId,
         DeviceLimits,
         QueuePair,
         Shape,
+        Software,
         REGION_PAGE_SIZE, //
+    },
+    work::{
+        self,
+        Job as _,
+        Work, //
     },
 };
 use nvmeof_proto::{
@@ -60,9 +67,12 @@ use nvmeof_proto::{
 /// How long the fabric has to find the target's address, and again to find a route.
 const RESOLVE_TIME: Duration = Duration::from_secs(3);
 
-/// siw accepts a connection before it listens to its socket, and overlooks a message that comes in
-/// between. A target on the same machine loses the CPU right there, to the task that connects.
-const SIW_SETTLE_TIME: Duration = Duration::from_millis(20);
+/// rxe repeats registrations when it retransmits, which fails the queue pair. So a peer that is
+/// merely busy gets 4.3 s to acknowledge, rather than the usual 0.5 s.
+const RXE_ACK_TIMEOUT: u8 = 20;
+
+/// See [`Nudge`].
+const NUDGE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The most data in a command. Every entry of every queue has a memory region of this size.
 const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
@@ -77,7 +87,11 @@ pub(crate) struct Rdma(pub(crate) Endpoints);
 
 impl Rdma {
     /// Finds a device and a route. Both may differ from those of the last connection.
-    fn resolve(&self, progress: &Arc<Progress>, tos: Option<u8>) -> Result<ConnectionId, Cause> {
+    fn resolve(
+        &self,
+        progress: &Arc<Progress>,
+        tos: Option<u8>,
+    ) -> Result<(ConnectionId, DeviceLimits), Cause> {
         let Endpoints {
             namespace,
             remote,
@@ -87,8 +101,13 @@ impl Rdma {
         let mut id = id.map_err(Cause::system("create an RDMA identifier"))?;
         let started = id.resolve_address(local.as_ref(), remote, RESOLVE_TIME);
         progress.reach(Stage::Resolved, started)?;
+        let device = id.limits().map_err(Cause::system("use the RDMA device"))?;
+        if device.software == Some(Software::Rxe) {
+            id.set_ack_timeout(RXE_ACK_TIMEOUT)
+                .map_err(Cause::system("use the RDMA device"))?;
+        }
         progress.reach(Stage::Routed, id.resolve_route(tos, RESOLVE_TIME))?;
-        Ok(id)
+        Ok((id, device))
     }
 }
 
@@ -99,8 +118,7 @@ impl Transport for Rdma {
         shape: QueueShape,
     ) -> Result<Arc<dyn Queue>, Cause> {
         let progress = Progress::new(association).map_err(Cause::system("connect"))?;
-        let id = self.resolve(&progress, association.controller.options.tos)?;
-        let device = id.limits().map_err(Cause::system("use the RDMA device"))?;
+        let (id, device) = self.resolve(&progress, association.controller.options.tos)?;
         // Data that starts within a page touches one more.
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
         let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
@@ -123,19 +141,18 @@ impl Transport for Rdma {
             vector: shape.id.saturating_sub(1).into(),
         };
         let pair = QueuePair::new(id, &layout, commands);
+        let nudge = new_work!(&association.controller.host.workqueues.timers);
         let mut queue = RdmaQueue {
             pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
             progress,
             entries: lanes + 1,
             limits: transfer_limits(&device, pages),
+            nudge: KBox::pin_init(nudge, GFP_KERNEL).map_err(Cause::system("connect"))?,
         };
 
         let request = ConnectRequest::new(shape.id, queue.entries, info.map(|info| info.id));
         let started = queue.pair.connect(request.as_bytes());
         queue.progress.reach(Stage::Established, started)?;
-        if device.is_siw {
-            association.pause(SIW_SETTLE_TIME)?;
-        }
         queue.entries = queue.progress.granted_entries(queue.entries);
         if shape.id == 0 && queue.entries < MIN_ADMIN_ENTRIES {
             return Err(Cause::Other(
@@ -146,7 +163,11 @@ impl Transport for Rdma {
         queue
             .pair
             .with(false, |commands, _| commands.open(queue.entries - 1));
-        Ok(Arc::new(queue, GFP_KERNEL)?)
+        let queue = Arc::new(queue, GFP_KERNEL)?;
+        if device.software == Some(Software::Siw) {
+            Nudge::start_in(queue.as_arc_borrow(), NUDGE_INTERVAL);
+        }
+        Ok(queue)
     }
 }
 
@@ -167,6 +188,41 @@ struct RdmaQueue {
     progress: Arc<Progress>,
     entries: u16,
     limits: TransferLimits,
+    nudge: Pin<KBox<Work<Nudge>>>,
+}
+
+impl RdmaQueue {
+    fn disconnect(&self) {
+        self.progress.stop();
+        self.pair.with(false, |commands, _| commands.stop());
+        let mut done = Completions::default();
+        self.pair
+            .close(|commands, id, memory, posted| commands.cancel(id, memory, posted, &mut done));
+    }
+}
+
+/// Sends packets until the first reply has come.
+///
+/// siw accepts a connection before it listens to the socket. A command that arrives in between lies
+/// there unread until another packet follows it.
+struct Nudge;
+
+impl work::Job for Nudge {
+    type Owner = RdmaQueue;
+
+    fn work(queue: &RdmaQueue) -> &Work<Self> {
+        &queue.nudge
+    }
+
+    fn run(queue: &Arc<RdmaQueue>) {
+        if queue
+            .pair
+            .with(false, |commands, _| commands.awaits_first_reply())
+        {
+            queue.pair.nudge();
+            Self::ensure_in(queue.as_arc_borrow(), NUDGE_INTERVAL);
+        }
+    }
 }
 
 impl Queue for RdmaQueue {
@@ -209,11 +265,8 @@ impl Queue for RdmaQueue {
     }
 
     fn close(&self) {
-        self.progress.stop();
-        self.pair.with(false, |commands, _| commands.stop());
-        let mut done = Completions::default();
-        self.pair
-            .close(|commands, id, memory, posted| commands.cancel(id, memory, posted, &mut done));
+        Nudge::cancel_and_wait(self);
+        self.disconnect();
     }
 
     fn holds_pages(&self) -> bool {
@@ -244,6 +297,6 @@ impl Queue for RdmaQueue {
 impl Drop for RdmaQueue {
     /// A queue that never opened must go without failing its association.
     fn drop(&mut self) {
-        self.close();
+        self.disconnect();
     }
 }

@@ -107,6 +107,7 @@ SIZE(tls_handshake_args);
 SIZE(ib_cq);
 SIZE(ib_mr);
 SIZE(ib_qp);
+SIZE(ib_rdma_wr);
 SIZE(ib_reg_wr);
 SIZE(ib_wc);
 SIZE(irq_poll);

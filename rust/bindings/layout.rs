@@ -56,6 +56,7 @@ same_size! {
     ib_cq == sizeof_ib_cq,
     ib_mr == sizeof_ib_mr,
     ib_qp == sizeof_ib_qp,
+    ib_rdma_wr == sizeof_ib_rdma_wr,
     ib_reg_wr == sizeof_ib_reg_wr,
     ib_wc == sizeof_ib_wc,
     irq_poll == sizeof_irq_poll,

@@ -119,9 +119,9 @@ void ext_ib_dma_unmap_single(struct ib_device *device, u64 address, size_t size,
 	ib_dma_unmap_single(device, address, size, direction);
 }
 
-bool ext_ib_is_siw(struct ib_device *device)
+enum rdma_driver_id ext_ib_driver_id(struct ib_device *device)
 {
-	return device->ops.driver_id == RDMA_DRIVER_SIW;
+	return device->ops.driver_id;
 }
 
 size_t ext_ib_max_mapping_size(struct ib_device *device)

@@ -12,6 +12,7 @@
 mod cm;
 mod lanes;
 mod memory;
+mod nudge;
 mod queue_pair;
 mod receive;
 mod verbs;
@@ -36,6 +37,7 @@ pub use self::{
     },
     verbs::{
         DeviceLimits,
+        Software,
         REGION_PAGE_SIZE, //
     },
 };

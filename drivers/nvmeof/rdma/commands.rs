@@ -190,6 +190,11 @@ impl Commands {
         }
     }
 
+    /// Whether the connection is open, and the target has yet to send anything on it.
+    pub(super) fn awaits_first_reply(&self) -> bool {
+        self.phase == Phase::Open && self.received == 0
+    }
+
     pub(super) fn count(&self) -> u16 {
         self.slots.used()
     }

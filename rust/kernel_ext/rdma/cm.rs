@@ -116,6 +116,13 @@ impl ConnectionId {
         to_result(unsafe { bindings::rdma_resolve_addr(self.id, local, remote, millis(limit)) })
     }
 
+    /// Has a packet sent again after `4.096 µs << exponent` without an acknowledgement. On RoCE the
+    /// peer does the same, if this comes before the route is resolved.
+    pub fn set_ack_timeout(&mut self, exponent: u8) -> Result {
+        // SAFETY: The identifier is valid.
+        to_result(unsafe { bindings::rdma_set_ack_timeout(self.id, exponent.min(31)) })
+    }
+
     /// Starts to look for a route, with the type of service `tos`.
     pub fn resolve_route(&mut self, tos: Option<u8>, limit: Duration) -> Result {
         if let Some(tos) = tos {

@@ -233,6 +233,9 @@ pub(super) struct Sender<T: LowerOperations> {
     chain: Chain,
     device: *mut bindings::ib_device,
     max_segments: u32,
+    /// Whether a key that the peer has invalidated can become valid again until its send completes.
+    /// siw lets the peer get ahead of the registration, and rxe repeats that when it retransmits.
+    revives_keys: bool,
     /// The key that the message now being handled has invalidated.
     pub(super) invalidated: Option<u32>,
 }
@@ -257,6 +260,7 @@ impl<T: LowerOperations> Sender<T> {
             },
             device: domain.device.as_raw(),
             max_segments,
+            revives_keys: domain.device.limits()?.software.is_some(),
             invalidated: None,
         })
     }
@@ -289,7 +293,7 @@ impl<T: LowerOperations> Sender<T> {
         match work {
             WorkId::Send => loan.sent = true,
             WorkId::Invalidate => loan.key = Key::Invalid,
-            WorkId::Register | WorkId::Receive => return None,
+            WorkId::Register | WorkId::Receive | WorkId::Nudge => return None,
         }
         Some(loan.tag)
     }
@@ -394,11 +398,9 @@ impl<T: LowerOperations> Lanes<'_, T> {
         if invalidated.is_some_and(|named| loan.key != Key::Valid(named)) {
             return Err(RevokeError::WrongKey);
         }
-        // siw lets a peer invalidate a key before its registration has run, which then revives it.
-        // SAFETY: The device is held.
-        let may_revive = || !loan.sent && unsafe { bindings::ext_ib_is_siw(self.0.device) };
+        let may_revive = self.0.revives_keys && !loan.sent;
         match loan.key {
-            Key::Valid(_) if invalidated.is_some() && !may_revive() => loan.key = Key::Invalid,
+            Key::Valid(_) if invalidated.is_some() && !may_revive => loan.key = Key::Invalid,
             Key::Valid(key) => {
                 let raw = lane.descriptors.get();
                 // SAFETY: While the key is valid, the invalidation is neither chained nor posted.

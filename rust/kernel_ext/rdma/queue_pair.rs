@@ -14,6 +14,10 @@ use super::{
         MAX_SEGMENTS,
         WORK_PER_LANE, //
     },
+    nudge::{
+        self,
+        Nudge, //
+    },
     receive::{
         self,
         Receiver, //
@@ -58,6 +62,7 @@ pub(super) enum WorkId {
     Register,
     Send,
     Invalidate,
+    Nudge,
 }
 
 impl WorkId {
@@ -67,9 +72,15 @@ impl WorkId {
 
     #[inline]
     fn split(id: u64) -> (Self, u16) {
-        let all = [Self::Receive, Self::Register, Self::Send, Self::Invalidate];
+        let kind = match id >> 16 {
+            0 => Self::Receive,
+            1 => Self::Register,
+            2 => Self::Send,
+            3 => Self::Invalidate,
+            _ => Self::Nudge,
+        };
         // CAST: The index is the low 16 bits.
-        (all[(id >> 16) as usize % all.len()], id as u16)
+        (kind, id as u16)
     }
 }
 
@@ -92,9 +103,10 @@ impl DeviceLimits {
     /// The most lanes in a queue pair.
     pub fn lanes(&self) -> u16 {
         let spare = SPARE_RECEIVES.into();
-        let by_sends = self.work_requests / WORK_PER_LANE;
+        let by_sends = self.work_requests.saturating_sub(nudge::WORK) / WORK_PER_LANE;
         let by_receives = self.work_requests.saturating_sub(spare);
-        let by_completions = self.completions.saturating_sub(spare) / (WORK_PER_LANE + 1);
+        let by_completions =
+            self.completions.saturating_sub(spare + nudge::WORK) / (WORK_PER_LANE + 1);
         let lanes = by_sends.min(by_receives).min(by_completions);
         lanes.try_into().unwrap_or(u16::MAX)
     }
@@ -135,6 +147,7 @@ struct Engine<T: LowerOperations> {
     pair: *mut bindings::ib_qp,
     sender: Sender<T>,
     receiver: Receiver,
+    nudge: Nudge,
     completions: CompletionQueue,
     domain: Domain,
     /// Work has been flushed. That is reported last, as another completion may tell why.
@@ -157,7 +170,7 @@ impl<T: LowerOperations> Engine<T> {
         let domain = Domain::new(id.device()?)?;
         let segments = domain.device.limits()?.send_segments;
         let segments = segments.min(MAX_SEGMENTS as u32);
-        let sends = u32::from(shape.lanes) * WORK_PER_LANE;
+        let sends = u32::from(shape.lanes) * WORK_PER_LANE + nudge::WORK;
         let receives = shape.lanes.checked_add(SPARE_RECEIVES).ok_or(EINVAL)?;
         // When the pair fails, even work that is not signalled completes.
         let entries = sends + u32::from(receives);
@@ -196,6 +209,7 @@ impl<T: LowerOperations> Engine<T> {
             pair,
             sender,
             receiver,
+            nudge: Nudge::default(),
             completions,
             domain,
             flushed: false,
@@ -289,6 +303,7 @@ impl<T: LowerOperations> Engine<T> {
                     });
                 sender.invalidated = None;
             },
+            (WorkId::Nudge, _) => self.nudge.completed(),
             (work, index) => {
                 // SAFETY: That work request succeeded.
                 if let Some(tag) = unsafe { sender.complete(work, index) } {
@@ -410,6 +425,18 @@ impl<H: Handler> QueuePair<H> {
         });
     }
 
+    /// Writes nothing to the peer, whose adapter gets a packet and whose user notices nothing.
+    /// Does nothing if the last such write is still on its way. Interrupts must be on.
+    pub fn nudge(&self) {
+        self.locked(|Shared { handler, engine }| {
+            // SAFETY: The pair is valid.
+            let posted = engine.as_mut().map(|e| unsafe { e.nudge.post(e.pair) });
+            if let Some(Err(error)) = posted {
+                handler.failed(Fault::Device(error));
+            }
+        });
+    }
+
     /// Disconnects and lets go of the device, without waiting for the peer. Sleeps.
     ///
     /// `returned`, which must not sleep, gets the tag and the memory of each request in flight, and
@@ -424,9 +451,11 @@ impl<H: Handler> QueuePair<H> {
         // Its last run gave the poller up before it let go of the lock.
         self.locked(|_| ());
 
-        id.disconnect();
-        // SAFETY: The pair is valid. On iWARP, disconnecting alone would leave it sending.
+        // On iWARP, disconnecting would leave the pair sending. It also waits for the outcome of a
+        // connect, which only this brings about if that event was dropped for want of memory.
+        // SAFETY: The pair is valid.
         unsafe { bindings::ext_ib_stop_qp(engine.pair) };
+        id.disconnect();
         drop(id);
         let returned =
             |tag, memory, posted| self.locked(|s| returned(&mut s.handler, tag, memory, posted));

@@ -18,6 +18,18 @@ use kernel::{
 /// The pages of a memory region. Pieces of registered memory must meet at multiples of this.
 pub const REGION_PAGE_SIZE: u32 = 4096;
 
+/// The least room that a [`Buffer`] takes, so that it shares no cache line with another queue's.
+const CACHE_LINE_SIZE: usize = 64;
+
+/// The kernel's software adapters, each of which has faults to be worked around.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Software {
+    /// RoCEv2.
+    Rxe,
+    /// iWARP.
+    Siw,
+}
+
 /// What a device can do.
 #[derive(Clone, Copy)]
 pub struct DeviceLimits {
@@ -27,8 +39,8 @@ pub struct DeviceLimits {
     pub mapping_bytes: usize,
     /// Whether it can reach the memory of other PCI devices.
     pub peer_to_peer: bool,
-    /// Whether it is the kernel's software iWARP.
-    pub is_siw: bool,
+    /// Which software adapter it is, if any.
+    pub software: Option<Software>,
     pub(super) work_requests: u32,
     pub(super) completions: u32,
     pub(super) send_segments: u32,
@@ -67,7 +79,11 @@ impl Device {
             // SAFETY: The device is registered.
             peer_to_peer: unsafe { bindings::ext_ib_dma_pci_p2p_dma_supported(self.0) },
             // SAFETY: The device is registered.
-            is_siw: unsafe { bindings::ext_ib_is_siw(self.0) },
+            software: match unsafe { bindings::ext_ib_driver_id(self.0) } {
+                bindings::RDMA_DRIVER_RXE => Some(Software::Rxe),
+                bindings::RDMA_DRIVER_SIW => Some(Software::Siw),
+                _ => None,
+            },
             work_requests: attributes.max_qp_wr,
             completions: attributes.max_cqe,
             send_segments: attributes.max_send_sge,
@@ -192,7 +208,7 @@ impl Drop for Region {
     }
 }
 
-/// A small buffer that stays mapped. It has an allocation, and so cache lines, of its own.
+/// A small buffer that stays mapped. It has an allocation of its own.
 ///
 /// # Invariants
 ///
@@ -216,7 +232,8 @@ impl Buffer {
         if size == 0 {
             return Err(EINVAL);
         }
-        let mut bytes = KVec::with_capacity(size.into(), GFP_KERNEL)?;
+        let room = usize::from(size).next_multiple_of(CACHE_LINE_SIZE);
+        let mut bytes = KVec::with_capacity(room, GFP_KERNEL)?;
         for _ in 0..size {
             bytes.push(Opaque::new(0), GFP_KERNEL)?;
         }
