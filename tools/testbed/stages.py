@@ -134,6 +134,9 @@ TEST = {
 }
 
 SOAK = {
-    "soak": _selftests("fast", 4, 240, "soak", "--faults", "1000"),
-    "soak-debug": _selftests("debug", 2, 240, "soak", "--faults", "100"),
+    f"soak{fabric}{kind}": _selftests(
+        flavour, cpus, 240, "soak", f"--faults={faults}", f"--transport={transport}"
+    )
+    for transport, fabric in (("tcp", ""), ("rxe", "-rxe"), ("siw", "-siw"))
+    for flavour, kind, cpus, faults in (("fast", "", 4, 1000), ("debug", "-debug", 2, 100))
 }

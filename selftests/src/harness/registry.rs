@@ -80,14 +80,12 @@ impl Test {
         self
     }
 
-    /// Whether a run over `transport` has this test. With none named, that is TCP, and rxe in the
+    /// Whether a run over `transport` has this test. With none named, that is TCP and the whole
     /// RDMA group.
     fn belongs_to(&self, transport: Option<Transport>) -> bool {
         match transport {
             Some(transport) => self.setup.transport == transport,
-            // A connect over siw now and then stalls on a busy machine, so it has to be asked for.
-            None if self.group == Group::Rdma => self.setup.transport != Transport::Siw,
-            None => self.setup.transport == Transport::Tcp,
+            None => self.group == Group::Rdma || self.setup.transport == Transport::Tcp,
         }
     }
 
@@ -149,6 +147,17 @@ impl Registry {
     /// Adds a test against one target, over every transport.
     pub(crate) fn on(&mut self, backend: Backend, name: &str, body: impl Body) -> Added<'_> {
         self.add(name, &[backend], Transport::ALL, body)
+    }
+
+    /// Adds a test against one target, over some transports.
+    pub(crate) fn over(
+        &mut self,
+        backend: Backend,
+        transports: &[Transport],
+        name: &str,
+        body: impl Body,
+    ) -> Added<'_> {
+        self.add(name, &[backend], transports, body)
     }
 
     /// Adds a test against the userspace target, over every transport.

@@ -39,7 +39,17 @@ pub(crate) fn reclaim_anonymous(bytes: usize) -> Result<()> {
 ///
 /// That covers the network stack and the I/O path, and spares the programs that drive a test.
 pub(crate) fn fail_atomic_allocations(percent: u32) -> Result<()> {
-    arm(percent, false)
+    arm(percent, false, false)
+}
+
+/// As [`fail_atomic_allocations`], but only in the tasks that [`expose_to_failures`] has marked.
+pub(crate) fn fail_exposed_atomic_allocations(percent: u32) -> Result<()> {
+    arm(percent, false, true)
+}
+
+/// Marks the main thread, and the threads and processes that descend from it from now on.
+pub(crate) fn expose_to_failures() -> Result<()> {
+    sysfs::write("/proc/self/make-it-fail", 1)
 }
 
 /// Fails one allocation of the thread that holds it, whether or not that could wait.
@@ -50,7 +60,7 @@ impl FailingThread {
 
     /// Chooses the `nth` allocation from now.
     pub(crate) fn new(nth: u32) -> Result<Self> {
-        arm(0, true)?;
+        arm(0, true, false)?;
         sysfs::write(Self::COUNTDOWN, nth)?;
         Ok(Self(()))
     }
@@ -65,13 +75,14 @@ impl Drop for FailingThread {
     }
 }
 
-fn arm(percent: u32, may_wait: bool) -> Result<()> {
+fn arm(percent: u32, may_wait: bool, only_exposed: bool) -> Result<()> {
     sysfs::write("/sys/kernel/debug/fail_page_alloc/min-order", 0)?;
     for injector in INJECTORS {
         for (name, value) in [
             ("verbose", 0),
             ("times", -1),
             ("ignore-gfp-wait", i64::from(!may_wait)),
+            ("task-filter", i64::from(only_exposed)),
             ("probability", i64::from(percent)),
         ] {
             sysfs::write(format!("{injector}/{name}"), value)?;

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use rustix::io::{preadv, pwritev};
 
+use crate::fixture::Transport;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
 
@@ -49,9 +50,7 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
     tests.tcp("small_pdus_digests", |setup| small_pdus(setup, DIGESTS));
     tests.tcp("short_writes_ride_in_the_capsule", in_capsule);
-    tests
-        .tcp_both("scattered_buffers", scattered_buffers)
-        .debug();
+    tests.both("scattered_buffers", scattered_buffers).debug();
     tests.ours("a_queue_for_each_cpu", a_queue_for_each_cpu);
     tests.tcp("digests_need_stable_writes", stable_writes);
 }
@@ -146,7 +145,11 @@ fn scattered_buffers(setup: Setup) -> Result<()> {
     const STRIDE: usize = 5 * KIB;
     const PIECE: usize = 1536;
     let volume = Volume::new(1).with_block_size(512);
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, DIGESTS)?;
+    let options = match setup.transport {
+        Transport::Tcp => DIGESTS,
+        Transport::Rxe | Transport::Siw => "",
+    };
+    let bed = Bed::on(Rig::new(setup, 1)?, volume, options)?;
     let file = bed.disk.file();
     for pieces in [3, scaled(300, 40)] {
         let mut memory = Aligned::copy_of(&pattern(pieces as u64, pieces * STRIDE));

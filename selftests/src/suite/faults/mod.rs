@@ -13,6 +13,7 @@ use std::sync::Arc;
 use signal_hook::consts::SIGUSR1;
 
 use super::prelude::*;
+use crate::fixture::Transport;
 use crate::harness::Report;
 
 /// Makes the program a single thread that connects and nothing else, for tests to signal.
@@ -23,6 +24,7 @@ struct Row {
     input: &'static str,
     body: fn(Setup) -> Result<()>,
     backend: Backend,
+    transports: &'static [Transport],
     cpus: usize,
     suits_debug: bool,
 }
@@ -34,6 +36,7 @@ impl Row {
             input,
             body,
             backend: Backend::Userspace,
+            transports: Transport::ALL,
             cpus: 1,
             suits_debug: true,
         }
@@ -56,11 +59,15 @@ const ROWS: &[Row] = &[
         "A write waits for a reconnect, after which its NSID is another volume",
         integrity::other_volume,
     ),
-    Row::new(
-        "row04_reversed_data",
-        "The two data PDUs of a read arrive in reverse order",
-        integrity::reversed_data,
-    ),
+    Row {
+        // With RDMA the adapter places the data, and the driver never sees it arrive.
+        transports: &[Transport::Tcp],
+        ..Row::new(
+            "row04_reversed_data",
+            "The two data PDUs of a read arrive in reverse order",
+            integrity::reversed_data,
+        )
+    },
     Row::new(
         "row05_ana_log_fails",
         "The only path becomes accessible again, and that read of the ANA log fails",
@@ -132,11 +139,15 @@ const ROWS: &[Row] = &[
             surroundings::swap,
         )
     },
-    Row::new(
-        "row17_network_namespace",
-        "Connect from a network namespace, reset, delete the namespace",
-        surroundings::network_namespace,
-    ),
+    Row {
+        // siw makes its sockets in the namespace of the calling task, which is a kernel worker.
+        transports: &[Transport::Tcp, Transport::Rxe],
+        ..Row::new(
+            "row17_network_namespace",
+            "Connect from a network namespace, reset, delete the namespace",
+            surroundings::network_namespace,
+        )
+    },
     Row::new(
         "row18_signals",
         "The connecting process gets a handled signal; another gets SIGKILL",
@@ -151,7 +162,9 @@ const ROWS: &[Row] = &[
 
 pub(super) fn register(tests: &mut Registry) {
     for row in ROWS {
-        let added = tests.on(row.backend, row.name, row.body).cpus(row.cpus);
+        let added = tests
+            .over(row.backend, row.transports, row.name, row.body)
+            .cpus(row.cpus);
         if row.suits_debug {
             added.debug();
         }

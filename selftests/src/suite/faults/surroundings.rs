@@ -12,10 +12,11 @@ use std::sync::Arc;
 use rustix::process::{kill_process, Pid, Signal};
 
 use super::CONNECTOR_FLAG;
+use crate::fixture::Transport;
 use crate::suite::prelude::*;
-use crate::system::memory;
 use crate::system::netns::NetNamespace;
 use crate::system::stack::Swap;
+use crate::system::{memory, rdma};
 
 pub(super) fn offline_cpu(setup: Setup) -> Result<()> {
     machine::set_cpu_online(2, false)?;
@@ -124,7 +125,13 @@ pub(super) fn swap(setup: Setup) -> Result<()> {
 
 pub(super) fn network_namespace(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
-    let bed = namespace.enter(|| Bed::connect(setup, "reconnect_delay=1"))?;
+    // No other test has this adapter, which goes with the namespace.
+    const ADAPTER: u8 = 7;
+    let mut rig = Rig::new(setup, 0)?;
+    let bed = namespace.enter(|| {
+        rig.add_port(setup.transport.prepare(ADAPTER)?)?;
+        Bed::on(rig, Volume::new(1), "reconnect_delay=1")
+    })?;
     bed.disk.exercise()?;
     bed.a()
         .reset()
@@ -189,6 +196,12 @@ pub(super) fn signals(setup: Setup) -> Result<()> {
         let (_, took) = Task::spawn(move || child.wait()).join_timed("the killed connect")?;
         wait::within("dying", took, secs(7))?;
         wait::until("the controller to go", || Controller::all().is_empty())?;
+        if setup.transport != Transport::Tcp && commands == 0 {
+            // The kernel does not tell a target that a request it has left unanswered is withdrawn.
+            let left = rdma::objects("cm_id", Driver::current().module())?;
+            ensure!(left == 0, "the driver still has {left} RDMA connections");
+            port.reset_connections();
+        }
         closed()?;
     }
     observe("the first connected; the second aborted and left nothing");

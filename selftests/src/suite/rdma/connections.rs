@@ -2,7 +2,7 @@
 
 //! Making connections, and losing them.
 
-use nvmeof_target::Holder;
+use nvmeof_target::{Holder, Kind};
 use rustix::io::Errno;
 
 use super::expect_reason;
@@ -18,13 +18,16 @@ pub(super) fn register(tests: &mut Registry) {
         .cpus(2)
         .debug();
     tests.only(ours, Rxe, "granted_depth", granted_depth);
+    tests
+        .only(ours, Siw, "slow_first_reply", slow_first_reply)
+        .debug();
+    tests.only(nvmet, Siw, "first_command_is_seen", first_command_is_seen);
     tests.only(nvmet, Rxe, "ipv6", ipv6(Adapter::RXE));
     tests.only(nvmet, Siw, "ipv6", ipv6(Adapter::SIW));
     tests.only(ours, Rxe, "mixed_paths", mixed_paths).debug();
     for (transport, adapter) in [(Rxe, Adapter::RXE), (Siw, Adapter::SIW)] {
         let body = move |setup| device_removal(setup, adapter);
-        // Not on the debug kernel: lockdep reports an inversion within nvmet-rdma as a port closes.
-        tests.only(nvmet, transport, "device_removal", body);
+        tests.only(nvmet, transport, "device_removal", body).debug();
     }
 }
 
@@ -118,6 +121,24 @@ fn granted_depth(setup: Setup) -> Result<()> {
     reads
         .into_iter()
         .try_for_each(|read| expect_same(&read.join("a read")??, &data))
+}
+
+/// The packets with which the driver gets siw's attention do no harm, however many there are.
+fn slow_first_reply(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let is_connect = |request: &Request| matches!(request.kind(), Kind::Connect(_));
+    let slow = Tally::applying(&rig.hooks(), is_connect, || Action::Delay(millis(300)));
+    let bed = Bed::on(rig, Volume::new(1), "nr_io_queues=1")?;
+    bed.disk.exercise()?;
+    ensure!(slow.count() == 2, "{} Connect commands came", slow.count());
+    Ok(())
+}
+
+/// A target on the same machine is often overtaken by the first command while siw still accepts.
+fn first_command_is_seen(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "queue_size=16,keep_alive_tmo=60")?;
+    (0..10).try_for_each(|_| bed.a().reset())?;
+    bed.disk.exercise()
 }
 
 fn ipv6(adapter: Adapter) -> impl Fn(Setup) -> Result<()> + Clone {

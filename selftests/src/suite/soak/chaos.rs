@@ -11,6 +11,7 @@ use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::anyhow;
 
+use crate::fixture::Transport;
 use crate::suite::prelude::*;
 use crate::system::memory;
 
@@ -128,7 +129,12 @@ impl Fault {
                 })
             }
             Self::NoMemory(percent) => {
-                memory::fail_atomic_allocations(percent)?;
+                match bed.rig.setup.transport {
+                    // Its workers must be spared. If they get no memory for one of the connection
+                    // manager's packets, the adapter never makes another connection.
+                    Transport::Rxe => memory::fail_exposed_atomic_allocations(percent)?,
+                    _ => memory::fail_atomic_allocations(percent)?,
+                }
                 sleep(length / 2);
                 memory::stop_failing_allocations()
             }

@@ -60,6 +60,7 @@ fn repeat_fio(raw: PathBuf, directory: PathBuf, seed: u64, stop: &AtomicBool) ->
 fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     let sockets = || memory::statistic("/proc/net/sockstat", "TCP: inuse");
     let sockets_before = sockets()?;
+    memory::expose_to_failures()?;
     run(setup, faults, seed)?;
     wait::until("the driver's sockets to go", || {
         sockets().is_ok_and(|now| now <= sockets_before)
