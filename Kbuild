@@ -9,11 +9,13 @@ driver     := drivers/nvmeof/nvmeof.o
 
 obj-m    := nvmeof.o
 nvmeof-y := $(driver) $(kernel_ext) $(proto) $(bindings)
-nvmeof-y += rust/helpers/helpers.o drivers/nvmeof/params.o
+nvmeof-y += rust/helpers/helpers.o drivers/nvmeof/params.o drivers/nvmeof/trace.o
 
 options := $(foreach v,$(filter CONFIG_NVMEOF_%,$(.VARIABLES)),$(if $(filter y,$($(v))),$(v)))
 rustflags-y += $(addprefix --cfg ,$(options)) -L $(obj)/rust
 ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
+# The tracing macros include trace.h again, by its name alone.
+CFLAGS_drivers/nvmeof/trace.o := -I$(src)/drivers/nvmeof
 
 # Each library crate leaves its metadata where the crates above it look.
 library = --crate-name $(1) --emit=metadata=$(obj)/rust/lib$(1).rmeta

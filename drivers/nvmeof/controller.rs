@@ -8,6 +8,7 @@
 mod ana;
 mod monitor;
 mod notices;
+mod observe;
 mod recovery;
 mod scan;
 mod sysfs;
@@ -124,6 +125,7 @@ struct Inner {
     /// From the latest association that got as far as Identify.
     description: Option<Arc<Description>>,
     last_error: Option<Cause>,
+    traced_state: Option<State>,
     fencing: Fencing,
     fence_margin: Duration,
     /// Whether waiting I/O was last told that this controller is worth waiting for.
@@ -177,6 +179,8 @@ pub(crate) struct Controller {
     #[pin]
     notices: notices::Outbox,
     #[pin]
+    observer: observe::Observer,
+    #[pin]
     pub(crate) log_limit: RateLimit,
     _module: InUse,
 }
@@ -211,7 +215,9 @@ impl Controller {
             keys,
         );
         let this = this.map_err(Cause::system("create a controller"))?;
-        without_io(|| this.register())?;
+        // Before anyone can find the controller and delete it.
+        this.enter_debugfs();
+        without_io(|| this.register()).inspect_err(|_| this.leave_debugfs())?;
         Recover::start(this.as_arc_borrow());
         Monitor::start(this.as_arc_borrow());
 
@@ -268,6 +274,7 @@ impl Controller {
                 epochs: DOWN,
                 description: None,
                 last_error: None,
+                traced_state: None,
                 fencing: Fencing::default(),
                 fence_margin: millis(DEFAULT_MARGIN_MS),
                 awaited: true,
@@ -281,6 +288,7 @@ impl Controller {
             scan <- scan::Scanner::new(&workqueues.admin),
             ana <- ana::Reader::new(&workqueues.admin),
             notices <- notices::Outbox::new(&workqueues.background),
+            observer <- observe::Observer::new(),
             log_limit <- crate::log::rate_limit(),
             _module: InUse::new(),
         });

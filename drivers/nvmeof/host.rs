@@ -26,6 +26,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    debugfs,
     device::{
         self,
         Class,
@@ -96,6 +97,7 @@ pub(crate) struct Host {
     pub(crate) controller_class: Arc<Class>,
     pub(crate) subsystem_class: Arc<Class>,
     pub(crate) controller_numbers: Arc<Ida>,
+    pub(crate) debugfs: Arc<debugfs::Root>,
     /// The parent of every controller.
     pub(crate) root: Device<Refusals>,
     refusals: Arc<Refusals>,
@@ -186,6 +188,7 @@ impl Registration {
             controller_class: Class::with_nodes(c"nvme")?,
             subsystem_class: Class::new(c"nvme-subsystem")?,
             controller_numbers: Ida::new()?,
+            debugfs: debugfs::Root::new(c"nvmeof")?,
             root,
             refusals,
             registry <- new_mutex!(Registry::default()),

@@ -11,6 +11,7 @@ use crate::{
     association::Association,
     cause::Cause,
     head::Head,
+    meter::trace_failover,
     now,
     path::{
         Metering,
@@ -323,6 +324,7 @@ fn recover(
         }
         Disposition::Fence => {
             path.failovers.count();
+            trace_failover(&request, operation_name(&request), true);
             association.hold(request.steal());
         }
     }
@@ -330,6 +332,7 @@ fn recover(
 
 fn fail_over(request: Request) {
     request.disk().failovers.count();
+    trace_failover(&request, operation_name(&request), false);
     drop(request.steal());
 }
 

@@ -27,6 +27,7 @@ mod head;
 mod host;
 mod io;
 mod ioctl;
+mod meter;
 mod path;
 #[cfg(CONFIG_NVMEOF_RDMA)]
 mod rdma;

@@ -317,6 +317,7 @@ impl Path {
 
     pub(crate) fn set_ana_state(&self, state: AnaState) {
         if self.ana.xchg(state as u32, Relaxed) != state as u32 {
+            crate::meter::trace_ana_state(self, state);
             self.head.reconsider();
         }
     }

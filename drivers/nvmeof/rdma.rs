@@ -61,6 +61,7 @@ use nvmeof_proto::{
         Completion, //
     },
     rdma::ConnectRequest,
+    statistics::QueueStatistics,
     watchdog::Activity,
 };
 
@@ -132,7 +133,7 @@ impl Transport for Rdma {
         let info = association.description.as_ref().map(|known| &known.info);
         let inline = info.is_some_and(|info| info.has_offset_sgls);
         let inline_limit = if inline { shape.in_capsule_size } else { 0 };
-        let commands = Commands::new(association, lanes, inline_limit)?;
+        let commands = Commands::new(association, shape.id, lanes, inline_limit)?;
         let layout = Shape {
             lanes,
             header_size: Command::SIZE as u16,
@@ -195,6 +196,7 @@ impl RdmaQueue {
     fn disconnect(&self) {
         self.progress.stop();
         self.pair.with(false, |commands, _| commands.stop());
+        self.pair.with(false, Commands::note_posts);
         let mut done = Completions::default();
         self.pair
             .close(|commands, id, memory, posted| commands.cancel(id, memory, posted, &mut done));
@@ -279,6 +281,13 @@ impl Queue for RdmaQueue {
 
     fn outstanding(&self) -> u32 {
         self.pair.with(false, |commands, _| commands.count().into())
+    }
+
+    fn move_statistics(&self, total: &mut QueueStatistics) {
+        self.pair.with(false, |commands, lanes| {
+            commands.note_posts(lanes);
+            commands.meter.move_into(total);
+        });
     }
 
     fn entries(&self) -> Option<u16> {

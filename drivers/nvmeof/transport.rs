@@ -44,6 +44,7 @@ use nvmeof_proto::{
         Address,
         ConnectOptions, //
     },
+    statistics::QueueStatistics,
     watchdog::Activity,
 };
 
@@ -115,6 +116,9 @@ pub(crate) trait Queue: Send + Sync {
 
     /// How many jobs the queue has. Does not sleep, but needs interrupts on.
     fn outstanding(&self) -> u32;
+
+    /// Moves what the queue's [`Meter`](crate::meter::Meter) has counted into `total`.
+    fn move_statistics(&self, total: &mut QueueStatistics);
 
     /// The entries that the queue has, if the transport may grant fewer than were asked for.
     fn entries(&self) -> Option<u16> {

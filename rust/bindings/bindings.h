@@ -57,6 +57,7 @@ CONST(blk_opf_t, REQ_OP_MASK);
 CONST(blk_opf_t, REQ_POLLED);
 CONST(blk_opf_t, REQ_PREFLUSH);
 CONST(req_flags_t, RQF_DONTPREP);
+CONST(req_flags_t, RQF_IO_STAT);
 CONST(u8, SKBFL_DONT_ORPHAN);
 CONST(u8, SKBFL_ZEROCOPY_FRAG);
 CONST(unsigned int, TASK_KILLABLE);

@@ -10,6 +10,7 @@
 use ext_bindings as bindings;
 
 pub mod block;
+pub mod debugfs;
 pub mod device;
 pub mod ida;
 #[cfg(CONFIG_NVMEOF_TLS)]
@@ -24,6 +25,7 @@ pub mod ratelimit;
 pub mod rdma;
 pub mod sysfs;
 pub mod system;
+pub mod trace;
 pub mod wait;
 pub mod work;
 

@@ -16,8 +16,15 @@ use kernel::time::{
 /// The time since boot, on the monotonic clock.
 #[inline]
 pub fn uptime() -> Duration {
+    Duration::from_nanos(uptime_ns())
+}
+
+/// As [`uptime`], in nanoseconds.
+#[inline]
+pub fn uptime_ns() -> u64 {
     // SAFETY: `ktime_get` has no preconditions.
-    Duration::from_nanos(unsafe { bindings::ktime_get() }.unsigned_abs())
+    // CAST: The monotonic clock is never negative.
+    unsafe { bindings::ktime_get() as u64 }
 }
 
 /// Rounds `duration` up to jiffies, and down to 24 days.

@@ -29,6 +29,7 @@ pub mod registers;
 pub mod reservation;
 pub mod retry;
 pub mod slots;
+pub mod statistics;
 pub mod status;
 pub mod tcp;
 pub mod text;

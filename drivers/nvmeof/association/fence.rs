@@ -127,6 +127,8 @@ impl Association {
         }
         self.fail(Cause::CLOSED);
         self.queue(ADMIN).inspect(|admin| admin.close());
+        // Without the memory, the last counts of some queues are lost.
+        let _ = self.controller.collect_statistics(self);
         HandleEvent::cancel(self);
 
         if let Some(hold) = self.fence_length().filter(|hold| !hold.is_zero()) {

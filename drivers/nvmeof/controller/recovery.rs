@@ -95,6 +95,7 @@ impl Job for Remove {
 impl Controller {
     fn next_step(self: &Arc<Self>) -> Option<Step> {
         let mut inner = self.inner.lock();
+        self.trace_state(&mut inner);
         let current = inner.association.as_ref();
         let failure = current.and_then(|current| Some((current.failure()?, current.epoch)));
         let mut begins_outage = |epoch| match self.scan.has_ended_on(epoch) {
@@ -107,6 +108,7 @@ impl Controller {
             self.announce(Notice::Lost(cause));
         }
         self.check_loss_timeout(&mut inner.lifecycle);
+        self.trace_state(&mut inner);
         inner.lifecycle.next_step(now())
     }
 
@@ -205,6 +207,7 @@ impl Controller {
             if !inner.lifecycle.connected() {
                 return;
             }
+            self.trace_state(&mut inner);
             inner.awaited = true;
             self.silent.store(false, Relaxed);
             self.live_epoch.xchg(association.epoch, Full);
@@ -265,9 +268,12 @@ impl Controller {
         Announce::run(self);
         let device = self.inner.lock().device.take();
         drop(device);
+        self.leave_debugfs();
         if self.inner.lock().lifecycle.has_been_live() {
             log!(pr_info, self, "removed");
         }
-        self.inner.lock().lifecycle.removed();
+        let mut inner = self.inner.lock();
+        inner.lifecycle.removed();
+        self.trace_state(&mut inner);
     }
 }

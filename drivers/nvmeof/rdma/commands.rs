@@ -13,6 +13,7 @@ use crate::{
         self,
         PathDriver, //
     },
+    meter::Meter,
     transport::{
         Job,
         Submission, //
@@ -146,11 +147,13 @@ pub(super) struct Commands {
     received: u32,
     /// Whether a job has ended since a poller last asked.
     news: bool,
+    pub(super) meter: Meter,
 }
 
 impl Commands {
     pub(super) fn new(
         association: &Arc<Association>,
+        id: u16,
         lanes: u16,
         inline_limit: u32,
     ) -> Result<Self, AllocError> {
@@ -166,6 +169,7 @@ impl Commands {
             inline_limit,
             received: 0,
             news: false,
+            meter: Meter::new(association, id)?,
         })
     }
 
@@ -193,6 +197,13 @@ impl Commands {
     /// Whether the connection is open, and the target has yet to send anything on it.
     pub(super) fn awaits_first_reply(&self) -> bool {
         self.phase == Phase::Open && self.received == 0
+    }
+
+    /// Copies the count of posts, which the lanes keep for as long as they exist.
+    pub(super) fn note_posts(&mut self, lanes: Option<Lanes<'_>>) {
+        if let Some(lanes) = lanes {
+            self.meter.sent_in_all(lanes.posts());
+        }
     }
 
     pub(super) fn count(&self) -> u16 {
@@ -229,6 +240,7 @@ impl Commands {
         if self.depth.saturating_sub(self.slots.used()) <= spare {
             return Err(job);
         }
+        self.meter.submitted(&command, submission.length, &job);
         let (memory, rest) = split(job, command.direction())?;
         let id = match self
             .slots
@@ -261,6 +273,7 @@ impl Commands {
     fn finish(&mut self, id: u16, memory: Memory, outcome: Outcome, done: &mut Completions) {
         self.news = true;
         if let Some(job) = self.take(id, memory) {
+            self.meter.finished(&job, outcome, done);
             self.association.finish(job, outcome, done);
         }
     }

@@ -4,6 +4,7 @@
 
 use crate::{
     association::Association,
+    meter::Meter,
     transport::{
         Buffer,
         Job,
@@ -82,6 +83,7 @@ pub(super) struct Receiving<'a, 'packet> {
     pub(super) packet: &'a mut Incoming<'packet>,
     pub(super) association: &'a Arc<Association>,
     pub(super) done: &'a mut Completions,
+    pub(super) meter: &'a mut Meter,
 }
 
 impl Input<Job> for Receiving<'_, '_> {
@@ -116,6 +118,8 @@ impl Input<Job> for Receiving<'_, '_> {
 
     #[inline]
     fn complete(&mut self, job: Job, reply: Reply) {
+        self.meter
+            .finished(&job, Outcome::Answered(reply), self.done);
         self.association
             .finish(job, Outcome::Answered(reply), self.done);
     }

@@ -11,6 +11,7 @@ use crate::{
         self,
         Requests, //
     },
+    meter::Meter,
     transport::{
         Job,
         QueueShape,
@@ -84,10 +85,12 @@ pub(super) struct State<O> {
     pub(super) blocked: bool,
     /// What the target did wrong, until it has been told.
     violation: Option<Violation>,
+    pub(super) meter: Meter,
 }
 
 impl<O> State<O> {
-    pub(super) fn new(digests: Digests, shape: QueueShape, outbox: O) -> Result<Self> {
+    pub(super) fn new(association: &Association, shape: QueueShape, outbox: O) -> Result<Self> {
+        let digests = association.controller.options.digests;
         let settings = Settings {
             digests,
             in_capsule_size: shape.in_capsule_size,
@@ -109,6 +112,7 @@ impl<O> State<O> {
             outbox,
             blocked: false,
             violation: None,
+            meter: Meter::new(association, shape.id)?,
         })
     }
 
@@ -244,6 +248,7 @@ impl Engine {
         } else if state.connection.room() <= spare {
             Err(job)
         } else {
+            state.meter.submitted(&command, length, &job);
             state.connection.submit(command, length, job)
         }
     }
@@ -265,6 +270,7 @@ impl Engine {
                 // CAST: A message is no longer than a few PDUs.
                 state.connection.sent(sent as u32);
                 state.blocked = sent < length;
+                state.meter.sent(!state.blocked);
             }
             Err(error) => self.break_down(state, Cause::System("send", error)),
         }
@@ -289,6 +295,7 @@ impl Engine {
             packet,
             association: &self.association,
             done: &mut turn.done,
+            meter: &mut state.meter,
         };
         state.violation = state
             .connection
@@ -307,7 +314,10 @@ impl Engine {
             self.break_down(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {
             let (association, done) = (&self.association, &mut turn.done);
-            let finish = |job, reply| association.finish(job, Outcome::Answered(reply), done);
+            let finish = |job, reply| {
+                state.meter.finished(&job, Outcome::Answered(reply), done);
+                association.finish(job, Outcome::Answered(reply), done);
+            };
             state
                 .connection
                 .release_answered(turn.unacknowledged, finish);
@@ -323,7 +333,10 @@ impl Engine {
 
     pub(super) fn abandon_reads<O>(&self, state: &mut State<O>) {
         let mut done = Completions::default();
-        let finish = |job| self.association.finish(job, Outcome::Unknown, &mut done);
+        let finish = |job| {
+            state.meter.finished(&job, Outcome::Unknown, &done);
+            self.association.finish(job, Outcome::Unknown, &mut done);
+        };
         state.connection.abandon_reads(io::can_move, finish);
         self.publish(state);
     }
@@ -331,9 +344,10 @@ impl Engine {
     /// Gives every job back, once the connection has been aborted.
     pub(super) fn drain<O>(&self, state: &mut State<O>) {
         let mut done = Completions::default();
-        state
-            .connection
-            .drain(|job, outcome| self.association.finish(job, outcome, &mut done));
+        state.connection.drain(|job, outcome| {
+            state.meter.finished(&job, outcome, &done);
+            self.association.finish(job, outcome, &mut done);
+        });
         self.publish(state);
     }
 

@@ -57,6 +57,7 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    statistics::QueueStatistics,
     tcp::pdu::IcReq,
     watchdog::Activity, //
 };
@@ -82,7 +83,7 @@ impl TcpQueue {
         shape: QueueShape,
     ) -> Result<Arc<Self>> {
         let controller = &association.controller;
-        let state = State::new(controller.options.digests, shape, Outbox::new()?)?;
+        let state = State::new(association, shape, Outbox::new()?)?;
         let init = try_pin_init!(Self {
             engine: Engine::new(association),
             stream: Stream::new(&endpoints.namespace, &endpoints.remote, state)?,
@@ -215,6 +216,7 @@ impl work::Job for Pump {
         if state.phase != Phase::Open {
             return;
         }
+        state.meter.counts.handoffs.count();
         // What a target sent before it hung up still counts, and may say why it did.
         if !queue.receive(state, &mut socket, WORKER_RECEIVE_BUDGET) {
             Self::start(queue.as_arc_borrow());
@@ -283,6 +285,10 @@ impl Queue for TcpQueue {
 
     fn outstanding(&self) -> u32 {
         self.engine.outstanding()
+    }
+
+    fn move_statistics(&self, total: &mut QueueStatistics) {
+        self.stream.lock().parts().0.meter.move_into(total);
     }
 
     fn limits(&self) -> TransferLimits {

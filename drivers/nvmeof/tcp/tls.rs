@@ -63,6 +63,7 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    statistics::QueueStatistics,
     tcp::{
         pdu::IcReq,
         tls::{
@@ -110,7 +111,7 @@ impl TlsQueue {
     ) -> Result<Arc<Self>> {
         let controller = &association.controller;
         let guarded = Guarded {
-            state: State::new(controller.options.digests, shape, PlaintextOutbox::new()?)?,
+            state: State::new(association, shape, PlaintextOutbox::new()?)?,
             control: ControlRecords::default(),
             watch: None,
         };
@@ -245,6 +246,7 @@ impl work::Job for Pump {
         if state.phase != Phase::Open {
             return;
         }
+        state.meter.counts.handoffs.count();
         // What has been encrypted is a copy, so no job waits for an acknowledgement.
         let mut turn = Turn::new(RECEIVE_BUDGET, 0);
         let is_all = queue.receive(control, |record| engine.receive(state, &mut turn, record));
@@ -332,6 +334,10 @@ impl Queue for TlsQueue {
 
     fn outstanding(&self) -> u32 {
         self.engine.outstanding()
+    }
+
+    fn move_statistics(&self, total: &mut QueueStatistics) {
+        self.guarded.lock().state.meter.move_into(total);
     }
 
     fn limits(&self) -> TransferLimits {

@@ -209,6 +209,22 @@ impl<T: LowerOperations> Request<T> {
         unsafe { (*self.0.as_ptr()).__data_len }
     }
 
+    /// The request's number among those in flight on its hardware queue.
+    #[inline]
+    pub fn tag(&self) -> i32 {
+        // SAFETY: We own the request.
+        unsafe { (*self.0.as_ptr()).tag }
+    }
+
+    /// The [`uptime_ns`](crate::system::uptime_ns) at which the block layer made the request. It
+    /// notes that for every flush, and for the rest while the disk's `iostats` is on.
+    #[inline]
+    pub fn start_time_ns(&self) -> Option<u64> {
+        // SAFETY: We own the request.
+        let (flags, time) = unsafe { ((*self.as_raw()).rq_flags, (*self.as_raw()).start_time_ns) };
+        (flags & bindings::RQF_IO_STAT != 0 || self.operation() == Operation::Flush).then_some(time)
+    }
+
     /// The block size that the range is aligned to, which cannot change while the request exists.
     #[inline]
     pub fn block_size(&self) -> u32 {
@@ -397,6 +413,12 @@ impl<T: LowerOperations> Drop for Batch<'_, T> {
 pub struct Completions(bindings::io_comp_batch);
 
 impl Completions {
+    /// Whether no request waits here for its end.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.req_list.head.is_null()
+    }
+
     /// Adds a request that succeeded.
     #[inline]
     pub fn push<T: LowerOperations>(&mut self, request: Request<T>) {
@@ -414,7 +436,7 @@ impl Completions {
 impl Drop for Completions {
     #[inline]
     fn drop(&mut self) {
-        if !self.0.req_list.head.is_null() {
+        if !self.is_empty() {
             let _atomic = rcu::read_lock();
             // SAFETY: We own the requests in the batch.
             unsafe { bindings::blk_mq_end_request_batch(&mut self.0) };

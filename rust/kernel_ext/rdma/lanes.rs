@@ -320,6 +320,11 @@ impl<T: LowerOperations> Sender<T> {
 pub struct Lanes<'a, T: LowerOperations>(pub(super) &'a mut Sender<T>);
 
 impl<T: LowerOperations> Lanes<'_, T> {
+    /// How many chains of work requests have been posted.
+    pub fn posts(&self) -> u64 {
+        self.0.chain.number
+    }
+
     /// Queues a request on lane `index`, with the header that `write_header` fills in.
     ///
     /// Outgoing memory of at most `inline_limit` bytes goes in the message if it is in few enough
