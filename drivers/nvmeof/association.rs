@@ -169,7 +169,10 @@ impl Association {
     }
 
     /// The queues from `first` on, without holding a lock while they are used.
-    pub(crate) fn queues_from(&self, first: usize) -> impl Iterator<Item = Arc<dyn Queue>> + use<'_> {
+    pub(crate) fn queues_from(
+        &self,
+        first: usize,
+    ) -> impl Iterator<Item = Arc<dyn Queue>> + use<'_> {
         (first..).map_while(|index| self.queue(index))
     }
 

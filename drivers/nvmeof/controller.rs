@@ -150,6 +150,7 @@ pub(crate) struct Controller {
     pub(crate) in_flight: Atomic<u32>,
     io_timeout_ms: Atomic<u32>,
     admin_timeout_ms: Atomic<u32>,
+    keep_alive_secs: Atomic<u32>,
     pub(crate) log_passthrough_errors: AtomicFlag,
     pub(crate) errors: Counter,
     resets: Counter,
@@ -253,6 +254,7 @@ impl Controller {
         let init = try_pin_init!(Self {
             host: host.clone(),
             number: Arc::new(host.controller_numbers.take(0..=MAX_CONTROLLERS - 1)?, GFP_KERNEL)?,
+            keep_alive_secs: Atomic::new(options.keep_alive_tmo),
             options,
             transport,
             #[cfg(CONFIG_NVMEOF_TLS)]
@@ -386,6 +388,11 @@ impl Controller {
 
     pub(crate) fn admin_timeout(&self) -> Duration {
         millis(self.admin_timeout_ms.load(Relaxed))
+    }
+
+    /// The keep-alive timeout to ask for, or 0 for none.
+    pub(crate) fn keep_alive_secs(&self) -> u32 {
+        self.keep_alive_secs.load(Relaxed)
     }
 
     /// How long to hold the writes of an association whose target had these timers.

@@ -163,6 +163,8 @@ pub(crate) struct Head {
     turn: Atomic<u32>,
     /// Whether the disk has yet to appear, to spare its worker a look at every change.
     hidden: AtomicFlag,
+    /// Whether user space has yet to hear that a path is back.
+    path_returned: AtomicFlag,
     used_blocks: Atomic<u64>,
     /// The second of uptime in which `used_blocks` was asked for.
     used_blocks_time: Atomic<u64>,
@@ -203,6 +205,7 @@ impl Head {
             geometry: Atomic::new(geometry.to_bits()),
             turn: Atomic::new(0),
             hidden: AtomicFlag::new(true),
+            path_returned: AtomicFlag::new(false),
             used_blocks: Atomic::new(volume.info.used_blocks),
             used_blocks_time: Atomic::new(now().0.as_secs()),
             log_passthrough_errors: AtomicFlag::new(false),
@@ -294,6 +297,12 @@ impl Head {
     pub(crate) fn retire(self: &Arc<Self>) {
         self.waiting.lock().retired = true;
         self.reconsider();
+        Upkeep::start(self.as_arc_borrow());
+    }
+
+    /// Has the disk raise a change event, on which RAID and volume managers try it again.
+    pub(crate) fn announce_return(self: &Arc<Self>) {
+        self.path_returned.store(true, Relaxed);
         Upkeep::start(self.as_arc_borrow());
     }
 
@@ -453,6 +462,9 @@ impl Job for Upkeep {
         if !head.is_retired() {
             if head.hidden.load(Relaxed) && head.has_usable_path() && head.validate_zones() {
                 head.appear();
+            }
+            if head.path_returned.xchg(false, Relaxed) {
+                head.disk().inspect(|disk| disk.announce_change());
             }
             return head.check_removal();
         }

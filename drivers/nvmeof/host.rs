@@ -59,6 +59,8 @@ static HOST: Global<Host> = Global::empty();
 pub(crate) struct Workqueues {
     /// Sending and receiving.
     pub(crate) transport: Arc<Workqueue>,
+    /// The same, for the `wq_unbound` parameter.
+    unbound: Arc<Workqueue>,
     /// Keep-alives, deadlines and fences.
     pub(crate) timers: Arc<Workqueue>,
     /// Scans, ANA logs and events, which end when their connection fails.
@@ -69,6 +71,16 @@ pub(crate) struct Workqueues {
     pub(crate) requeue: Arc<Workqueue>,
     /// What no I/O depends on: uevents, adding and removing head disks, removing controllers.
     pub(crate) background: Arc<Workqueue>,
+}
+
+impl Workqueues {
+    /// Where a new queue's worker runs.
+    pub(crate) fn for_new_queue(&self) -> &Arc<Workqueue> {
+        match kernel_ext::params::wq_unbound() {
+            0 => &self.transport,
+            _ => &self.unbound,
+        }
+    }
 }
 
 /// The attribute tables of each kind of device.
@@ -173,6 +185,7 @@ impl Registration {
             default_identity: options::Host::from_id(random_uuid()),
             workqueues: Workqueues {
                 transport: Workqueue::new(c"nvmeof-transport", Service::Urgent)?,
+                unbound: Workqueue::new(c"nvmeof-unbound", Service::UrgentAnywhere)?,
                 timers: Workqueue::new(c"nvmeof-timers", Service::Reclaim)?,
                 admin: Workqueue::new(c"nvmeof-admin", Service::Reclaim)?,
                 recovery: Workqueue::new(c"nvmeof-recovery", Service::Reclaim)?,
@@ -206,13 +219,16 @@ impl Drop for Registration {
         HOST.set(None);
         let Workqueues {
             transport,
+            unbound,
             timers,
             admin,
             recovery,
             requeue,
             background,
         } = &self.0.workqueues;
-        for queue in [transport, timers, admin, recovery, requeue, background] {
+        for queue in [
+            transport, unbound, timers, admin, recovery, requeue, background,
+        ] {
             queue.drain();
         }
     }

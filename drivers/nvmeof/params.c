@@ -30,6 +30,15 @@ BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS 
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")
 
+static bool wq_unbound;
+module_param(wq_unbound, bool, 0644);
+MODULE_PARM_DESC(wq_unbound, "Let the workers of new TCP queues run on any CPU");
+
+unsigned int nvmeof_param_wq_unbound(void)
+{
+	return READ_ONCE(wq_unbound);
+}
+
 /* In the order of Policy::ALL in rust/proto/multipath.rs. */
 static const char *const policies[] = { "numa", "round-robin", "queue-depth", "latency" };
 static unsigned int iopolicy;

@@ -9,6 +9,7 @@ unsigned int nvmeof_param_max_retries(void);
 unsigned int nvmeof_param_shutdown_timeout(void);
 unsigned int nvmeof_param_softirq_budget(void);
 unsigned int nvmeof_param_tls_handshake_timeout(void);
+unsigned int nvmeof_param_wq_unbound(void);
 unsigned int nvmeof_param_zero_copy_min(void);
 
 #endif

@@ -216,10 +216,13 @@ impl Path {
         } else if this.ana_group.xchg(group, Relaxed) != group || this.ana_state().is_none() {
             this.controller.reread_ana();
         }
-        this.seen_on.store(association.epoch, Relaxed);
+        let seen_before = this.seen_on.xchg(association.epoch, Relaxed);
         this.verified_on.store(association.epoch, Release);
         this.overruled.store(!adopted, Relaxed);
         this.head.reconsider();
+        if ![0, association.epoch].contains(&seen_before) {
+            this.head.announce_return();
+        }
         Ok(())
     }
 

@@ -23,5 +23,6 @@ parameters! {
     shutdown_timeout => nvmeof_param_shutdown_timeout,
     softirq_budget => nvmeof_param_softirq_budget,
     tls_handshake_timeout => nvmeof_param_tls_handshake_timeout,
+    wq_unbound => nvmeof_param_wq_unbound,
     zero_copy_min => nvmeof_param_zero_copy_min,
 }

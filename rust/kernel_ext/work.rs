@@ -36,6 +36,8 @@ use kernel::{
 pub enum Service {
     /// Runs work soon, on the CPU that asked, even when memory is short.
     Urgent,
+    /// As `Urgent`, on any of the CPUs that its directory in sysfs allows.
+    UrgentAnywhere,
     /// Runs work on any CPU, even when memory is short.
     Reclaim,
     /// Runs work on any CPU. The work may wait for memory reclaim.
@@ -60,6 +62,12 @@ impl Workqueue {
         let flags = match service {
             Service::Urgent => {
                 bindings::WQ_PERCPU | bindings::WQ_HIGHPRI | bindings::WQ_MEM_RECLAIM
+            }
+            Service::UrgentAnywhere => {
+                bindings::WQ_UNBOUND
+                    | bindings::WQ_SYSFS
+                    | bindings::WQ_HIGHPRI
+                    | bindings::WQ_MEM_RECLAIM
             }
             Service::Reclaim => bindings::WQ_UNBOUND | bindings::WQ_MEM_RECLAIM,
             Service::Ordinary => bindings::WQ_UNBOUND,

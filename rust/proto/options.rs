@@ -39,6 +39,9 @@ pub const SUPPORTED_OPTIONS: &str = "transport=%s,traddr=%s,trsvcid=%s,nqn=%s,qu
 /// The most bytes in a request.
 pub const MAX_REQUEST: usize = 4096;
 
+/// The keep-alive timeout, in seconds, of a controller that needs one and was given none.
+pub const DEFAULT_KEEP_ALIVE: u32 = 5;
+
 const INT_MAX: u32 = i32::MAX.unsigned_abs();
 
 /// A numeric IPv4 or IPv6 address, perhaps with a scope, which the kernel has yet to parse.
@@ -357,7 +360,7 @@ impl ConnectOptions {
             self.nr_poll_queues = 0;
             self.duplicate_connect = true;
         } else if self.keep_alive_tmo == 0 {
-            self.keep_alive_tmo = 5;
+            self.keep_alive_tmo = DEFAULT_KEEP_ALIVE;
         }
     }
 }

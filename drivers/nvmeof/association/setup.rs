@@ -142,7 +142,7 @@ impl Association {
             let (subsystem, host) = (options.nqn.as_bytes(), options.host.nqn.as_bytes());
             data.fill(options.host.id.0, controller_id, subsystem, host);
         }
-        let keep_alive_ms = options.keep_alive_tmo.saturating_mul(1000);
+        let keep_alive_ms = controller.keep_alive_secs().saturating_mul(1000);
         let command = Command::connect(shape.id, entries, keep_alive_ms, options.disable_sqflow);
         let (reply, _) =
             self.exchange(shape.id.into(), (command, data), controller.admin_timeout())?;
@@ -231,7 +231,7 @@ impl Association {
     /// A target may use another timeout than it was asked for. The shorter of the two decides how
     /// often to send, and the longer how long to fence.
     fn start_keep_alive(&self, info: &ControllerInfo) -> Result<TargetTimers, Cause> {
-        let asked = self.controller.options.keep_alive_tmo;
+        let asked = self.controller.keep_alive_secs();
         let mut reported = None;
         if asked != 0 && info.is_io {
             let question = Command::get_features(feature::KEEP_ALIVE_TIMER);

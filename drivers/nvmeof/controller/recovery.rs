@@ -41,9 +41,14 @@ use kernel_ext::{
         Work, //
     },
 };
-use nvmeof_proto::lifecycle::{
-    State,
-    Step, //
+use nvmeof_proto::{
+    event::NOTICE_DISCOVERY,
+    identify::ControllerInfo,
+    lifecycle::{
+        State,
+        Step, //
+    },
+    options::DEFAULT_KEEP_ALIVE,
 };
 
 pub(super) struct Recover;
@@ -116,6 +121,7 @@ impl Controller {
         let is_first = !self.inner.lock().lifecycle.has_been_live();
         if !is_first {
             self.reconnects.count();
+            self.keep_discovery_alive();
         }
         let Err(cause) = self
             .associate()
@@ -141,6 +147,15 @@ impl Controller {
         inner
             .lifecycle
             .connect_failed(now(), cause.is_final(), random_u32());
+    }
+
+    /// A discovery controller that reconnects is meant to stay, and without a keep-alive would never
+    /// notice a dead target. One that has no change event may refuse to be kept alive.
+    fn keep_discovery_alive(&self) {
+        let events = self.description().map_or(0, |d| d.info.optional_events);
+        if self.keep_alive_secs() == 0 && events & NOTICE_DISCOVERY != 0 {
+            self.keep_alive_secs.store(DEFAULT_KEEP_ALIVE, Relaxed);
+        }
     }
 
     /// Makes a new association, complete but not yet taking I/O.
@@ -183,11 +198,12 @@ impl Controller {
     /// Joins the subsystem that the first connect found, and insists on it from then on.
     fn adopt(self: &Arc<Self>, description: &Arc<Description>) -> Result<(), Cause> {
         let info = &description.info;
-        if self
-            .subsystem
-            .as_ref()
-            .is_some_and(|known| known.info.subsystem != info.subsystem)
-        {
+        // A discovery service holds no data, and may take a unique NQN, or another, at any time.
+        let is_other = |known: &ControllerInfo| match known.is_discovery {
+            true => !info.is_discovery,
+            false => known.subsystem != info.subsystem,
+        };
+        if self.subsystem.as_ref().is_some_and(|s| is_other(&s.info)) {
             return Err(Cause::Other("the target is now another subsystem", EINVAL));
         }
         self.inner.lock().description = Some(description.clone());
@@ -224,7 +240,8 @@ impl Controller {
             self,
             "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
         );
-        if options.discovery && !is_first {
+        let description = association.description.as_ref();
+        if !is_first && description.is_some_and(|found| found.info.is_discovery) {
             self.announce(Notice::Rediscover);
         }
         self.announce(Notice::Connected);

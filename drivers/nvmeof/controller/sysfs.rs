@@ -96,7 +96,7 @@ const CONNECTION: &[Attribute<Controller>] = &[
         show_or(out, c.inner.lock().last_error, "none")
     }),
     Attribute::read_only(c"numa_node", |c, out| show(out, c.numa_node())),
-    Attribute::read_only(c"kato", |c, out| show(out, c.options.keep_alive_tmo)),
+    Attribute::read_only(c"kato", |c, out| show(out, c.keep_alive_secs())),
     Attribute::read_only(c"queue_count", |c, out| {
         let last = c
             .tags

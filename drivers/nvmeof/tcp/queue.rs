@@ -87,7 +87,7 @@ impl TcpQueue {
         let init = try_pin_init!(Self {
             engine: Engine::new(association),
             stream: Stream::new(&endpoints.namespace, &endpoints.remote, state)?,
-            work <- new_work!(&controller.host.workqueues.transport),
+            work <- new_work!(controller.host.workqueues.for_new_queue()),
         });
         Arc::try_pin_init(init, GFP_KERNEL)
     }

@@ -115,7 +115,7 @@ impl TlsQueue {
             control: ControlRecords::default(),
             watch: None,
         };
-        let workers = &controller.host.workqueues.transport;
+        let workers = controller.host.workqueues.for_new_queue();
         let init = pin_init!(Self {
             engine: Engine::new(association),
             stream,

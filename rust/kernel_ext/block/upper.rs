@@ -265,6 +265,14 @@ impl<T: UpperOperations> UpperDisk<T> {
         self.added.load(Acquire).then(device)
     }
 
+    /// Raises a change event for the disk and for each partition, if it has been added. Sleeps.
+    pub fn announce_change(&self) {
+        if self.added.load(Acquire) {
+            // SAFETY: The disk is valid by the type invariant, and stays added.
+            unsafe { bindings::disk_uevent(self.disk, bindings::KOBJ_CHANGE) };
+        }
+    }
+
     /// Changes the limits. Sleeps until no bio is being submitted.
     pub fn set_limits(&self, limits: Limits) -> Result {
         // SAFETY: The disk, and so its queue, is valid by the type invariant.
