@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What happened between two samples.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::counters::{Counters, Queue};
+use crate::sample::{Controller, Path, Sample};
+
+pub(crate) struct Interval<'a> {
+    pub(crate) seconds: f64,
+    pub(crate) controllers: Vec<Change<'a>>,
+}
+
+/// A controller as it is at the end, and what it counted meanwhile.
+pub(crate) struct Change<'a> {
+    pub(crate) now: &'a Controller,
+    pub(crate) queues: BTreeMap<u16, Queue>,
+    pub(crate) paths: Vec<(&'a Path, Counters)>,
+}
+
+impl<'a> Interval<'a> {
+    pub(crate) fn between(before: &Sample, after: &'a Sample) -> Self {
+        let earlier = before.controllers.iter().map(|found| (found.inode, found));
+        let earlier: HashMap<_, _> = earlier.collect();
+        let change = |now: &'a Controller| Change::new(earlier.get(&now.inode).copied(), now);
+        Self {
+            seconds: (after.taken - before.taken).as_secs_f64(),
+            controllers: after.controllers.iter().map(change).collect(),
+        }
+    }
+
+    pub(crate) fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.seconds
+    }
+}
+
+impl<'a> Change<'a> {
+    /// What is new since `then` has counted from zero.
+    fn new(then: Option<&Controller>, now: &'a Controller) -> Self {
+        let queue = |(id, queue): (&u16, &Queue)| {
+            let earlier = then.and_then(|then| then.queues.get(id));
+            (*id, queue.since(earlier.unwrap_or(&Queue::default())))
+        };
+        let paths = then.iter().flat_map(|then| &then.paths);
+        let paths: HashMap<_, _> = paths.map(|path| (path.inode, &path.counters)).collect();
+        let none = Counters::default();
+        let path = |path: &'a Path| {
+            let earlier = paths.get(&path.inode).copied();
+            (path, path.counters.since(earlier.unwrap_or(&none)))
+        };
+        Self {
+            now,
+            queues: now.queues.iter().map(queue).collect(),
+            paths: now.paths.iter().map(path).collect(),
+        }
+    }
+}
