@@ -2,19 +2,22 @@
 
 //! The `nvmeof-target` command.
 
+mod control;
 mod options;
 mod usage;
 mod values;
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
 
-use nvmeof_target::{Namespace, PortConfig, Target};
+use nvmeof_target::{Namespace, PortConfig, Referral, Target, Transport};
 
+use control::Server;
 use options::{Backing, Invocation, Options, DEFAULT_NQN};
 
 const USAGE_ERROR: u8 = 2;
@@ -43,31 +46,71 @@ fn serve(options: &Options) -> io::Result<()> {
         // A closed standard error is no reason to stop serving.
         target.set_logger(|line| drop(writeln!(io::stderr(), "{line}")));
     }
+    if let Some(nqn) = &options.discovery_nqn {
+        target.set_discovery_nqn(nqn)?;
+    }
+    let mut server = Server {
+        options,
+        target,
+        subsystems: Default::default(),
+    };
     let mut report = String::new();
     for wanted in &options.subsystems {
         let nqn = wanted.nqn.as_deref().unwrap_or(DEFAULT_NQN);
-        let count = wanted.backings.len();
+        report += &server.add_subsystem(nqn, &wanted.backings)?;
+    }
+    for &referral in &options.referrals {
+        report += &server.refer(referral)?;
+    }
+    for &endpoint in &options.discovery_endpoints {
+        report += &server.listen(endpoint, false)?;
+    }
+    for &endpoint in &options.endpoints {
+        report += &server.listen(endpoint, true)?;
+    }
+    io::stdout().write_all(report.as_bytes())?;
+    if options.control {
+        server.obey()?;
+    }
+    loop {
+        std::thread::park();
+    }
+}
+
+/// Each of these gives the line that reports what it did.
+impl Server<'_> {
+    fn add_subsystem(&mut self, nqn: &str, backings: &[Backing]) -> io::Result<String> {
+        let (options, count) = (self.options, backings.len());
         let mut config = options.controller.clone();
         config.max_nsid = config.max_nsid.max(count as u32);
-        let subsystem = target.add_subsystem(nqn, config)?;
-        for (nsid, backing) in (1..).zip(&wanted.backings) {
-            subsystem.add_namespace(nsid, namespace(options, nqn, nsid, backing)?)?;
-        }
+        let namespaces = (1..).zip(backings);
+        let namespaces = namespaces.map(|(nsid, backing)| namespace(options, nqn, nsid, backing));
+        let namespaces = namespaces.collect::<io::Result<Vec<_>>>()?;
+        let subsystem = self.target.add_subsystem_with(nqn, config, namespaces)?;
+        self.subsystems.insert(nqn.into(), subsystem);
         let plural = if count == 1 { "" } else { "s" };
-        report += &format!("serving {nqn} with {count} namespace{plural}\n");
+        Ok(format!("serving {nqn} with {count} namespace{plural}\n"))
     }
-    for &(transport, address) in &options.endpoints {
-        let port = target.add_port(PortConfig {
+
+    fn listen(&self, endpoint: (Transport, SocketAddr), serves_data: bool) -> io::Result<String> {
+        let (options, (transport, address)) = (self.options, endpoint);
+        let port = self.target.add_port(PortConfig {
             transport,
             address,
+            subsystems: (!serves_data).then(Vec::new),
             ..options.port.clone()
         })?;
         port.set_service_delay(options.delay);
-        report += &format!("listening on {transport}://{}\n", port.address());
+        let purpose = if serves_data { "" } else { " for discovery" };
+        Ok(format!(
+            "listening on {transport}://{}{purpose}\n",
+            port.address()
+        ))
     }
-    io::stdout().write_all(report.as_bytes())?;
-    loop {
-        std::thread::park();
+
+    fn refer(&self, to: Referral) -> io::Result<String> {
+        self.target.add_referral(to)?;
+        Ok(format!("referring to {}://{}\n", to.transport, to.address))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::{Error, Parser, ValueExt};
-use nvmeof_target::{ControllerConfig, PortConfig, Transport};
+use nvmeof_target::{ControllerConfig, PortConfig, Referral, Transport};
 
 use crate::usage::USAGE;
 use crate::values::{self, number, size, text, time, DEFAULT_PORT};
@@ -24,6 +24,10 @@ pub(crate) enum Invocation {
 pub(crate) struct Options {
     pub(crate) subsystems: Vec<SubsystemOptions>,
     pub(crate) endpoints: Vec<(Transport, SocketAddr)>,
+    pub(crate) discovery_endpoints: Vec<(Transport, SocketAddr)>,
+    pub(crate) discovery_nqn: Option<String>,
+    pub(crate) referrals: Vec<Referral>,
+    pub(crate) control: bool,
     pub(crate) controller: ControllerConfig,
     pub(crate) port: PortConfig,
     pub(crate) block_size: Option<u32>,
@@ -95,6 +99,12 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
                 hosts.push(value.parse(text)?);
             }
             "-l" | "--listen" => options.endpoints.push(value.parse(values::endpoint)?),
+            "--discovery-listen" => {
+                (options.discovery_endpoints).push(value.parse(values::discovery_endpoint)?);
+            }
+            "--discovery-nqn" => options.discovery_nqn = Some(value.parse(text)?),
+            "--referral" => options.referrals.push(value.parse(values::referral)?),
+            "--control" => options.control = true,
             "--model" => controller.model = value.parse(text)?,
             "--serial" => controller.serial = value.parse(text)?,
             "--mdts" => controller.mdts = value.parse(|text| number(text, 0, 14))?,
@@ -129,12 +139,15 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
         None if gather_timeout.is_some() => return Err("--gather-timeout needs --gather".into()),
         None => {}
     }
-    options.subsystems.push(subsystem);
+    if subsystem.nqn.is_some() || !subsystem.backings.is_empty() {
+        options.subsystems.push(subsystem);
+    }
     let backings = || options.subsystems.iter().flat_map(|found| &found.backings);
-    if backings().next().is_none() {
+    if backings().next().is_none() && options.referrals.is_empty() && !options.control {
         return Err("nothing to serve: give --memory SIZE or --file PATH".into());
     }
-    if options.new_file_size.is_some() && !backings().any(|b| matches!(b, Backing::File(_))) {
+    let may_have_file = options.control || backings().any(|b| matches!(b, Backing::File(_)));
+    if options.new_file_size.is_some() && !may_have_file {
         return Err("--size needs --file".into());
     }
     if options.endpoints.is_empty() {

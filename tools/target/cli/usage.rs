@@ -23,6 +23,19 @@ Where:
                              port 0 picks a free one; rdma://ADDRESS serves
                              RDMA in place of TCP [127.0.0.1:4420]
 
+Discovery, which every port serves:
+      --discovery-listen ADDRESS
+                             add a port that serves nothing else; with TCP the
+                             port number is 8009 unless given
+      --discovery-nqn NQN    give the discovery subsystem a unique name
+      --referral ADDRESS     list another discovery service
+      --control              take commands from standard input, one on a line,
+                             and tell hosts that the log has changed:
+                               add NQN {--memory [COUNTx]SIZE | --file PATH}
+                               remove NQN
+                               listen ADDRESS
+                               refer ADDRESS, unrefer ADDRESS
+
 Controllers:
       --model TEXT, --serial TEXT
       --mdts N               largest transfer, 4 KiB << N; 0 for no limit [8]

@@ -6,9 +6,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
-use nvmeof_target::{Gather, Transport};
+use nvmeof_target::{Gather, Referral, Transport};
 
 pub(crate) const DEFAULT_PORT: u16 = 4420;
+
+/// The port that is assigned to discovery over TCP. RDMA has none of its own.
+const TCP_DISCOVERY_PORT: u16 = 8009;
 
 const MAX_COUNT: u32 = 65536;
 
@@ -81,6 +84,21 @@ pub(crate) fn gather(text: &str) -> Parsed<Gather> {
 }
 
 pub(crate) fn endpoint(text: &str) -> Parsed<(Transport, SocketAddr)> {
+    endpoint_or(text, DEFAULT_PORT)
+}
+
+pub(crate) fn discovery_endpoint(text: &str) -> Parsed<(Transport, SocketAddr)> {
+    match endpoint(text)? {
+        (Transport::Tcp, _) => endpoint_or(text, TCP_DISCOVERY_PORT),
+        other => Ok(other),
+    }
+}
+
+pub(crate) fn referral(text: &str) -> Parsed<Referral> {
+    discovery_endpoint(text).map(|(transport, address)| Referral { transport, address })
+}
+
+fn endpoint_or(text: &str, default_port: u16) -> Parsed<(Transport, SocketAddr)> {
     let (transport, text) = match text.split_once("://").unwrap_or(("tcp", text)) {
         ("tcp", rest) => (Transport::Tcp, rest),
         ("rdma", rest) => (Transport::Rdma, rest),
@@ -91,7 +109,7 @@ pub(crate) fn endpoint(text: &str) -> Parsed<(Transport, SocketAddr)> {
     let bare = text.trim_start_matches('[').trim_end_matches(']');
     let port_alone = text.strip_prefix(':').unwrap_or(&text);
     let address = (text.parse().ok())
-        .or_else(|| Some(SocketAddr::new(bare.parse().ok()?, DEFAULT_PORT)))
+        .or_else(|| Some(SocketAddr::new(bare.parse().ok()?, default_port)))
         .or_else(|| Some(SocketAddr::new(loopback, port_alone.parse().ok()?)))
         .ok_or("expected IP, IP:PORT, [IPv6]:PORT or PORT, with a port up to 65535")?;
     Ok((transport, address))

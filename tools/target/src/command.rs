@@ -14,6 +14,8 @@ use crate::events::MAX_EVENT_REQUESTS;
 use crate::request::Stage;
 use crate::{Controller, Kind, Record, Reply, Request, Status};
 
+pub(crate) use fabrics::ADMIN_ENTRIES;
+
 type Outcome = Result<Reply, Status>;
 
 const INVALID_FIELD: Status = Status::INVALID_FIELD.with_dnr();
@@ -117,7 +119,7 @@ fn expect_len(request: &Request, len: usize) -> Result<(), Status> {
 }
 
 /// Copies as much of `text` as fits into `field`, and fills the rest with `padding`.
-fn put_text(field: &mut [u8], text: &str, padding: u8) {
+pub(crate) fn put_text(field: &mut [u8], text: &str, padding: u8) {
     field.fill(padding);
     let len = text.len().min(field.len());
     field[..len].copy_from_slice(&text.as_bytes()[..len]);

@@ -47,6 +47,7 @@
 mod command;
 mod config;
 mod controller;
+mod discovery;
 mod events;
 mod hooks;
 mod journal;
@@ -74,6 +75,7 @@ pub use config::{
     ControllerConfig, Gather, Greeting, PortConfig, RdmaConfig, TcpConfig, Transport, MAX_TRANSFER,
 };
 pub use controller::Controller;
+pub use discovery::Referral;
 pub use hooks::{Action, Holder, Hook, Hooks};
 pub use journal::{Counters, Record, RECORD_LIMIT};
 pub use medium::Medium;

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::events::Notice;
 use crate::sync::Shared;
+use crate::target::Core;
 use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Port, DISCOVERY_NQN};
 
 const MAX_CONTROLLER_ID: u16 = 0xffef;
@@ -37,6 +38,7 @@ pub struct Subsystem {
 }
 
 struct Inner {
+    core: Weak<Core>,
     nqn: String,
     state: Shared<State>,
 }
@@ -81,10 +83,11 @@ pub(crate) struct AnaGroups {
 }
 
 impl Subsystem {
-    pub(crate) fn new(nqn: &str, config: ControllerConfig) -> Self {
+    pub(crate) fn new(core: &Arc<Core>, nqn: &str, config: ControllerConfig) -> Self {
         let mut state = State::default();
         state.config.set(None, Arc::new(config));
         let inner = Inner {
+            core: Arc::downgrade(core),
             nqn: nqn.into(),
             state: Shared::new(state),
         };
@@ -126,11 +129,18 @@ impl Subsystem {
 
     /// Changes the settings that the next controller gets.
     pub fn configure(&self, change: impl FnOnce(&mut ControllerConfig)) -> io::Result<()> {
+        let listed = |of: &ControllerConfig| (of.allowed_hosts.clone(), of.optional_sq_flow);
         let mut config = self.config();
+        let before = listed(&config);
         change(&mut config);
         config.check()?;
+        let is_news = listed(&config) != before && !self.quiet;
         let mut state = self.inner.state.lock();
         state.config.set(self.port, Arc::new(config));
+        drop(state);
+        if let Some(core) = self.inner.core.upgrade().filter(|_| is_news) {
+            core.announce_discovery_change();
+        }
         Ok(())
     }
 

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use crate::discovery::Directory;
 use crate::hooks::{Hooks, Registry};
 use crate::journal::Journal;
 use crate::sync::Shared;
-use crate::{invalid, ControllerConfig, Port, PortConfig, Record, Subsystem};
+use crate::{invalid, ControllerConfig, Namespace, Port, PortConfig, Record, Subsystem};
 
 /// The well-known NQN of the discovery subsystem, which every port serves.
 pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
@@ -25,7 +26,7 @@ type Logger = Arc<dyn Fn(fmt::Arguments<'_>) + Send + Sync>;
 /// Dropping it resets every connection, discards delayed commands and waits for its threads. If
 /// one of them panicked, such as on an assertion in a hook, the drop panics too.
 pub struct Target {
-    core: Arc<Core>,
+    pub(crate) core: Arc<Core>,
     discovery: Subsystem,
 }
 
@@ -36,6 +37,8 @@ pub(crate) struct Core {
     pub(crate) ports: Shared<Vec<Port>>,
     pub(crate) hooks: Arc<Registry>,
     pub(crate) journal: Journal,
+    /// Taken after `subsystems`.
+    pub(crate) directory: Shared<Directory>,
     pub(crate) discovery_generation: AtomicU64,
     pub(crate) stopping: AtomicBool,
     threads: Shared<Vec<JoinHandle<()>>>,
@@ -50,8 +53,8 @@ impl Target {
             ana: false,
             ..ControllerConfig::default()
         };
-        let discovery = Subsystem::new(DISCOVERY_NQN, config);
         let core = Arc::new(Core::default());
+        let discovery = Subsystem::new(&core, DISCOVERY_NQN, config);
         core.subsystems.lock().push(discovery.clone());
         Self { core, discovery }
     }
@@ -73,17 +76,27 @@ impl Target {
 
     /// Adds a subsystem with no namespace.
     pub fn add_subsystem(&self, nqn: &str, config: ControllerConfig) -> io::Result<Subsystem> {
+        self.add_subsystem_with(nqn, config, [])
+    }
+
+    /// Adds a subsystem that has `namespaces`, from NSID 1, by the time that hosts hear of it.
+    pub fn add_subsystem_with(
+        &self,
+        nqn: &str,
+        config: ControllerConfig,
+        namespaces: impl IntoIterator<Item = Namespace>,
+    ) -> io::Result<Subsystem> {
         config.check()?;
-        if nqn.is_empty() || nqn.len() > MAX_NQN || nqn.contains('\0') {
-            return Err(invalid(format!(
-                "the NQN {nqn:?} is not 1 to {MAX_NQN} bytes of text"
-            )));
+        check_nqn(nqn)?;
+        let subsystem = Subsystem::new(&self.core, nqn, config);
+        for (nsid, namespace) in (1..).zip(namespaces) {
+            subsystem.add_namespace(nsid, namespace)?;
         }
         let mut subsystems = self.core.subsystems.lock();
-        if subsystems.iter().any(|other| other.nqn() == nqn) {
+        let name = self.core.usual_name(nqn);
+        if subsystems.iter().any(|other| other.nqn() == name) {
             return Err(invalid(format!("subsystem {nqn:?} exists already")));
         }
-        let subsystem = Subsystem::new(nqn, config);
         subsystems.push(subsystem.clone());
         drop(subsystems);
         self.core.announce_discovery_change();
@@ -153,8 +166,26 @@ impl Drop for Target {
     }
 }
 
+pub(crate) fn check_nqn(nqn: &str) -> io::Result<()> {
+    if nqn.is_empty() || nqn.len() > MAX_NQN || nqn.contains('\0') {
+        return Err(invalid(format!(
+            "the NQN {nqn:?} is not 1 to {MAX_NQN} bytes of text"
+        )));
+    }
+    Ok(())
+}
+
 impl Core {
+    /// The discovery subsystem is listed under its well-known NQN, even if it has a unique one.
+    fn usual_name<'a>(&self, nqn: &'a str) -> &'a str {
+        match self.directory.lock().unique_nqn.as_deref() == Some(nqn) {
+            true => DISCOVERY_NQN,
+            false => nqn,
+        }
+    }
+
     pub(crate) fn subsystem(&self, nqn: &str) -> Option<Subsystem> {
+        let nqn = self.usual_name(nqn);
         let subsystems = self.subsystems.lock();
         subsystems.iter().find(|found| found.nqn() == nqn).cloned()
     }

@@ -19,7 +19,7 @@ use crate::{Command, Controller, Reply, Request, Status, Subsystem, Transport};
 pub(super) const VERSION: Version = Version::new(2, 0, 0);
 
 /// The most entries in an admin queue.
-pub(super) const ADMIN_ENTRIES: u16 = 4096;
+pub(crate) const ADMIN_ENTRIES: u16 = 4096;
 
 /// CAP.TO, in units of 500 ms.
 const READY_TIMEOUT: u64 = 15 << 24;

@@ -103,6 +103,9 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     .into();
     id.msdbd = 1;
     if controller.subsystem().is_discovery() {
+        if let Some(unique) = &request.port().core().directory.lock().unique_nqn {
+            put_text(&mut id.subnqn, unique, 0);
+        }
         id.cntrltype = DISCOVERY_CONTROLLER;
         id.oaes = Notice::Discovery.bit().into();
         return id;

@@ -2,19 +2,12 @@
 
 //! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
 
-use std::net::SocketAddr;
-use std::sync::atomic::Ordering::SeqCst;
-
-use super::fabrics::ADMIN_ENTRIES;
 use super::{expect_len, put_text, Outcome, INVALID_FIELD};
-use crate::config::RDMA_ADMIN_ENTRIES;
 use crate::controller::ERROR_LOG_ENTRIES;
-use crate::proto::command::ConnectData;
 use crate::proto::opcode::{admin, log, nvm};
-use crate::{Command, Controller, Port, Reply, Request, Status, Subsystem, Transport};
+use crate::{discovery, Command, Controller, Reply, Request, Status, Subsystem};
 
 const ANA_GROUPS_ONLY: u32 = 1 << 8;
-const DISCOVERY_ENTRY: usize = 1024;
 
 pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome {
     let command = request.command();
@@ -35,8 +28,13 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
     }
     drop(state);
 
+    let offset = usize::try_from(offset).unwrap_or(usize::MAX);
     let page = match (id, controller.subsystem().is_discovery()) {
-        (log::DISCOVERY, true) => discovery(request, controller),
+        (log::DISCOVERY, true) => {
+            let start = offset.min(usize::MAX - len);
+            let data = discovery::read_log(request, controller, start..start + len);
+            return Ok(Reply::with_data(data));
+        }
         (log::ERROR, false) => errors(controller),
         (log::SMART, false) => health(controller),
         (log::FIRMWARE_SLOT, false) => firmware(controller),
@@ -47,11 +45,10 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
         }
         _ => return Err(Status::INVALID_LOG_PAGE.with_dnr()),
     };
-    let offset = usize::try_from(offset).unwrap_or(usize::MAX);
     let mut data = match page.get(offset..) {
         Some(rest) => rest[..len.min(rest.len())].to_vec(),
-        // A host sizes these by their limits or by an earlier read, so it may ask for more.
-        None if matches!(id, log::ANA | log::DISCOVERY) => Vec::new(),
+        // A host sizes this by its limits, so it may ask for more.
+        None if id == log::ANA => Vec::new(),
         None => return Err(INVALID_FIELD),
     };
     data.resize(len, 0);
@@ -160,73 +157,4 @@ fn ana(subsystem: &Subsystem, groups_only: bool) -> Vec<u8> {
         page.extend(nsids.iter().flat_map(|nsid| nsid.to_le_bytes()));
     }
     page
-}
-
-/// Lists, for every port, the subsystems that the host may connect to there.
-fn discovery(request: &Request, controller: &Controller) -> Vec<u8> {
-    let core = request.port().core();
-    let generation = core.discovery_generation.load(SeqCst);
-    let (ports, subsystems) = (core.ports.lock().clone(), core.subsystems.lock().clone());
-    let mut page = vec![0; DISCOVERY_ENTRY];
-    for port in &ports {
-        let config = port.config();
-        let mut address = config.address;
-        if address.ip().is_unspecified() {
-            address.set_ip(request.queue().local().ip().to_canonical());
-        }
-        for subsystem in subsystems.iter().map(|found| found.on_port(port)) {
-            if !subsystem.is_discovery()
-                && config.serves(subsystem.nqn())
-                && subsystem.config().admits(controller.host_nqn())
-            {
-                page.extend(discovery_entry(port, config.transport, address, &subsystem));
-            }
-        }
-    }
-    let entries = (page.len() / DISCOVERY_ENTRY - 1) as u64;
-    put(&mut page, 0, &generation.to_le_bytes());
-    put(&mut page, 8, &entries.to_le_bytes());
-    page
-}
-
-fn discovery_entry(
-    port: &Port,
-    transport: Transport,
-    address: SocketAddr,
-    subsystem: &Subsystem,
-) -> [u8; DISCOVERY_ENTRY] {
-    const TYPE_RDMA: u8 = 1;
-    const TYPE_TCP: u8 = 3;
-    const RELIABLE_CONNECTED: u8 = 1;
-    const ANY_PROVIDER: u8 = 1;
-    const RDMA_IP_CM: u8 = 1;
-    const NVM_SUBSYSTEM: u8 = 2;
-    const OPTIONAL_SQ_FLOW: u8 = 1 << 2;
-
-    let mut entry = [0; DISCOVERY_ENTRY];
-    let admin_entries = match transport {
-        Transport::Tcp => {
-            entry[0] = TYPE_TCP;
-            ADMIN_ENTRIES
-        }
-        Transport::Rdma => {
-            entry[0] = TYPE_RDMA;
-            put(
-                &mut entry,
-                768,
-                &[RELIABLE_CONNECTED, ANY_PROVIDER, RDMA_IP_CM],
-            );
-            RDMA_ADMIN_ENTRIES
-        }
-    };
-    entry[1] = if address.is_ipv4() { 1 } else { 2 };
-    entry[2] = NVM_SUBSYSTEM;
-    entry[3] = u8::from(subsystem.config().optional_sq_flow) * OPTIONAL_SQ_FLOW;
-    put(&mut entry, 4, &port.id().to_le_bytes());
-    put(&mut entry, 6, &ConnectData::ANY_CONTROLLER.to_le_bytes());
-    put(&mut entry, 8, &admin_entries.to_le_bytes());
-    put_text(&mut entry[32..64], &address.port().to_string(), b' ');
-    put_text(&mut entry[256..512], subsystem.nqn(), 0);
-    put_text(&mut entry[512..768], &address.ip().to_string(), b' ');
-    entry
 }

@@ -13,9 +13,9 @@ use nvmeof_target::Status;
 
 use crate::host::{dword, Host, NQN};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_nvmeof-target");
+pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_nvmeof-target");
 
-struct Server(Child);
+pub(crate) struct Server(pub(crate) Child);
 
 impl Server {
     fn start(arguments: &[&str]) -> (Self, SocketAddr) {

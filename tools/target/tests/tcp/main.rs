@@ -6,5 +6,6 @@ mod admin;
 mod bad_host;
 mod cli;
 mod data;
+mod discovery;
 mod faults;
 mod host;
