@@ -46,7 +46,8 @@ PRELOAD = "cat /usr/bin/fio /usr/lib/x86_64-linux-gnu/{libc.so.6,libm.so.6,ld-li
 
 def _sample(guest: rig.Guest, node: str, mix: plan.Mix) -> Sample:
     timing = ["--time_based", f"--runtime={SECONDS}", f"--ramp_time={RAMP_MILLISECONDS}ms"]
-    report = jobs.parse(guest.run(shlex.join([*jobs.command(node), *timing, *jobs.mix(mix)])))
+    command = [*jobs.command(node), "--thread", *timing, *jobs.mix(mix)]
+    report = jobs.parse(guest.run(shlex.join(command)))
     milliseconds = report[0]["job_runtime"]
     if not 0.9 < milliseconds / (1000 * SECONDS) < 1.5:
         raise Failure(f"{mix.name} ran for {milliseconds} ms of the guest's time, not {SECONDS} s")

@@ -19,7 +19,7 @@ Job = dict[str, Any]
 def command(node: str) -> list[str]:
     """The start of the command line. Options hold for all jobs until the first --name."""
     return [
-        *("fio", "--output-format=json", "--eta=never", "--thread", "--disk_util=0"),
+        *("fio", "--output-format=json", "--eta=never", "--disk_util=0"),
         *(f"--filename={node}", "--allow_file_create=0", "--ioengine=io_uring", "--direct=1"),
         *("--lat_percentiles=1", "--percentile_list=50:99:99.9"),
     ]

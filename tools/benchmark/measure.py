@@ -144,12 +144,14 @@ def count(guest: rig.Guest, node: str, rows: Sequence[plan.Row], verify: bool) -
             command += [f"--name={row.name}", "--stonewall", *jobs.batches(row, row.batch), *options]
     script = (
         "[ -p reached ] || mkfifo reached resume\n"
-        f"{{ {shlex.join(command)} --output=report || true; echo ended > reached; }} &> errors &"
+        f"{{ {shlex.join(command)} --output=report & echo $! > pid; "
+        "wait $! || true; echo ended > reached; } &> errors &"
     )
     stops = []
     while stop := _next_stop(guest, script):
         stops.append(stop)
-        script = "echo > resume"
+        # fio's first process wakes every 10 ms. A busy host would bill more of that to each I/O.
+        script = f"kill -{'STOP' if len(stops) % 2 else 'CONT'} $(<pid); echo > resume"
     done = [jobs.ios(job) for job in jobs.parse(guest.run('echo "$(<errors)" "$(<report)"'))]
     if done != wanted or len(stops) != 4 * len(rows):
         raise Failure(f"fio did {done} I/Os instead of {wanted}, and stopped {len(stops)} times")
