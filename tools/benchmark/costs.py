@@ -17,6 +17,19 @@ ip address add {RXE_ADDRESS}/24 dev wire
 rdma link add rxe0 type rxe netdev wire
 """
 
+# The bytes 0 to 31. It protects nothing: the target serves an empty namespace on loopback.
+TLS_KEY = "NVMeTLSkey-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:"
+# tlshd looks its peer's name up, and is ready once it has joined a generic netlink group.
+START_TLS = f"""
+modprobe -a tls nvme_keyring
+echo {rig.HOST_ADDRESS} target >> /etc/hosts
+nvme check-tls-key -d {TLS_KEY} -n {disks.HOST_NQN} -c {rig.NQN} -I 1 -i
+tlshd -s &> tlshd.log &
+await grep -Eq "^[^ ]+ +16 +[0-9]+ +0*[1-9a-f]" /proc/net/netlink
+"""
+# On a quiet host a batch's replies come in a fraction of this.
+BUSY_HOST_MICROSECONDS = 4000
+
 
 class Targets:
     """A target for each kind of row.
@@ -29,10 +42,13 @@ class Targets:
         self._portals: dict[tuple[str, int, bool], disks.Portal] = {}
         if any(row.transport == "rdma" for row in rows):
             guest.run(ADD_RXE)
+        if any(row.tls for row in rows):
+            guest.run(START_TLS)
         for transport, batch, tls in dict.fromkeys(map(self._kind, rows)):
             arguments = ["--nqn", rig.NQN, "--memory", f"{rig.NAMESPACE_MIB}M"]
             # Only a partition scan sends less than a batch.
             arguments += ["--gather", str(batch), "--gather-timeout", "250ms"]
+            arguments += ["--tls-key", TLS_KEY] * tls
             if transport == "rdma":
                 portal = disks.Portal("rdma", RXE_ADDRESS, 4420 + batch)
                 guest.run(
@@ -91,6 +107,16 @@ class Bench:
                     samples.append(counted.sample(row, self._symbols, profile))
                     cost = samples[-1].figures["instructions"]
                     say(f"sample {len(samples)}: {row.name}, {who.name}: {cost:,.0f}")
+
+
+def host_was_busy(results: Results) -> bool:
+    """Whether a guest waited so long for small I/O that its timers add to the count."""
+    return any(
+        cell.median("waiting_us") * row.batch > BUSY_HOST_MICROSECONDS
+        for row, row_cells in results.items()
+        for cell in row_cells.values()
+        if row.batch == 1 and row.size <= 4 * plan.KIB
+    )
 
 
 def measure_rows(

@@ -41,6 +41,8 @@ def _rows(report: Report, selection: Selection, repeats: int, profile: int | Non
     report.add_samples("rows", results)
     report.add_table("Per I/O:", tables.details(results))
     caption = f"Guest kernel instructions per I/O, median of {repeats} ± furthest sample:"
+    if costs.host_was_busy(results):
+        caption = f"The host was busy, which inflates the rows with a batch of 1.\n{caption}"
     report.add_table(caption, tables.headline(results))
     if any(row.transport == "rdma" for row in results):
         report.add_table("Posts to an RDMA queue pair per I/O:", tables.posts(results))
@@ -74,11 +76,8 @@ def _scale(report: Report, selection: Selection, profile: int | None) -> None:
     )
     report.add_table(caption, tables.growth(results))
     report.add_table("KiB of kernel memory for each I/O queue:", tables.queue_memory(results))
-    groups = [
-        plot.group(f"{step.kind}, one of {step.count:,}", cells, "kib")
-        for step, cells in results.items()
-    ]
-    report.panels.append(plot.Panel("Kernel memory, KiB (less is better)", groups))
+    groups = [plot.group(step.name, cells, "kib") for step, cells in results.items()]
+    report.panels.append(plot.Panel("Kernel memory for each, KiB (less is better)", groups))
 
 
 def run(report: Report, selection: Selection, repeats: int, profile: int | None) -> None:

@@ -20,6 +20,7 @@ from .cells import Sample
 STATISTICS = """
 read -r sent < /sys/class/net/eth0/statistics/tx_packets
 read -r received < /sys/class/net/eth0/statistics/rx_packets
+echo microseconds ${EPOCHREALTIME/./}
 echo packets_sent $sent; echo packets_received $received
 while read -r name count _; do
     case $name in ctxt) echo context_switches $count;; intr) echo interrupts $count;; esac
@@ -95,6 +96,9 @@ class Counts:
             "wake_ups": self.calls(symbols, "try_to_wake_up"),
             **self.statistics,
         }
+        # An instruction takes a nanosecond of the guest's time.
+        busy = figures["instructions"] + figures["user_instructions"] + figures["string_repeats"]
+        figures["waiting_us"] = figures.pop("microseconds", 0) - busy // 1000
         if row.transport == "rdma":
             # The target is in user space. It reaches the first function only through the second,
             # and posts its receives with no system call.

@@ -69,9 +69,9 @@ def _target_program() -> Path:
 
 
 class Guest:
-    """A shell in an emulated guest."""
+    """A shell in an emulated guest with one CPU."""
 
-    def __init__(self, directory: Path, driver: str, cpus: int, qemu: Sequence[str]) -> None:
+    def __init__(self, directory: Path, driver: str, qemu: Sequence[str]) -> None:
         self._directory = directory
         self._marker = ports.new_marker()
         self._log = machine.new_log("bench")
@@ -79,7 +79,8 @@ class Guest:
         job = machine.Job(
             ["bash"],
             driver,
-            cpus=cpus,
+            # QEMU 10.0 crashes if a plugin counts on several CPUs under -icount.
+            cpus=1,
             shares=[directory],
             directory=directory,
             qemu_arguments=qemu,
@@ -139,13 +140,13 @@ class Guest:
 
 
 @contextmanager
-def _guest(directory: Path, rust: bool, cpus: int, qemu: Sequence[str]) -> Iterator[Guest]:
+def _guest(directory: Path, rust: bool, qemu: Sequence[str]) -> Iterator[Guest]:
     # Built now, where the time that it takes is not mistaken for a stuck guest.
     fast = kernel.prepare("fast")
     if rust:
         products.module(fast)
     _target_program()
-    shell = Guest(directory, "rust" if rust else "c", cpus, qemu)
+    shell = Guest(directory, "rust" if rust else "c", qemu)
     # udev would read each disk that appears or is written, in the middle of a sample.
     shell.run("udevadm control --exit --timeout=1y")
     shell.run(f"rmmod {'nvmeof' if rust else 'nvme_rdma nvme_tcp nvme_fabrics nvme_core'}")
@@ -154,7 +155,7 @@ def _guest(directory: Path, rust: bool, cpus: int, qemu: Sequence[str]) -> Itera
 
 
 @contextmanager
-def counted_guest(rust: bool, cpus: int = 1) -> Iterator[Guest]:
+def counted_guest(rust: bool) -> Iterator[Guest]:
     """A guest whose instructions are counted, and which reaches the host's loopback.
 
     It has no NVMe driver loaded, and has ours available only if `rust`.
@@ -162,13 +163,13 @@ def counted_guest(rust: bool, cpus: int = 1) -> Iterator[Guest]:
     with cache.scratch() as directory:
         (plugin,) = products.cargo_build(["--package", "nvmeof-tcg-counter"])
         shutil.copy(plugin, directory / "counter.so")
-        with _guest(directory, rust, cpus, COUNTED) as shell:
+        with _guest(directory, rust, COUNTED) as shell:
             shell.run(f"ip addr add {GUEST_ADDRESS} dev eth0; ip link set eth0 up")
             yield shell
 
 
 @contextmanager
 def timed_guest(rust: bool) -> Iterator[Guest]:
-    """A guest with one CPU and no network, in purely virtual time."""
-    with cache.scratch() as directory, _guest(directory, rust, 1, TIMED) as shell:
+    """A guest with no network, in purely virtual time."""
+    with cache.scratch() as directory, _guest(directory, rust, TIMED) as shell:
         yield shell

@@ -14,9 +14,8 @@ from testbed.report import Failure, say
 from . import disks, measure, plan, rig
 from .cells import Cell, Cells, Sample
 
-CPUS = 4
-# The controllers with which the queues are weighed, once with one I/O queue and once with CPUS.
-QUEUE_CONTROLLERS = 8
+# The only way to further queues on one CPU.
+MORE_QUEUES = ("nr_write_queues=1", "nr_poll_queues=1")
 PAGE_KIB = 4
 
 
@@ -27,12 +26,12 @@ class Step:
 
     @property
     def name(self) -> str:
-        return f"{self.count}-{self.kind}s"
+        return f"{self.count}-{self.kind}s" if self.count > 1 else self.kind
 
 
 CONTROLLERS = (Step("controller", 10), Step("controller", 100))
 NAMESPACES = (Step("namespace", 100), Step("namespace", 1000))
-QUEUES = Step("queue", QUEUE_CONTROLLERS * (CPUS - 1))
+QUEUES = Step("queue", 1)
 
 Scale = dict[Step, Cells]
 
@@ -44,6 +43,7 @@ while ((quiet < 3)); do
     before=$now; pause 0.1; switches; quiet=$((now - before < 8 ? quiet + 1 : 0))
 done
 """
+QUEUE_COUNTS = "for file in /sys/class/nvme/*/queue_count; do read n < $file; echo $n; done"
 MEMORY = """
 echo 2 > /proc/sys/vm/drop_caches
 pause 0.3
@@ -72,10 +72,15 @@ class _Host:
         self._portal = disks.Portal("tcp", rig.HOST_ADDRESS, port)
         self._symbols = measure.Symbols.of(guest)
         self._controllers = 0
-        self._single = 0
+        self._singles = 0
+        self._kib = self._queues = 0
 
-    def memory(self) -> int:
-        return kernel_kib(self._guest.run(MEMORY))
+    def growth(self) -> tuple[int, int]:
+        """The KiB and the queues gained since the last call."""
+        kib, queues = self._kib, self._queues
+        self._queues = sum(map(int, self._guest.run(QUEUE_COUNTS).split()))
+        self._kib = kernel_kib(self._guest.run(MEMORY))
+        return self._kib - kib, self._queues - queues
 
     def counts(self) -> measure.Counts:
         return measure.Counts(self._guest.counts())
@@ -84,9 +89,9 @@ class _Host:
         figures = {"instructions": counts.instructions() / units, "kib": kib / units}
         return Sample(figures, counts.functions(self._symbols, units))
 
-    def connect(self, nqns: Sequence[str], namespaces: int, queues: int = 1) -> measure.Counts:
+    def connect(self, nqns: Sequence[str], namespaces: int, options: Sequence[str] = ()) -> measure.Counts:
         """Return the cost until every disk is there and has been scanned."""
-        script = [self._portal.request(nqn, [f"nr_io_queues={queues}"]) for nqn in nqns]
+        script = [self._portal.request(nqn, options) for nqn in nqns]
         numbers = range(self._controllers, self._controllers + len(nqns))
         script += [f"await test -b /dev/nvme{number}n{namespaces}" for number in numbers]
         self._controllers += len(nqns)
@@ -100,59 +105,52 @@ class _Host:
             raise Failure(f"{nqns[-1]} has {found} disks instead of {namespaces}")
         return cost
 
-    def connect_singles(self, count: int, queues: int = 1) -> measure.Counts:
+    def connect_singles(self, count: int, options: Sequence[str] = ()) -> measure.Counts:
         """Connect to `count` further subsystems of one namespace."""
-        first, self._single = self._single, self._single + count
-        return self.connect([_nqn(number) for number in range(first, self._single)], 1, queues)
-
-    def queue_count(self) -> int:
-        return sum(map(int, self._guest.run("cat /sys/class/nvme/*/queue_count").split()))
-
-
-def _queue(host: _Host) -> Sample:
-    weights = [(host.memory(), host.queue_count())]
-    for queues in (1, CPUS):
-        host.connect_singles(QUEUE_CONTROLLERS, queues)
-        weights.append((host.memory(), host.queue_count()))
-    kib, queues = (first - 2 * second + third for first, second, third in zip(*weights, strict=True))
-    return Sample({"kib": kib / queues})
+        first, self._singles = self._singles, self._singles + count
+        return self.connect([_nqn(number) for number in range(first, self._singles)], 1, options)
 
 
 def _measure(who: plan.Contender, port: int, results: Scale) -> None:
     def record(step: Step, sample: Sample) -> None:
         results[step][who] = Cell(who, [sample])
-        say(f"{step.name}, {who.name}: {sample.figures['kib']:,.0f} KiB each")
+        figures = ", ".join(f"{value:,.0f} {name}" for name, value in sample.figures.items())
+        say(f"{step.name}, {who.name}: {figures} each")
 
-    with rig.counted_guest(who == plan.RUST, CPUS) as guest:
+    with rig.counted_guest(who == plan.RUST) as guest:
         disks.load(guest, who.modules)
         host = _Host(guest, port)
         # The first of anything pays for caches and threads that the others share.
-        host.connect_singles(1, CPUS)
-        record(QUEUES, _queue(host))
-        # Emulated CPUs take turns, and one would spin through its turn waiting for another.
-        guest.run("for cpu in /sys/devices/system/cpu/cpu[1-9]; do echo 0 > $cpu/online; done")
+        host.connect_singles(1, MORE_QUEUES)
         # What it costs to find that nothing is going on.
         before = host.counts()
         guest.run(SETTLE)
         waiting = host.counts() - before
 
         few, many = CONTROLLERS
-        empty = host.memory()
+        host.growth()
         cost = host.connect_singles(few.count) - waiting
-        record(few, host.sample(cost, host.memory() - empty, few.count))
+        kib, queues = host.growth()
+        record(few, host.sample(cost, kib, few.count))
+
+        host.connect_singles(few.count, MORE_QUEUES)
+        wide_kib, wide_queues = host.growth()
+        if wide_queues <= queues:
+            raise Failure(f"{who.name} made no further queues")
+        record(QUEUES, Sample({"kib": (wide_kib - kib) / (wide_queues - queues)}))
+
         cost += host.connect_singles(many.count - few.count) - waiting
-        record(many, host.sample(cost, host.memory() - empty, many.count))
+        record(many, host.sample(cost, kib + host.growth()[0], many.count))
 
         for step in NAMESPACES:
-            empty = host.memory()
             cost = host.connect([_nqn(step.name)], step.count) - waiting
-            record(step, host.sample(cost, host.memory() - empty, step.count))
+            record(step, host.sample(cost, host.growth()[0], step.count))
 
 
 def measure_scale(contenders: Sequence[plan.Contender]) -> Scale:
     results: Scale = {step: {} for step in (*CONTROLLERS, *NAMESPACES, QUEUES)}
     arguments = []
-    for number in range(1 + 2 * QUEUE_CONTROLLERS + CONTROLLERS[-1].count):
+    for number in range(1 + sum(step.count for step in CONTROLLERS)):
         arguments += ["--nqn", _nqn(number), "--memory", "1M"]
     for step in NAMESPACES:
         arguments += ["--nqn", _nqn(step.name), "--memory", f"{step.count}x1M"]

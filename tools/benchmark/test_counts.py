@@ -30,13 +30,14 @@ class CountsTest(unittest.TestCase):
     def test_a_sample_is_the_difference_per_io_without_the_targets_posts(self) -> None:
         short = Counts(Counter({"10": 50, "30": 20, "user": 7, "@10": 1}))
         accounts = {"10": 150, "14": 30, "30": 10, "user": 27, "repeats": 90, "@10": 6}
-        long = Counts(Counter({**accounts, "@30": 25, "@40": 2, "@50": 20}), Counter(interrupts=3))
+        statistics = Counter(interrupts=3, microseconds=40)
+        long = Counts(Counter({**accounts, "@30": 25, "@40": 2, "@50": 20}), statistics)
         row = plan.Row("row", "randread", 512, 1, 10, transport="rdma")
         sample = (long - short).sample(row, Symbols(KALLSYMS), True)
         self.assertEqual(sample.functions, {"try_to_wake_up": 13, "rxe_post_send [rdma_rxe]": -1})
         wanted = {"instructions": 12, "user_instructions": 2, "string_repeats": 9, "wake_ups": 0.5}
         wanted |= {"interrupts": 0.3, "send_posts": 0.5, "receive_posts": 0.2, "posts": 0.7}
-        self.assertEqual(sample.figures, wanted)
+        self.assertEqual(sample.figures, {**wanted, "waiting_us": 4})
         self.assertEqual((long - short + short).instructions(), 190)
 
     def test_kernel_memory_leaves_out_free_pages_files_and_processes(self) -> None:
