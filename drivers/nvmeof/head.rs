@@ -66,6 +66,7 @@ use kernel_ext::{
     memalloc::without_io,
     module::InUse,
     new_work,
+    percpu::Sequence,
     published::Set,
     ratelimit::RateLimit,
     work::{
@@ -159,8 +160,8 @@ pub(crate) struct Head {
     pub(crate) shared: bool,
     pub(crate) fixed: Fixed,
     geometry: Atomic<u64>,
-    /// Counts I/O for the policies that take turns. Two CPUs may race, and take the same turn.
-    turn: Atomic<u32>,
+    /// Counts I/O for the policies that take turns.
+    turn: Sequence,
     /// Whether the disk has yet to appear, to spare its worker a look at every change.
     hidden: AtomicFlag,
     /// Whether user space has yet to hear that a path is back.
@@ -203,7 +204,7 @@ impl Head {
             shared: volume.info.attributes.shared,
             fixed: Fixed::of(description, volume),
             geometry: Atomic::new(geometry.to_bits()),
-            turn: Atomic::new(0),
+            turn: Sequence::new()?,
             hidden: AtomicFlag::new(true),
             path_returned: AtomicFlag::new(false),
             used_blocks: Atomic::new(volume.info.used_blocks),

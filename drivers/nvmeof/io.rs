@@ -146,7 +146,7 @@ pub(crate) fn discard_range(request: &Request) -> DsmRange {
 }
 
 /// The command for a request, and the length of its data.
-#[inline]
+#[inline(always)]
 fn command_for(request: &Request) -> Option<(Command, u32)> {
     let path = request.disk();
     let (nsid, (first, count)) = (path.nsid, blocks(request));
@@ -173,7 +173,7 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
 
 /// Makes the command for a request that has reached a queue of `association`, or else disposes of
 /// the request.
-#[inline]
+#[inline(always)]
 pub(crate) fn prepare(association: &Association, mut request: Request) -> Option<Submission> {
     // The request may have sat in a plug or a scheduler since before a reconnect.
     if !request.disk().is_verified_on(association.epoch) {

@@ -21,6 +21,8 @@
 	}
 
 BOUNDED_PARAM(admin_timeout, 60, 1, 4294967295, "Seconds to wait for an admin command")
+BOUNDED_PARAM(bulk_backlog_us, 500, 0, 1000000,
+	      "Microseconds of write data that TCP queues ahead of urgent commands, 0 for no limit")
 BOUNDED_PARAM(io_timeout, 30, 1, 4294967295, "Seconds to wait for an I/O command")
 BOUNDED_PARAM(max_retries, 5, 0, 255, "Retries of a failed command on one path")
 BOUNDED_PARAM(shutdown_timeout, 5, 0, 255, "Seconds to wait for a controller to shut down")

@@ -3,6 +3,7 @@
 #define NVMEOF_PARAMS_H
 
 unsigned int nvmeof_param_admin_timeout(void);
+unsigned int nvmeof_param_bulk_backlog_us(void);
 unsigned int nvmeof_param_io_timeout(void);
 unsigned int nvmeof_param_iopolicy(void);
 unsigned int nvmeof_param_max_retries(void);

@@ -269,7 +269,7 @@ impl Path {
     }
 
     /// Any context.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn state(&self) -> PathState {
         PathState {
             verified: self.controller.is_live_on(self.verified_on.load(Acquire))
@@ -392,7 +392,7 @@ impl fmt::Display for Path {
 pub(crate) struct Choice<'a>(pub(crate) ArcBorrow<'a, PathDisk>);
 
 impl Candidate for Choice<'_> {
-    #[inline]
+    #[inline(always)]
     fn rank(&self) -> Option<Rank> {
         self.0.data().state().rank()
     }

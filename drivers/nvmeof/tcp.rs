@@ -6,6 +6,7 @@ mod bytes;
 mod engine;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod handshake;
+mod pacing;
 mod queue;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod tls;

@@ -26,6 +26,7 @@ use kernel::{
 use kernel_ext::{
     block::{
         Operation,
+        PriorityClass,
         Sink,
         Source, //
     },
@@ -45,6 +46,7 @@ use nvmeof_proto::{
         ConnectOptions, //
     },
     statistics::QueueStatistics,
+    tcp::connection::Priority,
     watchdog::Activity,
 };
 
@@ -161,6 +163,18 @@ pub(crate) enum Buffer<'a> {
 }
 
 impl Job {
+    #[inline]
+    pub(crate) fn priority(&self) -> Priority {
+        match self {
+            Self::Block(request) => match request.priority_class() {
+                PriorityClass::RealTime => Priority::High,
+                PriorityClass::BestEffort => Priority::Normal,
+                PriorityClass::Idle => Priority::Low,
+            },
+            _ => Priority::Normal,
+        }
+    }
+
     #[inline]
     pub(crate) fn payload(&self) -> Payload<'_> {
         match self {

@@ -5,12 +5,23 @@
 #include <linux/jiffies.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/topology.h>
 #include <linux/wait.h>
 #include <linux/workqueue.h>
+
+u32 __percpu *ext_alloc_percpu_u32(void)
+{
+	return alloc_percpu(u32);
+}
+
+u32 ext_this_cpu_inc_return_u32(u32 __percpu *count)
+{
+	return this_cpu_inc_return(*count);
+}
 
 struct workqueue_struct *ext_alloc_workqueue(const char *name, unsigned int flags)
 {

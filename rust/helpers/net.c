@@ -58,6 +58,29 @@ bool ext_sendpages_ok(struct page *page, size_t len, size_t offset)
 	return sendpages_ok(page, len + offset_in_page(offset), offset);
 }
 
+/* Piece 0 is the head and the rest are the fragments. The address is NULL past the last. */
+struct kvec ext_skb_piece(const struct sk_buff *skb, unsigned int index)
+{
+	const skb_frag_t *frag;
+
+	if (!index)
+		return (struct kvec){ skb->data, skb_headlen(skb) };
+	if (index > skb_shinfo(skb)->nr_frags || !skb_frags_readable(skb))
+		return (struct kvec){};
+	frag = &skb_shinfo(skb)->frags[index - 1];
+	return (struct kvec){ skb_frag_address(frag), skb_frag_size(frag) };
+}
+
+/* What follows the pieces of @member in @skb, or NULL if ext_skb_piece() has missed any bytes. */
+const struct sk_buff *ext_skb_next_member(const struct sk_buff *skb, const struct sk_buff *member)
+{
+	if (!skb_frags_readable(member))
+		return NULL;
+	if (member == skb)
+		return skb_shinfo(skb)->frag_list;
+	return skb_has_frag_list(member) ? NULL : member->next;
+}
+
 void ext_sk_busy_poll(struct sock *sk)
 {
 	if (sk_can_busy_loop(sk))
@@ -96,6 +119,11 @@ int ext_tcp_create_unclassified(struct net *net, int family, struct socket **soc
 	if (!err)
 		sk_net_refcnt_upgrade((*sock)->sk);
 	return err;
+}
+
+void ext_tcp_set_notsent_lowat(struct sock *sk, u32 bytes)
+{
+	WRITE_ONCE(tcp_sk(sk)->notsent_lowat, bytes);
 }
 
 /*

@@ -50,6 +50,7 @@ pub use self::{
         Completions,
         Failure,
         Operation,
+        PriorityClass,
         Request, //
     },
     reservations::{

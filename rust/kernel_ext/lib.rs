@@ -19,6 +19,7 @@ pub mod memalloc;
 pub mod module;
 pub mod net;
 pub mod params;
+pub mod percpu;
 pub mod published;
 pub mod ratelimit;
 #[cfg(CONFIG_NVMEOF_RDMA)]

@@ -58,36 +58,49 @@ impl Policy {
     }
 
     /// Picks one of the best-ranked paths. `turn` counts the I/Os that ask for it.
-    #[inline]
+    #[inline(always)]
     pub fn select<P: Candidate>(
         self,
         paths: impl Iterator<Item = P> + Clone,
         turn: impl FnOnce() -> u32,
     ) -> Option<P> {
-        let ranked = paths.filter_map(|path| Some((path.rank()?, path)));
-        let cheapest = |cost: fn(&P) -> u32| {
-            let order = |a: &(Rank, P), b: &(Rank, P)| {
-                a.0.cmp(&b.0).then_with(|| cost(&a.1).cmp(&cost(&b.1)))
-            };
-            ranked.clone().min_by(order).map(|(_, path)| path)
-        };
-        let in_turn = |turn: u32| {
-            let best = ranked.clone().map(|(rank, _)| rank).min()?;
-            let mut equals = ranked.clone().filter(|(rank, _)| *rank == best);
-            let index = (turn as usize).checked_rem(equals.clone().count())?;
-            equals.nth(index).map(|(_, path)| path)
-        };
-        // Ranks may change between two looks, so a turn can come to nothing.
-        match self {
-            Self::Numa => cheapest(P::distance),
-            Self::QueueDepth => cheapest(P::in_flight),
-            Self::RoundRobin => in_turn(turn()).or_else(|| cheapest(P::distance)),
+        let turn = match self {
+            Self::Numa | Self::QueueDepth => None,
+            Self::RoundRobin => Some(turn()),
             Self::Latency => Some(turn())
                 .filter(|turn| turn % PROBE_EVERY == 0)
-                .and_then(|turn| in_turn(turn / PROBE_EVERY))
-                .or_else(|| cheapest(P::service_time)),
+                .map(|turn| turn / PROBE_EVERY),
+        };
+        // Ranks may change between two looks, so a turn can come to nothing.
+        if let Some(path) = turn.and_then(|turn| in_turn(paths.clone(), turn)) {
+            return Some(path);
         }
+        let cost = |path: &P| match self {
+            Self::Numa | Self::RoundRobin => path.distance(),
+            Self::QueueDepth => path.in_flight(),
+            Self::Latency => path.service_time(),
+        };
+        let mut best: Option<(Rank, P)> = None;
+        for path in paths {
+            let Some(rank) = path.rank() else { continue };
+            let is_beaten = |(other_rank, other): &(Rank, P)| {
+                rank < *other_rank || (rank == *other_rank && cost(&path) < cost(other))
+            };
+            if best.as_ref().is_none_or(is_beaten) {
+                best = Some((rank, path));
+            }
+        }
+        best.map(|(_, path)| path)
     }
+}
+
+/// The one of the best-ranked paths whose turn it is.
+#[inline(never)]
+fn in_turn<P: Candidate>(paths: impl Iterator<Item = P> + Clone, turn: u32) -> Option<P> {
+    let best = paths.clone().filter_map(|path| path.rank()).min()?;
+    let mut equals = paths.filter(|path| path.rank() == Some(best));
+    let index = (turn as usize).checked_rem(equals.clone().count())?;
+    equals.nth(index)
 }
 
 /// A path as a [`Policy`] sees it.

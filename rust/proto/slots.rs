@@ -78,10 +78,11 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Slots<S> {
     }
 
     /// Stores what `make` makes of `input` and the new identifier, or gives `input` back if full.
-    #[inline]
+    #[inline(always)]
     pub fn insert<I>(&mut self, input: I, make: impl FnOnce(I, u16) -> T) -> Result<u16, I> {
         let slot = self.storage.get_mut(usize::from(self.first_free));
-        let Some(slot) = slot.filter(|_| self.used < self.capacity) else {
+        let Some(slot) = slot.filter(|slot| self.used < self.capacity && slot.entry.is_none())
+        else {
             return Err(input);
         };
         slot.id = slot.id.wrapping_add(1 << INDEX_BITS);

@@ -188,7 +188,9 @@ impl Zones {
             .lbafe
             .get(usize::from(namespace.format_index()))
             .and_then(|format| u32::try_from(format.zsze.get()).ok())
-            .filter(|blocks| blocks.is_power_of_two() && blocks.trailing_zeros() + u32::from(shift) <= 40)
+            .filter(|blocks| {
+                blocks.is_power_of_two() && blocks.trailing_zeros() + u32::from(shift) <= 40
+            })
             .ok_or(ZoneError::Size)?;
         let total = namespace.nsze.get();
         let count = u32::try_from(total >> blocks.trailing_zeros())

@@ -202,7 +202,9 @@ def _publish(report: Report, done: _Run, settings: Settings) -> None:
 
 def run(report: Report, selection: Selection, repeats: int, settings: Settings) -> None:
     _check(settings)
-    entered = {who for field in (*selection.rows.values(), *selection.mixes.values()) for who in field}
+    entered = {
+        who for field in (*selection.rows.values(), *selection.mixes.values()) for who in field
+    }
     modules = {each.split()[0] for who in entered for each in who.modules_for(settings.transport)}
     with system.drivers_borrowed(sorted(modules)):
         this = _Run(selection, settings)

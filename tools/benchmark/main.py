@@ -68,7 +68,9 @@ def _parse() -> argparse.Namespace:
         add("--runtime", type=_positive, metavar="SECONDS", help="of each sample (10)"),
         add("--depth", type=_positive, metavar="N", help="I/Os in flight in a job (one batch)"),
         add("--rate", type=_positive, metavar="IOPS", help="the most that a job does (no limit)"),
-        add("--cpus", type=hardware.cpu_list, metavar="LIST", help="a job on each, as in 0-3,8 (0)"),
+        add(
+            "--cpus", type=hardware.cpu_list, metavar="LIST", help="a job on each, as in 0-3,8 (0)"
+        ),
         add(
             "--connect-option",
             action="append",

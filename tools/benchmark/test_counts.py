@@ -64,7 +64,9 @@ class CountsTest(unittest.TestCase):
             jobs.parse("fio: no such file")
 
     def test_cycles_add_up_over_kinds_of_core_less_the_idle_rate(self) -> None:
-        hybrid = "# started on Fri\n\n700,,cpu_core/cycles/,5,100.00,,\n300,,cpu_atom/cycles/,5,,,\n"
+        hybrid = (
+            "# started on Fri\n\n700,,cpu_core/cycles/,5,100.00,,\n300,,cpu_atom/cycles/,5,,,\n"
+        )
         self.assertEqual(cycles.parse(hybrid), 1000)
         self.assertIsNone(cycles.parse("<not supported>,,cycles,0,100.00,,\n"))
         self.assertEqual(cycles.Reading(1000, 10).above(cycles.Reading(20, 2)), 900)

@@ -89,16 +89,11 @@ impl UpperOperations for Head {
 }
 
 impl Head {
-    #[inline]
+    #[inline(always)]
     fn choose<'a>(&self, paths: &'a Members<'_, PathDisk>) -> Option<Choice<'a>> {
-        let turn = || {
-            let turn = self.turn.load(Relaxed);
-            self.turn.store(turn.wrapping_add(1), Relaxed);
-            turn
-        };
         self.subsystem
             .policy()
-            .select(paths.iter().map(Choice), turn)
+            .select(paths.iter().map(Choice), || self.turn.advance())
     }
 
     /// The path that I/O would take now.

@@ -48,7 +48,7 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
 pub(super) struct Sending<M>(pub(super) M);
 
 impl<'a, M: Gather<'a>> Output<'a, Job> for Sending<M> {
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);
     }

@@ -83,6 +83,8 @@ pub(super) struct State<O> {
     pub(super) outbox: O,
     /// The socket is full, and will say when it is not.
     pub(super) blocked: bool,
+    /// The socket or the PDUs are kept small for the sake of urgent commands.
+    pub(super) paced: bool,
     /// What the target did wrong, until it has been told.
     violation: Option<Violation>,
     pub(super) meter: Meter,
@@ -111,6 +113,7 @@ impl<O> State<O> {
             connection: Connection::new(settings, slots),
             outbox,
             blocked: false,
+            paced: false,
             violation: None,
             meter: Meter::new(association, shape.id)?,
         })
@@ -229,7 +232,7 @@ impl Engine {
     }
 
     /// Queues a command, or gives its job back if there is no room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue<O>(
         &self,
         state: &mut State<O>,
@@ -249,13 +252,18 @@ impl Engine {
             Err(job)
         } else {
             state.meter.submitted(&command, length, &job);
-            state.connection.submit(command, length, job)
+            state
+                .connection
+                .submit_with(job.priority(), command, length, job)
         }
     }
 
     #[inline]
     pub(super) fn enqueue_requests<O>(&self, state: &mut State<O>, requests: Requests<'_>) {
-        for submission in requests.filter_map(|request| io::prepare(&self.association, request)) {
+        for request in requests {
+            let Some(submission) = io::prepare(&self.association, request) else {
+                continue;
+            };
             if let Err(job) = self.enqueue(state, submission, 0) {
                 io::defer(job);
             }

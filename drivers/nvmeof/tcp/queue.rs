@@ -143,8 +143,12 @@ impl TcpQueue {
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Locked<'_, Self>) {
         self.engine.publish(locked.parts().0);
         for turn in 1..=SEND_BUDGET {
-            if !locked.parts().0.can_send() {
+            let (state, socket) = locked.parts();
+            if !state.can_send() {
                 return;
+            }
+            if state.needs_pacing() {
+                state.pace(&socket);
             }
             let (connection, message) = locked.compose(|s| (&s.connection, &mut s.outbox));
             let mut sending = Sending(message);
@@ -235,7 +239,9 @@ impl work::Job for Pump {
 impl Queue for TcpQueue {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
         let mut locked = self.stream.lock();
-        self.engine.enqueue_requests(locked.parts().0, requests);
+        let (state, socket) = locked.parts();
+        state.note_backlog(&socket);
+        self.engine.enqueue_requests(state, requests);
         if last {
             self.send(&mut locked);
         }

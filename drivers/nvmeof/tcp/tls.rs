@@ -196,6 +196,9 @@ impl TlsQueue {
             if !state.can_send() {
                 break;
             }
+            if state.needs_pacing() {
+                self.stream.socket().locked(|socket| state.pace(socket));
+            }
             let mut sending = Sending(self.stream.compose(&mut state.outbox));
             state.connection.write(&mut sending);
             let length = sending.0.length();
@@ -281,6 +284,9 @@ impl work::Job for Retry {
 impl Queue for TlsQueue {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
         let state = &mut self.guarded.lock().state;
+        self.stream
+            .socket()
+            .locked(|socket| state.note_backlog(socket));
         self.engine.enqueue_requests(state, requests);
         if last {
             self.send(state);

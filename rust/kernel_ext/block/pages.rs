@@ -179,6 +179,23 @@ struct Pages<'a> {
 }
 
 impl<'a> Pages<'a> {
+    /// All of `range`, if it lies in the request's first piece, as that of most small ones does.
+    #[inline]
+    fn single(self, range: &Range<u32>) -> Option<bindings::bio_vec> {
+        // SAFETY: The request is valid by the type invariant.
+        let mut cursor = unsafe { Cursor::at((*self.request).bio, 0) };
+        if range.is_empty() || range.end > cursor.left_in_bio {
+            return None;
+        }
+        // SAFETY: The bio has so many bytes.
+        let piece = unsafe { cursor.take_data(range.end) };
+        (piece.bv_len == range.end).then(|| bindings::bio_vec {
+            bv_offset: piece.bv_offset + range.start,
+            bv_len: range.end - range.start,
+            ..piece
+        })
+    }
+
     /// The pieces of memory that make up `range`, as far as the request reaches.
     ///
     /// The start is remembered, so ranges that move forward cost no more than one walk.
@@ -225,6 +242,12 @@ impl<'a> Source<'a> {
         Self(Pages { request, cursor })
     }
 
+    /// All of `range`, whose pages are valid during `'a`, if it is cheaply known to be one piece.
+    #[inline]
+    pub(crate) fn contiguous(self, range: &Range<u32>) -> Option<bindings::bio_vec> {
+        self.0.single(range)
+    }
+
     /// The pieces of `range`, whose pages are valid during `'a`.
     #[inline]
     pub(crate) fn pieces(
@@ -253,6 +276,13 @@ impl<'a> Sink<'a> {
     #[inline]
     pub(super) unsafe fn new(request: *mut bindings::request, cursor: &'a Cell<Cursor>) -> Self {
         Self(Pages { request, cursor })
+    }
+
+    /// The address of `range`, which is writable during `'a`, if it is cheaply known to be whole.
+    #[inline]
+    pub(crate) fn contiguous(&self, range: &Range<u32>) -> Option<*mut u8> {
+        // SAFETY: The pages of the request are valid.
+        self.0.single(range).map(|piece| unsafe { address_of(&piece) })
     }
 
     /// The addresses and lengths that make up `range`, which are writable during `'a`.

@@ -69,6 +69,17 @@ pub enum Operation {
     Other,
 }
 
+/// The scheduling class of a request, as `ionice` sets it.
+#[derive(Clone, Copy)]
+pub enum PriorityClass {
+    /// Before all others.
+    RealTime,
+    /// The usual.
+    BestEffort,
+    /// After all others.
+    Idle,
+}
+
 /// Why a request failed for good.
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -192,6 +203,25 @@ impl<T: LowerOperations> Request<T> {
                 may_unmap: flags & bindings::REQ_NOUNMAP == 0,
             },
             _ => Operation::Other,
+        }
+    }
+
+    /// How urgent it is. The block layer merges only bios of one priority.
+    #[inline]
+    pub fn priority_class(&self) -> PriorityClass {
+        // SAFETY: We own the request, and so its bios.
+        let priority = unsafe {
+            let bio = (*self.0.as_ptr()).bio;
+            if bio.is_null() {
+                0
+            } else {
+                (*bio).bi_ioprio
+            }
+        };
+        match u32::from(priority) >> bindings::IOPRIO_CLASS_SHIFT {
+            bindings::IOPRIO_CLASS_RT => PriorityClass::RealTime,
+            bindings::IOPRIO_CLASS_IDLE => PriorityClass::Idle,
+            _ => PriorityClass::BestEffort,
         }
     }
 

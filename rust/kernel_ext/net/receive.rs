@@ -8,6 +8,7 @@ use crate::{
 };
 use core::{
     marker::PhantomData,
+    mem,
     ops::{
         ControlFlow,
         Range, //
@@ -16,40 +17,110 @@ use core::{
 };
 use kernel::prelude::*;
 
+/// A place in a packet. `skb_copy_bits` would look for it from the start on every call, and a
+/// merged packet holds dozens of pieces and PDUs.
+///
+/// # Invariants
+///
+/// `packet` is valid, and `member` is it, a packet on its fragment list, or null. `left` bytes are
+/// readable at `address`, and what follows them is the piece `next` of `member`.
+#[derive(Clone, Copy)]
+struct Place {
+    packet: *const bindings::sk_buff,
+    member: *const bindings::sk_buff,
+    next: u32,
+    address: *const u8,
+    left: u32,
+}
+
+impl Place {
+    /// Moves to the start of the next piece. Fails at the end, and at memory that is not ours.
+    #[inline]
+    fn enter_next_piece(&mut self) -> Result {
+        while !self.member.is_null() {
+            // SAFETY: Both packets are valid by the type invariant.
+            unsafe {
+                let piece = bindings::ext_skb_piece(self.member, self.next);
+                if !piece.iov_base.is_null() {
+                    // CAST: A packet is far smaller than 4 GiB.
+                    (self.address, self.left) = (piece.iov_base.cast(), piece.iov_len as u32);
+                    self.next += 1;
+                    return Ok(());
+                }
+                self.member = bindings::ext_skb_next_member(self.packet, self.member);
+            }
+            self.next = 0;
+        }
+        Err(EFAULT)
+    }
+
+    /// Steps over `length` bytes, and shows `visit` the address and length of each readable run.
+    #[inline(always)]
+    fn advance(&mut self, mut length: u32, mut visit: impl FnMut(*const u8, usize)) -> Result {
+        while length > self.left {
+            if self.left != 0 {
+                visit(self.address, self.left as usize);
+            }
+            length -= mem::take(&mut self.left);
+            self.enter_next_piece()?;
+        }
+        visit(self.address, length as usize);
+        self.address = self.address.wrapping_add(length as usize);
+        self.left -= length;
+        Ok(())
+    }
+}
+
 /// The unread bytes of one packet.
 ///
 /// # Invariants
 ///
-/// `packet` is valid during `'a`, and `unread` lies within it.
+/// The packet of `place` is valid during `'a`.
 pub struct Incoming<'a> {
-    packet: *mut bindings::sk_buff,
-    unread: Range<u32>,
+    place: Place,
+    remaining: u32,
     _queue: PhantomData<&'a ()>,
 }
 
 impl Incoming<'_> {
+    /// # Safety
+    ///
+    /// `packet` must stay valid and unchanged for as long as the result is used.
+    #[inline]
+    pub(super) unsafe fn new(packet: *const bindings::sk_buff, unread: Range<u32>) -> Self {
+        let mut place = Place {
+            packet,
+            member: packet,
+            next: 0,
+            address: ptr::dangling(),
+            left: 0,
+        };
+        // A place that could not be reached makes every read fail.
+        let _ = place.advance(unread.start, |_, _| {});
+        Self {
+            place,
+            remaining: unread.end.saturating_sub(unread.start),
+            _queue: PhantomData,
+        }
+    }
+
     /// How many bytes are unread.
     #[inline]
     pub fn remaining(&self) -> u32 {
-        self.unread.end - self.unread.start
+        self.remaining
     }
 
     /// # Safety
     ///
     /// `to` must be valid for writing `length` bytes.
-    #[inline]
-    unsafe fn copy(&mut self, to: *mut u8, length: u32) -> Result {
-        if length > self.remaining() {
-            return Err(ENODATA);
-        }
-        // CAST: A packet is far smaller than 2 GiB.
-        let (offset, count) = (self.unread.start as i32, length as i32);
-        // SAFETY: The range is within the packet, and the caller vouches for `to`.
-        if unsafe { bindings::skb_copy_bits(self.packet, offset, to.cast(), count) } != 0 {
-            return Err(EFAULT);
-        }
-        self.unread.start += length;
-        Ok(())
+    #[inline(always)]
+    unsafe fn copy(&mut self, mut to: *mut u8, length: u32) -> Result {
+        self.remaining = self.remaining.checked_sub(length).ok_or(ENODATA)?;
+        // SAFETY: Each run is readable, and together they are as long as `to`.
+        self.place.advance(length, |from, count| unsafe {
+            bindings::ext_memcpy(to.cast(), from.cast(), count);
+            to = to.add(count);
+        })
     }
 
     /// Fills `buffer`.
@@ -62,6 +133,15 @@ impl Incoming<'_> {
     /// Fills `range` of a request's pages.
     #[inline]
     pub fn read_into(&mut self, sink: Sink<'_>, range: Range<u32>) -> Result {
+        match sink.contiguous(&range) {
+            // SAFETY: The range is writable while `sink` borrows its request.
+            Some(address) => unsafe { self.copy(address, range.end - range.start) },
+            None => self.scatter(sink, range),
+        }
+    }
+
+    #[inline(never)]
+    fn scatter(&mut self, sink: Sink<'_>, range: Range<u32>) -> Result {
         let mut missing = range.end.saturating_sub(range.start);
         for (address, length) in sink.spans(range) {
             // SAFETY: The span is writable while `sink` borrows its request.
@@ -77,19 +157,22 @@ impl Incoming<'_> {
     /// Passes over at most `length` bytes.
     #[inline]
     pub fn skip(&mut self, length: u32) {
-        self.unread.start += length.min(self.remaining());
+        let length = length.min(self.remaining);
+        self.remaining -= length;
+        // If this fails, so does every later read.
+        let _ = self.place.advance(length, |_, _| {});
     }
 
-    /// Continues the CRC32C register `crc` over at most `length` bytes, which stay unread.
+    /// Continues the CRC32C register `crc` over at most `length` bytes, which stay unread. It is
+    /// meaningless if they cannot be read.
     #[inline]
-    pub fn crc32c(&self, crc: u32, length: u32) -> u32 {
-        // CAST: A packet is far smaller than 2 GiB.
-        let (offset, count) = (
-            self.unread.start as i32,
-            length.min(self.remaining()) as i32,
-        );
-        // SAFETY: The range is within the packet.
-        unsafe { bindings::skb_crc32c(self.packet, offset, count, crc) }
+    pub fn crc32c(&self, mut crc: u32, length: u32) -> u32 {
+        let mut place = self.place;
+        let _ = place.advance(length.min(self.remaining), |from, count| {
+            // SAFETY: The run is readable.
+            crc = unsafe { bindings::crc32c(crc, from.cast(), count) };
+        });
+        crc
     }
 }
 
@@ -133,17 +216,14 @@ where
         if *wanted == 0 {
             return 0;
         }
-        // INVARIANT: TCP passes a range within a packet that stays queued during the call.
-        let mut incoming = Incoming {
-            packet,
-            unread: offset..offset + length as u32,
-            _queue: PhantomData,
-        };
+        // CAST: A packet is far smaller than 2 GiB.
+        let length = length as u32;
+        // SAFETY: The packet stays queued during the call.
+        let mut incoming = unsafe { Incoming::new(packet, offset..offset + length) };
         if consume(&mut incoming).is_break() || incoming.remaining() != 0 {
             *wanted = 0;
         }
-        // CAST: A packet is far smaller than 2 GiB.
-        (incoming.unread.start - offset) as c_int
+        (length - incoming.remaining()) as c_int
     }
 
     let mut descriptor = bindings::read_descriptor_t {

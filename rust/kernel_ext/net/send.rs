@@ -182,7 +182,7 @@ impl<'a> Message<'a> {
     }
 
     /// Adds a copy of as much of `bytes` as fits.
-    #[inline]
+    #[inline(always)]
     pub fn push_bytes(&mut self, bytes: &[u8]) {
         let start = self.outbox.staging.len();
         let count = bytes.len().min(STAGING_BYTES - start);
@@ -222,7 +222,10 @@ impl<'a> Message<'a> {
     pub fn push_pages(&mut self, source: Source<'a>, range: Range<u32>, lend: bool) {
         let end = self.length + range.len();
         self.worth_lending |= lend;
-        source.pieces(range).all(|piece| self.push_piece(piece));
+        match source.contiguous(&range) {
+            Some(piece) => self.push_piece(piece),
+            None => source.pieces(range).all(|piece| self.push_piece(piece)),
+        };
         self.full |= self.length != end;
     }
 

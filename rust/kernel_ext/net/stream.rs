@@ -365,6 +365,26 @@ impl Socket<'_> {
         unsafe { (*tcp).write_seq.wrapping_sub((*tcp).snd_una) }
     }
 
+    /// How many of the bytes that were sent are still waiting in the socket.
+    #[inline]
+    pub fn unsent(&self) -> u32 {
+        let tcp = self.sock.cast::<bindings::tcp_sock>();
+        // SAFETY: The socket is a valid TCP socket, and locked.
+        unsafe { (*tcp).write_seq.wrapping_sub((*tcp).snd_nxt) }
+    }
+
+    /// Makes sends fall short once about `bytes` are [`unsent`](Self::unsent), or lifts the limit.
+    pub fn limit_unsent(&self, bytes: Option<u32>) {
+        // SAFETY: The socket is a valid TCP socket, and locked.
+        unsafe { bindings::ext_tcp_set_notsent_lowat(self.sock, bytes.unwrap_or(0)) };
+    }
+
+    /// What congestion control thinks that the path can carry.
+    pub fn bytes_per_second(&self) -> u64 {
+        // SAFETY: The socket is valid and locked.
+        unsafe { (*self.sock).sk_pacing_rate as u64 }
+    }
+
     /// Offers `consume` each run of received bytes in turn, until it breaks or leaves some unread.
     #[inline]
     pub fn receive(&mut self, consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>) {

@@ -12,17 +12,29 @@
 //! After an error, only [`termination`](Connection::termination) and [`drain`](Connection::drain)
 //! are of any use.
 
+mod lanes;
 mod receive;
 mod send;
+mod sharing;
 mod violation;
 
 pub use self::{
+    lanes::Priority,
     receive::Input,
     send::Output,
     violation::Violation, //
 };
 
-use super::pdu::Digests;
+use self::lanes::{
+    LaneId,
+    Lanes, //
+};
+use super::pdu::{
+    CapsuleCmd,
+    Digests,
+    Header,
+    PduType, //
+};
 use crate::{
     command::{
         Command,
@@ -67,11 +79,11 @@ impl Settings {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// The capsule is in the command lane.
+    /// The capsule is in a lane.
     Queued,
     /// The host owes nothing for now.
     Waiting,
-    /// The data that an R2T asked for is in the data lane.
+    /// The data that an R2T asked for is in a lane.
     Solicited,
 }
 
@@ -79,8 +91,9 @@ enum Stage {
 pub struct Exchange<T> {
     /// `None` once a read has been abandoned.
     job: Option<T>,
-    command: Command,
+    capsule: CapsuleCmd,
     direction: Direction,
+    priority: Priority,
     stage: Stage,
     length: u32,
     /// How much data has been received, or sent in whole PDUs.
@@ -100,24 +113,6 @@ pub struct Exchange<T> {
     early_reply: Option<Reply>,
 }
 
-/// Commands in the order in which they are to be sent, linked through their slots.
-#[derive(Clone, Copy, Default)]
-struct Lane {
-    first: Option<u16>,
-    last: u16,
-}
-
-impl Lane {
-    #[inline]
-    fn push<T, S: DerefMut<Target = [Slot<T>]>>(&mut self, id: u16, slots: &mut Slots<S>) {
-        match self.first.and_then(|_| slots.get_mut(self.last)) {
-            Some(last) => last.next = Some(id),
-            None => self.first = Some(id),
-        }
-        self.last = id;
-    }
-}
-
 /// A PDU that must go before any other: it has been sent in part, or has waited long enough.
 #[derive(Clone, Copy)]
 struct Partial {
@@ -125,16 +120,28 @@ struct Partial {
     sent: u32,
 }
 
+impl Partial {
+    /// Whether some of it has gone, and it is of the command `id`.
+    #[inline]
+    fn has_begun(self, id: u16) -> bool {
+        self.id == id && self.sent != 0
+    }
+}
+
 /// One queue, with its commands in storage `S`.
 pub struct Connection<S> {
     settings: Settings,
     slots: Slots<S>,
-    commands: Lane,
-    data: Lane,
+    /// What [`Connection::cut_data_pdus`] cannot raise the size in `settings` beyond.
+    largest_data_pdu: u32,
+    lanes: Lanes,
     partial: Option<Partial>,
-    /// How many bytes of commands have gone ahead of the next data PDU.
-    overtaken: u32,
     total_sent: u64,
+    /// What `total_sent` was when the last data PDU ended.
+    solicited_through: u64,
+    /// What `total_sent` must reach for the link to count as no longer shared.
+    shared_until: u64,
+    backlog: u32,
     early_replies: u16,
     abandoned: u16,
     expecting: receive::Expecting,
@@ -146,11 +153,13 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         Self {
             settings,
             slots: Slots::new(storage),
-            commands: Lane::default(),
-            data: Lane::default(),
+            largest_data_pdu: settings.max_data_pdu,
+            lanes: Lanes::default(),
             partial: None,
-            overtaken: 0,
             total_sent: 0,
+            solicited_through: 0,
+            shared_until: 0,
+            backlog: 0,
             early_replies: 0,
             abandoned: 0,
             expecting: Default::default(),
@@ -159,7 +168,8 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
 
     /// Lowers the size of data PDUs to what the target's greeting allows, before any command.
     pub fn limit_data_pdus(&mut self, size: u32) {
-        self.settings.max_data_pdu = self.settings.max_data_pdu.min(size);
+        self.largest_data_pdu = self.largest_data_pdu.min(size);
+        self.settings.max_data_pdu = self.largest_data_pdu;
     }
 
     /// How many more commands fit.
@@ -183,7 +193,19 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     /// Queues `command`, whose data is the first `length` bytes of `job`, or gives `job` back if
     /// there is no room. The identifier and the data pointer are filled in.
     #[inline]
-    pub fn submit(&mut self, mut command: Command, length: u32, job: T) -> Result<(), T> {
+    pub fn submit(&mut self, command: Command, length: u32, job: T) -> Result<(), T> {
+        self.submit_with(Priority::Normal, command, length, job)
+    }
+
+    /// As [`submit`](Self::submit). Commands of one priority are sent in order.
+    #[inline(always)]
+    pub fn submit_with(
+        &mut self,
+        priority: Priority,
+        mut command: Command,
+        length: u32,
+        job: T,
+    ) -> Result<(), T> {
         let (direction, length) = match command.direction() {
             direction if length != 0 && direction != Direction::None => (direction, length),
             _ => (Direction::None, 0),
@@ -195,17 +217,22 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         } else {
             Sgl::transport(length)
         };
+        let window_end = if in_capsule { length } else { 0 };
         let id = self.slots.insert(job, |job, id| Exchange {
             job: Some(job),
-            command: Command {
-                command_id: id.into(),
-                ..command
+            capsule: CapsuleCmd {
+                header: Header::new(PduType::CapsuleCmd, self.settings.digests, window_end),
+                command: Command {
+                    command_id: id.into(),
+                    ..command
+                },
             },
             direction,
+            priority,
             stage: Stage::Queued,
             length,
             moved: 0,
-            window_end: if in_capsule { length } else { 0 },
+            window_end,
             transfer_tag: 0,
             next: None,
             corrupt: false,
@@ -213,7 +240,11 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             sent_through: 0,
             early_reply: None,
         })?;
-        self.commands.push(id, &mut self.slots);
+        self.lanes
+            .push(LaneId::new(priority, false), id, &mut self.slots);
+        if self.backlog != 0 {
+            self.delay(priority, direction, in_capsule);
+        }
         Ok(())
     }
 
@@ -231,11 +262,12 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
 
     /// Gives every job back, once nothing more will be sent or received.
     pub fn drain(&mut self, mut ended: impl FnMut(T, Outcome)) {
-        let partial = self.partial.take().map(|partial| partial.id);
-        (self.commands, self.data, self.overtaken) = Default::default();
+        let partial = self.partial.take();
+        self.lanes = Lanes::default();
         (self.early_replies, self.abandoned) = (0, 0);
         let end = |exchange: Exchange<T>| {
-            let begun = partial == Some(exchange.command.command_id.get());
+            let begun =
+                partial.is_some_and(|pdu| pdu.has_begun(exchange.capsule.command.command_id.get()));
             let outcome = match exchange.stage {
                 Stage::Queued if !begun => Outcome::NotSent,
                 _ => Outcome::Unknown,

@@ -7,6 +7,10 @@ mod connection;
 #[path = "checks/random.rs"]
 mod random;
 
+use nvmeof_proto::{
+    opcode::nvm,
+    tcp::connection::Priority, //
+};
 use random::Random;
 use std::collections::HashSet;
 
@@ -32,11 +36,25 @@ fn each_job_ends_once_whatever_the_target_sends() {
 }
 
 #[test]
-fn commands_do_not_starve_solicited_data_on_a_slow_link() {
+fn priorities_order_a_slow_link_and_starve_nothing() {
     for room in [31, 100, 144, 200] {
+        let [high, normal, low] = [Priority::High, Priority::Normal, Priority::Low]
+            .map(|priority| connection::rounds_of_a_large_write_among_small_ones(priority, room));
         assert!(
-            connection::large_write_ends_among_small_ones(room, 100),
-            "{room}"
+            high < normal && normal < low && normal <= 100,
+            "{room}: {high} {normal} {low}"
         );
     }
+}
+
+#[test]
+fn only_urgent_commands_make_a_link_shared() {
+    assert!(connection::is_shared_with(Priority::Normal, nvm::READ, 255));
+    assert!(connection::is_shared_with(Priority::Normal, nvm::WRITE, 64));
+    assert!(connection::is_shared_with(Priority::High, nvm::WRITE, 255));
+    assert!(!connection::is_shared_with(
+        Priority::Normal,
+        nvm::WRITE,
+        255
+    ));
 }

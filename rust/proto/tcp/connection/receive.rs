@@ -79,8 +79,23 @@ pub(super) struct Expecting {
 }
 
 /// Reads on into `buffer`, and tells whether it is now full.
-#[inline]
+#[inline(always)]
 fn gather<T>(
+    buffer: &mut [u8],
+    filled: &mut usize,
+    input: &mut impl Input<T>,
+) -> Result<bool, Violation> {
+    if *filled == 0 && input.remaining() as usize >= buffer.len() {
+        return input
+            .read(buffer)
+            .then_some(true)
+            .ok_or(Violation::Unreadable);
+    }
+    gather_part(buffer, filled, input)
+}
+
+#[cold]
+fn gather_part<T>(
     buffer: &mut [u8],
     filled: &mut usize,
     input: &mut impl Input<T>,
@@ -181,7 +196,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     #[inline]
     fn in_flight(&mut self, id: u16) -> Result<&mut Exchange<T>, Violation> {
         // A target may answer a write as soon as it has the command, before the capsule's data.
-        let begun = self.partial.is_some_and(|partial| partial.id == id);
+        let begun = self.partial.is_some_and(|partial| partial.has_begun(id));
         let known = |e: &Exchange<T>| e.stage != Stage::Queued || (begun && e.window_end != 0);
         let exchange = self
             .slots
@@ -287,7 +302,8 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         exchange.window_end = exchange.next_bytes(r2t)?;
         exchange.transfer_tag = r2t.transfer_tag.get();
         exchange.stage = Stage::Solicited;
-        self.data.push(id, &mut self.slots);
+        let lane = exchange.lane();
+        self.lanes.push(lane, id, &mut self.slots);
         Ok(())
     }
 

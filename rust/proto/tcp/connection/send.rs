@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Turning queued commands and solicited data into bytes.
-//!
-//! Commands overtake the data of earlier writes, so a small read waits for one PDU at most. Once
-//! a PDU's worth of them has done so, the data has a turn, or a busy link would never carry it.
 
 use super::{
     Connection,
     Exchange,
+    LaneId,
     Partial,
     Settings,
     Slot,
@@ -15,16 +13,18 @@ use super::{
     Violation, //
 };
 use crate::tcp::pdu::{
-    CapsuleCmd,
     DataHeader,
     Digests,
     Header,
     PduType,
     TermReq, //
 };
-use core::ops::{
-    DerefMut,
-    Range, //
+use core::{
+    ops::{
+        DerefMut,
+        Range, //
+    },
+    ptr,
 };
 use zerocopy::IntoBytes;
 
@@ -41,36 +41,34 @@ pub trait Output<'a, T> {
 }
 
 impl<T> Exchange<T> {
-    /// The header and the data of the next PDU.
+    /// Where the command waits while it has something to send.
     #[inline]
+    pub(super) fn lane(&self) -> LaneId {
+        LaneId::new(self.priority, self.stage == Stage::Solicited)
+    }
+
+    /// The header and the data of the next PDU.
+    #[inline(always)]
     fn next_pdu(&self, settings: &Settings) -> (Header, Range<u32>) {
-        let (kind, data) = match self.stage {
-            Stage::Solicited => {
-                let end = self.moved.saturating_add(settings.max_data_pdu);
-                (PduType::H2cData, self.moved..end.min(self.window_end))
-            }
-            _ => (PduType::CapsuleCmd, 0..self.window_end),
-        };
-        (
-            Header::new(kind, settings.digests, data.end - data.start),
-            data,
-        )
+        if self.stage != Stage::Solicited {
+            return (self.capsule.header, 0..self.window_end);
+        }
+        let length = (self.window_end - self.moved).min(settings.max_data_pdu);
+        let header = Header::new(PduType::H2cData, settings.digests, length);
+        (header, self.moved..self.moved + length)
     }
 
     /// Writes the next PDU but for its first `skip` bytes, and tells whether it is the last owed.
-    #[inline]
+    #[inline(always)]
     fn write<'a>(&'a self, settings: &Settings, skip: u32, out: &mut impl Output<'a, T>) -> bool {
         let (mut header, data) = self.next_pdu(settings);
-        let (digests, is_last) = (
-            Digests::from_bits(header.flags),
-            data.end == self.window_end,
-        );
+        let is_last = data.end == self.window_end;
         let mut out = Skipping { out, skip };
         if self.stage == Stage::Solicited {
             header.flags |= if is_last { Header::LAST } else { 0 };
             let header = DataHeader {
                 header,
-                command_id: self.command.command_id,
+                command_id: self.capsule.command.command_id,
                 transfer_tag: self.transfer_tag.into(),
                 offset: data.start.into(),
                 length: (data.end - data.start).into(),
@@ -78,12 +76,11 @@ impl<T> Exchange<T> {
             };
             out.header(header.as_bytes(), settings);
         } else {
-            let command = self.command;
-            out.header(CapsuleCmd { header, command }.as_bytes(), settings);
+            out.header(self.capsule.as_bytes(), settings);
         }
         if let Some(job) = self.job.as_ref().filter(|_| !data.is_empty()) {
             out.data(job, data.clone());
-            if digests.data && !out.out.is_full() {
+            if settings.digests.data && !out.out.is_full() {
                 let known = self.digest.get();
                 let digest = known.unwrap_or_else(|| !out.out.crc32c(!0, job, data));
                 self.digest.set(Some(digest));
@@ -109,7 +106,7 @@ impl<O> Skipping<'_, O> {
         count
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes<'a, T>(&mut self, bytes: &[u8])
     where
         O: Output<'a, T>,
@@ -123,7 +120,7 @@ impl<O> Skipping<'_, O> {
         self.out.bytes(bytes.get(skipped as usize..).unwrap_or(&[]));
     }
 
-    #[inline]
+    #[inline(always)]
     fn header<'a, T>(&mut self, header: &[u8], settings: &Settings)
     where
         O: Output<'a, T>,
@@ -150,12 +147,25 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     /// Whether there is anything to send.
     #[inline]
     pub fn has_output(&self) -> bool {
-        self.commands.first.or(self.data.first).is_some()
+        !self.lanes.is_empty()
     }
 
-    #[inline]
-    fn is_data_overdue(&self) -> bool {
-        self.overtaken >= self.settings.max_data_pdu
+    /// Whether `visit` holds for all commands in the lanes, which it sees in sending order.
+    #[inline(always)]
+    fn all_waiting<'a>(&'a self, mut visit: impl FnMut(&'a Exchange<T>) -> bool) -> bool
+    where
+        T: 'a,
+    {
+        for first in self.lanes.heads() {
+            let mut next = Some(first);
+            while let Some(exchange) = next.and_then(|id| self.slots.get(id)) {
+                if !visit(exchange) {
+                    return false;
+                }
+                next = exchange.next;
+            }
+        }
+        true
     }
 
     /// Describes the bytes to send next, and tells whether they are all that there is.
@@ -164,37 +174,43 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     where
         T: 'a,
     {
-        let lane = |first: Option<u16>| {
-            let find = |id: Option<u16>| self.slots.get(id?);
-            core::iter::successors(find(first), move |exchange| find(exchange.next))
-        };
-        let mut skip = self.partial.map_or(0, |partial| partial.sent);
-        let mut write = |exchange: &'a Exchange<T>| {
-            exchange.write(&self.settings, core::mem::take(&mut skip), out) && !out.is_full()
-        };
-        match self.partial.and_then(|partial| self.slots.get(partial.id)) {
-            Some(begun) if begun.stage == Stage::Solicited => {
-                let finished = write(begun) && begun.next.is_none();
-                lane(self.commands.first).all(write) && finished
-            }
-            Some(begun) if self.is_data_overdue() => {
-                write(begun);
-                false
-            }
-            _ => lane(self.commands.first).all(&mut write) && lane(self.data.first).all(write),
+        if let Some(partial) = self.partial {
+            return self.resume(partial, out);
         }
+        self.all_waiting(|exchange| exchange.write(&self.settings, 0, out) && !out.is_full())
+    }
+
+    /// As [`write`](Self::write), when one PDU must go first.
+    #[inline(never)]
+    fn resume<'a>(&'a self, partial: Partial, out: &mut impl Output<'a, T>) -> bool
+    where
+        T: 'a,
+    {
+        let Some(begun) = self.slots.get(partial.id) else {
+            return false;
+        };
+        let finished = begun.write(&self.settings, partial.sent, out);
+        // A turn is granted only between sends that end with a PDU.
+        if self.lanes.has_overdue(self.settings.max_data_pdu) {
+            return false;
+        }
+        self.all_waiting(|exchange| {
+            let is_last = if ptr::eq(exchange, begun) {
+                finished
+            } else {
+                exchange.write(&self.settings, 0, out)
+            };
+            is_last && !out.is_full()
+        })
     }
 
     /// Reports that the first `count` bytes of what [`write`](Self::write) described have gone.
     #[inline]
     pub fn sent(&mut self, mut count: u32) {
         while count != 0 {
-            let Partial { id, sent } = match (self.partial.take(), self.commands.first) {
-                (Some(partial), _) => partial,
-                (None, first) => match first.or(self.data.first) {
-                    Some(id) => Partial { id, sent: 0 },
-                    None => return,
-                },
+            let next = || self.lanes.heads().next().map(|id| Partial { id, sent: 0 });
+            let Some(Partial { id, sent }) = self.partial.take().or_else(next) else {
+                return;
             };
             let Some(exchange) = self.slots.get_mut(id) else {
                 return;
@@ -210,20 +226,19 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             count -= left;
             (exchange.moved, exchange.sent_through) = (data.end, self.total_sent);
             exchange.digest.set(None);
-            self.overtaken = match (exchange.stage, self.data.first) {
-                (Stage::Queued, Some(_)) => self.overtaken.saturating_add(header.plen.get()),
-                _ => 0,
-            };
+            if exchange.stage == Stage::Solicited {
+                self.solicited_through = self.total_sent;
+            }
+            let lane = exchange.lane();
+            self.lanes.charge(lane, header.plen.get());
             if data.end == exchange.window_end {
-                let lane = match core::mem::replace(&mut exchange.stage, Stage::Waiting) {
-                    Stage::Solicited => &mut self.data,
-                    _ => &mut self.commands,
-                };
-                lane.first = exchange.next.take();
+                exchange.stage = Stage::Waiting;
+                self.lanes.pop(lane, exchange.next.take());
             }
         }
-        if self.partial.is_none() && self.is_data_overdue() {
-            self.partial = self.data.first.map(|id| Partial { id, sent: 0 });
+        if self.partial.is_none() {
+            let overdue = self.lanes.grant_turn(self.settings.max_data_pdu);
+            self.partial = overdue.map(|id| Partial { id, sent: 0 });
         }
     }
 

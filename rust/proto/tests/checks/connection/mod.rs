@@ -33,6 +33,7 @@ use std::{
 use target::Target;
 
 const SLOTS: u16 = 4;
+const PRIORITIES: [Priority; 3] = [Priority::Normal, Priority::High, Priority::Low];
 /// More bytes than all the slots can have to send.
 const ROOMY: usize = 4096;
 
@@ -191,7 +192,7 @@ impl World {
         }
     }
 
-    fn submit(&mut self, opcode: u8, length: u32) {
+    fn submit(&mut self, priority: Priority, opcode: u8, length: u32) {
         let number = self.records.len();
         let mut command = Command::new(opcode, fabrics::CONNECT.into());
         let direction = command.direction();
@@ -201,6 +202,7 @@ impl World {
             length
         };
         (command.cdw2, command.cdw3) = ((number as u32).into(), length.into());
+        command.cdw10 = (priority as u32).into();
         let had_room = self.host.room() != 0;
         let job = Job {
             number,
@@ -208,7 +210,8 @@ impl World {
             direction,
             received: Vec::new(),
         };
-        assert_eq!(self.host.submit(command, length, job).is_ok(), had_room);
+        let taken = self.host.submit_with(priority, command, length, job);
+        assert_eq!(taken.is_ok(), had_room);
         if had_room {
             self.records.push(Record::default());
         }
@@ -314,12 +317,15 @@ impl World {
                     nvm::FLUSH,
                     FABRICS,
                 ];
+                let choice = usize::from(script.byte());
                 self.submit(
-                    opcodes[usize::from(script.byte() % 6)],
+                    PRIORITIES[choice / 6 % 3],
+                    opcodes[choice % 6],
                     script.byte().into(),
                 );
             }
-            5..=10 => self.send(script.cut(ROOMY), |described| script.cut(described)),
+            5 => self.host.cut_data_pdus(u32::from(script.byte()) + 4),
+            6..=10 => self.send(script.cut(ROOMY), |described| script.cut(described)),
             11..=15 => self.deliver(script.cut(self.to_target.len())),
             16..=21 => {
                 let open = self.target.open_jobs();
@@ -367,16 +373,18 @@ impl World {
             assert!(!violation.to_string().is_empty());
             assert!(self.host.termination(violation).is_none() || self.target.is_between_pdus());
         }
-        let mut drained = Vec::new();
+        let (mut drained, has_abandoned) = (Vec::new(), self.host.abandoned() != 0);
         self.host.drain(|job, outcome| drained.push((job, outcome)));
+        let mut half_sent = 0;
         for (job, outcome) in drained {
             // A job that is said to be unsent is retried with no fence.
-            assert_eq!(
-                outcome == Outcome::NotSent,
-                job.number >= self.target.capsules
-            );
+            let arrived = self.target.order.contains(&job.number);
+            assert!(!arrived || outcome == Outcome::Unknown);
+            half_sent += usize::from(!arrived && outcome == Outcome::Unknown);
             self.end(&job);
         }
+        let half_arrived = self.target.capsules - self.target.order.len();
+        assert!(half_sent == half_arrived || (half_sent == 0 && has_abandoned));
         assert!(self.records.iter().all(|record| record.ended));
         assert!(self.host.room() == SLOTS && !self.host.has_output());
     }
@@ -415,16 +423,29 @@ pub(crate) fn with_any_target(script: &[u8]) -> Option<Violation> {
     violation
 }
 
-/// Starts a write that needs an R2T, and keeps the queue full of small writes on a link that takes
-/// `room` bytes at a time. Returns whether the first write ends within `rounds`.
-pub(crate) fn large_write_ends_among_small_ones(room: usize, rounds: usize) -> bool {
+/// Starts a write of `priority` that needs an R2T, and keeps the queue full of small writes on a
+/// link that takes `room` bytes at a time. Returns after how many rounds the first write ends.
+pub(crate) fn rounds_of_a_large_write_among_small_ones(priority: Priority, room: usize) -> usize {
     let mut world = World::new(&mut Script([0b11, 64, 60].iter()));
-    world.submit(nvm::WRITE, 255);
-    for _ in 0..rounds {
+    world.submit(priority, nvm::WRITE, 255);
+    let has_ended = |_: &usize| {
         while world.host.room() != 0 {
-            world.submit(nvm::WRITE, 64);
+            world.submit(Priority::Normal, nvm::WRITE, 64);
         }
         world.round_trip(room);
-    }
-    world.records[0].ended
+        world.records[0].ended
+    };
+    (1..1000).find(has_ended).expect("the write is starved")
+}
+
+/// Sends a large write's first PDU and leaves it in the socket, queues the command `opcode` of
+/// `length` bytes, and returns whether the link then counts as shared.
+pub(crate) fn is_shared_with(priority: Priority, opcode: u8, length: u32) -> bool {
+    let mut world = World::new(&mut Script([0, 64, 60].iter()));
+    world.submit(Priority::Normal, nvm::WRITE, 255);
+    world.round_trip(ROOMY);
+    world.send(ROOMY, |described| described);
+    world.host.set_backlog(world.unacknowledged());
+    world.submit(priority, opcode, length);
+    world.host.is_shared()
 }

@@ -33,7 +33,7 @@ use zerocopy::{
     IntoBytes, //
 };
 
-/// A command that has arrived. They arrive in order, so its index is its job's number.
+/// A command that has arrived.
 struct Arrived {
     command: Command,
     moved: u32,
@@ -51,7 +51,10 @@ pub(super) struct Target {
     pub(super) to_host: VecDeque<u8>,
     /// What the host must make of each answer, by job.
     pub(super) replies: BTreeMap<usize, Reply>,
-    arrived: Vec<Arrived>,
+    /// By job.
+    arrived: BTreeMap<usize, Arrived>,
+    /// The jobs in the order of their arrival.
+    pub(super) order: Vec<usize>,
     /// The PDU that is arriving.
     pdu: Vec<u8>,
     /// How many capsules have begun to arrive.
@@ -70,7 +73,8 @@ impl Target {
             truthful: true,
             to_host: VecDeque::new(),
             replies: BTreeMap::new(),
-            arrived: Vec::new(),
+            arrived: BTreeMap::new(),
+            order: Vec::new(),
             pdu: Vec::new(),
             capsules: 0,
         }
@@ -103,9 +107,14 @@ impl Target {
     }
 
     fn take_command(&mut self, command: Command) {
-        assert_eq!(command.cdw2.get() as usize, self.arrived.len());
+        let job = command.cdw2.get() as usize;
+        let is_overtaken = |(_, later): (_, &Arrived)| later.command.cdw10 == command.cdw10;
+        assert!(
+            !self.arrived.range(job..).any(is_overtaken),
+            "order within a priority"
+        );
         assert_eq!(command.dptr.length(), command.cdw3.get());
-        let in_use = |job: &usize| self.arrived[*job].command.command_id == command.command_id;
+        let in_use = |job: &usize| self.arrived[job].command.command_id == command.command_id;
         assert!(!self.correct || !self.open_jobs().iter().any(in_use));
         let length = command.dptr.length();
         let in_capsule = command.direction() == Direction::ToTarget
@@ -117,26 +126,30 @@ impl Target {
             (Sgl::transport(length), 0)
         };
         assert_eq!(command.dptr, dptr);
-        self.arrived.push(Arrived {
-            command,
-            moved: 0,
-            window_end,
-            transfer_tag: 0,
-            corrupted: false,
-        });
+        self.order.push(job);
+        self.arrived.insert(
+            job,
+            Arrived {
+                command,
+                moved: 0,
+                window_end,
+                transfer_tag: 0,
+                corrupted: false,
+            },
+        );
     }
 
     fn take_data(&mut self, header: Header, pdu: &[u8], data_start: usize) {
         let (job, mut expected, length);
         if header.pdu_type == PduType::CapsuleCmd as u8 {
-            job = self.arrived.len() - 1;
-            length = self.arrived[job].window_end;
+            job = *self.order.last().unwrap();
+            length = self.arrived[&job].window_end;
             expected = Header::new(PduType::CapsuleCmd, self.settings.digests, length);
         } else {
             let (data, _) = DataHeader::read_from_prefix(pdu).unwrap();
-            let is_owner = |arrived: &Arrived| arrived.command.command_id == data.command_id;
-            job = self.arrived.iter().rposition(is_owner).unwrap();
-            let arrived = &self.arrived[job];
+            let is_owner = |job: &&usize| self.arrived[*job].command.command_id == data.command_id;
+            job = *self.order.iter().rfind(is_owner).unwrap();
+            let arrived = &self.arrived[&job];
             length = data.length.get();
             let end = arrived.moved + length;
             assert_eq!(arrived.command.direction(), Direction::ToTarget);
@@ -152,7 +165,7 @@ impl Target {
         }
         assert_eq!(header, expected);
         let (data, sum) = pdu[data_start..].split_at(length as usize);
-        let moved = &mut self.arrived[job].moved;
+        let moved = &mut self.arrived.get_mut(&job).unwrap().moved;
         assert_eq!(data, pattern(job, *moved..*moved + length));
         assert!(sum.is_empty() || sum == digest(data));
         *moved += length;
@@ -160,7 +173,9 @@ impl Target {
 
     /// The jobs that have arrived and have no answer yet.
     pub(super) fn open_jobs(&self) -> Vec<usize> {
-        (0..self.arrived.len())
+        self.order
+            .iter()
+            .copied()
             .filter(|job| !self.replies.contains_key(job))
             .collect()
     }
@@ -170,7 +185,7 @@ impl Target {
     pub(super) fn act(&mut self, job: usize, script: &mut Script<'_>) {
         let (choice, size) = (script.byte(), u32::from(script.byte()));
         let digests = self.settings.digests;
-        let arrived = &mut self.arrived[job];
+        let arrived = self.arrived.get_mut(&job).unwrap();
         let (id, offset) = (arrived.command.command_id.get(), arrived.moved);
         let left = arrived.command.dptr.length() - offset;
         let length = if size == 0 { left } else { size.min(left) };
@@ -225,11 +240,12 @@ impl Target {
         self.correct = false;
         let [choice, first, second, third] = [(); 4].map(|()| script.byte());
         let victim = self
-            .arrived
-            .len()
-            .checked_sub(usize::from(first % 4) + 1)
+            .order
+            .iter()
+            .copied()
+            .nth_back(usize::from(first % 4))
             .filter(|_| first < 0xc0);
-        let (id, moved) = match victim.map(|job| &self.arrived[job]) {
+        let (id, moved) = match victim.map(|job| &self.arrived[&job]) {
             Some(arrived) => (arrived.command.command_id.get(), arrived.moved),
             // A guess can name a command that has not been sent yet.
             None => (

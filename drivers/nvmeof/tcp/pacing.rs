@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeping bulk data out of the socket while urgent commands share the link.
+//!
+//! The bound is a time, so a fast link gets a long queue and does not run dry between wake-ups.
+
+use super::engine::State;
+use kernel::page::PAGE_SIZE;
+use kernel_ext::{
+    net::Socket,
+    params, //
+};
+
+/// Less would make packets too small for segmentation offload to pay.
+const MIN_ALLOWANCE: u32 = 32 << 10;
+
+impl<O> State<O> {
+    /// Tells the connection how much the next commands will wait behind, unless that is little.
+    #[inline]
+    pub(super) fn note_backlog(&mut self, socket: &Socket<'_>) {
+        let unsent = Some(socket.unsent()).filter(|unsent| *unsent >= MIN_ALLOWANCE / 2);
+        self.connection.set_backlog(unsent.unwrap_or(0));
+    }
+
+    /// Whether [`pace`](Self::pace) has anything to do.
+    #[inline]
+    pub(super) fn needs_pacing(&self) -> bool {
+        self.paced || self.connection.is_shared()
+    }
+
+    /// Fits the socket's queue and the data PDUs to the link's speed, or lifts the bounds again.
+    pub(super) fn pace(&mut self, socket: &Socket<'_>) {
+        let allowance = allowance(socket).filter(|_| self.connection.is_shared());
+        socket.limit_unsent(allowance);
+        self.connection.cut_data_pdus(allowance.unwrap_or(u32::MAX));
+        self.paced = allowance.is_some() || self.connection.has_cut_data_pdus();
+    }
+}
+
+/// The bytes that the link carries in `bulk_backlog_us`, in whole pages, unless that is off.
+fn allowance(socket: &Socket<'_>) -> Option<u32> {
+    let micros = Some(params::bulk_backlog_us()).filter(|micros| *micros != 0)?;
+    let bytes = socket.bytes_per_second().saturating_mul(micros.into()) / 1_000_000;
+    let whole_pages = bytes - bytes % PAGE_SIZE as u64;
+    Some(u32::try_from(whole_pages).map_or(u32::MAX, |bytes| bytes.max(MIN_ALLOWANCE)))
+}
