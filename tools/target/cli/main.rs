@@ -101,6 +101,9 @@ impl Server<'_> {
             ..options.port.clone()
         })?;
         port.set_service_delay(options.delay);
+        if let Some(ip) = options.advertised {
+            port.advertise(ip);
+        }
         let purpose = if serves_data { "" } else { " for discovery" };
         Ok(format!(
             "listening on {transport}://{}{purpose}\n",

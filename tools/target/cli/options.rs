@@ -2,7 +2,7 @@
 
 //! The command line.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ pub(crate) struct Options {
     pub(crate) discovery_nqn: Option<String>,
     pub(crate) referrals: Vec<Referral>,
     pub(crate) control: bool,
+    pub(crate) advertised: Option<IpAddr>,
     pub(crate) controller: ControllerConfig,
     pub(crate) port: PortConfig,
     pub(crate) block_size: Option<u32>,
@@ -105,6 +106,10 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "--discovery-nqn" => options.discovery_nqn = Some(value.parse(text)?),
             "--referral" => options.referrals.push(value.parse(values::referral)?),
             "--control" => options.control = true,
+            "--advertise" => {
+                let ip = |text: &str| text.parse().map_err(|_| "expected an IP address".into());
+                options.advertised = Some(value.parse(ip)?);
+            }
             "--model" => controller.model = value.parse(text)?,
             "--serial" => controller.serial = value.parse(text)?,
             "--mdts" => controller.mdts = value.parse(|text| number(text, 0, 14))?,

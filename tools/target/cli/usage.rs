@@ -22,6 +22,8 @@ Where:
   -l, --listen ADDRESS       add a port: IP, IP:PORT, [IPv6]:PORT or PORT, where
                              port 0 picks a free one; rdma://ADDRESS serves
                              RDMA in place of TCP [127.0.0.1:4420]
+      --advertise IP         list the ports under this address in the discovery
+                             log, for hosts behind NAT [their own]
 
 Discovery, which every port serves:
       --discovery-listen ADDRESS

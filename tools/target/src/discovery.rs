@@ -111,7 +111,9 @@ fn listings(request: &Request, controller: &Controller) -> Vec<Listing> {
     for port in &ports {
         let config = port.config();
         let mut address = config.address;
-        if address.ip().is_unspecified() {
+        if let Some(ip) = port.advertised() {
+            address.set_ip(ip);
+        } else if address.ip().is_unspecified() {
             address.set_ip(request.queue().local().ip().to_canonical());
         }
         for subsystem in subsystems.iter().map(|found| found.on_port(port)) {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::Arc;
@@ -32,6 +32,7 @@ struct Inner {
     core: Arc<Core>,
     id: u16,
     config: Shared<PortConfig>,
+    advertised: Shared<Option<IpAddr>>,
     acceptor: Shared<Option<Acceptor>>,
     /// Queues whose thread runs, by connection number. It may outlive the connection.
     queues: Shared<BTreeMap<u64, Queue>>,
@@ -63,6 +64,7 @@ impl Port {
             core,
             id,
             config: Shared::new(config),
+            advertised: Shared::default(),
             acceptor: Shared::default(),
             queues: Shared::default(),
             endings: Shared::default(),
@@ -100,6 +102,16 @@ impl Port {
             self.core().announce_discovery_change();
         }
         Ok(())
+    }
+
+    /// Lists the port under `ip` in the discovery log, for hosts that reach it through NAT.
+    pub fn advertise(&self, ip: IpAddr) {
+        *self.0.advertised.lock() = Some(ip);
+        self.core().announce_discovery_change();
+    }
+
+    pub(crate) fn advertised(&self) -> Option<IpAddr> {
+        *self.0.advertised.lock()
     }
 
     /// Sets what new connections get.

@@ -75,6 +75,7 @@ fn mistakes_are_named() {
         ("-m 1M --block-size 1000", "not a power of two"),
         ("-m 1M --in-capsule 100", "multiple of 16"),
         ("-m 1M --listen 70000", "port up to 65535"),
+        ("-m 1M --advertise here", "expected an IP address"),
         ("-m 1M -n a -n a", "exists already"),
         ("-m 1M --fast", "--fast"),
     ] {
