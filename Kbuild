@@ -17,6 +17,10 @@ ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
 # The tracing macros include trace.h again, by its name alone.
 CFLAGS_drivers/nvmeof/trace.o := -I$(src)/drivers/nvmeof
 
+# Whether the kernel was built with tools/install/nvme-core.patch.
+ccflags-y += $(shell grep -qsw nvme_shared_names $(objtree)/Module.symvers && \
+	echo -DHAVE_NVME_SHARED_NAMES)
+
 # Each library crate leaves its metadata where the crates above it look.
 library = --crate-name $(1) --emit=metadata=$(obj)/rust/lib$(1).rmeta
 

@@ -10,6 +10,7 @@ use crate::{
         Controller, //
     },
     head::Head,
+    names,
     path::Path,
     subsystem::{
         self,
@@ -34,7 +35,7 @@ use kernel_ext::{
         Placement, //
     },
     ida::Ida,
-    module::is_exported,
+    module::Gate,
     published::Global,
     ratelimit::RateLimit,
     sysfs::{
@@ -108,6 +109,8 @@ pub(crate) struct Host {
     pub(crate) attributes: AttributeTables,
     pub(crate) controller_class: Arc<Class>,
     pub(crate) subsystem_class: Arc<Class>,
+    #[allow(dead_code)]
+    pub(crate) generic_class: Arc<Class>,
     pub(crate) controller_numbers: Arc<Ida>,
     pub(crate) debugfs: Arc<debugfs::Root>,
     /// The parent of every controller.
@@ -154,17 +157,15 @@ const ROOT_ATTRIBUTES: &[Attribute<Refusals>] =
     })];
 
 /// Keeps the host published for as long as the module is loaded.
-pub(crate) struct Registration(Arc<Host>);
+pub(crate) struct Registration {
+    host: Arc<Host>,
+    /// Dropped last, when the names are free again.
+    _gate: Gate,
+}
 
 impl Registration {
     pub(crate) fn new() -> Result<Self> {
-        if is_exported(c"nvme_wq") {
-            pr_err!(
-                "the C driver owns the nvme device classes; unload it first: \
-                 modprobe -r nvme_tcp nvme_rdma nvme_fabrics nvme nvme_core\n"
-            );
-            return Err(EBUSY);
-        }
+        let (names, gate) = names::claim()?;
         let refusals = pin_init!(Refusals {
             last <- new_mutex!(None),
             log_limit <- crate::log::rate_limit(),
@@ -198,9 +199,10 @@ impl Registration {
                 head: Groups::new(crate::head::ATTRIBUTES)?,
                 path: Groups::new(crate::head::PATH_ATTRIBUTES)?,
             },
-            controller_class: Class::with_nodes(c"nvme")?,
-            subsystem_class: Class::new(c"nvme-subsystem")?,
-            controller_numbers: Ida::new()?,
+            controller_class: names.controllers,
+            subsystem_class: names.subsystems,
+            generic_class: names.generic,
+            controller_numbers: names.instances,
             debugfs: debugfs::Root::new(c"nvmeof")?,
             root,
             refusals,
@@ -208,7 +210,7 @@ impl Registration {
         });
         let host = Arc::try_pin_init(host, GFP_KERNEL)?;
         HOST.set(Some(host.clone()));
-        Ok(Self(host))
+        Ok(Self { host, _gate: gate })
     }
 }
 
@@ -225,7 +227,7 @@ impl Drop for Registration {
             recovery,
             requeue,
             background,
-        } = &self.0.workqueues;
+        } = &self.host.workqueues;
         for queue in [
             transport, unbound, timers, admin, recovery, requeue, background,
         ] {

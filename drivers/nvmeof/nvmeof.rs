@@ -28,6 +28,7 @@ mod host;
 mod io;
 mod ioctl;
 mod meter;
+mod names;
 mod path;
 #[cfg(CONFIG_NVMEOF_RDMA)]
 mod rdma;

@@ -26,6 +26,7 @@ BOUNDED_PARAM(bulk_backlog_us, 500, 0, 1000000,
 BOUNDED_PARAM(io_timeout, 30, 1, 4294967295, "Seconds to wait for an I/O command")
 BOUNDED_PARAM(max_retries, 5, 0, 255, "Retries of a failed command on one path")
 BOUNDED_PARAM(shutdown_timeout, 5, 0, 255, "Seconds to wait for a controller to shut down")
+BOUNDED_PARAM(so_priority, 0, 0, 2147483647, "SO_PRIORITY of new TCP connections")
 BOUNDED_PARAM(softirq_budget, 131072, 0, 16777216,
 	      "Bytes that a TCP queue receives in softirq before a worker takes over")
 BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS handshake")
@@ -67,3 +68,39 @@ unsigned int nvmeof_param_iopolicy(void)
 {
 	return READ_ONCE(iopolicy);
 }
+
+static const struct kernel_param *find_namesake(const struct kernel_param *other)
+{
+	for (unsigned int i = 0; i < THIS_MODULE->num_kp; i++) {
+		if (!strcmp(THIS_MODULE->kp[i].name, other->name))
+			return &THIS_MODULE->kp[i];
+	}
+	return NULL;
+}
+
+static int set_forwarded(const char *text, const struct kernel_param *other)
+{
+	const struct kernel_param *kp = find_namesake(other);
+
+	/* One that this build lacks is ignored, as an unknown one would be. */
+	if (!kp)
+		return 0;
+	if (!text && !(kp->ops->flags & KERNEL_PARAM_OPS_FL_NOARG))
+		return -EINVAL;
+	return kp->ops->set(text, kp);
+}
+
+static int get_forwarded(char *buffer, const struct kernel_param *other)
+{
+	const struct kernel_param *kp = find_namesake(other);
+
+	return kp ? kp->ops->get(buffer, kp) : -ENODEV;
+}
+
+/* Each of our parameters is one word, so these do without our module's parameter lock. */
+const struct kernel_param_ops nvmeof_forwarded_param_ops = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set_forwarded,
+	.get = get_forwarded,
+};
+EXPORT_SYMBOL_GPL(nvmeof_forwarded_param_ops);

@@ -51,6 +51,7 @@ impl Tcp {
                 .transpose()
                 .map_err(Cause::system("use host_iface"))?,
             tos: options.tos,
+            priority: kernel_ext::params::so_priority(),
         })
     }
 }

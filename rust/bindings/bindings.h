@@ -86,6 +86,7 @@ SIZE(inet_connection_sock);
 SIZE(io_comp_batch);
 SIZE(kobject);
 SIZE(msghdr);
+SIZE(notifier_block);
 SIZE(page_frag_cache);
 SIZE(pr_held_reservation);
 SIZE(pr_keys);

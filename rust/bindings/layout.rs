@@ -31,6 +31,7 @@ same_size! {
     io_comp_batch == sizeof_io_comp_batch,
     kobject == sizeof_kobject,
     msghdr == sizeof_msghdr,
+    notifier_block == sizeof_notifier_block,
     page_frag_cache == sizeof_page_frag_cache,
     pr_held_reservation == sizeof_pr_held_reservation,
     pr_keys == sizeof_pr_keys,

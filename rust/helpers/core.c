@@ -5,6 +5,7 @@
 #include <linux/jiffies.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/notifier.h>
 #include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
@@ -126,6 +127,21 @@ void ext_module_get(void)
 void ext_module_put(void)
 {
 	module_put(THIS_MODULE);
+}
+
+const char *ext_module_name(const struct module *module)
+{
+	return module->name;
+}
+
+const char *ext_module_version(const struct module *module)
+{
+	return module->version;
+}
+
+int ext_notifier_from_errno(int error)
+{
+	return notifier_from_errno(error);
 }
 
 struct page *ext_virt_to_page(const void *address)

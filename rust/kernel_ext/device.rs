@@ -35,9 +35,12 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// This value owns `class`, and every minor of `first_node` if there is one.
+/// - `class` is registered and takes any device. This value owns it if `owned`; otherwise it
+///   outlives this module.
+/// - This value owns every minor of `first_node`, if there is one.
 pub struct Class {
-    class: NonNull<bindings::class>,
+    class: *const bindings::class,
+    owned: bool,
     first_node: Option<bindings::dev_t>,
 }
 
@@ -51,28 +54,54 @@ const MINORS: u32 = 1 << bindings::MINORBITS;
 impl Class {
     /// Registers a class whose devices have no nodes.
     pub fn new(name: &'static CStr) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self::create(name)?, GFP_KERNEL)?)
+        Self::create(name)?.finish(None)
     }
 
     /// Registers a class whose devices may have nodes.
     pub fn with_nodes(name: &'static CStr) -> Result<Arc<Self>> {
-        let mut class = Self::create(name)?;
-        let mut first = 0;
-        // SAFETY: `first` is valid for writes and `name` is a C string.
-        to_result(unsafe {
-            bindings::alloc_chrdev_region(&mut first, 0, MINORS, name.as_char_ptr())
-        })?;
-        class.first_node = Some(first);
-        Ok(Arc::new(class, GFP_KERNEL)?)
+        Self::create(name)?.finish(Some(name))
+    }
+
+    /// Joins the class of another module. With `major_name` our devices in it may have nodes.
+    ///
+    /// # Safety
+    ///
+    /// `class` must stay registered for as long as this module is loaded, and neither it nor its
+    /// owner may assume anything of a member but that it is a `struct device`.
+    pub(crate) unsafe fn foreign(
+        class: *const bindings::class,
+        major_name: Option<&'static CStr>,
+    ) -> Result<Arc<Self>> {
+        // INVARIANT: The caller vouches for the class.
+        let this = Self {
+            class,
+            owned: false,
+            first_node: None,
+        };
+        this.finish(major_name)
     }
 
     fn create(name: &'static CStr) -> Result<Self> {
         // SAFETY: `name` is a static C string.
         let class = from_err_ptr(unsafe { bindings::class_create(name.as_char_ptr()) })?;
+        // INVARIANT: It was just registered, with no callbacks for its devices.
         Ok(Self {
-            class: NonNull::new(class).ok_or(ENOMEM)?,
+            class,
+            owned: true,
             first_node: None,
         })
+    }
+
+    fn finish(mut self, major_name: Option<&'static CStr>) -> Result<Arc<Self>> {
+        if let Some(name) = major_name {
+            let mut first = 0;
+            // SAFETY: `first` is valid for writes and `name` is a C string.
+            to_result(unsafe {
+                bindings::alloc_chrdev_region(&mut first, 0, MINORS, name.as_char_ptr())
+            })?;
+            self.first_node = Some(first);
+        }
+        Ok(Arc::new(self, GFP_KERNEL)?)
     }
 }
 
@@ -82,8 +111,10 @@ impl Drop for Class {
             // SAFETY: We own the region.
             unsafe { bindings::unregister_chrdev_region(first, MINORS) };
         }
-        // SAFETY: We own the class. It has no devices, as each holds a reference to `self`.
-        unsafe { bindings::class_destroy(self.class.as_ptr()) };
+        if self.owned {
+            // SAFETY: We own the class. It has no devices, as each holds a reference to `self`.
+            unsafe { bindings::class_destroy(self.class) };
+        }
     }
 }
 
@@ -271,7 +302,7 @@ impl<T: Operations> Device<T> {
             bindings::cdev_init(node, file_operations);
             (*node).owner = THIS_MODULE;
             (*device).type_ = Self::TYPE;
-            (*device).class = place.class.class.as_ptr();
+            (*device).class = place.class.class;
             (*device).parent = place.parent.map_or(ptr::null_mut(), |parent| parent.0);
             (*device).devt = number;
             (*device).groups = groups.as_raw();

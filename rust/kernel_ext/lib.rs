@@ -18,6 +18,7 @@ pub mod keys;
 pub mod memalloc;
 pub mod module;
 pub mod net;
+pub mod nvme_core;
 pub mod params;
 pub mod percpu;
 pub mod published;

@@ -22,6 +22,7 @@ parameters! {
     iopolicy => nvmeof_param_iopolicy,
     max_retries => nvmeof_param_max_retries,
     shutdown_timeout => nvmeof_param_shutdown_timeout,
+    so_priority => nvmeof_param_so_priority,
     softirq_budget => nvmeof_param_softirq_budget,
     tls_handshake_timeout => nvmeof_param_tls_handshake_timeout,
     wq_unbound => nvmeof_param_wq_unbound,

@@ -20,6 +20,8 @@ pub struct StreamOptions {
     pub interface: Option<i32>,
     /// The type of service, or traffic class.
     pub tos: Option<u8>,
+    /// `SO_PRIORITY`, or 0 to leave it.
+    pub priority: u32,
 }
 
 /// Makes a socket fit for block I/O. `sk_clear_memalloc` must be called before it is released.
@@ -49,6 +51,10 @@ pub(super) unsafe fn start_connecting(
         let sock = (*socket).sk;
         if let Some(tos) = options.tos {
             bindings::ext_sock_set_tos(sock, tos);
+        }
+        // After the type of service, which sets a priority too.
+        if options.priority != 0 {
+            bindings::sock_set_priority(sock, options.priority);
         }
         if let Some(index) = options.interface {
             to_result(bindings::sock_bindtoindex(sock, index, true))?;
