@@ -43,9 +43,24 @@ toolchain = $(if $(tools_named),,$(if $(call kernel_has,CC_IS_CLANG),$(clang)))
 rust_tools = $(foreach tool,RUSTC BINDGEN,$(if $($(tool)),$(tool)='$($(tool))'))
 
 kbuild = -C '$(kdir)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
+kbuild_stand_ins = -C '$(kdir)' M='$(CURDIR)/drivers/stand-ins' MO='$(output)/stand-ins' \
+	$(toolchain) KBUILD_EXTRA_SYMBOLS='$(output)/Module.symvers'
 one_path = $(if $(word 2,$(2)),$(error kbuild cannot work with the space in $(1), "$(2)"))
 stop_on = $(if $(1),$(error $(1)))
 
+module_root = $(call path,$(or $(INSTALL_MOD_PATH),$(DESTDIR)))
+file_root = $(call path,$(or $(DESTDIR),$(INSTALL_MOD_PATH)))
+release = $(or $(KERNELRELEASE),$(shell cat '$(kdir)/include/config/kernel.release' 2>/dev/null))
+check_roots = $(foreach name,INSTALL_MOD_PATH DESTDIR,$(call one_path,$(name),$($(name))))
+check_module = $(call stop_on,$(shell tools/testbed/check-module '$(kdir)' '$(output)'))
+modules_install = INSTALL_MOD_PATH='$(module_root)' modules_install
+installer = RELEASE='$(release)' MODULE_ROOT='$(module_root)' MODULE_DIR='$(INSTALL_MOD_DIR)' \
+	FILE_ROOT='$(file_root)' tools/install/installer
+
+# Only what is missing gets built, so that "sudo make install" works although root may have no rustc.
+built := $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all)
+
+.PHONY: stand-ins install-default uninstall
 .PHONY: all install dist clean help demo test soak simulate bench module clippy fmt shell
 
 all:
@@ -54,10 +69,25 @@ all:
 	@$(MAKE) $(kbuild) modules
 	$(if $(named_output),,@cp '$(output)/nvmeof.ko' nvmeof.ko)
 
-# This builds nothing, so that "sudo make install" works although root may have no rustc.
-install: $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all)
-	$(call stop_on,$(shell tools/testbed/check-module '$(kdir)' '$(output)'))
-	@$(MAKE) $(kbuild) modules_install
+stand-ins: $(built)
+	$(check_module)
+	@$(MAKE) $(kbuild_stand_ins) modules
+
+install: $(built)
+	$(check_roots)$(check_module)
+	@$(MAKE) $(kbuild) $(modules_install)
+
+install-default: stand-ins
+	$(check_roots)
+	@$(installer) check '$(kdir)' '$(output)/nvmeof.ko'
+	@$(MAKE) $(kbuild) $(modules_install)
+	@$(MAKE) $(kbuild_stand_ins) $(modules_install)
+	@$(installer) add
+
+uninstall:
+	$(check_roots)
+	$(if $(release),,$(error $(kdir) is not a built kernel tree; set KDIR or KERNELRELEASE))
+	@$(installer) remove
 
 dist:
 	@tools/testbed/dist nvmeof-$(version)
@@ -96,10 +126,13 @@ shell:
 
 help:
 	@echo 'For your own kernel (KDIR=its build tree, O=where to build):'
-	@echo '  all      build nvmeof.ko (the default)'
-	@echo '  install  install it and run depmod (INSTALL_MOD_PATH=another root)'
-	@echo '  dist     make nvmeof-$(version).tar.gz'
-	@echo '  clean    remove what was built here; the cache of test kernels stays'
+	@echo '  all              build nvmeof.ko (the default)'
+	@echo '  stand-ins        build the modules that load it under the C modules'"'"' names'
+	@echo '  install          install nvmeof.ko alone (DESTDIR=another root)'
+	@echo '  install-default  install both and a shutdown unit, replacing the C driver'
+	@echo '  uninstall        undo either'
+	@echo '  dist             make nvmeof-$(version).tar.gz'
+	@echo '  clean            remove what was built here; the cache of test kernels stays'
 	@echo
 	@echo 'Options, y or n:'
 	@printf '  %s\n' $(settings)
