@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import buildroot, cache, host, kernel, payload, ports, products
+from . import buildroot, cache, host, kernel, payload, ports, products, shared_core
 from .report import Failure, duration, tail
 
 MAX_CPUS = 8  # CONFIG_NR_CPUS
@@ -54,6 +54,10 @@ class Job:
     allow_kvm: bool = True
     timeout: float | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    # Whether nvme-core has our patch, and so can be loaded beside nvmeof.
+    shared_core: bool = False
+    # Whether the C modules' names load nvmeof.
+    stand_ins: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Streams:
 def check(job: Job) -> None:
     if not 1 <= job.cpus <= MAX_CPUS:
         raise Failure(f"the guest can have 1 to {MAX_CPUS} CPUs, not {job.cpus}")
+    if job.stand_ins and job.driver != "rust":
+        raise Failure("the stand-ins load nvmeof, so they cannot go with the C driver")
     if len(job.shares) > MAX_SHARES:
         raise Failure(f"at most {MAX_SHARES} directories can be shared")
     for share in job.shares:
@@ -101,12 +107,21 @@ def _export(tag: str, path: str, options: str = "") -> list[str]:
     ]
 
 
-def _qemu_command(job: Job, image: str, log: Path, port_names: Sequence[str]) -> list[str]:
-    kvm = ["-accel", "kvm"] if job.allow_kvm and host.has_kvm() else []
-    command = [
+def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True) -> list[str]:
+    """A machine with a kernel and a console."""
+    kvm = ["-accel", "kvm"] if allow_kvm and host.has_kvm() else []
+    return [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
-        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", "max", "-smp", str(job.cpus), "-m", "2G"),
-        *("-kernel", image, "-append", KERNEL_ARGUMENTS, "-serial", f"file:{products.inside(log)}"),
+        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", "max", "-smp", str(cpus), "-m", "2G"),
+        *("-kernel", f"{guest.inside}/arch/x86/boot/bzImage"),
+        *("-serial", f"file:{products.inside(log)}"),
+    ]
+
+
+def _qemu_command(job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str]) -> list[str]:
+    command = [
+        *bare_qemu(guest, log, job.cpus, job.allow_kvm),
+        *("-append", KERNEL_ARGUMENTS),
         *_export("root", "/", ",readonly=on"),
         *("-device", "virtio-serial-pci,id=testbed,max_ports=4"),
     ]
@@ -174,6 +189,7 @@ def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
             "end_of_log": END_OF_LOG,
             "environment": [f"{name}={value}" for name, value in environment.items()],
             "shares": [str(share) for share in job.shares],
+            "stand_ins": "yes" if job.stand_ins else "",
             "terminal_size": ["rows", str(size.lines), "cols", str(size.columns)]
             if terminal
             else [],
@@ -181,10 +197,21 @@ def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
     )
 
 
+def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
+    """Those that the guest gets besides the kernel's own, or in their place."""
+    variant = "shared-core" if job.shared_core else "plain"
+    modules = [shared_core.prepare(guest).module] if job.shared_core else []
+    if job.module or job.driver == "rust":
+        modules.append(job.module or products.module(guest, variant))
+    if job.stand_ins:
+        modules += products.stand_ins(guest, variant)
+    return modules
+
+
 def run(job: Job, streams: Streams, log: Path) -> int:
     """Build what is stale, boot, and return the command's status. `log` is from new_log()."""
     guest = kernel.prepare(job.flavour)
-    module = job.module or (products.module(guest) if job.driver == "rust" else None)
+    modules = _modules(job, guest)
     programs = products.tools()
     marker = ports.new_marker()
     sinks = {"stdout": streams.stdout, "stderr": streams.stderr}
@@ -196,7 +223,7 @@ def run(job: Job, streams: Streams, log: Path) -> int:
     with ExitStack() as stack:
         directory = stack.enter_context(cache.scratch())
         payload.add_programs(directory, programs)
-        payload.add_modules(directory, guest, module)
+        payload.add_modules(directory, guest, modules)
         _write_job(directory, job, marker, streams.terminal)
         listeners = {
             name: stack.enter_context(ports.listen(directory, name)) for name in port_names
@@ -206,7 +233,7 @@ def run(job: Job, streams: Streams, log: Path) -> int:
         script = f'depmod -b {payload.INSIDE} "$1" && cd "$2" && shift 2 && exec "$@"'
         command = [
             *("sh", "-c", script, "sh", guest.release, str(job.directory)),
-            *_qemu_command(job, f"{guest.inside}/arch/x86/boot/bzImage", log, port_names),
+            *_qemu_command(job, guest, log, port_names),
         ]
         # Kept aside, as QEMU also announces the signal with which every run ends.
         messages = directory / "qemu.log"

@@ -31,7 +31,7 @@ def add_programs(payload: Path, programs: Sequence[Path]) -> None:
         _link_or_copy(program, payload / "bin" / program.name)
 
 
-def add_modules(payload: Path, kernel: Kernel, ours: Path | None) -> None:
+def add_modules(payload: Path, kernel: Kernel, updates: Sequence[Path]) -> None:
     """Lay out what `depmod -b` expects."""
     directory = payload / "lib/modules" / kernel.release
     directory.mkdir(parents=True)
@@ -40,9 +40,9 @@ def add_modules(payload: Path, kernel: Kernel, ours: Path | None) -> None:
     for name in (kernel.tree / "modules.order").read_text().split():
         module = Path(name).with_suffix(".ko")
         _link_or_copy(kernel.tree / module, directory / "kernel" / module)
-    if ours:
-        (directory / "updates").mkdir()
-        shutil.copy(ours, directory / "updates")
+    for update in updates:
+        (directory / "updates").mkdir(exist_ok=True)
+        shutil.copy(update, directory / "updates")
 
 
 def add_job(payload: Path, settings: Mapping[str, str | Sequence[str]]) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import buildroot, cache, host
+from . import buildroot, cache, host, shared_core
 from .kernel import Kernel
 from .report import Failure, say
 
@@ -22,6 +22,7 @@ VARIANTS = {
     "no-tcp": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TCP=n"),
     "no-tls": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TLS=n"),
     "no-rdma": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_RDMA=n"),
+    "shared-core": ("CONFIG_NVMEOF_KUNIT_TEST=n", shared_core.HEADERS),
     "clippy": ("CONFIG_NVMEOF_KUNIT_TEST=y", "CLIPPY=1", "KRUSTFLAGS=-Dwarnings"),
 }
 
@@ -54,22 +55,36 @@ def module_command(kernel: Kernel, variant: str) -> list[str]:
     return ["make", "-s", jobs, f"KDIR={kernel.inside}", f"O={output}", *VARIANTS[variant]]
 
 
-def module(kernel: Kernel, variant: str = "plain") -> Path:
-    """Build nvmeof.ko if it is stale, with the compiler's messages on stderr."""
+def _make(kernel: Kernel, variant: str, goal: str, product: str) -> Path:
+    """Build `product` if it is stale, with the compiler's messages on stderr."""
     directory = module_directory(kernel, variant)
-    result = directory / "nvmeof.ko"
+    result = directory / product
     stamp = cache.Stamp(result)
+    is_shared = variant == "shared-core"
+    sandbox = shared_core.prepare(kernel).sandbox() if is_shared else kernel.sandbox()
     with cache.locked(directory):
-        fingerprint = cache.key(_fingerprint(kernel), *VARIANTS[variant])
+        inputs = (_fingerprint(kernel), shared_core.PATCH.read_text(), *VARIANTS[variant])
+        fingerprint = cache.key(*inputs)
         if stamp.read() != fingerprint:
             stamp.clear()
             say(f"building {result.relative_to(cache.CHECKOUT)}")
-            command = module_command(kernel, variant)
-            with kernel.sandbox().spawn(command, stdout=sys.stderr.buffer) as make:
+            command = [*module_command(kernel, variant), goal]
+            with sandbox.spawn(command, stdout=sys.stderr.buffer) as make:
                 if make.wait() != 0:
                     raise Failure("building the module failed")
             stamp.write(fingerprint)
     return result
+
+
+def module(kernel: Kernel, variant: str = "plain") -> Path:
+    return _make(kernel, variant, "all", "nvmeof.ko")
+
+
+def stand_ins(kernel: Kernel, variant: str = "plain") -> list[Path]:
+    """The modules that load nvmeof under the C driver's names."""
+    module(kernel, variant)
+    first = _make(kernel, variant, "stand-ins", "stand-ins/nvme-fabrics.ko")
+    return sorted(first.parent.glob("*.ko"))
 
 
 def cargo_build(selection: Sequence[str]) -> list[Path]:

@@ -13,8 +13,8 @@ from pathlib import Path
 from . import machine, ports
 
 USAGE = (
-    "tools/vm [--driver rust|c] [--debug] [--cpus N] [--share DIR]... [--qemu ARG]... "
-    "[-- COMMAND...]"
+    "tools/vm [--driver rust|c] [--debug] [--cpus N] [--shared-core] [--stand-ins]\n"
+    "                [--share DIR]... [--qemu ARG]... [-- COMMAND...]"
 )
 ENVIRONMENT = """environment:
   NVMEOF_CACHE          where the build root and kernels are kept (~/.cache/nvmeof)
@@ -35,6 +35,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--driver", choices=("rust", "c"), default="rust", help="the driver to load (rust)")
     add("--debug", action="store_true", help="boot the kernel with KASAN, lockdep and kmemleak")
     add("--cpus", type=int, default=2, metavar="N", help="the number of CPUs (2)")
+    add("--shared-core", action="store_true", help="patch nvme-core, and load it beside nvmeof")
+    add("--stand-ins", action="store_true", help="make the C modules' names load nvmeof")
     add(
         "--share",
         action="append",
@@ -80,6 +82,8 @@ def parse(arguments: list[str]) -> machine.Job:
         qemu_arguments,
         directory=here if is_shared else machine.Job.directory,
         environment=environment,
+        shared_core=parsed.shared_core,
+        stand_ins=parsed.stand_ins,
     )
 
 

@@ -25,6 +25,7 @@ class CommandLineTest(unittest.TestCase):
         for arguments, message in (
             (["--cpus", "0"], "1 to 8 CPUs"),
             (["--cpus", "9"], "1 to 8 CPUs"),
+            (["--driver", "c", "--stand-ins"], "cannot go with the C driver"),
             (["--share", "/absent"], "not a directory"),
             (["--share", "/"], "needs that path"),
             (["--share", "/proc/sys"], "needs that path"),
