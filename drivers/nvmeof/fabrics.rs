@@ -64,7 +64,9 @@ impl Session {
         if !complete {
             return Err(Cause::System("read the request", EFAULT));
         }
-        let controller = Controller::connect(&self.host, options.map_err(Cause::Options)?)?;
+        let options = options.map_err(Cause::Options)?;
+        crate::names::load_stand_in(options.transport);
+        let controller = Controller::connect(&self.host, options)?;
         Ok(Progress::Connected {
             instance: controller.number.get(),
             id: controller.description().map_or(0, |found| found.info.id),

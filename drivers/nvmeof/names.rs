@@ -11,11 +11,13 @@ use kernel_ext::{
     ida::Ida,
     module::{
         is_exported,
+        request,
         Gate,
         Newcomer, //
     },
     nvme_core::Names,
 };
+use nvmeof_proto::options::Transport;
 
 /// The `MODULE_VERSION` of the empty modules in `drivers/stand-ins`.
 const STAND_IN: &CStr = c"nvmeof";
@@ -55,6 +57,18 @@ pub(crate) fn claim() -> Result<(Names, Gate)> {
         },
     };
     Ok((names, gate))
+}
+
+/// The C driver loads a transport's module on first use, and systems rely on what follows: its
+/// options apply, and udev imports the TLS keys. Where there are stand-ins, this does the same.
+pub(crate) fn load_stand_in(transport: Transport) {
+    let (module, symbol) = match transport {
+        Transport::Tcp => (c"nvme-tcp", c"nvmeof_tcp_stand_in"),
+        Transport::Rdma => (c"nvme-rdma", c"nvmeof_rdma_stand_in"),
+    };
+    if is_exported(c"nvmeof_fabrics_stand_in") && !is_exported(symbol) {
+        request(module);
+    }
 }
 
 /// Every module of the C driver needs `nvme-core`, so none gets further.

@@ -6,22 +6,19 @@
 
 #include "../nvmeof/params.h"
 
-/* Exported by the stand-in for nvme-fabrics. */
-extern const void *const nvmeof_stand_in_anchor;
+extern const void *const nvmeof_fabrics_stand_in;
+extern const void *const nvmeof_rdma_stand_in;
+extern const void *const nvmeof_tcp_stand_in;
 
-/* nvmeof and the installer tell a stand-in from the C driver's module by its version. */
-#define STAND_IN(name)							\
-	MODULE_DESCRIPTION("Loads nvmeof in place of " name);		\
+/*
+ * Using @symbol makes the module depend on its exporter. The module's own export shows nvmeof that
+ * it is loaded, and its version tells it from its namesake in the C driver.
+ */
+#define STAND_IN(name, symbol)						\
+	const void *const nvmeof_##name##_stand_in = &(symbol);		\
+	EXPORT_SYMBOL_GPL(nvmeof_##name##_stand_in);			\
+	MODULE_DESCRIPTION("Loads nvmeof in place of nvme-" #name);	\
 	MODULE_VERSION("nvmeof");					\
 	MODULE_LICENSE("GPL")
-
-/* Using a symbol is what makes a module depend on another. */
-#define TRANSPORT_STAND_IN(name)					\
-	static const void *const anchor __used = &nvmeof_stand_in_anchor; \
-	STAND_IN(name)
-
-#define FORWARDED_PARAM(name)						\
-	module_param_cb(name, &nvmeof_forwarded_param_ops, NULL, 0644);	\
-	MODULE_PARM_DESC(name, "The parameter of nvmeof that has this name")
 
 #endif

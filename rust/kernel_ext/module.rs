@@ -46,6 +46,12 @@ pub fn is_exported(name: &CStr) -> bool {
     unsafe { bindings::ext_symbol_is_exported(name.as_char_ptr()) }
 }
 
+/// Runs modprobe for `name` and waits for it. Whether that found anything is not reported.
+pub fn request(name: &CStr) {
+    // SAFETY: The format takes one C string, which `name` is.
+    unsafe { bindings::__request_module(true, c"%s".as_char_ptr(), name.as_char_ptr()) };
+}
+
 /// A module that is linked, and about to be initialised.
 pub struct Newcomer<'a> {
     /// Its name, with underscores for dashes.
