@@ -6,6 +6,8 @@
 //! An association never recovers. The first failure of any part is recorded, ends every wait on it,
 //! and wakes its controller, which closes it and makes another.
 
+#[cfg(CONFIG_NVMEOF_AUTH)]
+mod authentication;
 mod call;
 mod events;
 mod fence;
@@ -86,6 +88,9 @@ pub(crate) struct Association {
     /// By queue ID. The queues refer back to this, so the list is emptied when the fence ends.
     #[pin]
     queues: Mutex<KVec<Arc<dyn Queue>>>,
+    /// The queues that have authenticated. The lock is held while they do so again.
+    #[pin]
+    authenticated: Mutex<KVec<usize>>,
     #[pin]
     failure: SpinLockIrq<Option<Cause>>,
     /// Woken by a failure, by the end of a call or of the fence, and by queues as they connect.
@@ -112,6 +117,7 @@ impl Association {
             #[cfg(CONFIG_NVMEOF_TLS)]
             psk: SetOnce::new(),
             queues <- new_mutex!(KVec::new()),
+            authenticated <- new_mutex!(KVec::new()),
             failure <- new_spinlock_irq!(None),
             waiters <- WaitQueue::new(),
             watchdog <- new_spinlock_irq!(None),

@@ -9,6 +9,7 @@ use kernel::{
 };
 use nvmeof_proto::{
     ana::AnaError,
+    auth::AuthError,
     identify::{
         ControllerError,
         NamespaceError, //
@@ -41,6 +42,10 @@ pub(crate) enum Cause {
     Refused(u16, ConnectFailure),
     /// The target failed the named command.
     Command(&'static str, Reply),
+    /// Authentication failed.
+    Authentication(AuthError),
+    /// Authentication failed just after a secret was changed, and may yet succeed.
+    NewSecret(AuthError),
     /// Identify Controller describes something unusable.
     Controller(ControllerError),
     /// A namespace, or the list of them, is unusable.
@@ -65,6 +70,12 @@ impl Cause {
     /// The host ended the connection itself.
     pub(crate) const CLOSED: Self = Self::Other("closed by the host", ECONNABORTED);
 
+    /// The target demands authentication, and the host has nothing to offer.
+    pub(crate) const NO_SECRET: Self = Self::Other(
+        "the target demands authentication, and no dhchap_secret was given",
+        ENOKEY,
+    );
+
     /// What a write to the fabrics device fails with.
     pub(crate) fn errno(&self) -> Error {
         match *self {
@@ -77,6 +88,9 @@ impl Cause {
             Self::Rejected(_) | Self::Adapter(_) | Self::Tls(_) => ECONNRESET,
             Self::Rdma(_) => EINVAL,
             Self::Timeout(_) => ETIMEDOUT,
+            Self::Authentication(error) if error.is_rejection() => EKEYREJECTED,
+            Self::Authentication(_) => EPROTO,
+            Self::NewSecret(_) => EAGAIN,
             Self::Refused(..) | Self::Command(..) => EIO,
             Self::Controller(_) | Self::Namespace(_) | Self::Ana(_) | Self::Tcp(_) => EINVAL,
         }
@@ -122,6 +136,9 @@ impl fmt::Display for Cause {
             Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
             Self::Refused(_, failure) => write!(f, "the target refused to connect: {failure}"),
             Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),
+            Self::Authentication(error) | Self::NewSecret(error) => {
+                write!(f, "authentication failed: {error}")
+            }
             Self::Controller(error) => error.fmt(f),
             Self::Namespace(error) => error.fmt(f),
             Self::Ana(error) => error.fmt(f),

@@ -6,6 +6,10 @@
 //! keeps the time, so no stuck connect can delay a deadline.
 
 mod ana;
+#[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
+mod concat;
+#[cfg_attr(not(CONFIG_NVMEOF_AUTH), path = "controller/no_credentials.rs")]
+mod credentials;
 mod monitor;
 mod notices;
 mod observe;
@@ -16,7 +20,10 @@ mod sysfs;
 mod tls;
 mod volumes;
 
+#[cfg(CONFIG_NVMEOF_AUTH)]
+pub(crate) use self::credentials::SecretPair;
 pub(crate) use self::{
+    credentials::Credentials,
     notices::{
         announce_failure,
         Notice, //
@@ -100,7 +107,10 @@ use nvmeof_proto::{
         State,
         Timeouts, //
     },
-    options::ConnectOptions,
+    options::{
+        ConnectOptions,
+        Secrets, //
+    },
     time::{
         millis,
         seconds, //
@@ -142,6 +152,7 @@ pub(crate) struct Controller {
     pub(crate) transport: KBox<dyn Transport>,
     #[cfg(CONFIG_NVMEOF_TLS)]
     pub(crate) keys: tls::Keys,
+    pub(crate) credentials: Option<Pin<KBox<Credentials>>>,
     /// The epoch of the association that takes I/O, or `DOWN`.
     live_epoch: Atomic<u64>,
     /// See [`Watchdog::is_silent`](nvmeof_proto::watchdog::Watchdog::is_silent).
@@ -188,20 +199,8 @@ pub(crate) struct Controller {
 
 impl Controller {
     /// Creates a controller, and waits until it is live or has failed. Can be killed.
-    pub(crate) fn connect(host: &Arc<Host>, options: ConnectOptions) -> Result<Arc<Self>, Cause> {
+    pub(crate) fn connect(host: &Arc<Host>, options: ConnectOptions, secrets: Secrets<'_>) -> Result<Arc<Self>, Cause> {
         // These are listed as supported so that no tool drops them and connects unprotected.
-        if options.security.wants_authentication() {
-            return Err(Cause::Other(
-                "this driver does not support authentication",
-                EOPNOTSUPP,
-            ));
-        }
-        if options.security.concat {
-            return Err(Cause::Other(
-                "this driver does not support concat",
-                EOPNOTSUPP,
-            ));
-        }
         if options.security.mentions_tls() && !cfg!(CONFIG_NVMEOF_TLS) {
             return Err(Cause::Other("this build has no TLS", EOPNOTSUPP));
         }
@@ -214,6 +213,7 @@ impl Controller {
             transport,
             #[cfg(CONFIG_NVMEOF_TLS)]
             keys,
+            Credentials::new(secrets)?,
         );
         let this = this.map_err(Cause::system("create a controller"))?;
         // Before anyone can find the controller and delete it.
@@ -244,6 +244,7 @@ impl Controller {
         options: ConnectOptions,
         transport: KBox<dyn Transport>,
         #[cfg(CONFIG_NVMEOF_TLS)] keys: tls::Keys,
+        credentials: Option<Pin<KBox<Credentials>>>,
     ) -> Result<Arc<Self>> {
         let timeouts = Timeouts {
             reconnect_delay: seconds(options.reconnect_delay),
@@ -259,6 +260,7 @@ impl Controller {
             transport,
             #[cfg(CONFIG_NVMEOF_TLS)]
             keys,
+            credentials,
             live_epoch: Atomic::new(DOWN),
             silent: AtomicFlag::new(false),
             in_flight: Atomic::new(0),

@@ -28,6 +28,7 @@ use kernel::{
         Mutex, //
     },
 };
+use kernel_ext::secret::Wiped;
 use nvmeof_proto::options::{
     ConnectOptions,
     OptionError,
@@ -55,18 +56,14 @@ impl Session {
         if from.len() > MAX_REQUEST {
             return Err(Cause::Options(OptionError::RequestTooLong));
         }
-        let mut request = KVec::from_elem(0, from.len(), GFP_KERNEL)?;
-        let complete = from.copy_from_iter(&mut request) == request.len();
-        let options = ConnectOptions::parse(&request, &self.host.default_identity);
-        // The request may hold secrets.
-        request.fill(0);
-        core::hint::black_box(&request);
-        if !complete {
+        let mut request = Wiped::zeroed(from.len())?;
+        if from.copy_from_iter(&mut request) != request.len() {
             return Err(Cause::System("read the request", EFAULT));
         }
-        let options = options.map_err(Cause::Options)?;
+        let parsed = ConnectOptions::parse_apart(&request, &self.host.default_identity);
+        let (options, secrets) = parsed.map_err(Cause::Options)?;
         crate::names::load_stand_in(options.transport);
-        let controller = Controller::connect(&self.host, options)?;
+        let controller = Controller::connect(&self.host, options, secrets)?;
         Ok(Progress::Connected {
             instance: controller.number.get(),
             id: controller.description().map_or(0, |found| found.info.id),

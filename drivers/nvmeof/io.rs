@@ -268,6 +268,9 @@ fn recover(
     outcome: Outcome,
     done: &mut Completions,
 ) {
+    if association.credentials_lapsed(outcome) {
+        return fail_over(request);
+    }
     let (path, mut data) = (request.disk(), request.data());
     let changes_medium = !matches!(request.operation(), Operation::Read | Operation::Flush);
     let mut disposition = association

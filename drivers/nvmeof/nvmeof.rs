@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 // The transports are the only users of much of the core.
 #![cfg_attr(not(all(CONFIG_NVMEOF_TLS, CONFIG_NVMEOF_RDMA)), allow(dead_code))]
+#![cfg_attr(not(CONFIG_NVMEOF_AUTH), allow(dead_code))]
 
 #[macro_use]
 mod log;

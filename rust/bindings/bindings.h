@@ -105,6 +105,11 @@ SIZE(wait_queue_head);
 SIZE(tls_handshake_args);
 #endif
 
+#ifdef CONFIG_NVMEOF_AUTH
+SIZE(nvme_auth_hmac_ctx);
+SIZE(nvme_dhchap_key);
+#endif
+
 #ifdef CONFIG_NVMEOF_RDMA
 SIZE(ib_cq);
 SIZE(ib_mr);

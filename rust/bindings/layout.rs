@@ -52,6 +52,12 @@ same_size! {
     tls_handshake_args == sizeof_tls_handshake_args,
 }
 
+#[cfg(CONFIG_NVMEOF_AUTH)]
+same_size! {
+    nvme_auth_hmac_ctx == sizeof_nvme_auth_hmac_ctx,
+    nvme_dhchap_key == sizeof_nvme_dhchap_key,
+}
+
 #[cfg(CONFIG_NVMEOF_RDMA)]
 same_size! {
     ib_cq == sizeof_ib_cq,

@@ -10,6 +10,7 @@
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
+#include <linux/string.h>
 #include <linux/topology.h>
 #include <linux/wait.h>
 #include <linux/workqueue.h>
@@ -80,6 +81,11 @@ unsigned int ext_memalloc_noreclaim_save(void)
 void ext_memalloc_flags_restore(unsigned int flags)
 {
 	memalloc_flags_restore(flags);
+}
+
+void ext_memzero_explicit(void *start, size_t size)
+{
+	memzero_explicit(start, size);
 }
 
 int ext_node_distance_from_here(int node)

@@ -10,6 +10,9 @@ __diag_push();
 __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 
+#ifdef CONFIG_NVMEOF_AUTH
+#include "auth.c"
+#endif
 #include "block.c"
 #include "core.c"
 #include "debugfs.c"

@@ -9,6 +9,8 @@
 
 use ext_bindings as bindings;
 
+#[cfg(CONFIG_NVMEOF_AUTH)]
+pub mod auth;
 pub mod block;
 pub mod debugfs;
 pub mod device;
@@ -25,6 +27,7 @@ pub mod published;
 pub mod ratelimit;
 #[cfg(CONFIG_NVMEOF_RDMA)]
 pub mod rdma;
+pub mod secret;
 pub mod sysfs;
 pub mod system;
 pub mod trace;

@@ -43,6 +43,7 @@ pub struct Attribute<T> {
     store: Option<Store<T>>,
     visible: Option<fn(&T) -> bool>,
     outlasts_device: bool,
+    is_secret: bool,
 }
 
 // SAFETY: An attribute is never written, and its pointers are to static data.
@@ -67,6 +68,7 @@ impl<T> Attribute<T> {
             store,
             visible: None,
             outlasts_device: false,
+            is_secret: false,
         }
     }
 
@@ -78,6 +80,14 @@ impl<T> Attribute<T> {
     /// A file that everyone can read and root can write.
     pub const fn read_write(name: &'static CStr, show: Show<T>, store: Store<T>) -> Self {
         Self::new(name, Some(show), Some(store))
+    }
+
+    /// A file that only root can read and write. The kernel's copy of what is written is wiped.
+    pub const fn secret(name: &'static CStr, show: Show<T>, store: Store<T>) -> Self {
+        let mut attribute = Self::read_write(name, show, store);
+        attribute.raw.attr.mode = 0o600;
+        attribute.is_secret = true;
+        attribute
     }
 
     /// A file that root writes to start something. Removing the device does not wait for `store`,
@@ -133,14 +143,14 @@ impl<T> Attribute<T> {
     unsafe extern "C" fn store_callback(
         device: *mut bindings::device,
         raw: *mut bindings::device_attribute,
-        text: *const c_char,
+        buffer: *const c_char,
         length: usize,
     ) -> isize {
         // SAFETY: sysfs keeps the file in place until the protection is broken below, and `data`
         // is not used after that. The attribute is static.
         let (attribute, data) = unsafe { Self::resolve(device, raw) };
         // SAFETY: sysfs lends `length` bytes.
-        let text = unsafe { slice::from_raw_parts(text, length) };
+        let text = unsafe { slice::from_raw_parts(buffer, length) };
         let store = attribute.store.unwrap_or(|_, _| Err(EIO));
         let stored = if attribute.outlasts_device {
             let (_module, data) = (InUse::new(), data.clone());
@@ -158,6 +168,11 @@ impl<T> Attribute<T> {
         } else {
             store(data, text)
         };
+        if attribute.is_secret {
+            // SAFETY: The bytes are kernfs's own copy on the heap, made for this write and not read
+            // again. `text` is no longer in use.
+            unsafe { bindings::ext_memzero_explicit(buffer.cast_mut().cast(), length) };
+        }
         // CAST: sysfs passes at most a page.
         stored.map_or_else(|error| error.to_errno() as isize, |()| length as isize)
     }

@@ -13,6 +13,7 @@
 mod wire;
 
 pub mod ana;
+pub mod auth;
 pub mod command;
 pub mod effects;
 pub mod event;

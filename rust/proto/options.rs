@@ -3,12 +3,17 @@
 //! The connect request that user space writes to `/dev/nvme-fabrics`.
 
 mod error;
+mod secret;
 #[cfg(test)]
 mod tests;
 
 pub use error::{
     Errno,
     OptionError, //
+};
+pub use secret::{
+    Secret,
+    Secrets, //
 };
 
 use crate::{
@@ -21,10 +26,7 @@ use crate::{
     },
     value::c_integer, //
 };
-use core::{
-    fmt,
-    ops::RangeInclusive, //
-};
+use core::ops::RangeInclusive;
 
 /// Every option, in the form that reading the device lists after `instance=-1,cntlid=-1,`.
 ///
@@ -87,37 +89,6 @@ impl Host {
     /// Returns whether the two share an NQN or an ID but not both, which would confuse a target.
     pub fn clashes_with(&self, other: &Self) -> bool {
         (self.nqn == other.nqn) != (self.id == other.id)
-    }
-}
-
-/// A DH-HMAC-CHAP secret in its text form, which no formatter reveals.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(Text<128>);
-
-impl Secret {
-    /// Copies a secret. Only its prefix and length are checked; authentication decodes it.
-    pub fn new(text: &[u8]) -> Option<Self> {
-        let plausible = text.starts_with(b"DHHC-1:") && text.len() >= 11;
-        Text::new(text).filter(|_| plausible).map(Self)
-    }
-
-    /// Returns the secret itself.
-    pub fn expose(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret")
-    }
-}
-
-impl Drop for Secret {
-    /// Wipes the secret where it last lay. Copies that moves left on the stack are out of reach.
-    fn drop(&mut self) {
-        self.0 = Text::EMPTY;
-        core::hint::black_box(&self.0);
     }
 }
 
@@ -206,10 +177,23 @@ pub struct ConnectOptions {
 impl ConnectOptions {
     /// Parses a request. What it leaves out of `hostnqn` and `hostid` comes from `default_host`.
     pub fn parse(request: &[u8], default_host: &Host) -> Result<Self, OptionError> {
+        let (mut options, secrets) = Self::parse_apart(request, default_host)?;
+        options.security.dhchap_secret = secrets.host.and_then(Secret::new);
+        options.security.dhchap_ctrl_secret = secrets.controller.and_then(Secret::new);
+        Ok(options)
+    }
+
+    /// As [`parse`](Self::parse), but leaves the secrets where they are, since every move of the
+    /// options would leave a copy on the stack. The options hold empty ones in their place.
+    pub fn parse_apart<'a>(
+        request: &'a [u8],
+        default_host: &Host,
+    ) -> Result<(Self, Secrets<'a>), OptionError> {
         if request.len() > MAX_REQUEST {
             return Err(OptionError::RequestTooLong);
         }
         let mut options = Self::defaults(default_host);
+        let mut secrets = Secrets::default();
         let mut has_transport = false;
         let mut after_secret = false;
         let tokens = until_nul(request).split(|byte| matches!(byte, b',' | b'\n'));
@@ -217,7 +201,7 @@ impl ConnectOptions {
             let token = Token::parse(token, after_secret)?;
             has_transport |= token.name == "transport";
             after_secret = token.name.ends_with("_secret");
-            options.set(&token)?;
+            options.set(&token, &mut secrets)?;
         }
         let required = [
             ("transport", has_transport),
@@ -227,9 +211,11 @@ impl ConnectOptions {
         if let Some(name) = first(required.map(|(name, given)| (name, !given))) {
             return Err(OptionError::Missing(name));
         }
+        options.security.dhchap_secret = secrets.host.map(|_| Secret::WITHHELD);
+        options.security.dhchap_ctrl_secret = secrets.controller.map(|_| Secret::WITHHELD);
         options.check_combination()?;
         options.derive_the_rest();
-        Ok(options)
+        Ok((options, secrets))
     }
 
     /// Returns whether both requests join the same host to the same subsystem by the same route.
@@ -269,11 +255,14 @@ impl ConnectOptions {
         }
     }
 
-    fn set(&mut self, token: &Token<'_>) -> Result<(), OptionError> {
+    fn set<'a>(&mut self, token: &Token<'a>, secrets: &mut Secrets<'a>) -> Result<(), OptionError> {
         let &Token { name, value } = token;
         let positive = || token.number(1..=INT_MAX);
         let nqn = || Nqn::new(value).ok_or(OptionError::TooLong(name, Nqn::MAX_LEN));
-        let secret = || Secret::new(value).ok_or(OptionError::BadSecret(name));
+        let secret = || {
+            let secret = Secret::is_plausible(value).then_some(value);
+            secret.ok_or(OptionError::BadSecret(name))
+        };
         match name {
             "transport" => {
                 self.transport = match value {
@@ -308,8 +297,8 @@ impl ConnectOptions {
             "discovery" => self.discovery = true,
             "hdr_digest" => self.digests.header = true,
             "data_digest" => self.digests.data = true,
-            "dhchap_secret" => self.security.dhchap_secret = Some(secret()?),
-            "dhchap_ctrl_secret" => self.security.dhchap_ctrl_secret = Some(secret()?),
+            "dhchap_secret" => secrets.host = Some(secret()?),
+            "dhchap_ctrl_secret" => secrets.controller = Some(secret()?),
             "tls" => self.security.tls = true,
             "concat" => self.security.concat = true,
             "keyring" => self.security.keyring = Some(positive()?),

@@ -22,6 +22,7 @@ VARIANTS = {
     "no-tcp": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TCP=n"),
     "no-tls": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TLS=n"),
     "no-rdma": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_RDMA=n"),
+    "no-auth": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_AUTH=n"),
     "shared-core": ("CONFIG_NVMEOF_KUNIT_TEST=n", shared_core.HEADERS),
     "clippy": ("CONFIG_NVMEOF_KUNIT_TEST=y", "CLIPPY=1", "KRUSTFLAGS=-Dwarnings"),
 }

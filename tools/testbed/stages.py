@@ -66,15 +66,19 @@ def _module_clippy(stage: Stage) -> None:
 def _options(stage: Stage) -> None:
     fast = kernel.prepare("fast")
     full = products.module(fast, "plain").read_bytes()
-    features = ("tcp", "tls", "rdma")
+    features = ("tcp", "tls", "rdma", "auth")
     without = {name: products.module(fast, f"no-{name}").read_bytes() for name in features}
     for name, module in without.items():
         detail = f"the module has {len(module)} bytes without it and {len(full)} with it"
         title = f"CONFIG_NVMEOF_{name.upper()}=n leaves code out"
         stage.record([Result(title, len(module) < len(full), detail)])
-    needs = [bool(re.search(rb"depends=[\w,]*ib_core", each)) for each in (full, without["rdma"])]
+    needs = [bool(re.search(rb"depends=[\w,-]*ib_core", each)) for each in (full, without["rdma"])]
     detail = f"whether it does with RDMA and without: {needs}"
     stage.record([Result("only RDMA depends on ib_core", needs == [True, False], detail)])
+    needs = [bool(re.search(rb"depends=[\w,-]*nvme-auth", m)) for m in (full, without["auth"])]
+    detail = f"whether it does with authentication and without: {needs}"
+    title = "only authentication depends on nvme-auth"
+    stage.record([Result(title, needs == [True, False], detail)])
 
 
 def _vm(stage: Stage) -> None:

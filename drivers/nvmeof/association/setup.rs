@@ -32,6 +32,7 @@ use nvmeof_proto::{
         Command,
         Completion,
         ConnectData,
+        Connected,
         HostBehavior,
         LogRequest, //
     },
@@ -54,7 +55,11 @@ use nvmeof_proto::{
         Property,
         Version, //
     },
-    retry::RetryRules,
+    retry::{
+        Outcome,
+        Reply,
+        RetryRules, //
+    },
     status::{
         ConnectFailure,
         Status, //
@@ -67,8 +72,12 @@ use nvmeof_proto::{
     watchdog::Watchdog,
 };
 
-/// Every target takes an admin queue of this size, and some take no more.
-const ADMIN_ENTRIES: u16 = 32;
+pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
+    id: 0,
+    // Every target takes an admin queue of this size, and some take no more.
+    entries: 32,
+    in_capsule_size: ADMIN_IN_CAPSULE_SIZE,
+};
 
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -105,12 +114,7 @@ fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
 impl Association {
     /// Connects the admin queue, enables the controller and identifies it.
     pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Arc<Description>, Cause> {
-        let shape = QueueShape {
-            id: 0,
-            entries: ADMIN_ENTRIES,
-            in_capsule_size: ADMIN_IN_CAPSULE_SIZE,
-        };
-        let id = self.open_queue(shape, ConnectData::ANY_CONTROLLER)?;
+        let id = self.open_queue(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER)?;
         let capabilities = Capabilities(self.property(Property::Capabilities)?);
         self.enable(capabilities)?;
 
@@ -128,8 +132,15 @@ impl Association {
         Ok(description)
     }
 
-    /// Makes a queue and sends its Connect command. Gives the ID of the controller that it joined.
+    /// Makes a queue, connects and authenticates it. Gives the ID of the controller that it joined.
     fn open_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<u16, Cause> {
+        let connected = self.connect_queue(shape, controller_id)?;
+        self.authenticate(shape.id.into(), connected.needs_authentication)?;
+        Ok(connected.controller_id)
+    }
+
+    /// Makes a queue and sends its Connect command.
+    pub(super) fn connect_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<Connected, Cause> {
         let (controller, options) = (&self.controller, &self.controller.options);
         // Once the queue exists it has to be on the list, as only that gets it closed.
         self.queues.lock().reserve(1, GFP_KERNEL)?;
@@ -157,16 +168,31 @@ impl Association {
                     result: completion.result32(),
                 },
             ))
-        } else if connected.needs_secure_channel {
+        } else if connected.needs_secure_channel && !options.security.concat {
             Err(Cause::Other(
                 "the target demands secure concatenation",
                 EOPNOTSUPP,
             ))
-        } else if connected.needs_authentication {
-            Err(Cause::Other("the target demands authentication", ENOKEY))
         } else {
-            Ok(connected.controller_id)
+            Ok(connected)
         }
+    }
+
+    #[cfg(not(CONFIG_NVMEOF_AUTH))]
+    fn authenticate(&self, _index: usize, is_demanded: bool) -> Result<(), Cause> {
+        (!is_demanded).then_some(()).ok_or(Cause::NO_SECRET)
+    }
+
+    /// Whether `outcome` asks the host to authenticate again, and it can. If so the association
+    /// fails, as the next one will authenticate. Any context.
+    pub(crate) fn credentials_lapsed(&self, outcome: Outcome) -> bool {
+        let lapsed = matches!(outcome, Outcome::Answered(Reply { status, .. })
+            if status.kind() == Status::AUTH_REQUIRED && !status.dnr());
+        let lapsed = lapsed && self.controller.credentials.is_some();
+        if lapsed {
+            self.fail(Cause::Other("the target demands authentication anew", EACCES));
+        }
+        lapsed
     }
 
     fn enable(&self, capabilities: Capabilities) -> Result<(), Cause> {

@@ -158,20 +158,23 @@ impl Controller {
         }
     }
 
+    /// Makes an association without queues, and puts it where a deletion finds it.
+    pub(super) fn begin_association(self: &Arc<Self>, epoch: u64) -> Result<Arc<Association>, Cause> {
+        let mut inner = self.inner.lock();
+        if inner.lifecycle.must_abandon_attempt() {
+            return Err(Cause::CLOSED);
+        }
+        inner.epochs = epoch;
+        let association = Association::new(self, epoch).map_err(Cause::system("connect"))?;
+        Ok(inner.association.insert(association).clone())
+    }
+
     /// Makes a new association, complete but not yet taking I/O.
     fn associate(self: &Arc<Self>) -> Result<Arc<Association>, Cause> {
-        let association = {
-            let mut inner = self.inner.lock();
-            if inner.lifecycle.must_abandon_attempt() {
-                return Err(Cause::CLOSED);
-            }
-            inner.epochs += 1;
-            let association = Association::new(self, inner.epochs);
-            inner
-                .association
-                .insert(association.map_err(Cause::system("connect"))?)
-                .clone()
-        };
+        let epoch = self.inner.lock().epochs + 1;
+        let association = self.begin_association(epoch)?;
+        #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
+        let association = self.concatenate(association)?;
         #[cfg(CONFIG_NVMEOF_TLS)]
         if self.options.security.starts_with_tls() {
             association.psk.populate(self.keys.choose(&self.options)?);
@@ -256,6 +259,8 @@ impl Controller {
         let association = self.inner.lock().association.clone();
         if let Some(association) = association {
             association.close(orderly);
+            #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
+            self.drop_generated_key(&association);
         }
         self.tags.as_ref().inspect(|tags| tags.route_to(None));
         self.inner.lock().association = None;

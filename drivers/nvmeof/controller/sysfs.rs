@@ -60,6 +60,9 @@ pub(crate) const ATTRIBUTES: &[Group<Controller>] = &[
     (None, COMMANDS),
     #[cfg(CONFIG_NVMEOF_TLS)]
     (None, super::tls::ATTRIBUTES),
+    (None, super::credentials::ATTRIBUTES),
+    #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
+    (None, super::concat::ATTRIBUTES),
     (Some(c"diag"), COUNTERS),
 ];
 

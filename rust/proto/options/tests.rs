@@ -182,6 +182,17 @@ fn secrets_are_never_shown() {
 }
 
 #[test]
+fn secrets_can_stay_in_the_request() {
+    let request = format!("transport=tcp,traddr=::1,nqn=n,concat,dhchap_secret={SECRET}\n");
+    let parsed = ConnectOptions::parse_apart(request.as_bytes(), &default_host());
+    let (options, secrets) = parsed.unwrap();
+    assert_eq!(secrets.host, Some(SECRET.as_bytes()));
+    assert_eq!(secrets.controller, None);
+    assert!(options.security.wants_authentication());
+    assert_eq!(options.security.dhchap_secret.unwrap().expose(), b"");
+}
+
+#[test]
 fn duplicates_compare_the_route_and_not_the_tuning() {
     let duplicates = |extra| parse(extra).unwrap().duplicates(&parse("").unwrap());
     assert!(duplicates("trsvcid=8009,queue_size=32,hdr_digest"));

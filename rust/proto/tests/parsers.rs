@@ -80,6 +80,7 @@ on_random_bytes! {
     descriptors: 60,
     active_list: 16,
     ana_log: 30,
+    authentication: 24,
     completion: 24,
     passthrough: 120,
     pdu_header: 24,

@@ -19,18 +19,20 @@ pub(crate) enum Group {
     Multipath,
     Faults,
     Protocol,
+    Security,
     Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
         Self::Multipath,
         Self::Faults,
         Self::Protocol,
+        Self::Security,
         Self::Rdma,
         Self::Soak,
     ];
@@ -43,6 +45,7 @@ impl Group {
             Self::Multipath => "multipath",
             Self::Faults => "faults",
             Self::Protocol => "protocol",
+            Self::Security => "security",
             Self::Rdma => "rdma",
             Self::Soak => "soak",
         }

@@ -9,6 +9,7 @@ mod lifecycle;
 mod multipath;
 mod protocol;
 mod rdma;
+mod security;
 pub(crate) mod soak;
 
 use crate::harness::{Group, Registry};
@@ -44,6 +45,7 @@ pub(crate) fn registry() -> Registry {
             Group::Multipath => multipath::register(&mut registry),
             Group::Faults => faults::register(&mut registry),
             Group::Protocol => protocol::register(&mut registry),
+            Group::Security => security::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }

@@ -6,6 +6,12 @@
 
 use nvmeof_proto::{
     ana::*,
+    auth::{
+        Demand,
+        Group,
+        Purpose,
+        Transaction, //
+    },
     command::*,
     effects::*,
     event::*,
@@ -82,6 +88,36 @@ pub(crate) fn options(input: &[u8]) -> bool {
     assert_eq!(Uuid::parse(id.to_string().as_bytes()), Some(id));
     if options.transport == Transport::Rdma {
         assert!(!options.security.mentions_tls() && options.digests == Digests::NONE);
+    }
+    true
+}
+
+pub(crate) fn authentication(mut input: &[u8]) -> bool {
+    let [purpose, group, cut]: [u8; 3] = take(&mut input);
+    let purposes = [Purpose::Authenticate, Purpose::GenerateKey];
+    let purpose = purposes[usize::from(purpose % 2)];
+    let group = purpose.groups()[usize::from(group) % purpose.groups().len()];
+    let transaction = Transaction { id: 7, purpose };
+    let [low, high] = group.size().to_le_bytes();
+
+    let mut challenge = vec![1, 1, 0, 0, 7, 0, 32, 0, 1, group as u8, low, high];
+    challenge.resize(1200 - usize::from(cut), 0x55);
+    let mut verdict = vec![1, 3, 0, 0, 7, 0, 32, 0, 1];
+    verdict.resize(usize::from(cut).max(9), 0);
+    edit(&mut challenge[..56], input);
+    edit(&mut verdict[..9], input.get(..3).unwrap_or_default());
+    accepted(transaction.challenge(input));
+    let Some(challenge) = accepted(transaction.challenge(&challenge)) else {
+        return false;
+    };
+    let (size, public) = (usize::from(challenge.hash.size()), challenge.public);
+    assert!(purpose.hashes().contains(&challenge.hash) && challenge.value.len() == size);
+    assert!(purpose.groups().contains(&challenge.group));
+    assert!(public.len() <= challenge.group.size().into());
+    assert_eq!(public.is_empty(), challenge.group == Group::Null);
+    for message in [&verdict, input] {
+        let proof = accepted(transaction.verdict(message, challenge.hash, Demand::Proof(1)));
+        assert!(proof.is_none_or(|proof| proof.is_some_and(|proof| proof.len() == size)));
     }
     true
 }

@@ -41,9 +41,6 @@ const LISTED: &[&str] = &[
     "concat",
 ];
 
-/// A well-formed secret of 32 zero bytes.
-const SECRET: &str = "DHHC-1:00:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAACtVQoZ:";
-
 pub(super) fn register(tests: &mut Registry) {
     tests.tcp("option_list", option_list);
     tests.tcp("connect_reply", connect_reply);
@@ -53,7 +50,6 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("mangled_options", mangled_options).debug();
     tests.tcp("connect_errors", connect_errors).debug();
     tests.tcp_both("duplicate_connect", duplicate_connect);
-    tests.tcp("security_options_refused", security_options_refused);
 }
 
 fn option_list(_: Setup) -> Result<()> {
@@ -293,26 +289,4 @@ fn duplicate_connect(setup: Setup) -> Result<()> {
     second.path(1)?;
     bed.a().delete()?;
     bed.disk.exercise()
-}
-
-/// Asking for protection that the driver cannot give must never yield a plain connection.
-fn security_options_refused(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let mut log = KernelLog::from_now()?;
-    for options in [
-        format!("dhchap_secret={SECRET}"),
-        format!("dhchap_secret={SECRET},dhchap_ctrl_secret={SECRET}"),
-        format!("concat,dhchap_secret={SECRET}"),
-    ] {
-        expect_refusal(&rig.options(0, &options), Errno::OPNOTSUPP)?;
-    }
-    ensure!(
-        rig.port(0).counters().connections == 0,
-        "the driver connected unprotected"
-    );
-    ensure!(
-        !log.take().iter().any(|line| line.contains("AAAA")),
-        "a secret was logged"
-    );
-    Ok(())
 }

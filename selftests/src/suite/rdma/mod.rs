@@ -26,6 +26,11 @@ const BORROWED: &[&str] = &[
     "faults::row01_late_write.rxe",
     "faults::row02_lost_flush.siw",
     "faults::row12_silent_path.rxe",
+    "security::auth_wrong_secrets.nvmet.rxe",
+    "security::auth_rotation_of_both.nvmet.rxe",
+    "security::auth_rotation.nvmet.rxe",
+    "security::auth_every_queue.rxe",
+    "security::auth_cut_short.rxe",
 ];
 
 pub(super) fn register(tests: &mut Registry) {

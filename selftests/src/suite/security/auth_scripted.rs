@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! DH-HMAC-CHAP against our own target, scripted to do what nvmet does not.
+
+use rustix::io::Errno;
+
+use super::auth::expect_failure;
+use crate::fixture::dhchap::{message::*, *};
+use crate::suite::prelude::*;
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.ours("auth_every_queue", every_queue);
+    tests.ours("auth_bad_messages", bad_messages).debug();
+    tests.tcp("auth_not_demanded", not_demanded);
+    tests.tcp("auth_lapses", lapses);
+    tests.ours("auth_cut_short", cut_short).debug();
+}
+
+fn all_queues(controller: Controller) -> Result<Vec<u16>> {
+    Ok((0..controller.number("queue_count")?.try_into()?).collect())
+}
+
+/// More writers than the queues have entries compete with the re-authentication.
+fn every_queue(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let target = Authenticator::on(&rig);
+    let options = format!("{},queue_size=16,nr_io_queues=1,nr_poll_queues=1", one_way(HOST));
+    let bed = Bed::on(rig, Volume::new(1), &options)?;
+    let queues = target.take_queues(REPLY);
+    ensure!(queues == [0, 1, 2], "the queues {queues:?} authenticated");
+
+    let mut load = Load::with_workers(&bed.disk, 20, Duration::ZERO)?;
+    bed.expect_no_reconnect(|| {
+        target.script().host = NEXT_HOST;
+        bed.a().set("dhchap_secret", NEXT_HOST.text)?;
+        let queues = target.take_queues(REPLY);
+        ensure!(queues == [0, 1, 2], "the queues {queues:?} did so again");
+        load.advance()
+    })?;
+    load.finish()
+}
+
+fn bad_messages(setup: Setup) -> Result<()> {
+    const REJECTED: Errno = Errno::KEYREJECTED;
+    const UNUSABLE: Errno = Errno::PROTO;
+    /// The message, the damage, the outcome, and the explanation that the target gets.
+    type Case = (u8, fn(&mut Vec<u8>), Errno, &'static str, u8);
+    let cases: [Case; 12] = [
+        (CHALLENGE, |m| m[1] = SUCCESS1, REJECTED, "unexpected", 7),
+        (CHALLENGE, |m| m[4] ^= 1, REJECTED, "another transaction", 6),
+        (CHALLENGE, |m| m[6] = 0xff, UNUSABLE, "255 bytes", 4),
+        (CHALLENGE, |m| m[8] = 0, UNUSABLE, "hash 0", 4),
+        (CHALLENGE, |m| m[9] = 6, UNUSABLE, "group 6", 5),
+        (CHALLENGE, |m| m[11] = 0, UNUSABLE, "unsafe", 6),
+        (CHALLENGE, |m| m[11] = 0xff, UNUSABLE, "shorter", 6),
+        (CHALLENGE, |m| m[303] = 1, UNUSABLE, "unsafe", 6),
+        (SUCCESS1, |m| m[8] = 0, REJECTED, "not prove itself", 1),
+        (SUCCESS1, |m| m[6] = 0, REJECTED, "0 bytes", 4),
+        (SUCCESS1, |m| m[47] ^= 1, REJECTED, "not match", 1),
+        (SUCCESS1, |m| m.truncate(16), REJECTED, "not match", 1),
+    ];
+    let rig = Rig::new(setup, 1)?;
+    let target = Authenticator::on(&rig);
+    let options = format!("{},nr_io_queues=1,keep_alive_tmo=60", mutual(HOST, CONTROLLER));
+    target.script().with_group = true;
+    rig.connect(0, &options)?.delete()?;
+
+    let step = scaled(1, 5);
+    for (index, (kind, damage, errno, words, explanation)) in cases.into_iter().enumerate().step_by(step) {
+        // Every other case spares the admin queue, and hits the I/O queue.
+        let (queue, mut seen) = (index as u16 % 2, 0);
+        target.script().edit = Box::new(move |message| {
+            if message[1] == kind {
+                if seen == queue {
+                    damage(message);
+                }
+                seen += 1;
+            }
+        });
+        expect_failure(&rig, &options, errno, words)?;
+        let mut told = Vec::new();
+        wait::until("the host to say why it gives up", || {
+            told = target.take(FAILURE2);
+            !told.is_empty()
+        })?;
+        ensure!(
+            (told[0].0, told[0].1[7]) == (queue, explanation),
+            "{words}: the target was told {told:?}"
+        );
+    }
+    Ok(())
+}
+
+/// A target cannot get out of proving itself by not asking the host to.
+fn not_demanded(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let options = format!("{},reconnect_delay=1", mutual(HOST, CONTROLLER));
+    expect_failure(&rig, &options, Errno::KEYREJECTED, "not prove itself")?;
+
+    let target = Authenticator::on(&rig);
+    target.script().demand = DEMAND_CONCAT;
+    expect_failure(&rig, &options, Errno::OPNOTSUPP, "secure concatenation")?;
+
+    target.script().demand = 0;
+    rig.connect(0, &one_way(HOST))?.delete()?;
+    ensure!(target.take(NEGOTIATE).is_empty(), "the host had no need to");
+    let controller = rig.connect(0, &options)?;
+    let queues = target.take_queues(SUCCESS2);
+    ensure!(queues == all_queues(controller)?, "only {queues:?} are proven");
+
+    drop(target);
+    rig.set_port_up(0, false)?;
+    rig.set_port_up(0, true)?;
+    controller.wait_until_gone()
+}
+
+/// The target wants the host to authenticate again, and says so by failing I/O.
+fn lapses(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let target = Authenticator::on(&rig);
+    let bed = Bed::on(rig, Volume::new(1), &one_way(HOST))?;
+    let (data, lapsed) = (bed.fill_probe(4096)?, bed.a().number("cntlid")?);
+    target.take(REPLY);
+    let is_stale = move |request: &Request| {
+        is_read(request) && request.controller().is_some_and(|c| u64::from(c.id()) == lapsed)
+    };
+    let _lapse = Tally::failing(&bed.rig.hooks(), is_stale, Status::AUTH_REQUIRED);
+    expect_same(&bed.disk.start_read(PROBE, 4096).join("the read")??, &data)?;
+    let queues = target.take_queues(REPLY);
+    ensure!(queues == all_queues(bed.a())?, "only {queues:?} did so again");
+    Ok(())
+}
+
+/// A deletion ends a transaction that the target never answers.
+fn cut_short(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let holder = nvmeof_target::Holder::new();
+    let caught = || holder.take(wait::patience()).context("nothing was held");
+    let hold = || {
+        let holder = holder.clone();
+        rig.hooks()
+            .on_capsule(move |request| when(is_auth_receive(request), Action::Hold(holder.clone())))
+    };
+    let _target = Authenticator::on(&rig);
+
+    let holding = hold();
+    let connect = rig.start_connect(0, &one_way(HOST));
+    let _request = caught()?;
+    Controller::delete_together(&Controller::all());
+    ensure!(connect.join("the connect")??.is_err(), "it connected");
+    drop(holding);
+
+    let controller = rig.connect(0, &one_way(HOST))?;
+    let _holding = hold();
+    let write = Task::spawn(move || controller.set("dhchap_secret", HOST.text));
+    let _request = caught()?;
+    controller.delete()?;
+    write.join("the write of the secret")?
+}
