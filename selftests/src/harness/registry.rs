@@ -20,12 +20,14 @@ pub(crate) enum Group {
     Faults,
     Protocol,
     Security,
+    Discovery,
+    Observe,
     Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
@@ -33,6 +35,8 @@ impl Group {
         Self::Faults,
         Self::Protocol,
         Self::Security,
+        Self::Discovery,
+        Self::Observe,
         Self::Rdma,
         Self::Soak,
     ];
@@ -46,6 +50,8 @@ impl Group {
             Self::Faults => "faults",
             Self::Protocol => "protocol",
             Self::Security => "security",
+            Self::Discovery => "discovery",
+            Self::Observe => "observe",
             Self::Rdma => "rdma",
             Self::Soak => "soak",
         }

@@ -4,9 +4,11 @@
 
 mod abi;
 mod data;
+mod discovery;
 pub(crate) mod faults;
 mod lifecycle;
 mod multipath;
+mod observe;
 mod protocol;
 mod rdma;
 mod security;
@@ -46,6 +48,8 @@ pub(crate) fn registry() -> Registry {
             Group::Faults => faults::register(&mut registry),
             Group::Protocol => protocol::register(&mut registry),
             Group::Security => security::register(&mut registry),
+            Group::Discovery => discovery::register(&mut registry),
+            Group::Observe => observe::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }

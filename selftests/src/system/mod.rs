@@ -11,6 +11,7 @@ pub(crate) mod rdma;
 pub(crate) mod scratch;
 pub(crate) mod stack;
 pub(crate) mod sysfs;
+pub(crate) mod tracer;
 pub(crate) mod udev;
 pub(crate) mod uevent;
 pub(crate) mod wait;

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 
 use super::{command, scratch};
 
@@ -41,6 +41,23 @@ fn marker() -> PathBuf {
 /// Runs udev, with its stock rules, until the end of the test.
 pub(crate) fn start() -> Result<()> {
     command::run(START)?;
+    Ok(fs::write(marker(), "")?)
+}
+
+/// As [`start`], but udev alone finds `stand_in` in the place of the file `original`.
+pub(crate) fn start_with(stand_in: &Path, original: &str) -> Result<()> {
+    let script = format!(
+        "mount --bind {} {original} && exec {START}",
+        stand_in.display()
+    );
+    let output = command::prepare("unshare --mount sh -c")
+        .arg(script)
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "cannot start udev: {}",
+        command::text(&output)
+    );
     Ok(fs::write(marker(), "")?)
 }
 

@@ -36,9 +36,9 @@ const QUEUE_COUNTERS: [(&str, &str); 11] = [
 const PATH_COUNTERS: [(&str, &str); 8] = [
     ("reads", "Read requests that ended."),
     ("read_bytes", "Bytes read."),
-    ("writes", "Write requests that ended."),
+    ("writes", "Write and flush requests that ended."),
     ("write_bytes", "Bytes written."),
-    ("others", "Discards and flushes that ended."),
+    ("others", "Discard requests that ended."),
     ("errors", "Requests that failed for good."),
     ("retries", "Commands that were sent again on this path."),
     ("failovers", "Requests that left this path unfinished."),

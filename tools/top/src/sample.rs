@@ -205,7 +205,8 @@ impl Path {
             ("read_bytes", field(2)?.saturating_mul(SECTOR_SIZE)),
             ("writes", field(4)?),
             ("write_bytes", field(6)?.saturating_mul(SECTOR_SIZE)),
-            ("others", field(11)?.saturating_add(field(15)?)),
+            // The request for a flush is among the writes already.
+            ("others", field(11)?),
             ("errors", diag("command_error_count")?),
             ("retries", diag("command_retries_count")?),
             ("failovers", diag("multipath_failover_count")?),

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use crate::fixture::{dashed, hex, FIRMWARE, MODEL};
 use crate::host::fabrics::{expect_errno, DISCOVERY_NQN, HOST_ID, HOST_NQN};
 use crate::suite::prelude::*;
+use crate::system::tracer::Tracer;
 
 pub(super) fn register(tests: &mut Registry) {
     tests.tcp_both("controller_attributes", controller_attributes);
@@ -22,6 +23,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("discovery_controller", discovery_controller);
     tests.ours("error_counters", error_counters);
     tests.ours("module_parameters", module_parameters);
+    tests.tcp("unbound_workers", unbound_workers);
 }
 
 fn controller_attributes(setup: Setup) -> Result<()> {
@@ -351,4 +353,19 @@ fn module_parameters(setup: Setup) -> Result<()> {
     bed.a().expect("io_timeout", 17000)?;
     bed.a().expect("admin_timeout", 23000)?;
     sysfs::expect(bed.a().subsystem()?.join("iopolicy"), "round-robin")
+}
+
+fn unbound_workers(setup: Setup) -> Result<()> {
+    let tracer = Tracer::start(&["workqueue/workqueue_queue_work"])?;
+    let used = || Ok::<_, anyhow::Error>(!tracer.after("workqueue=nvmeof-unbound ")?.is_empty());
+    let bed = Bed::connect(setup, "")?;
+    ensure!(!used()?, "the workers are unbound by default");
+    Driver::Rust.set("wq_unbound", "Y")?;
+    let reset = bed.a().reset();
+    Driver::Rust.set("wq_unbound", "N")?;
+    reset?;
+    // Data that the target solicits is sent by the worker.
+    bed.disk.exercise()?;
+    ensure!(used()?, "the new queues have bound workers");
+    Ok(())
 }

@@ -33,6 +33,9 @@ fn uevents(setup: Setup) -> Result<()> {
     }
     bed.rig.port(0).reset_connections();
     events.expect(&name, "NVME_EVENT", "connected")?;
+    // It has the rules of RAID and LVM look again at a disk whose I/O may have failed.
+    let returned = events.expect(&bed.disk.name, "ACTION", "change")?;
+    ensure!(returned.get("RESIZE").is_empty(), "{returned:?}");
     bed.rig.resize(&bed.volume.clone().with_size(32 * MIB))?;
     events.expect(&bed.disk.name, "RESIZE", "1")?;
 

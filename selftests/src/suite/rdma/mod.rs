@@ -31,6 +31,11 @@ const BORROWED: &[&str] = &[
     "security::auth_rotation.nvmet.rxe",
     "security::auth_every_queue.rxe",
     "security::auth_cut_short.rxe",
+    "discovery::large_log.rxe",
+    "discovery::change_events.nvmet.rxe",
+    "discovery::rediscover.rxe",
+    "observe::counts_are_exact.rxe",
+    "observe::failures_are_counted.rxe",
 ];
 
 pub(super) fn register(tests: &mut Registry) {

@@ -155,7 +155,7 @@ fn the_command_changes_its_log_on_request() {
     ] {
         ask(line, cause);
     }
-    ask("unrefer ::1", "removed the referral");
+    expect_event(&mut admin, || ask("unrefer ::1", "removed the referral"));
     expect_event(&mut admin, || ask(&format!("remove {NQN}"), "removed"));
     assert_eq!(entries(&mut admin), []);
 }

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Discovery: the log, persistent controllers, and the events on which user space acts.
+
+mod autoconnect;
+mod directory;
+mod logs;
+mod persistent;
+
+use crate::harness::Registry;
+
+pub(super) fn register(tests: &mut Registry) {
+    logs::register(tests);
+    persistent::register(tests);
+    autoconnect::register(tests);
+}

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Seeing inside: debugfs, trace events and `nvmeof-top`.
+
+mod counters;
+mod top;
+mod tracing;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::prelude::*;
+
+pub(super) fn register(tests: &mut Registry) {
+    counters::register(tests);
+    tracing::register(tests);
+    top::register(tests);
+}
+
+fn debugfs(controller: Controller, file: &str) -> PathBuf {
+    format!("/sys/kernel/debug/nvmeof/{controller}/{file}").into()
+}
+
+/// The `key=value` words of a line.
+fn fields(line: &str) -> BTreeMap<&str, &str> {
+    line.split(' ')
+        .filter_map(|word| word.split_once('='))
+        .collect()
+}
+
+/// Connects, and waits until the kernel has read the partition table, so that all later I/O is the
+/// test's own.
+fn quiet_bed(rig: Rig, options: &str) -> Result<Bed> {
+    let bed = Bed::on(rig, Volume::new(1), options)?;
+    // The table is read before the links are made.
+    wait::until("the disk to settle", || {
+        sysfs::list(bed.disk.attribute("multipath")).len() == bed.controllers.len()
+    })?;
+    Ok(bed)
+}
