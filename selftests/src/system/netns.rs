@@ -44,6 +44,12 @@ impl NetNamespace {
         .map(drop)
     }
 
+    /// Carries no more than `rate`, in the words of `tc`, and drops nothing.
+    pub(crate) fn limit_rate(&self, rate: &str) -> Result<()> {
+        let shaper = format!("tbf rate {rate} burst 128k limit 16m");
+        command::run(&format!("tc -n {NAME} qdisc add dev lo root {shaper}")).map(drop)
+    }
+
     pub(crate) fn delete(self) -> Result<()> {
         remove_leftovers()
     }

@@ -4,6 +4,7 @@
 
 mod commands;
 mod layout;
+mod priorities;
 mod transfers;
 mod workloads;
 
@@ -14,4 +15,5 @@ pub(super) fn register(tests: &mut Registry) {
     commands::register(tests);
     layout::register(tests);
     workloads::register(tests);
+    priorities::register(tests);
 }
