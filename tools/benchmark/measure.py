@@ -102,9 +102,8 @@ class Counts:
         if row.transport == "rdma":
             # The target is in user space. It reaches the first function only through the second,
             # and posts its receives with no system call.
-            sends = self.calls(symbols, "rxe_post_send") - self.calls(
-                symbols, "ib_uverbs_post_send"
-            )
+            sends = self.calls(symbols, "rxe_post_send")
+            sends -= self.calls(symbols, "ib_uverbs_post_send")
             receives = self.calls(symbols, "rxe_post_recv")
             figures |= {"send_posts": sends, "receive_posts": receives, "posts": sends + receives}
             # Its packets pass no network interface.
@@ -147,12 +146,8 @@ def count(guest: rig.Guest, node: str, rows: Sequence[plan.Row], verify: bool) -
     for row in rows:
         for ios, options in _runs(row, verify):
             wanted.append(ios)
-            command += [
-                f"--name={row.name}",
-                "--stonewall",
-                *jobs.batches(row, row.batch),
-                *options,
-            ]
+            command += [f"--name={row.name}", "--stonewall", *options]
+            command += jobs.batches(row, row.batch)
     script = (
         "[ -p reached ] || mkfifo reached resume\n"
         f"{{ {shlex.join(command)} --output=report & echo $! > pid; "

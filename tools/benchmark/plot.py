@@ -53,7 +53,7 @@ def _bar(x: float, y: float, width: float, colour: str) -> str:
 
 
 def _mark(x: float, y: float) -> str:
-    return f'<rect x="{x - 1:.1f}" y="{y - 2}" width="2" height="{BAR + 2}" fill="black"/>'
+    return f'<rect x="{x - 1:.1f}" y="{y - 1}" width="2" height="{BAR}" fill="black"/>'
 
 
 def _bars(group: Group, top: int) -> Iterator[str]:

@@ -89,7 +89,9 @@ class _Host:
         figures = {"instructions": counts.instructions() / units, "kib": kib / units}
         return Sample(figures, counts.functions(self._symbols, units))
 
-    def connect(self, nqns: Sequence[str], namespaces: int, options: Sequence[str] = ()) -> measure.Counts:
+    def connect(
+        self, nqns: Sequence[str], namespaces: int, options: Sequence[str] = ()
+    ) -> measure.Counts:
         """Return the cost until every disk is there and has been scanned."""
         script = [self._portal.request(nqn, options) for nqn in nqns]
         numbers = range(self._controllers, self._controllers + len(nqns))

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """This machine's NVMe drivers: swapping them, and putting back those that were there."""
 
+import graphlib
 import re
 import shlex
 import subprocess
@@ -16,7 +17,6 @@ from . import plan
 
 MODULES = Path("/sys/module")
 CONTROLLERS = Path("/sys/class/nvme")
-# In an order in which they can be loaded.
 DRIVERS = ("nvme_core", "nvme", "nvmeof", "nvme_fabrics", "nvme_tcp", "nvme_rdma", "nvme_fc")
 PATIENCE_SECONDS = 60
 
@@ -60,8 +60,15 @@ def controllers() -> list[Path]:
     return sorted(CONTROLLERS.glob("nvme*"))
 
 
+def _holders(name: str) -> set[str]:
+    return {each.name for each in (MODULES / name).glob("holders/*")}
+
+
 def _loaded() -> list[str]:
-    return [name for name in DRIVERS if (MODULES / name / "initstate").exists()]
+    """In an order in which they can be loaded. Our stand-ins have the C modules' names."""
+    loaded = [name for name in DRIVERS if (MODULES / name / "initstate").exists()]
+    needs = {name: [other for other in loaded if name in _holders(other)] for name in loaded}
+    return list(graphlib.TopologicalSorter(needs).static_order())
 
 
 def _refuse_if_in_use() -> None:
@@ -72,7 +79,7 @@ def _refuse_if_in_use() -> None:
             "Disconnect them, or use a machine that needs none."
         )
     for name in _loaded():
-        if others := {each.name for each in (MODULES / name).glob("holders/*")} - {*DRIVERS}:
+        if others := _holders(name) - {*DRIVERS}:
             raise Failure(f"{name} cannot be unloaded: it is used by {', '.join(sorted(others))}")
 
 
