@@ -44,8 +44,8 @@ pub(crate) enum Cause {
     Command(&'static str, Reply),
     /// Authentication failed.
     Authentication(AuthError),
-    /// Authentication failed just after a secret was changed, and may yet succeed.
-    NewSecret(AuthError),
+    /// As `Authentication`, where another attempt may well succeed.
+    Inconclusive(AuthError),
     /// Identify Controller describes something unusable.
     Controller(ControllerError),
     /// A namespace, or the list of them, is unusable.
@@ -88,9 +88,10 @@ impl Cause {
             Self::Rejected(_) | Self::Adapter(_) | Self::Tls(_) => ECONNRESET,
             Self::Rdma(_) => EINVAL,
             Self::Timeout(_) => ETIMEDOUT,
-            Self::Authentication(error) if error.is_rejection() => EKEYREJECTED,
-            Self::Authentication(_) => EPROTO,
-            Self::NewSecret(_) => EAGAIN,
+            Self::Authentication(error) | Self::Inconclusive(error) if error.is_rejection() => {
+                EKEYREJECTED
+            }
+            Self::Authentication(_) | Self::Inconclusive(_) => EPROTO,
             Self::Refused(..) | Self::Command(..) => EIO,
             Self::Controller(_) | Self::Namespace(_) | Self::Ana(_) | Self::Tcp(_) => EINVAL,
         }
@@ -102,6 +103,7 @@ impl Cause {
             // An I/O queue is refused for good if its controller has gone, but the next may stay.
             Self::Refused(queue, failure) => *queue == 0 && failure.status.dnr(),
             Self::Command(_, reply) => reply.status.dnr(),
+            Self::Inconclusive(_) => false,
             _ => [ENOKEY, EKEYREJECTED, EKEYREVOKED, EKEYEXPIRED].contains(&self.errno()),
         }
     }
@@ -136,7 +138,7 @@ impl fmt::Display for Cause {
             Self::Timeout(what) => write!(f, "timed out waiting for {what}"),
             Self::Refused(_, failure) => write!(f, "the target refused to connect: {failure}"),
             Self::Command(name, reply) => write!(f, "{name} failed: {reply}"),
-            Self::Authentication(error) | Self::NewSecret(error) => {
+            Self::Authentication(error) | Self::Inconclusive(error) => {
                 write!(f, "authentication failed: {error}")
             }
             Self::Controller(error) => error.fmt(f),

@@ -99,6 +99,8 @@ struct State {
     keys: SecretPair,
     /// Until then the user may still be changing the other secret, or those of the target.
     unsettled_until: Instant,
+    /// How many transactions in a row have ended with the connection instead of a verdict.
+    hang_ups: u8,
 }
 
 #[pin_data]
@@ -129,6 +131,7 @@ impl Credentials {
             state <- new_spinlock!(State {
                 keys,
                 unsettled_until: Instant::default(),
+                hang_ups: 0,
             }),
         });
         let credentials = KBox::pin_init(init, GFP_KERNEL);
@@ -151,11 +154,18 @@ impl Credentials {
         loaded.map_err(|error| Cause::System("load the module dh_generic", *error))
     }
 
+    /// Notes whether the target hung up in place of a verdict, and gives the length of the streak.
+    pub(crate) fn count_hang_ups(&self, hung_up: bool) -> u8 {
+        let mut state = self.state.lock();
+        state.hang_ups = if hung_up { state.hang_ups.saturating_add(1) } else { 0 };
+        state.hang_ups
+    }
+
     /// Keeps a rejection from ending the controller while its secrets are being changed.
     pub(crate) fn excuse(&self, cause: Cause) -> Cause {
         match cause {
             Cause::Authentication(error) if now() < self.state.lock().unsettled_until => {
-                Cause::NewSecret(error)
+                Cause::Inconclusive(error)
             }
             _ => cause,
         }
@@ -181,7 +191,7 @@ impl Controller {
         {
             let mut state = credentials.state.lock();
             core::mem::swap(state.keys.of(role).ok_or(EINVAL)?, &mut key);
-            state.unsettled_until = now() + patience;
+            (state.unsettled_until, state.hang_ups) = (now() + patience, 0);
         }
         drop(key);
         if self.options.security.concat {

@@ -47,6 +47,8 @@ impl fmt::Display for Explanation {
 pub enum AuthError {
     /// The controller gave up.
     Refused(Explanation),
+    /// The controller closed the connection instead of ruling on the host's response.
+    HungUp,
     /// A message of this type and identifier came out of turn.
     UnexpectedMessage([u8; 2]),
     /// A message belongs to another transaction.
@@ -86,7 +88,7 @@ impl AuthError {
     /// Returns what to tell the controller, unless it was the one to give up.
     pub const fn explanation(self) -> Option<Explanation> {
         Some(match self {
-            Self::Refused(_) => return None,
+            Self::Refused(_) | Self::HungUp => return None,
             Self::UnexpectedMessage(_) => Explanation::INCORRECT_MESSAGE,
             Self::OtherTransaction | Self::Truncated | Self::UnsafePublicValue => {
                 Explanation::INCORRECT_PAYLOAD
@@ -104,6 +106,7 @@ impl fmt::Display for AuthError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(explanation) => write!(f, "the target refused: {explanation}"),
+            Self::HungUp => f.write_str("the target hung up, as some do if dhchap_secret is wrong"),
             Self::UnexpectedMessage([family, id]) => {
                 write!(f, "unexpected message {family:#04x}/{id:#04x}")
             }

@@ -49,6 +49,9 @@ use nvmeof_proto::{
 /// How long to wait for the target to take the news of a failure. It may just hang up.
 const FAILURE_TIME: Duration = Duration::from_secs(1);
 
+/// How often in a row a target must hang up in place of a verdict for that to be a rejection.
+const CONCLUSIVE_HANG_UPS: u8 = 3;
+
 /// What a transaction that succeeded leaves behind.
 pub(super) struct Session {
     pub(super) hash: Hash,
@@ -145,7 +148,7 @@ impl<'a> Exchange<'a> {
             &session.challenges[1],
             public.as_deref().unwrap_or_default(),
         ])?;
-        let message = self.receive()?;
+        let message = self.receive_verdict()?;
         let proof = self.transaction.verdict(&message, challenge.hash, demand);
         let proof = proof.map_err(Cause::Authentication)?;
 
@@ -225,6 +228,19 @@ impl<'a> Exchange<'a> {
         self.transfer("Authentication Receive", (receive_command(), room))
     }
 
+    /// nvmet closes the connection as it sends a refusal, which often does not get out. A network
+    /// can look the same, but not at this very step time after time.
+    fn receive_verdict(&self) -> Result<Data, Cause> {
+        let received = self.receive();
+        let is_hang_up = |cause: &Cause| [EPIPE, ECONNRESET].contains(&cause.errno());
+        let hung_up = received.as_ref().is_err_and(is_hang_up);
+        match self.credentials.count_hang_ups(hung_up) {
+            0 => received,
+            CONCLUSIVE_HANG_UPS.. => Err(Cause::Authentication(AuthError::HungUp)),
+            _ => Err(Cause::Inconclusive(AuthError::HungUp)),
+        }
+    }
+
     /// Runs a command once. Whether a failed one has moved the target on cannot be known, so only a
     /// new transaction can try again.
     fn transfer(&self, name: &'static str, command: (Command, Data)) -> Result<Data, Cause> {
@@ -241,7 +257,7 @@ impl<'a> Exchange<'a> {
     /// Tells the target why the transaction ends, as a courtesy.
     fn give_up(&self, cause: &Cause) {
         let explanation = match cause {
-            Cause::Authentication(error) => error.explanation(),
+            Cause::Authentication(error) | Cause::Inconclusive(error) => error.explanation(),
             _ => Some(Explanation::FAILED),
         };
         let failure = explanation.map(|explanation| self.transaction.failure(explanation));

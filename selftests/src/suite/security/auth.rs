@@ -111,7 +111,7 @@ fn wrong_secrets(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 1)?;
     let (host, mut log) = (NvmetHost::admit(&rig)?, KernelLog::from_now()?);
     let (both, rejected) = (mutual(HOST, CONTROLLER), Errno::KEYREJECTED);
-    let refused = |options: &str| expect_failure(&rig, options, rejected, "the target refused");
+    let refused = |options: &str| expect_failure(&rig, options, rejected, "secret is wrong");
 
     refused(&both).context("a target without secrets")?;
     host.set_secret(HOST.text)?;
@@ -156,7 +156,7 @@ fn rotation(setup: Setup) -> Result<()> {
 fn rotation_of_both(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 1)?;
     let host = NvmetHost::with_secrets(&rig)?;
-    let options = format!("{},reconnect_delay=60", mutual(HOST, CONTROLLER));
+    let options = format!("{},reconnect_delay=60,{PATIENT}", mutual(HOST, CONTROLLER));
     let bed = Bed::on(rig, Volume::new(1), &options)?;
     bed.shorten_fences()?;
     let mut load = Load::start(&bed.disk)?;

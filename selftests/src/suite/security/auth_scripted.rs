@@ -12,6 +12,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("auth_every_queue", every_queue);
     tests.ours("auth_bad_messages", bad_messages).debug();
     tests.tcp("auth_not_demanded", not_demanded);
+    tests.tcp("auth_hang_ups", hang_ups);
     tests.tcp("auth_lapses", lapses);
     tests.ours("auth_cut_short", cut_short).debug();
 }
@@ -111,6 +112,37 @@ fn not_demanded(setup: Setup) -> Result<()> {
     drop(target);
     rig.set_port_up(0, false)?;
     rig.set_port_up(0, true)?;
+    controller.wait_until_gone()
+}
+
+/// A lost verdict is taken for a refusal only when it keeps happening.
+fn hang_ups(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let _target = Authenticator::on(&rig);
+    let hang_up = |mut times: u32| {
+        rig.hooks().on_reply(move |request, reply| {
+            let chosen = is_auth_receive(request) && reply.data[1] == SUCCESS1 && times > 0;
+            times -= u32::from(chosen);
+            when(chosen, Action::Disconnect)
+        })
+    };
+    let options = format!("{},reconnect_delay=1,ctrl_loss_tmo=-1", one_way(HOST));
+    let once = hang_up(1);
+    expect_failure(&rig, &options, Errno::KEYREJECTED, "hung up")?;
+    drop(once);
+
+    let controller = rig.connect(0, &options)?;
+    let reset = || {
+        let written = sysfs::try_write(controller.attribute("reset_controller"), 1);
+        fabrics::expect_errno(written, Errno::NETRESET)
+    };
+    for _ in 0..2 {
+        let _twice = hang_up(2);
+        reset()?;
+        controller.wait_for("live")?;
+    }
+    let _thrice = hang_up(3);
+    reset()?;
     controller.wait_until_gone()
 }
 
