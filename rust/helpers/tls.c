@@ -21,6 +21,20 @@ key_serial_t ext_key_serial(const struct key *key)
 	return key_serial(key);
 }
 
+/*
+ * sk_clear_memalloc() for a socket that others may still lock. Changing the static
+ * key takes the CPU hotplug lock, which must not nest in a lock that I/O needs.
+ */
+void ext_sk_clear_memalloc_shared(struct sock *sk)
+{
+	lock_sock(sk);
+	sock_reset_flag(sk, SOCK_MEMALLOC);
+	sk->sk_allocation &= ~__GFP_MEMALLOC;
+	sk_mem_reclaim(sk);
+	release_sock(sk);
+	static_branch_dec(&memalloc_socks_key);
+}
+
 bool ext_sk_has_packets_out(const struct sock *sk)
 {
 	return sk_wmem_alloc_get(sk) > 0;

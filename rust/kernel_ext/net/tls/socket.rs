@@ -144,8 +144,8 @@ impl Drop for SharedSocket {
     /// The file is released later and elsewhere, so all that matters to the peer is done here.
     fn drop(&mut self) {
         self.abort();
-        // SAFETY: The socket is locked, and `connect` gave it the reserves.
-        self.locked(|_| unsafe { bindings::sk_clear_memalloc(self.sock()) });
+        // SAFETY: The socket is valid and not locked, and `connect` gave it the reserves.
+        unsafe { bindings::ext_sk_clear_memalloc_shared(self.sock()) };
     }
 }
 
