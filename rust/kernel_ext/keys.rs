@@ -55,6 +55,22 @@ impl Key {
     /// The best valid PSK for this host and subsystem in `keyring`, or else in `.nvme`. Fails with
     /// `ENOKEY` if there is none, and with `EAGAIN` if it went away just now. Sleeps.
     pub fn preferred_psk(keyring: Option<&Self>, host: &[u8], subsystem: &[u8]) -> Result<Self> {
+        // The kernel can find the key of a subsystem whose name only starts like this one's. A
+        // space rules those out, but also the identities of version 0, which end with the name.
+        let mut spaced = KVec::<u8>::new();
+        spaced.extend_from_slice(subsystem, GFP_KERNEL)?;
+        spaced.push(b' ', GFP_KERNEL)?;
+        let end = "NVMe1R01 ".len() + host.len() + " ".len() + subsystem.len();
+        for name in [subsystem, spaced.as_slice()] {
+            let key = Self::psk_by_prefix(keyring, host, name)?;
+            if matches!(key.description().get(end).copied(), None | Some(b' ')) {
+                return Ok(key);
+            }
+        }
+        Err(ENOKEY)
+    }
+
+    fn psk_by_prefix(keyring: Option<&Self>, host: &[u8], subsystem: &[u8]) -> Result<Self> {
         let (host, subsystem) = (terminated(host)?, terminated(subsystem)?);
         // SAFETY: The keyring is valid or null, its type is checked, and the names are C strings.
         let serial = unsafe {
@@ -158,6 +174,8 @@ mod tests {
         assert!(key.description().starts_with(b"NVMe1G01 nqn.kunit:host "));
         let found = Key::preferred_psk(None, host, subsystem)?;
         assert_eq!(found.clone().serial(), key.serial());
+        let shorter = Key::preferred_psk(None, host, b"nqn.kunit:sub");
+        assert_eq!(shorter.err(), Some(ENOKEY));
 
         key.revoke();
         assert_eq!(found.validate(), Err(EKEYREVOKED));
