@@ -150,11 +150,13 @@ impl TcpQueue {
             if state.needs_pacing() {
                 state.pace(&socket);
             }
+            // Bytes that are held back count as unsent, and could keep a paced socket full.
+            let may_hold_back = turn < SEND_BUDGET && !state.paced;
             let (connection, message) = locked.compose(|s| (&s.connection, &mut s.outbox));
             let mut sending = Sending(message);
             let is_all = connection.write(&mut sending);
             let length = sending.0.length();
-            let sent = sending.0.send(!is_all && turn < SEND_BUDGET);
+            let sent = sending.0.send(!is_all && may_hold_back);
             self.engine.sent(locked.parts().0, length, sent);
             if is_all {
                 return;
