@@ -9,8 +9,11 @@
 #[cfg(CONFIG_NVMEOF_AUTH)]
 mod authentication;
 mod call;
+mod effects;
 mod events;
 mod fence;
+mod firmware;
+mod keep_alive;
 mod setup;
 
 pub(crate) use self::{
@@ -41,6 +44,7 @@ use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
+        atomic::AtomicFlag,
         new_mutex,
         new_spinlock_irq,
         Arc,
@@ -52,7 +56,8 @@ use kernel::{
 use kernel_ext::{
     block::{
         Completions,
-        Stolen, //
+        Stolen,
+        Withheld, //
     },
     net::SocketAddress,
     new_work,
@@ -105,6 +110,13 @@ pub(crate) struct Association {
     event_work: Work<HandleEvent>,
     #[pin]
     fence: Fence,
+    #[pin]
+    keep_alive: keep_alive::Changes,
+    /// The effects logs that the scan has needed, by command set.
+    #[pin]
+    effects: Mutex<KVec<(u8, Arc<Data>)>>,
+    /// Whether the controller is activating firmware.
+    activating: AtomicFlag,
 }
 
 impl Association {
@@ -124,6 +136,9 @@ impl Association {
             event <- new_spinlock_irq!(None),
             event_work <- new_work!(&workqueues.admin),
             fence <- Fence::new(&workqueues.timers),
+            keep_alive <- keep_alive::Changes::new(),
+            effects <- new_mutex!(KVec::new()),
+            activating: AtomicFlag::new(false),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -212,6 +227,11 @@ impl Association {
         self.fence.hold(writes);
     }
 
+    /// Keeps users from hearing of commands of unknown outcome until the fence ends. Any context.
+    pub(crate) fn withhold(&self, commands: Withheld<io::PathDriver>) {
+        self.fence.withhold(commands);
+    }
+
     /// Sends a command for which calls always leave an entry of the admin queue free.
     fn send_reserved(&self, command: Command, job: Job) {
         let submission = Submission {
@@ -237,6 +257,11 @@ impl Association {
         total
     }
 
+    /// Whether some I/O command is outstanding.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.activity().busy
+    }
+
     /// Keeps the connection alive, and tells whether the target has gone silent.
     pub(crate) fn watch(&self) -> bool {
         let (activity, io_timeout) = (self.activity(), self.controller.io_timeout());
@@ -250,6 +275,7 @@ impl Association {
         match alarm {
             None => {}
             Some(Alarm::SendKeepAlive) => self.send_reserved(Command::keep_alive(), Job::KeepAlive),
+            Some(_) if self.is_activating() => {}
             Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
             Some(Alarm::KeepAliveRefused) => {
                 self.fail(Cause::Other("the target refuses keep-alive commands", EIO))

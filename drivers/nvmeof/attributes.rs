@@ -14,9 +14,12 @@ use kernel::{
         Relaxed, //
     },
 };
-use nvmeof_proto::value::{
-    self,
-    ValueError, //
+use nvmeof_proto::{
+    text::Padded,
+    value::{
+        self,
+        ValueError, //
+    },
 };
 
 pub(crate) fn show(out: &mut dyn Write, value: impl Display) -> Result {
@@ -95,3 +98,20 @@ macro_rules! counter_attribute {
     };
 }
 pub(crate) use counter_attribute;
+
+/// A firmware revision, which an activation changes.
+pub(crate) struct Revision(Atomic<u64>);
+
+impl Revision {
+    pub(crate) fn new(revision: Padded<8>) -> Self {
+        Self(Atomic::new(u64::from_ne_bytes(revision.0)))
+    }
+
+    pub(crate) fn get(&self) -> Padded<8> {
+        Padded(self.0.load(Relaxed).to_ne_bytes())
+    }
+
+    pub(crate) fn set(&self, revision: Padded<8>) {
+        self.0.store(u64::from_ne_bytes(revision.0), Relaxed);
+    }
+}

@@ -13,6 +13,8 @@ mod credentials;
 mod monitor;
 mod notices;
 mod observe;
+mod opal;
+mod pause;
 mod recovery;
 mod scan;
 mod sysfs;
@@ -27,6 +29,10 @@ pub(crate) use self::{
     notices::{
         announce_failure,
         Notice, //
+    },
+    pause::{
+        Admission,
+        Pause, //
     },
     sysfs::ATTRIBUTES,
 };
@@ -46,7 +52,10 @@ use crate::{
         Association,
         Description, //
     },
-    attributes::Counter,
+    attributes::{
+        Counter,
+        Revision, //
+    },
     cause::Cause,
     head::Attachment,
     host::Host,
@@ -88,7 +97,9 @@ use kernel_ext::{
     ida::Id,
     memalloc::without_io,
     module::InUse,
-    new_work, params,
+    new_work,
+    opal::Opal,
+    params,
     ratelimit::RateLimit,
     wait::WaitQueue,
     work::{
@@ -111,6 +122,7 @@ use nvmeof_proto::{
         ConnectOptions,
         Secrets, //
     },
+    text::Padded,
     time::{
         millis,
         seconds, //
@@ -161,7 +173,9 @@ pub(crate) struct Controller {
     pub(crate) in_flight: Atomic<u32>,
     io_timeout_ms: Atomic<u32>,
     admin_timeout_ms: Atomic<u32>,
+    /// That of the options, until a user sets the feature.
     keep_alive_secs: Atomic<u32>,
+    firmware: Revision,
     pub(crate) log_passthrough_errors: AtomicFlag,
     pub(crate) errors: Counter,
     resets: Counter,
@@ -192,6 +206,11 @@ pub(crate) struct Controller {
     notices: notices::Outbox,
     #[pin]
     observer: observe::Observer,
+    #[pin]
+    gate: pause::Gate,
+    /// Made by the first ioctl that needs it. It keeps the keys that users have saved.
+    #[pin]
+    opal: Mutex<Option<Opal>>,
     #[pin]
     pub(crate) log_limit: RateLimit,
     _module: InUse,
@@ -256,6 +275,7 @@ impl Controller {
             host: host.clone(),
             number: Arc::new(host.controller_numbers.take(0..=MAX_CONTROLLERS - 1)?, GFP_KERNEL)?,
             keep_alive_secs: Atomic::new(options.keep_alive_tmo),
+            firmware: Revision::new(Padded([0; 8])),
             options,
             transport,
             #[cfg(CONFIG_NVMEOF_TLS)]
@@ -293,6 +313,8 @@ impl Controller {
             ana <- ana::Reader::new(&workqueues.admin),
             notices <- notices::Outbox::new(&workqueues.background),
             observer <- observe::Observer::new(),
+            gate <- pause::Gate::new(),
+            opal <- new_mutex!(None),
             log_limit <- crate::log::rate_limit(),
             _module: InUse::new(),
         });
@@ -395,6 +417,18 @@ impl Controller {
     /// The keep-alive timeout to ask for, or 0 for none.
     pub(crate) fn keep_alive_secs(&self) -> u32 {
         self.keep_alive_secs.load(Relaxed)
+    }
+
+    pub(crate) fn set_keep_alive_secs(&self, secs: u32) {
+        self.keep_alive_secs.store(secs, Relaxed);
+    }
+
+    /// Records the firmware that runs now, which the subsystem then shows too.
+    pub(crate) fn set_firmware(&self, revision: Padded<8>) {
+        self.firmware.set(revision);
+        if let Some(subsystem) = self.subsystem.as_ref() {
+            subsystem.firmware.set(revision);
+        }
     }
 
     /// How long to hold the writes of an association whose target had these timers.

@@ -6,6 +6,7 @@
 
 mod call;
 mod format;
+mod generic;
 mod reservations;
 mod routing;
 mod seat;
@@ -28,7 +29,10 @@ use self::{
     routing::Requeue, //
 };
 use crate::{
-    association::Description,
+    association::{
+        Data,
+        Description, //
+    },
     attributes::Counter,
     cause::InWords,
     controller::Controller,
@@ -53,6 +57,7 @@ use kernel::{
         new_spinlock_irq,
         Arc,
         Mutex,
+        SetOnce,
         SpinLockIrq, //
     },
 };
@@ -83,6 +88,7 @@ use nvmeof_proto::{
         Patience,
         Prospect, //
     },
+    opcode::csi,
 };
 
 /// The most paths to one namespace.
@@ -134,6 +140,7 @@ enum Visibility {
 struct Layout {
     /// Until the head is retired and its worker removes it.
     disk: Option<Arc<UpperDisk<Head>>>,
+    node: Option<generic::Node>,
     limits: Limits,
     visibility: Visibility,
 }
@@ -170,6 +177,8 @@ pub(crate) struct Head {
     /// The second of uptime in which `used_blocks` was asked for.
     used_blocks_time: Atomic<u64>,
     pub(crate) log_passthrough_errors: AtomicFlag,
+    /// The effects log of the namespace's command set.
+    effects: SetOnce<Arc<Data>>,
     requeues: Counter,
     failures: Counter,
     #[pin]
@@ -210,11 +219,13 @@ impl Head {
             used_blocks: Atomic::new(volume.info.used_blocks),
             used_blocks_time: Atomic::new(now().0.as_secs()),
             log_passthrough_errors: AtomicFlag::new(false),
+            effects: SetOnce::new(),
             requeues: Counter::new(),
             failures: Counter::new(),
             paths <- Set::new(),
             layout <- new_mutex!(Layout {
                 disk: None,
+                node: None,
                 limits,
                 visibility: Visibility::Hidden,
             }),
@@ -228,7 +239,10 @@ impl Head {
             _module: InUse::new(),
         });
         let head = Arc::try_pin_init(init, GFP_KERNEL)?;
-        let disk = UpperDisk::new(&*head, &host.attributes.head, limits, head.clone())?;
+        let mut disk = UpperDisk::new(&*head, &host.attributes.head, limits, head.clone())?;
+        if !matches!(volume.ids.csi, csi::NVM | csi::ZONED) {
+            disk.hide();
+        }
         disk.set_capacity(geometry.sectors);
         head.layout.lock().disk = Some(Arc::new(disk, GFP_KERNEL)?);
         Ok(Seat(head))
@@ -414,6 +428,10 @@ impl Head {
             layout.disk.clone()
         };
         self.hidden.store(false, Relaxed);
+        // The node comes first, so whoever has waited for the disk finds both.
+        parent
+            .as_ref()
+            .inspect(|parent| self.add_node(parent.get()));
         if let Err(error) = disk
             .zip(parent)
             .map_or(Err(ENODEV), |(disk, parent)| disk.add(parent.get()))
@@ -469,6 +487,7 @@ impl Job for Upkeep {
             }
             return head.check_removal();
         }
+        head.remove_node();
         let disk = head.layout.lock().disk.take();
         if let Some(disk) = disk {
             drop(disk);

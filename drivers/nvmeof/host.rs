@@ -90,6 +90,7 @@ pub(crate) struct AttributeTables {
     pub(crate) subsystem: Arc<Groups<Subsystem>>,
     pub(crate) head: Arc<Groups<Head>>,
     pub(crate) path: Arc<Groups<Path>>,
+    pub(crate) generic: Arc<Groups<Head>>,
 }
 
 /// Everything that exists, so that duplicates can be found.
@@ -109,9 +110,9 @@ pub(crate) struct Host {
     pub(crate) attributes: AttributeTables,
     pub(crate) controller_class: Arc<Class>,
     pub(crate) subsystem_class: Arc<Class>,
-    #[allow(dead_code)]
     pub(crate) generic_class: Arc<Class>,
     pub(crate) controller_numbers: Arc<Ida>,
+    pub(crate) generic_minors: Arc<Ida>,
     pub(crate) debugfs: Arc<debugfs::Root>,
     /// The parent of every controller.
     pub(crate) root: Device<Refusals>,
@@ -198,11 +199,13 @@ impl Registration {
                 subsystem: Groups::new(subsystem::ATTRIBUTES)?,
                 head: Groups::new(crate::head::ATTRIBUTES)?,
                 path: Groups::new(crate::head::PATH_ATTRIBUTES)?,
+                generic: Groups::new(&[])?,
             },
             controller_class: names.controllers,
             subsystem_class: names.subsystems,
             generic_class: names.generic,
             controller_numbers: names.instances,
+            generic_minors: Ida::new()?,
             debugfs: debugfs::Root::new(c"nvmeof")?,
             root,
             refusals,

@@ -12,7 +12,7 @@ use crate::{
     cause::Cause,
     head::Head,
     meter::trace_failover,
-    now,
+    now, passthrough,
     path::{
         Metering,
         Path, //
@@ -103,6 +103,7 @@ impl LowerOperations for PathDriver {
     type Disk = Path;
     type Route = Route;
     type RequestData = RequestData;
+    type Errand = passthrough::Errand;
 
     #[inline]
     fn submit(route: Option<&Route>, index: usize, requests: Requests<'_>, last: bool) {
@@ -123,7 +124,8 @@ impl LowerOperations for PathDriver {
     }
 
     fn timed_out(path: &Path) {
-        if let Some(association) = path.controller.live_association() {
+        let association = path.controller.live_association();
+        if let Some(association) = association.filter(|live| !live.is_activating()) {
             association.fail(TIMED_OUT);
         }
     }
@@ -148,6 +150,9 @@ pub(crate) fn discard_range(request: &Request) -> DsmRange {
 /// The command for a request, and the length of its data.
 #[inline(always)]
 fn command_for(request: &Request) -> Option<(Command, u32)> {
+    if let Some(errand) = request.errand() {
+        return Some((errand.command, request.bytes()));
+    }
     let path = request.disk();
     let (nsid, (first, count)) = (path.nsid, blocks(request));
     match request.operation() {
@@ -176,7 +181,7 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
 #[inline(always)]
 pub(crate) fn prepare(association: &Association, mut request: Request) -> Option<Submission> {
     // The request may have sat in a plug or a scheduler since before a reconnect.
-    if !request.disk().is_verified_on(association.epoch) {
+    if !request.disk().is_verified_on(association.epoch) && !was_admitted(association, &request) {
         fail_over(request);
         return None;
     }
@@ -210,6 +215,12 @@ pub(crate) fn prepare(association: &Association, mut request: Request) -> Option
     })
 }
 
+/// Whether a request is a user's, which goes although its path has just been paused or doubted.
+#[cold]
+fn was_admitted(association: &Association, request: &Request) -> bool {
+    request.is_passthrough() && request.disk().was_seen_on(association.epoch)
+}
+
 /// Takes back a prepared request for which its queue had no room.
 pub(crate) fn defer(job: Job) {
     if let Job::Block(mut request) = job {
@@ -225,7 +236,9 @@ pub(crate) fn can_move(job: &Job) -> bool {
 
 /// As [`can_move`], for a request.
 pub(crate) fn is_movable_read(request: &Request) -> bool {
-    request.operation() == Operation::Read && request.disk().head.has_responsive_path()
+    request.operation() == Operation::Read
+        && !request.is_passthrough()
+        && request.disk().head.has_responsive_path()
 }
 
 #[inline]
@@ -249,7 +262,9 @@ pub(crate) fn finish(
 ) {
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     stop_metering(&mut request, succeeded);
-    if succeeded && !is_append(&request) {
+    if request.is_passthrough() {
+        passthrough::finish(association, request, outcome, done);
+    } else if succeeded && !is_append(&request) {
         done.push(request);
     } else {
         recover(association, request, outcome, done);

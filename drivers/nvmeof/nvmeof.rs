@@ -30,6 +30,7 @@ mod io;
 mod ioctl;
 mod meter;
 mod names;
+mod passthrough;
 mod path;
 #[cfg(CONFIG_NVMEOF_RDMA)]
 mod rdma;
@@ -37,6 +38,7 @@ mod subsystem;
 #[cfg(CONFIG_NVMEOF_TCP)]
 mod tcp;
 mod transport;
+mod uring;
 
 use kernel::{
     miscdevice::{

@@ -197,6 +197,9 @@ impl Path {
         let (this, limits) = (disk.data(), volume.limits(description));
         let geometry = Geometry::of(&volume.info);
         let changed = this.geometry() != geometry;
+        this.head
+            .learn_effects(association)
+            .map_err(|cause| cause.errno())?;
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
             this.distrust();
@@ -217,7 +220,8 @@ impl Path {
             this.controller.reread_ana();
         }
         let seen_before = this.seen_on.xchg(association.epoch, Relaxed);
-        this.verified_on.store(association.epoch, Release);
+        this.controller
+            .unless_paused(|| this.verified_on.store(association.epoch, Release));
         this.overruled.store(!adopted, Relaxed);
         this.head.reconsider();
         if ![0, association.epoch].contains(&seen_before) {
@@ -242,6 +246,17 @@ impl Path {
     /// Sends no more commands until a scan has verified the path again. Any context.
     pub(crate) fn distrust(&self) {
         self.verified_on.xchg(0, Full);
+    }
+
+    /// As [`distrust`](Self::distrust), for a path that is known to lead elsewhere or nowhere.
+    pub(crate) fn disown(&self) {
+        self.seen_on.store(0, Relaxed);
+        self.distrust();
+    }
+
+    /// Whether the scan has found the head's volume here on the association `epoch`.
+    pub(crate) fn was_seen_on(&self, epoch: u64) -> bool {
+        self.seen_on.load(Relaxed) == epoch
     }
 
     /// The head decides whether there are flushes. A path's disk that thought it had no cache would

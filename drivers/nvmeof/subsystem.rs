@@ -5,6 +5,10 @@
 //! This is where paths are joined. Two lead to one head only if the NSID, every identifier and the
 //! block size agree. Anything in between is refused, and the path that was there first stays.
 
+mod exclusive;
+
+pub(crate) use self::exclusive::Exclusive;
+
 use crate::{
     association::Description,
     attributes::show,
@@ -148,7 +152,9 @@ pub(crate) struct Subsystem {
     /// What its first controller said.
     pub(crate) info: ControllerInfo,
     pub(crate) head_numbers: Arc<Ida>,
+    pub(crate) firmware: crate::attributes::Revision,
     policy: Atomic<u32>,
+    exclusive_commands: Atomic<u32>,
     #[pin]
     members: Mutex<Members>,
     #[pin]
@@ -184,7 +190,9 @@ impl Subsystem {
             number: first.number.clone(),
             info: info.clone(),
             head_numbers: Ida::new()?,
+            firmware: crate::attributes::Revision::new(info.firmware),
             policy: Atomic::new(params::iopolicy()),
+            exclusive_commands: Atomic::new(0),
             members <- new_mutex!(Members::default()),
             departures <- WaitQueue::new(),
         });
@@ -384,7 +392,7 @@ pub(crate) const ATTRIBUTES: &[Group<Subsystem>] = &[(
         Attribute::read_only(c"subsysnqn", |s, out| show(out, s.info.subsystem)),
         Attribute::read_only(c"model", |s, out| show(out, s.info.model)),
         Attribute::read_only(c"serial", |s, out| show(out, s.info.serial)),
-        Attribute::read_only(c"firmware_rev", |s, out| show(out, s.info.firmware)),
+        Attribute::read_only(c"firmware_rev", |s, out| show(out, s.firmware.get())),
         Attribute::read_only(c"subsystype", |s, out| {
             show(
                 out,

@@ -23,6 +23,7 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #include "tls.c"
 #endif
 #include "pr.c"
+#include "user.c"
 #include "zoned.c"
 #ifdef CONFIG_NVMEOF_RDMA
 #include "rdma.c"

@@ -17,6 +17,7 @@ mod integrity;
 mod limits;
 mod lower;
 mod pages;
+mod passthrough;
 mod request;
 mod reservations;
 mod tag_set;
@@ -44,6 +45,12 @@ pub use self::{
     pages::{
         Sink,
         Source, //
+    },
+    passthrough::{
+        Errand,
+        InFlight,
+        Passthrough,
+        Withheld, //
     },
     request::{
         Batch,

@@ -7,7 +7,12 @@
 use crate::{
     bindings,
     module::THIS_MODULE,
-    sysfs::Groups, //
+    sysfs::Groups,
+    uring::{
+        self,
+        Answer,
+        UringCommand, //
+    },
 };
 use core::{
     fmt::Display,
@@ -146,6 +151,11 @@ pub trait Operations: Send + Sync + Sized + 'static {
     fn ioctl(_this: &Arc<Self>, _call: &Ioctl) -> Result<i32> {
         Err(ENOTTY)
     }
+
+    /// Serves an io_uring command on the node. Gives `None` if a request has taken it over.
+    fn uring_command(_this: &Arc<Self>, _command: &mut UringCommand<'_>) -> Result<Option<Answer>> {
+        Err(EOPNOTSUPP)
+    }
 }
 
 /// The variables of a uevent that is being put together.
@@ -268,6 +278,8 @@ impl<T: Operations> Device<T> {
         owner: THIS_MODULE,
         open: Some(Self::open_callback),
         unlocked_ioctl: Some(Self::ioctl_callback),
+        uring_cmd: Some(Self::uring_callback),
+        uring_cmd_iopoll: Some(bindings::ext_uring_cmd_iopoll),
         #[cfg(CONFIG_COMPAT)]
         compat_ioctl: Some(bindings::compat_ptr_ioctl),
         // SAFETY: All zeroes is a valid `file_operations`.
@@ -385,6 +397,20 @@ impl<T: Operations> Device<T> {
             on_partition: false,
         };
         T::ioctl(&shared.data, &call).unwrap_or_else(Error::to_errno) as c_long
+    }
+
+    /// # Safety
+    ///
+    /// Only io_uring may call this, for a file that `open_callback` opened.
+    unsafe extern "C" fn uring_callback(raw: *mut bindings::io_uring_cmd, flags: c_uint) -> c_int {
+        // SAFETY: `open_callback` stored a `Shared<T>` that lives as long as the file, which is held
+        // during the call.
+        unsafe {
+            let shared = &*(*(*raw).file).private_data.cast::<Shared<T>>();
+            uring::issue(raw, flags, |command| {
+                T::uring_command(&shared.data, command)
+            })
+        }
     }
 }
 

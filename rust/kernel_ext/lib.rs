@@ -21,6 +21,7 @@ pub mod memalloc;
 pub mod module;
 pub mod net;
 pub mod nvme_core;
+pub mod opal;
 pub mod params;
 pub mod percpu;
 pub mod published;
@@ -31,6 +32,8 @@ pub mod secret;
 pub mod sysfs;
 pub mod system;
 pub mod trace;
+pub mod uring;
+pub mod user;
 pub mod wait;
 pub mod work;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Killable waits with a time limit.
+//! Waits with a time limit.
 //!
 //! C header: `include/linux/wait.h`
 
@@ -51,7 +51,25 @@ impl WaitQueue {
     ///
     /// Fails with `ETIMEDOUT` after `limit`, and with `EINTR` if the task is being killed. Other
     /// signals do not end the wait.
-    pub fn wait_for<R>(&self, limit: Duration, mut check: impl FnMut() -> Option<R>) -> Result<R> {
+    pub fn wait_for<R>(&self, limit: Duration, check: impl FnMut() -> Option<R>) -> Result<R> {
+        self.wait_in(bindings::TASK_KILLABLE, limit, check)
+    }
+
+    /// As [`wait_for`](Self::wait_for), but no signal ends the wait.
+    pub fn wait_unkillably<R>(
+        &self,
+        limit: Duration,
+        check: impl FnMut() -> Option<R>,
+    ) -> Result<R> {
+        self.wait_in(bindings::TASK_IDLE, limit, check)
+    }
+
+    fn wait_in<R>(
+        &self,
+        state: u32,
+        limit: Duration,
+        mut check: impl FnMut() -> Option<R>,
+    ) -> Result<R> {
         let deadline = uptime().saturating_add(limit);
         let entry = Opaque::<bindings::wait_queue_entry>::zeroed();
         // SAFETY: `entry` stays in place until it is removed from the queue below.
@@ -64,7 +82,7 @@ impl WaitQueue {
                 break Ok(value);
             }
             // SAFETY: This only reads the current task.
-            if unsafe { bindings::ext_fatal_signal_pending() } {
+            if state == bindings::TASK_KILLABLE && unsafe { bindings::ext_fatal_signal_pending() } {
                 break Err(EINTR);
             }
             let left = deadline.saturating_sub(uptime());
@@ -74,7 +92,7 @@ impl WaitQueue {
             // CAST: `to_jiffies` stays far below `isize::MAX`.
             let left = to_jiffies(left) as isize;
             // SAFETY: `entry` belongs to this task and is on the queue.
-            unsafe { bindings::wait_woken(entry.get(), bindings::TASK_KILLABLE, left) };
+            unsafe { bindings::wait_woken(entry.get(), state, left) };
         };
         // SAFETY: `entry` was added to this queue above.
         unsafe { bindings::remove_wait_queue(self.head.get(), entry.get()) };

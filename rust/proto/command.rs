@@ -241,6 +241,12 @@ impl Command {
         Self::set_features(feature::KEEP_ALIVE_TIMER, milliseconds)
     }
 
+    /// Sends or receives, as `opcode` says, a security protocol's message of `length` bytes.
+    pub fn security(opcode: u8, protocol: u8, specific: u16, length: u32) -> Self {
+        let cdw10 = (u32::from(protocol) << 24) | (u32::from(specific) << 8);
+        Self::new(opcode, 0).with_dwords(cdw10, length)
+    }
+
     /// Restarts the target's keep-alive timer.
     pub fn keep_alive() -> Self {
         Self::new(admin::KEEP_ALIVE, 0)

@@ -88,6 +88,15 @@ impl Effects {
         self.0 & Self::EXCLUSIVE != 0
     }
 
+    /// Returns whether what `command` does could undo a later command, were it to run late.
+    pub fn needs_fence(self, command: &Command) -> bool {
+        const CHANGES: u32 = Effects::CHANGES_BLOCKS
+            | Effects::CHANGES_NAMESPACE
+            | Effects::CHANGES_INVENTORY
+            | Effects::EXCLUSIVE;
+        command.direction() != Direction::ToHost || self.0 & CHANGES != 0
+    }
+
     /// Returns whether the namespaces must be scanned afterwards.
     pub const fn needs_scan(self) -> bool {
         self.0 & (Self::CHANGES_NAMESPACE | Self::CHANGES_INVENTORY) != 0
@@ -196,6 +205,14 @@ mod tests {
         assert!(!log.of_admin(0xc1).is_exclusive());
         assert!(!log.of_admin(admin::SECURITY_RECEIVE).is_exclusive());
         assert!(!log.of_io(nvm::READ).is_exclusive());
+    }
+
+    #[test]
+    fn only_pure_reads_need_no_fence() {
+        let needs = |opcode, bits| Effects(bits).needs_fence(&Command::new(opcode, 1));
+        assert!(!needs(nvm::READ, Effects::SUPPORTED));
+        assert!(needs(0x82, Effects::CHANGES_BLOCKS));
+        assert!(needs(nvm::WRITE, 0) && needs(nvm::WRITE_ZEROES, 0));
     }
 
     #[test]

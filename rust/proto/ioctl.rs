@@ -4,7 +4,17 @@
 
 use crate::{
     command::Command,
-    opcode::nvm, //
+    opcode::{
+        admin,
+        csi,
+        feature,
+        nvm, //
+    },
+    retry::{
+        Defect,
+        Reply, //
+    },
+    status::Status,
 };
 use core::fmt;
 use zerocopy::byteorder::native_endian::{
@@ -215,6 +225,28 @@ impl UserIo {
     }
 }
 
+/// Returns the milliseconds that an admin command sets the keep-alive timeout to, if it does.
+pub fn keep_alive_change(command: &Command) -> Option<u32> {
+    let [selector, ..] = command.cdw10.to_bytes();
+    (command.opcode == admin::SET_FEATURES && selector == feature::KEEP_ALIVE_TIMER)
+        .then(|| command.cdw11.get())
+}
+
+/// Returns `reply` as the sender of `command` is to see it. An I/O command has a `command_set`.
+///
+/// A buffer may be longer than the answer, as for a value of unknown size. Missing data stays an
+/// error only for the commands that are known to fill theirs.
+pub fn reply_for_user(command: &Command, command_set: Option<u8>, reply: Reply) -> Reply {
+    let fills_buffer = matches!(
+        (command_set, command.opcode),
+        (None, admin::IDENTIFY | admin::GET_LOG_PAGE) | (Some(csi::NVM | csi::ZONED), nvm::READ)
+    );
+    if reply.defect == Some(Defect::MissingData) && !fills_buffer {
+        return Reply::new(Status::SUCCESS, reply.result);
+    }
+    reply
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -258,6 +290,30 @@ mod tests {
         );
         request.flags = 1;
         assert_eq!(request.command(None), Err(PassthroughError::Flags));
+    }
+
+    #[test]
+    fn only_some_commands_may_leave_their_buffer_unfilled() {
+        let short = Reply {
+            result: 5,
+            ..Reply::defective(Defect::MissingData)
+        };
+        let seen = |opcode, set, reply| reply_for_user(&Command::new(opcode, 1), set, reply);
+        let value = Some(csi::KEY_VALUE);
+        assert_eq!(seen(2, value, short), Reply::new(Status::SUCCESS, 5));
+        assert_eq!(seen(nvm::READ, Some(csi::NVM), short), short);
+        assert_eq!(seen(admin::GET_LOG_PAGE, None, short), short);
+        let corrupt = Reply::defective(Defect::DataDigest);
+        assert_eq!(seen(2, value, corrupt), corrupt);
+    }
+
+    #[test]
+    fn a_saved_keep_alive_timeout_is_a_change_too() {
+        let mut command = Command::set_keep_alive_timer(7000);
+        command.cdw10 |= 1 << 31;
+        assert_eq!(keep_alive_change(&command), Some(7000));
+        let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
+        assert_eq!(keep_alive_change(&question), None);
     }
 
     #[test]

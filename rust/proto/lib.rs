@@ -18,6 +18,7 @@ pub mod command;
 pub mod effects;
 pub mod event;
 pub mod fence;
+pub mod firmware;
 pub mod identify;
 pub mod ioctl;
 pub mod lifecycle;

@@ -23,8 +23,11 @@ pub mod admin {
         ASYNC_EVENT_REQUEST = 0x0c, "Asynchronous Event Request.";
         NAMESPACE_MANAGEMENT = 0x0d, "Namespace Management.";
         FIRMWARE_COMMIT = 0x10, "Firmware Commit.";
+        FIRMWARE_DOWNLOAD = 0x11, "Firmware Image Download.";
         NAMESPACE_ATTACHMENT = 0x15, "Namespace Attachment.";
         KEEP_ALIVE = 0x18, "Keep Alive.";
+        MANAGEMENT_SEND = 0x1d, "NVMe-MI Send.";
+        MANAGEMENT_RECEIVE = 0x1e, "NVMe-MI Receive.";
         FORMAT_NVM = 0x80, "Format NVM.";
         SECURITY_SEND = 0x81, "Security Send.";
         SECURITY_RECEIVE = 0x82, "Security Receive.";
@@ -51,6 +54,16 @@ pub mod nvm {
         ZONE_MANAGEMENT_RECEIVE = 0x7a, "Zone Management Receive.";
         ZONE_APPEND = 0x7d, "Zone Append.";
         VENDOR_START = 0x80, "The first vendor-specific opcode.";
+    }
+}
+
+/// Opcodes on I/O queues, in the Key Value command set.
+pub mod key_value {
+    codes! {
+        STORE = 0x01, "Store.";
+        RETRIEVE = 0x02, "Retrieve.";
+        DELETE = 0x10, "Delete.";
+        EXIST = 0x14, "Exist.";
     }
 }
 
@@ -82,6 +95,7 @@ pub mod cns {
 pub mod csi {
     codes! {
         NVM = 0x00, "The NVM command set.";
+        KEY_VALUE = 0x01, "The Key Value command set.";
         ZONED = 0x02, "The zoned namespace command set.";
     }
 }
@@ -107,6 +121,8 @@ pub mod log {
         FIRMWARE_SLOT = 0x03, "Firmware Slot Information.";
         CHANGED_NAMESPACES = 0x04, "Changed Namespace List.";
         COMMAND_EFFECTS = 0x05, "Commands Supported and Effects.";
+        HOST_TELEMETRY = 0x07, "Telemetry Host-Initiated.";
+        CONTROLLER_TELEMETRY = 0x08, "Telemetry Controller-Initiated.";
         ANA = 0x0c, "Asymmetric Namespace Access.";
         DISCOVERY = 0x70, "Discovery.";
         RESERVATION = 0x80, "Reservation Notification.";

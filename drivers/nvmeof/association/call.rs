@@ -2,7 +2,7 @@
 
 //! Commands that a task waits for.
 //!
-//! The data is in a kernel buffer that the job owns, so the task can leave at any time.
+//! The data is in a kernel buffer that the job owns, so the task need not stay until the end.
 
 use super::{
     Association,
@@ -75,8 +75,9 @@ where
 impl Association {
     /// Runs `command` once on queue `index`, and gives its outcome and its data.
     ///
-    /// If `may_change_medium`, a command of unknown outcome returns only when the fence has ended.
-    /// If the wait is cut short, the command stays in flight.
+    /// If `may_change_medium`, a command of unknown outcome returns only when the fence has ended,
+    /// and not even a fatal signal ends the wait. Any other wait that is cut short leaves the
+    /// command in flight.
     pub(crate) fn call(
         &self,
         index: usize,
@@ -118,19 +119,15 @@ impl Association {
         }
         drop(queue);
 
-        let answered = self.wait_for(WHAT, deadline - now(), || answer.lock().take());
+        let take_answer = || answer.lock().take();
         if !may_change_medium {
-            return answered;
+            return self.wait_for(WHAT, deadline - now(), take_answer);
         }
-        let answered = answered.or_else(|cause| {
-            if cause.errno() == EINTR {
-                return Err(cause);
-            }
+        let answered = self.waiters.wait_unkillably(deadline - now(), take_answer);
+        let answered = answered.or_else(|_| {
             // Only closing the queue can tell whether the command was sent.
-            self.fail(cause);
-            let answered = self
-                .waiters
-                .wait_for(Duration::MAX, || answer.lock().take());
+            self.fail(Cause::Timeout(WHAT));
+            let answered = self.waiters.wait_unkillably(Duration::MAX, take_answer);
             answered.map_err(Cause::system("wait for the connection to close"))
         })?;
         if answered.0 == Outcome::Unknown {

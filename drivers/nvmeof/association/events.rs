@@ -54,6 +54,8 @@ impl Association {
     /// Acts on `event`, and tells whether the target will raise its kind again.
     fn handle_event(&self, event: AsyncEvent) -> bool {
         let controller = &self.controller;
+        let is_activation = event.kind() == EventKind::FirmwareActivating;
+        let _activation = is_activation.then(|| self.sit_out_activation());
         // The log is read first, so that a change during the scan raises another event.
         let log = event
             .kind()
@@ -81,7 +83,7 @@ impl Association {
             )),
             EventKind::ForUserSpace => controller.announce(Notice::Event(event)),
             EventKind::FirmwareActivating => {
-                log_limited!(pr_info, controller, "the target is activating firmware")
+                log.iter().flatten().for_each(|log| self.note_firmware(log))
             }
             EventKind::Unknown => log_limited!(pr_info, controller, "ignoring event {event}"),
         }

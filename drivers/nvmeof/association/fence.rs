@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cause::Cause,
     head::Head,
+    io::PathDriver,
     now, //
 };
 use core::{
@@ -28,7 +29,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::Stolen,
+    block::{
+        Stolen,
+        Withheld, //
+    },
     memalloc::without_io,
     new_work, params,
     work::{
@@ -64,6 +68,7 @@ struct State {
     writes: Stolen<Head>,
     /// These fail when the fence ends, as a second attempt would store their data twice.
     appends: Stolen<Head>,
+    commands: Withheld<PathDriver>,
     /// Whether anything waits for the fence.
     required: bool,
     /// The target has confirmed that it runs no more commands.
@@ -92,6 +97,12 @@ impl Fence {
     pub(super) fn hold(&self, writes: Stolen<Head>) {
         let mut state = self.state.lock();
         state.writes.append(writes);
+        state.required = true;
+    }
+
+    pub(super) fn withhold(&self, commands: Withheld<PathDriver>) {
+        let mut state = self.state.lock();
+        state.commands.append(commands);
         state.required = true;
     }
 
@@ -173,7 +184,7 @@ impl Association {
             .description
             .as_ref()
             .filter(|_| !shut_down)
-            .map(|d| d.timers);
+            .map(|d| self.current_timers(d.timers));
         required.then(|| {
             timers.map_or(Duration::ZERO, |timers| {
                 self.controller.fence_length(timers)
@@ -195,7 +206,7 @@ impl Association {
     /// Waits until no command of this association, which has failed, can still run.
     pub(super) fn wait_for_fence(&self) -> Result<(), Cause> {
         let ended = || self.fence.state.lock().ended.then_some(());
-        let waited = self.waiters.wait_for(Duration::MAX, ended);
+        let waited = self.waiters.wait_unkillably(Duration::MAX, ended);
         waited.map_err(Cause::system("wait for the fence"))
     }
 }
@@ -220,6 +231,8 @@ impl Job for Expire {
         };
         drop(writes);
         appends.fail();
+        let commands = mem::take(&mut association.fence.state.lock().commands);
+        drop(commands);
         association.waiters.wake_all();
         let queues = mem::take(&mut *association.queues.lock());
         without_io(|| drop(queues));

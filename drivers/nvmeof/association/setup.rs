@@ -45,7 +45,6 @@ use nvmeof_proto::{
     },
     opcode::{
         cns,
-        feature,
         log, //
     },
     registers::{
@@ -65,11 +64,7 @@ use nvmeof_proto::{
         Status, //
     },
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
-    time::{
-        millis,
-        seconds, //
-    },
-    watchdog::Watchdog,
+    time::millis,
 };
 
 pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
@@ -251,35 +246,6 @@ impl Association {
             timers,
             transfer,
             effects,
-        })
-    }
-
-    /// A target may use another timeout than it was asked for. The shorter of the two decides how
-    /// often to send, and the longer how long to fence.
-    fn start_keep_alive(&self, info: &ControllerInfo) -> Result<TargetTimers, Cause> {
-        let asked = self.controller.keep_alive_secs();
-        let mut reported = None;
-        if asked != 0 && info.is_io {
-            let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
-            // CAST: The result has 32 bits.
-            reported = optional(self.ask("Get Features", question))?.map(|ms| ms as u32);
-        }
-        let reported = reported.filter(|ms| *ms != 0).map(millis);
-        let step = info.keep_alive_granularity_ms.max(1);
-        let rounded = millis(
-            asked
-                .saturating_mul(1000)
-                .div_ceil(step)
-                .saturating_mul(step),
-        );
-        let shorter = reported.map_or(seconds(asked), |time| {
-            time.clamp(seconds(1), seconds(asked))
-        });
-        *self.watchdog.lock() = Some(Watchdog::new(shorter, now()));
-        Ok(TargetTimers {
-            keep_alive: reported.map_or(rounded, |time| time.max(rounded)),
-            traffic_based: info.traffic_based_keep_alive,
-            quiesce: millis(info.quiesce_time_ms),
         })
     }
 

@@ -209,6 +209,7 @@ impl Controller {
         if self.subsystem.as_ref().is_some_and(|s| is_other(&s.info)) {
             return Err(Cause::Other("the target is now another subsystem", EINVAL));
         }
+        self.set_firmware(info.firmware);
         self.inner.lock().description = Some(description.clone());
         match self.subsystem.as_ref() {
             Some(subsystem) => subsystem.check_id(self, info),

@@ -5,6 +5,8 @@
 //! A path is removed only on a definite answer. After any other failure it keeps waiting, and the
 //! scan is repeated.
 
+mod blockless;
+
 use super::{
     volumes,
     Controller, //
@@ -119,6 +121,10 @@ impl Job for Scan {
     fn run(controller: &Arc<Controller>) {
         let scanner = &controller.scan;
         let requested = scanner.requested.load(Acquire);
+        // The end of a pause asks for another scan.
+        if !controller.open_gate() {
+            return;
+        }
         if let Some(association) = controller.live_association() {
             match without_io(|| controller.scan_all(&association)) {
                 Err(_) if association.failure().is_some() => {}
@@ -263,7 +269,8 @@ impl Controller {
 
         let mut result = Ok(());
         for &nsid in Iterator::chain(old, new) {
-            let volume = identify(association, description, nsid);
+            let volume = identify(association, description, nsid)
+                .or_else(|refusal| blockless::identify(association, description, nsid, refusal));
             match volume.and_then(|volume| self.update_path(association, description, &volume)) {
                 Ok(()) => {}
                 Err(Refusal::Absent) => self.remove_path(nsid),

@@ -38,6 +38,10 @@ use kernel_ext::{
         Attribute,
         Group, //
     },
+    uring::{
+        Answer,
+        UringCommand, //
+    },
 };
 use nvmeof_proto::{
     fence::Fencing,
@@ -79,7 +83,7 @@ const IDENTITY: &[Attribute<Controller>] = &[
     Attribute::read_only(c"model", |c, out| c.show_info(out, |info| info.model, "")),
     Attribute::read_only(c"serial", |c, out| c.show_info(out, |info| info.serial, "")),
     Attribute::read_only(c"firmware_rev", |c, out| {
-        c.show_info(out, |info| info.firmware, "")
+        show_or(out, c.description().map(|_| c.firmware.get()), "")
     }),
     Attribute::read_only(c"cntlid", |c, out| c.show_info(out, |info| info.id, "0")),
     Attribute::read_only(c"cntrltype", |c, out| {
@@ -263,5 +267,9 @@ impl device::Operations for Controller {
 
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32> {
         ioctl::on_controller(this, call)
+    }
+
+    fn uring_command(this: &Arc<Self>, command: &mut UringCommand<'_>) -> Result<Option<Answer>> {
+        crate::uring::on_controller(this, command)
     }
 }

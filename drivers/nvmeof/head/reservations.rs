@@ -92,6 +92,7 @@ impl Head {
         let (mut form, mut registrants) = (ReportForm::Extended, USUAL_REGISTRANTS);
         for _ in 0..MAX_REPORTS {
             let (command, length) = form.command(self.nsid, registrants);
+            self.await_path()?;
             if length > self.max_transfer()? {
                 return Err(E2BIG.into());
             }
@@ -120,6 +121,7 @@ impl Reservations for Head {
             .data()
             .try_for_each(|byte| data.push(byte, GFP_KERNEL));
         pushed.map_err(Error::from)?;
+        self.await_path()?;
         check(self.call(change.command(self.nsid), &data)?.0)
     }
 

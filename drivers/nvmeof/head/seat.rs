@@ -54,7 +54,7 @@ impl Attachment {
     pub(crate) fn withdraw(&self) {
         let head = self.seat.head();
         // Requests that are already on the disk must not reach what has taken the volume's place.
-        self.disk.data().distrust();
+        self.disk.data().disown();
         {
             let layout = head.layout.lock();
             if let Some(device) = layout.disk.as_ref().and_then(|upper| upper.device()) {

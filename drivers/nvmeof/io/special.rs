@@ -32,6 +32,9 @@ pub(super) fn adjust(
     mut command: Command,
     length: u32,
 ) -> Result<(Command, u32), Failure> {
+    if request.is_passthrough() {
+        return Ok((command, length));
+    }
     if request.is_atomic() && !request.fits_atomic_limits() {
         return Err(Failure::Invalid);
     }

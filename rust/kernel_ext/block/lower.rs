@@ -162,6 +162,15 @@ impl<T: LowerOperations> LowerDisk<T> {
         unsafe { bindings::blk_queue_rq_timeout((*self.disk).queue, jiffies.max(1)) };
     }
 
+    pub(super) fn queue(&self) -> *mut bindings::request_queue {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { (*self.disk).queue }
+    }
+
+    pub(super) fn tags(&self) -> &Arc<TagSet<T>> {
+        &self.lower.tags
+    }
+
     /// Whether the disk has queues for polled I/O.
     pub(super) fn can_poll(&self) -> bool {
         self.lower.tags.shape().poll_queues != 0

@@ -39,7 +39,7 @@ use kernel::{
     },
 };
 
-/// What a request asks for.
+/// What a request asks for. For a passthrough request it tells only which way the data moves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     /// Fill the request's pages.
@@ -112,6 +112,25 @@ pub(super) struct Private<T: LowerOperations> {
     /// When the upper disk's statistics began to count the request, in jiffies.
     counted_since: Option<usize>,
     data: T::RequestData,
+}
+
+impl<T: LowerOperations> Private<T> {
+    /// Prepares a request that no statistics of the upper disk are to count.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `raw`, which it has just allocated on a `LowerDisk<T>`.
+    pub(super) unsafe fn init_uncounted(raw: *mut bindings::request) {
+        // SAFETY: The request is ours, and the tag set made room for a `Private<T>` after it.
+        unsafe {
+            (*raw).rq_flags |= bindings::RQF_DONTPREP;
+            raw.add(1).cast::<Self>().write(Self {
+                cursor: Cell::new(Cursor::UNSET),
+                counted_since: None,
+                data: Default::default(),
+            });
+        }
+    }
 }
 
 /// A started request. There is one such value for each, and no way to look it up by its tag.
@@ -189,8 +208,8 @@ impl<T: LowerOperations> Request<T> {
         // SAFETY: We own the request.
         let flags = unsafe { (*self.0.as_ptr()).cmd_flags };
         match flags & bindings::REQ_OP_MASK {
-            bindings::REQ_OP_READ => Operation::Read,
-            bindings::REQ_OP_WRITE => Operation::Write {
+            bindings::REQ_OP_READ | bindings::REQ_OP_DRV_IN => Operation::Read,
+            bindings::REQ_OP_WRITE | bindings::REQ_OP_DRV_OUT => Operation::Write {
                 force_unit_access: flags & bindings::REQ_FUA != 0,
             },
             bindings::REQ_OP_ZONE_APPEND => Operation::Append {
@@ -223,6 +242,17 @@ impl<T: LowerOperations> Request<T> {
             bindings::IOPRIO_CLASS_IDLE => PriorityClass::Idle,
             _ => PriorityClass::BestEffort,
         }
+    }
+
+    /// Whether it has an [`errand`](Self::errand). It then has no range, and any number of bytes.
+    #[inline]
+    pub fn is_passthrough(&self) -> bool {
+        // SAFETY: We own the request.
+        let flags = unsafe { (*self.0.as_ptr()).cmd_flags };
+        matches!(
+            flags & bindings::REQ_OP_MASK,
+            bindings::REQ_OP_DRV_IN | bindings::REQ_OP_DRV_OUT
+        )
     }
 
     /// The first sector of the range.
@@ -334,9 +364,10 @@ impl<T: LowerOperations> Request<T> {
 
     /// Ends the request but not its I/O, which can then go to another disk. Any context.
     ///
-    /// A flush has no bios to hold back. What waited for it returns to the upper disk at once.
+    /// A flush has no bios to hold back. What waited for it returns to the upper disk at once. A
+    /// passthrough request just ends.
     pub fn steal(self) -> Stolen<T::Upper> {
-        if self.operation() == Operation::Flush {
+        if self.operation() == Operation::Flush || self.is_passthrough() {
             self.end(TRY_AGAIN);
             return Stolen::default();
         }

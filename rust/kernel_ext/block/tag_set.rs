@@ -6,6 +6,7 @@ use super::{
     lower::Lower,
     request::Private,
     Batch,
+    Errand,
     UpperOperations, //
 };
 use crate::{
@@ -33,6 +34,8 @@ pub trait LowerOperations: Sized + 'static {
     type Route: Send + Sync;
     /// The data of each request, which it keeps when it is requeued.
     type RequestData: Copy + Default + Send;
+    /// The data of each [`Passthrough`](super::Passthrough) request.
+    type Errand: Errand;
 
     /// Takes requests for hardware queue `index`. If not `last`, more will follow or
     /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
@@ -152,8 +155,26 @@ impl<T: LowerOperations> TagSet<T> {
     /// Changes where requests go, and waits for the callbacks that use the old route.
     pub fn route_to(&self, route: Option<Arc<T::Route>>) {
         if let Some(_old) = self.route.swap(route) {
-            // SAFETY: The set is allocated by the type invariant.
-            unsafe { bindings::blk_mq_wait_quiesce_done(self.set.get()) };
+            self.wait_for_submitters();
+        }
+    }
+
+    /// Waits for the callbacks that are running now.
+    pub fn wait_for_submitters(&self) {
+        // SAFETY: The set is allocated by the type invariant.
+        unsafe { bindings::blk_mq_wait_quiesce_done(self.set.get()) };
+    }
+
+    /// Looks for completions on hardware queue `index`, and tells whether there may have been some.
+    pub(super) fn poll_queue(&self, index: usize) -> bool {
+        // SAFETY: The set is allocated, and `route_to` waits for the SRCU section that this enters.
+        unsafe {
+            let section = bindings::ext_blk_mq_dispatch_lock(self.set.get());
+            // With no route, the requests have gone elsewhere.
+            let route = self.route.borrow();
+            let found = route.is_none_or(|route| T::poll(&route, index));
+            bindings::ext_blk_mq_dispatch_unlock(self.set.get(), section);
+            found
         }
     }
 
@@ -236,19 +257,12 @@ impl<T: LowerOperations> TagSet<T> {
         context: *mut bindings::blk_mq_hw_ctx,
         _batch: *mut bindings::io_comp_batch,
     ) -> c_int {
-        // With no route, the requests have gone elsewhere.
-        let mut found = true;
-        let poll = |route: Option<&T::Route>, index| {
-            found = route.is_none_or(|route| T::poll(route, index));
+        // SAFETY: The block layer holds the queue, and so the set, whose driver data is `Self`.
+        let (this, index) = unsafe {
+            let this = &*(*(*(*context).queue).tag_set).driver_data.cast::<Self>();
+            (this, (*context).queue_num)
         };
-        // SAFETY: The block layer holds the queue, and so the set, whose SRCU section this enters.
-        unsafe {
-            let set = (*(*context).queue).tag_set;
-            let section = bindings::ext_blk_mq_dispatch_lock(set);
-            Self::dispatch(context, poll);
-            bindings::ext_blk_mq_dispatch_unlock(set, section);
-        }
-        found.into()
+        this.poll_queue(index as usize).into()
     }
 
     /// # Safety

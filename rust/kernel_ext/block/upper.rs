@@ -234,6 +234,14 @@ impl<T: UpperOperations> UpperDisk<T> {
         })
     }
 
+    /// Has the disk appear only in sysfs, with no node, unless it has been added.
+    pub fn hide(&mut self) {
+        if !self.adding.load(Relaxed) {
+            // SAFETY: The disk is ours alone until it is added.
+            unsafe { (*self.disk).flags |= bindings::GENHD_FL_HIDDEN };
+        }
+    }
+
     /// Makes the disk visible below `parent` and reads its partition table, which waits for I/O.
     /// It can be tried only once.
     pub fn add(&self, parent: DeviceRef<'_>) -> Result {

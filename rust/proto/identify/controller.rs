@@ -129,6 +129,10 @@ pub struct ControllerInfo {
     pub has_effects_log: bool,
     /// Whether a log can be read in pieces.
     pub has_log_offsets: bool,
+    /// Whether there are commands for security protocols.
+    pub has_security: bool,
+    /// The longest pause to activate firmware; 0 if unreported (MTFA).
+    pub activation_time_ms: u32,
     /// The step to which the target rounds the keep-alive timeout up; 0 only for discovery.
     pub keep_alive_granularity_ms: u32,
     /// Whether any command restarts the keep-alive timer (TBKAS).
@@ -235,6 +239,8 @@ impl ControllerInfo {
             has_write_cache: raw.vwc & Raw::VWC_PRESENT != 0,
             has_effects_log: raw.lpa & Raw::LPA_EFFECTS != 0,
             has_log_offsets: raw.lpa & Raw::LPA_OFFSETS != 0,
+            has_security: raw.oacs.get() & Raw::OACS_SECURITY != 0,
+            activation_time_ms: tenths_to_ms(raw.mtfa.get()),
             keep_alive_granularity_ms: tenths_to_ms(raw.kas.get()),
             traffic_based_keep_alive: raw.ctratt.get() & Raw::CTRATT_TBKAS != 0,
             quiesce_time_ms: raw.cqt.get().into(),

@@ -205,6 +205,11 @@ impl NamespaceAttributes {
         }
     }
 
+    /// Decodes the attributes that Identify Namespace has, whatever its format.
+    pub fn from_namespace(raw: &IdentifyNamespace) -> Self {
+        Self::basic(raw.nmic, raw.nsattr, raw.anagrpid)
+    }
+
     fn basic(nmic: u8, nsattr: u8, anagrpid: U32) -> Self {
         Self {
             shared: nmic & IdentifyNamespace::NMIC_SHARED != 0,
@@ -294,6 +299,33 @@ impl NamespaceInfo {
             };
         }
         (self.format.metadata_size >= self.format.protection_size.into()).then_some(self)
+    }
+
+    /// Describes a namespace that takes commands, but has no blocks that a disk could offer.
+    pub fn without_blocks(attributes: NamespaceAttributes) -> Self {
+        const BLOCK: u32 = 512;
+
+        Self {
+            blocks: 0,
+            used_blocks: 0,
+            format: BlockFormat {
+                shift: 9,
+                metadata_size: 0,
+                protection_type: 0,
+                protection_first: false,
+                protection_size: 0,
+            },
+            sizes: IoSizes {
+                atomic_write: BLOCK,
+                atomic_boundary: None,
+                preferred_write: BLOCK,
+                optimal_write: None,
+                discard_granularity: BLOCK,
+                io_boundary: None,
+            },
+            zeroes_deallocate: false,
+            attributes,
+        }
     }
 
     /// Returns the size in sectors of 512 bytes.

@@ -62,7 +62,11 @@ wire_struct! {
         /// Error log entries, zero-based.
         pub elpe: u8,
         /// Reserved, or of no use to this host.
-        pub unused263: [u8; 57],
+        pub unused263: [u8; 7],
+        /// The longest pause to activate firmware, in units of 100 ms, or 0.
+        pub mtfa: U16,
+        /// Fields that the host does not use.
+        pub unused272: [u8; 48],
         /// Granularity of the keep-alive timer, in units of 100 ms; 0 if there is none.
         pub kas: U16,
         /// Reserved, or of no use to this host.
@@ -133,6 +137,8 @@ wire_struct! {
 }
 
 impl IdentifyController {
+    /// In `oacs`: Security Send and Security Receive are supported.
+    pub const OACS_SECURITY: u16 = 1 << 0;
     /// In `cntrltype`: an I/O controller.
     pub const TYPE_IO: u8 = 1;
     /// In `cntrltype`: a discovery controller.

@@ -120,6 +120,7 @@ impl Server<'_> {
 fn namespace(options: &Options, nqn: &str, nsid: u32, backing: &Backing) -> io::Result<Namespace> {
     let (name, namespace) = match backing {
         Backing::Memory(size) => ("--memory".into(), Ok(Namespace::memory(*size))),
+        Backing::KeyValue(size) => ("--key-value".into(), Ok(Namespace::key_value(*size))),
         Backing::File(path) => (format!("{path:?}"), open(options, nqn, nsid, path)),
     };
     let named = |cause| io::Error::other(format!("{name}: {cause}"));

@@ -48,6 +48,7 @@ pub(crate) struct SubsystemOptions {
 pub(crate) enum Backing {
     Memory(u64),
     File(PathBuf),
+    KeyValue(u64),
 }
 
 /// The value that follows an option.
@@ -86,6 +87,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
                 (subsystem.backings).extend((0..count).map(|_| Backing::Memory(size)));
             }
             "-f" | "--file" => (subsystem.backings).push(Backing::File(parser.value()?.into())),
+            "--key-value" => (subsystem.backings).push(Backing::KeyValue(value.parse(size)?)),
             "-s" | "--size" => options.new_file_size = Some(value.parse(size)?),
             "-b" | "--block-size" => options.block_size = Some(value.parse(size)?),
             "--read-only" => options.read_only = true,

@@ -11,6 +11,7 @@ A SIZE is bytes, or a number with K, M, G or T (powers of 1024).
 What to serve:
   -m, --memory [COUNTx]SIZE  add a namespace in sparse memory, or COUNT of them
   -f, --file PATH            add a namespace on a file or block device
+      --key-value SIZE       add a Key Value namespace in memory
   -s, --size SIZE            create files that are missing, with this size
   -b, --block-size SIZE      logical block size of every namespace [512]
       --read-only            write-protect every namespace

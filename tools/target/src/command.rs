@@ -5,11 +5,15 @@
 mod fabrics;
 mod features;
 mod identify;
+mod key_value;
 mod logs;
+mod management;
 mod nvm;
 
 use std::time::Instant;
 
+pub use self::key_value::KeyValueStore;
+pub(crate) use self::management::Management;
 use crate::events::MAX_EVENT_REQUESTS;
 use crate::request::Stage;
 use crate::{Controller, Kind, Record, Reply, Request, Status};
@@ -87,6 +91,9 @@ fn admin(request: &Request, controller: &Controller, now: Instant) -> Outcome {
         Kind::AsyncEvent => Ok(Reply::success()),
         // Bit 0 says that the command was not aborted.
         Kind::Abort => Ok(Reply::result(1)),
+        Kind::Other if management::COMMANDS.contains(&request.command().opcode) => {
+            management::run(request, controller, now)
+        }
         _ => Err(INVALID_OPCODE),
     }
 }

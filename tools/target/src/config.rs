@@ -140,6 +140,10 @@ pub struct ControllerConfig {
     pub tbkas: bool,
     /// The command quiesce time in milliseconds. Default: 0, not reported.
     pub cqt: u16,
+    /// The longest pause that it announces for a firmware activation, in units of 100 ms. Default: 50.
+    pub mtfa: u16,
+    /// How long it then really runs nothing but Fabrics commands. Default: 1 s.
+    pub firmware_pause: Duration,
     /// The three command retry delays, in units of 100 ms. Default: none.
     pub crdt: [u16; 3],
     /// Whether there is a volatile write cache. Without one, every write is flushed. Default: yes.
@@ -208,6 +212,8 @@ impl Default for ControllerConfig {
             max_nsid: 8192,
             tbkas: false,
             cqt: 0,
+            mtfa: 50,
+            firmware_pause: Duration::from_secs(1),
             crdt: [0; 3],
             write_cache: true,
             optional_sq_flow: true,

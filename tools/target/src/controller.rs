@@ -52,6 +52,8 @@ pub(crate) struct State {
     pub(crate) keep_alive: Duration,
     deadline: Option<Instant>,
     fatal: bool,
+    /// When the last firmware activation ends, or did.
+    paused_until: Option<Instant>,
     /// The number of [`Runnable`]s.
     runnable: usize,
 }
@@ -73,8 +75,19 @@ impl State {
     /// Restarts the keep-alive timer, unless it has expired: that is final.
     pub(crate) fn restart_keep_alive(&mut self, now: Instant) {
         if !self.is_expired(now) {
-            self.deadline = (!self.keep_alive.is_zero()).then(|| now + self.keep_alive);
+            let start = now + self.pause_left(now);
+            self.deadline = (!self.keep_alive.is_zero()).then(|| start + self.keep_alive);
         }
+    }
+
+    /// Pauses the processing of commands, and with it the keep-alive timer.
+    pub(crate) fn pause(&mut self, now: Instant, time: Duration) {
+        self.paused_until = now.checked_add(time);
+        self.restart_keep_alive(now);
+    }
+
+    pub(crate) fn pause_left(&self, now: Instant) -> Duration {
+        (self.paused_until).map_or(Duration::ZERO, |end| end.saturating_duration_since(now))
     }
 
     pub(crate) fn is_expired(&self, now: Instant) -> bool {
@@ -90,6 +103,9 @@ impl State {
         };
         if self.configuration.is_enabled() || busy {
             status |= ControllerStatus::READY;
+        }
+        if self.paused_until.is_some_and(|end| end > Instant::now()) {
+            status |= ControllerStatus::PAUSED;
         }
         if self.fatal {
             status |= ControllerStatus::FATAL;

@@ -19,6 +19,7 @@ const TYPE_NOTICE: u8 = 2;
 #[derive(Clone, Copy)]
 pub(crate) enum Notice {
     Namespace(u32),
+    Firmware,
     Ana,
     Discovery,
 }
@@ -28,6 +29,7 @@ impl Notice {
     pub(crate) fn bit(self) -> u32 {
         match self {
             Self::Namespace(_) => 1 << 8,
+            Self::Firmware => 1 << 9,
             Self::Ana => 1 << 11,
             Self::Discovery => 1 << 31,
         }
@@ -37,6 +39,7 @@ impl Notice {
     fn codes(self) -> (u8, u8) {
         match self {
             Self::Namespace(_) => (0x00, log::CHANGED_NAMESPACES),
+            Self::Firmware => (0x01, log::FIRMWARE_SLOT),
             Self::Ana => (0x03, log::ANA),
             Self::Discovery => (0xf0, log::DISCOVERY),
         }

@@ -71,6 +71,7 @@ pub use nvmeof_proto::ana::AnaState;
 pub use nvmeof_proto::command::{Command, Completion};
 pub use nvmeof_proto::status::Status;
 
+pub use command::KeyValueStore;
 pub use config::{
     ControllerConfig, Gather, Greeting, PortConfig, RdmaConfig, TcpConfig, Transport, MAX_TRANSFER,
 };

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::rand::{getrandom, GetRandomFlags};
 
-use crate::{invalid, Medium};
+use crate::{invalid, KeyValueStore, Medium};
 
 /// The identifiers of a namespace. One that is all zero is not reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +57,8 @@ pub struct Namespace {
     pub shared: bool,
     /// Whether commands that change the medium are refused.
     pub write_protected: bool,
+    /// The pairs of a Key Value namespace, which has no blocks and does not use its medium.
+    pub key_value: Option<KeyValueStore>,
 }
 
 impl Namespace {
@@ -70,12 +72,21 @@ impl Namespace {
             ana_group: 1,
             shared: true,
             write_protected: false,
+            key_value: None,
         }
     }
 
     /// Like [`Namespace::new`], on fresh memory.
     pub fn memory(size: u64) -> Self {
         Self::new(Medium::memory(), size)
+    }
+
+    /// Describes an empty Key Value namespace, with room for `size` bytes of keys and values.
+    pub fn key_value(size: u64) -> Self {
+        Self {
+            key_value: Some(KeyValueStore::default()),
+            ..Self::memory(size)
+        }
     }
 
     /// Like [`Namespace::new`], on the whole of an existing file or block device.

@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, MutexGuard, Weak};
 
+use crate::command::Management;
 use crate::events::Notice;
 use crate::sync::Shared;
 use crate::target::Core;
@@ -41,6 +42,7 @@ struct Inner {
     core: Weak<Core>,
     nqn: String,
     state: Shared<State>,
+    management: Shared<Management>,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ impl Subsystem {
             core: Arc::downgrade(core),
             nqn: nqn.into(),
             state: Shared::new(state),
+            management: Shared::default(),
         };
         Self {
             inner: Arc::new(inner),
@@ -196,6 +199,15 @@ impl Subsystem {
         let state = self.inner.state.lock();
         let visible = |found: &&Controller| self.port.is_none_or(|id| id == found.port().id());
         state.controllers.iter().filter(visible).cloned().collect()
+    }
+
+    /// Returns the controllers of every port.
+    pub(crate) fn all_controllers(&self) -> Vec<Controller> {
+        self.inner.state.lock().controllers.clone()
+    }
+
+    pub(crate) fn management(&self) -> MutexGuard<'_, Management> {
+        self.inner.management.lock()
     }
 
     pub(crate) fn is_discovery(&self) -> bool {

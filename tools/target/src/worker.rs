@@ -215,6 +215,7 @@ impl<L: Link> Worker<L> {
                 (Action::Pass, delay) if request.is_io() && !delay.is_zero() => {
                     Action::Delay(delay)
                 }
+                (Action::Pass, _) => self.pause_for(&request),
                 (action, _) => action,
             },
             Stage::Reply(reply) => {
@@ -238,6 +239,16 @@ impl<L: Link> Worker<L> {
             Action::Hold(holder) => holder.put(request),
         }
         Ok(())
+    }
+
+    /// Delays all but Fabrics commands while the controller activates firmware.
+    fn pause_for(&self, request: &Request) -> Action {
+        let controller = request.controller();
+        let paused = controller.filter(|_| request.command().fabrics_type().is_none());
+        match paused.map(|controller| controller.state().pause_left(self.now)) {
+            Some(left) if !left.is_zero() => Action::Delay(left),
+            _ => Action::Pass,
+        }
     }
 
     fn replace_reply(&mut self, request: Request, reply: Reply) -> Result<(), Ending> {

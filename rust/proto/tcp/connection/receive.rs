@@ -323,7 +323,11 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
                 if exchange.direction == Direction::ToTarget {
                     return Err(Violation::EarlySuccess(id));
                 }
-                reply = Reply::defective(Defect::MissingData);
+                // The result may say how much there was to send.
+                reply = Reply {
+                    result: reply.result,
+                    ..Reply::defective(Defect::MissingData)
+                };
             }
         }
         if !exchange.is_released(acknowledged) {

@@ -169,7 +169,10 @@ fn property(request: &Request, offset: u32) -> Result<Property, Status> {
 pub(super) fn property_get(request: &Request, controller: &Controller, offset: u32) -> Outcome {
     Ok(Reply::result(match property(request, offset)? {
         Property::Capabilities => {
-            let fixed = Capabilities::NVM_COMMAND_SET | READY_TIMEOUT | CONTIGUOUS_QUEUES;
+            let fixed = Capabilities::NVM_COMMAND_SET
+                | Capabilities::COMMAND_SETS
+                | READY_TIMEOUT
+                | CONTIGUOUS_QUEUES;
             let limit = match request.queue().config().transport {
                 Transport::Tcp => u16::MAX,
                 Transport::Rdma => RDMA_IO_ENTRIES - 1,

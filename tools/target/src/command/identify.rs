@@ -5,7 +5,9 @@
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::fabrics::VERSION;
-use super::{expect_len, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE};
+use super::{
+    expect_len, key_value, management, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE,
+};
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::events::{Notice, MAX_EVENT_REQUESTS};
 use crate::proto::command::NSID_ALL;
@@ -14,14 +16,18 @@ use crate::proto::identify::{
     IDENTIFY_SIZE,
 };
 use crate::proto::opcode::{cns, csi};
-use crate::{AnaState, Command, Completion, Controller, Namespace, Reply, Request, Transport};
+use crate::{
+    AnaState, Command, Completion, Controller, Namespace, Reply, Request, Status, Transport,
+};
 
 const IO_CONTROLLER: u8 = 1;
 const DISCOVERY_CONTROLLER: u8 = 2;
 const ONCS_COMPARE: u16 = 1 << 0;
 const VWC_FLUSH_ALL: u8 = 0b11 << 1;
 const SGLS_TRANSPORT: u32 = 1 << 21;
-const ONE_READ_ONLY_SLOT: u8 = 0b11;
+const ONE_SLOT_WITHOUT_RESET: u8 = 0b1_0010;
+const OACS_FIRMWARE_AND_MANAGEMENT: u16 = 0b100_0100;
+const LPA_TELEMETRY: u8 = 1 << 3;
 
 /// All five states, and neither promise about group IDs.
 const ANACAP: u8 = 0b1_1111;
@@ -33,6 +39,7 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
     expect_len(request, IDENTIFY_SIZE)?;
     let nsid = request.nsid();
     let is_nvm = request.command().cdw11.to_bytes()[3] == csi::NVM;
+    let is_key_value = request.command().cdw11.to_bytes()[3] == csi::KEY_VALUE;
     let mut data = match cns {
         cns::CONTROLLER => describe_controller(request, controller).as_bytes().into(),
         _ if controller.subsystem().is_discovery() => return Err(INVALID_FIELD),
@@ -43,6 +50,13 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
             .iter()
             .flat_map(|(nsid, _)| nsid.to_le_bytes())
             .collect(),
+        cns::COMMAND_SET_NAMESPACE if is_key_value => {
+            let (found, _) = controller
+                .subsystem()
+                .lookup(nsid)
+                .ok_or(INVALID_NAMESPACE)?;
+            key_value::describe(&found, found.key_value.as_ref().ok_or(INVALID_FIELD)?)
+        }
         cns::COMMAND_SET_NAMESPACE if !is_nvm => return Err(INVALID_FIELD),
         cns::NAMESPACE
         | cns::NAMESPACE_DESCRIPTORS
@@ -53,6 +67,9 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
             }
             let ana = controller.config().ana;
             match (cns, controller.subsystem().lookup(nsid)) {
+                (cns::NAMESPACE, Some((found, _))) if found.key_value.is_some() => {
+                    return Err(Status::INVALID_COMMAND_SET.with_dnr());
+                }
                 (cns::NAMESPACE, Some((found, state))) => {
                     describe(&found, ana.then_some(state)).as_bytes().into()
                 }
@@ -82,7 +99,7 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     };
     put_text(&mut id.sn, serial, b' ');
     put_text(&mut id.mn, &config.model, b' ');
-    put_text(&mut id.fr, &config.firmware, b' ');
+    put_text(&mut id.fr, &management::revision(controller), b' ');
     put_text(&mut id.subnqn, nqn, 0);
     id.mdts = config.mdts;
     id.cntlid = controller.id().into();
@@ -113,9 +130,11 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
 
     id.cntrltype = IO_CONTROLLER;
     id.cmic = config.cmic & !Id::CMIC_ANA;
-    id.oaes = Notice::Namespace(0).bit().into();
-    id.frmw = ONE_READ_ONLY_SLOT;
-    id.lpa |= Id::LPA_EFFECTS;
+    id.oaes = (Notice::Namespace(0).bit() | Notice::Firmware.bit()).into();
+    id.oacs = OACS_FIRMWARE_AND_MANAGEMENT.into();
+    id.frmw = ONE_SLOT_WITHOUT_RESET;
+    id.mtfa = config.mtfa.into();
+    id.lpa |= Id::LPA_EFFECTS | LPA_TELEMETRY;
     id.elpe = ERROR_LOG_ENTRIES as u8 - 1;
     id.sqes = Command::SIZE.ilog2() as u8 * 0x11;
     id.cqes = Completion::SIZE.ilog2() as u8 * 0x11;
@@ -170,12 +189,16 @@ fn describe_independently(namespace: &Namespace, ana: bool) -> IdentifyNamespace
 
 fn descriptors(namespace: &Namespace) -> Vec<u8> {
     let identity = &namespace.identity;
+    let command_set = namespace
+        .key_value
+        .as_ref()
+        .map_or(csi::NVM, |_| csi::KEY_VALUE);
     let mut data = Vec::new();
     for (kind, value) in [
         (DescriptorHeader::EUI64, &identity.eui64[..]),
         (DescriptorHeader::NGUID, &identity.nguid),
         (DescriptorHeader::UUID, &identity.uuid),
-        (DescriptorHeader::CSI, &[csi::NVM]),
+        (DescriptorHeader::CSI, &[command_set]),
     ] {
         if kind == DescriptorHeader::CSI || value.iter().any(|byte| *byte != 0) {
             data.extend([kind, value.len() as u8, 0, 0]);

@@ -2,9 +2,9 @@
 
 //! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
 
-use super::{expect_len, put_text, Outcome, INVALID_FIELD};
+use super::{expect_len, key_value, management, put_text, Outcome, INVALID_FIELD};
 use crate::controller::ERROR_LOG_ENTRIES;
-use crate::proto::opcode::{admin, log, nvm};
+use crate::proto::opcode::{admin, csi, log, nvm};
 use crate::{discovery, Command, Controller, Reply, Request, Status, Subsystem};
 
 const ANA_GROUPS_ONLY: u32 = 1 << 8;
@@ -39,7 +39,10 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
         (log::SMART, false) => health(controller),
         (log::FIRMWARE_SLOT, false) => firmware(controller),
         (log::CHANGED_NAMESPACES, false) => changed_namespaces(&changed),
-        (log::COMMAND_EFFECTS, false) => effects(),
+        (log::COMMAND_EFFECTS, false) => effects(command.cdw14.to_bytes()[3]),
+        (log::HOST_TELEMETRY | log::CONTROLLER_TELEMETRY, false) => {
+            management::telemetry(request, controller, id)
+        }
         (log::ANA, false) if controller.config().ana => {
             ana(controller.subsystem(), cdw10 & ANA_GROUPS_ONLY != 0)
         }
@@ -101,7 +104,7 @@ fn firmware(controller: &Controller) -> Vec<u8> {
 
     let mut page = vec![0; 512];
     page[0] = ACTIVE_SLOT;
-    put_text(&mut page[8..16], &controller.config().firmware, b' ');
+    put_text(&mut page[8..16], &management::revision(controller), b' ');
     page
 }
 
@@ -111,7 +114,7 @@ fn changed_namespaces(nsids: &[u32]) -> Vec<u8> {
     page
 }
 
-fn effects() -> Vec<u8> {
+fn effects(command_set: u8) -> Vec<u8> {
     const SUPPORTED: u8 = 1 << 0;
     const CHANGES_BLOCKS: u8 = 1 << 1;
     const IO_ENTRIES: usize = 1024;
@@ -125,8 +128,18 @@ fn effects() -> Vec<u8> {
         admin::GET_FEATURES,
         admin::ASYNC_EVENT_REQUEST,
         admin::KEEP_ALIVE,
-    ] {
+    ]
+    .into_iter()
+    .chain(management::COMMANDS)
+    {
         page[4 * usize::from(opcode)] = SUPPORTED;
+    }
+    if command_set == csi::KEY_VALUE {
+        for (opcode, changes) in key_value::COMMANDS {
+            let effects = u8::from(changes) * CHANGES_BLOCKS;
+            page[IO_ENTRIES + 4 * usize::from(opcode)] = SUPPORTED | effects;
+        }
+        return page;
     }
     for (opcode, effects) in [
         (nvm::FLUSH, 0),

@@ -11,12 +11,8 @@ use crate::proto::command::{DsmRange, NSID_ALL};
 use crate::{AnaState, Command, Controller, Kind, Namespace, Reply, Request, Status};
 
 pub(super) fn run(request: &Request, controller: &Controller) -> Outcome {
-    match request.kind() {
-        Kind::Other => return Err(INVALID_OPCODE),
-        Kind::Flush if request.nsid() == NSID_ALL => {
-            return flush_all(controller).map(|()| Reply::success());
-        }
-        _ => {}
+    if request.kind() == Kind::Flush && request.nsid() == NSID_ALL {
+        return flush_all(controller).map(|()| Reply::success());
     }
     let (namespace, ana_state) =
         (controller.subsystem().lookup(request.nsid())).ok_or(INVALID_NAMESPACE)?;
@@ -27,7 +23,11 @@ pub(super) fn run(request: &Request, controller: &Controller) -> Outcome {
         AnaState::PersistentLoss => return Err(Status::ANA_PERSISTENT_LOSS),
         AnaState::Change => return Err(Status::ANA_TRANSITION),
     }
+    if let Some(store) = &namespace.key_value {
+        return super::key_value::run(request, &namespace, store);
+    }
     match request.kind() {
+        Kind::Other => return Err(INVALID_OPCODE),
         Kind::Read => return read(request, &namespace).map(Reply::with_data),
         Kind::Compare if read(request, &namespace)? != request.data() => {
             return Err(Status::COMPARE_FAILED.with_dnr());

@@ -193,7 +193,10 @@ impl Target {
         let mut success = if arrived.corrupted {
             Reply::defective(Defect::DataDigest)
         } else if left != 0 {
-            Reply::defective(Defect::MissingData)
+            Reply {
+                result: job as u64,
+                ..Reply::defective(Defect::MissingData)
+            }
         } else {
             Reply::new(Status::SUCCESS, job as u64)
         };

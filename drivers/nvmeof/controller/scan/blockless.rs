@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Namespaces that take commands but cannot be a disk: those of other command sets, and those in a
+//! format that the block layer cannot use. Each becomes a volume of no blocks.
+
+use super::Refusal;
+use crate::{
+    association::{
+        Association,
+        Description, //
+    },
+    cause::Cause,
+    path::Volume,
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+use nvmeof_proto::{
+    identify::{
+        NamespaceAttributes,
+        NamespaceError,
+        NamespaceIds,
+        NamespaceInfo,
+        IDENTIFY_SIZE, //
+    },
+    opcode::{
+        cns,
+        csi, //
+    },
+    registers::Version,
+};
+
+/// Whether a namespace that was refused for `cause` is well formed, and merely not for a disk.
+fn takes_commands(cause: Cause) -> bool {
+    use NamespaceError::*;
+
+    match cause {
+        Cause::Namespace(error) => {
+            matches!(error, BlockSize(_) | SeparateMetadata | ProtectionType(_))
+        }
+        _ => cause.errno() == EOPNOTSUPP,
+    }
+}
+
+/// Takes a second look at a namespace that has been refused a disk.
+pub(super) fn identify(
+    association: &Association,
+    description: &Description,
+    nsid: u32,
+    refusal: Refusal,
+) -> Result<Volume, Refusal> {
+    // Even a path's hidden disk must be able to move a page.
+    let has_room = description.transfer.max_bytes as usize >= PAGE_SIZE;
+    let cause = match refusal {
+        Refusal::Unusable(cause) if has_room && takes_commands(cause) => cause,
+        _ => return Err(refusal),
+    };
+    let mut ids = NamespaceIds::default();
+    if description.info.version >= Version::new(1, 3, 0) {
+        let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
+        ids =
+            NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
+    }
+    let attributes = if matches!(ids.csi, csi::NVM | csi::ZONED) {
+        let raw = association.identify(cns::NAMESPACE, nsid)?;
+        ids = ids.completed_from(raw.get()?);
+        NamespaceAttributes::from_namespace(raw.get()?)
+    } else {
+        match association.identify(cns::INDEPENDENT_NAMESPACE, nsid) {
+            Ok(raw) => NamespaceAttributes::parse(raw.get()?),
+            Err(cause) if cause.is_final() => return Err(Refusal::Unusable(cause)),
+            Err(cause) => return Err(cause.into()),
+        }
+    };
+    // An event follows when it is.
+    if !attributes.ready {
+        return Err(Refusal::Absent);
+    }
+    let controller = &association.controller;
+    let paths = controller.paths.lock();
+    if paths
+        .get(&nsid)
+        .is_none_or(|disk| disk.data().head.has_blocks())
+    {
+        log_limited!(
+            pr_info,
+            controller,
+            "namespace {nsid} gets only a generic node: {cause}"
+        );
+    }
+    Ok(Volume {
+        nsid,
+        ids,
+        info: NamespaceInfo::without_blocks(attributes),
+        zones: None,
+        max_append: None,
+    })
+}

@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands that a user has written: who may send them, and what goes on around them.
+//!
+//! Such a command is sent at most once. An I/O command is [`mapped`]; an admin command, or one with
+//! a buffer for metadata, is [`copied`]. Touching user memory can wait for any disk, so it never
+//! happens while the command holds something up.
+
+mod copied;
+mod mapped;
+
+pub(crate) use self::mapped::{
+    finish,
+    Errand, //
+};
+
+use self::copied::Copied;
+use crate::{
+    association::{
+        Association,
+        ADMIN, //
+    },
+    controller::Controller,
+    head::Head,
+    path::Path, //
+};
+use core::time::Duration;
+use kernel::{
+    cpu::CpuId,
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
+};
+use kernel_ext::{
+    system::is_administrator,
+    uring::{
+        Answer,
+        UringCommand, //
+    },
+    user::{
+        Access,
+        Span,
+        UserMemory, //
+    },
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Direction, //
+    },
+    effects::{
+        Effects,
+        Opened,
+        Permission, //
+    },
+    identify::MAX_TRANSFER,
+    ioctl::{
+        keep_alive_change,
+        reply_for_user,
+        Passthrough, //
+    },
+    retry::Reply,
+    time::millis,
+};
+
+/// Where a user's command goes.
+#[derive(Clone, Copy)]
+pub(crate) enum Destination<'a> {
+    Admin(&'a Arc<Controller>),
+    /// By the path that I/O would take.
+    Namespace(&'a Head),
+    Path(&'a Arc<Path>),
+}
+
+pub(crate) struct UserCommand {
+    pub(crate) command: Command,
+    pub(crate) data: Span,
+    pub(crate) metadata: Option<Span>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) opened: Opened,
+}
+
+impl UserCommand {
+    pub(crate) fn new(
+        request: &Passthrough,
+        destination: Destination<'_>,
+        vectored: bool,
+        opened: Opened,
+    ) -> Result<Self> {
+        let nsid = match destination {
+            Destination::Admin(_) => None,
+            Destination::Namespace(head) => Some(head.nsid),
+            Destination::Path(path) => Some(path.nsid),
+        };
+        let metadata = Span {
+            address: request.metadata.get(),
+            length: request.metadata_len.get(),
+            vectored: false,
+        };
+        Ok(Self {
+            command: request.command(nsid).map_err(|_| EINVAL)?,
+            data: Span {
+                address: request.addr.get(),
+                length: request.data_len.get(),
+                vectored,
+            },
+            metadata: Some(metadata).filter(|span| span.address != 0 && span.length != 0),
+            timeout: Some(millis(request.timeout_ms.get())).filter(|time| !time.is_zero()),
+            opened,
+        })
+    }
+
+    fn access(&self) -> Access {
+        match self.command.direction() {
+            Direction::ToTarget => Access::Read,
+            Direction::ToHost | Direction::None => Access::Write,
+        }
+    }
+
+    /// A timeout costs everyone the connection, so not everyone may shorten it.
+    fn own_limit(&self, default: Duration) -> Option<Duration> {
+        self.timeout
+            .filter(|time| *time > default || is_administrator())
+    }
+}
+
+/// Who waits for a command.
+pub(crate) enum Caller<'a, 'issue> {
+    Task,
+    Ring(&'a mut UringCommand<'issue>),
+}
+
+impl<'issue> Caller<'_, 'issue> {
+    /// Fails if the caller cannot wait. A ring then calls again from a thread that can.
+    fn insist_on_waiting(&self) -> Result {
+        match self {
+            Self::Ring(ring) if !ring.may_block() => Err(EAGAIN),
+            _ => Ok(()),
+        }
+    }
+
+    /// The error for a command that has no way to the target.
+    fn no_path(&self) -> Error {
+        match self {
+            Self::Task => EAGAIN,
+            Self::Ring(_) => EINVAL,
+        }
+    }
+
+    /// The data of `user`, of which there is none if the opcode says so.
+    fn data(&mut self, user: &UserCommand) -> Result<UserMemory<'issue>> {
+        let mut span = user.data;
+        if user.command.direction() == Direction::None {
+            span.length = 0;
+        }
+        let memory = match self {
+            Self::Task => UserMemory::new(span, user.access()),
+            Self::Ring(ring) => ring.memory(span, user.access()),
+        }?;
+        if memory.remaining() > MAX_TRANSFER as usize {
+            return Err(EINVAL);
+        }
+        Ok(memory)
+    }
+
+    /// Metadata is never in a registered buffer.
+    fn metadata(&self, span: Span, access: Access) -> Result<UserMemory<'issue>> {
+        match self {
+            Self::Task => UserMemory::new(span, access),
+            Self::Ring(ring) => ring.plain_memory(span, access),
+        }
+    }
+}
+
+/// Runs a command. Gives `None` if it goes on, and will complete the caller's ring entry.
+pub(crate) fn run(
+    destination: Destination<'_>,
+    user: &UserCommand,
+    caller: Caller<'_, '_>,
+) -> Result<Option<Answer>> {
+    let (head, only) = match destination {
+        Destination::Admin(controller) => return run_admin(controller, user, caller).map(Some),
+        Destination::Namespace(head) => (head, None),
+        Destination::Path(path) => (&*path.head, Some(path)),
+    };
+    let effects = head.effects_of(user.command.opcode);
+    authorise(Permission::for_io(&user.command, effects, user.opened))?;
+    match user.metadata {
+        None => mapped::run(head, only, user, effects, caller),
+        Some(_) => run_with_metadata(head, only, user, effects, caller).map(Some),
+    }
+}
+
+/// A fabric has one buffer for both, so the data and the metadata are woven into a copy.
+fn run_with_metadata(
+    head: &Head,
+    only: Option<&Arc<Path>>,
+    user: &UserCommand,
+    effects: Effects,
+    mut caller: Caller<'_, '_>,
+) -> Result<Answer> {
+    caller.insist_on_waiting()?;
+    let mut data = Copied::take(user, Some(head.format()), &mut caller)?;
+    let (path, admission) = mapped::admit(head, only, &caller)?;
+    let controller = &path.controller;
+    let live = controller.live_association();
+    let association = live.filter(|live| path.was_seen_on(live.epoch));
+    let association = association.ok_or(caller.no_path())?;
+    let io_queues = association.queue_count().saturating_sub(1);
+    let index = (CpuId::current().as_u32() as usize).checked_rem(io_queues);
+    let queue = ADMIN + 1 + index.ok_or(caller.no_path())?;
+    let default = controller.io_timeout();
+    let limit = user.own_limit(default).unwrap_or(default);
+
+    let reply = data.send(&association, queue, effects, limit)?;
+    drop(admission);
+    let reply = judge_io(&path, &association, &user.command, reply);
+    follow_up(controller, effects);
+    data.give_back()?;
+    Ok(answer(reply))
+}
+
+/// Takes note of the reply to an I/O command, and gives it as the user is to see it. Any context.
+fn judge_io(path: &Path, association: &Association, command: &Command, reply: Reply) -> Reply {
+    let reply = reply_for_user(command, Some(path.head.ids.csi), reply);
+    if !reply.status.is_success() {
+        path.errors.count();
+        let wanted = path.head.log_passthrough_errors.load(Relaxed);
+        log_failure(&path.controller, command, reply, wanted);
+    }
+    if reply.status.is_ana_error() {
+        path.doubt_ana_state(association);
+    }
+    reply
+}
+
+fn authorise(permission: Permission) -> Result {
+    match permission {
+        Permission::Anyone => Ok(()),
+        Permission::Administrator if is_administrator() => Ok(()),
+        _ => Err(EACCES),
+    }
+}
+
+fn run_admin(
+    controller: &Arc<Controller>,
+    user: &UserCommand,
+    mut caller: Caller<'_, '_>,
+) -> Result<Answer> {
+    let command = &user.command;
+    authorise(Permission::for_admin(command, user.opened))?;
+    caller.insist_on_waiting()?;
+    let mut data = Copied::take(user, None, &mut caller)?;
+    let association = controller.live_association().ok_or(caller.no_path())?;
+    let description = association.description.as_ref().ok_or(caller.no_path())?;
+    let log = description.effects().map_err(|cause| cause.errno())?;
+    let effects = log.of_admin(command.opcode);
+    let default = controller.admin_timeout();
+    let limit = user.own_limit(default).unwrap_or(default);
+
+    let exclusive = effects.is_exclusive().then(|| controller.exclude_io());
+    let exclusive = exclusive.transpose()?;
+    let mut send = || data.send(&association, ADMIN, effects, limit);
+    let reply = match keep_alive_change(command) {
+        Some(milliseconds) => association.change_keep_alive(milliseconds, send),
+        None => send(),
+    };
+    drop(exclusive);
+
+    let reply = reply_for_user(command, None, reply?);
+    if !reply.status.is_success() {
+        controller.errors.count();
+        let wanted = controller.log_passthrough_errors.load(Relaxed);
+        log_failure(controller, command, reply, wanted);
+    }
+    follow_up(controller, effects);
+    data.give_back()?;
+    Ok(answer(reply))
+}
+
+/// Catches up with what a command may have changed, even one that failed half way.
+fn follow_up(controller: &Arc<Controller>, effects: Effects) {
+    if effects.changes_controller() {
+        log_limited!(
+            pr_info,
+            controller,
+            "a command may have changed the controller's capabilities; a reset reads them again"
+        );
+    }
+    if effects.needs_scan() || effects.is_exclusive() {
+        // The command has run, whatever becomes of the wait.
+        let _ = controller.rescan_and_wait();
+    }
+}
+
+fn log_failure(controller: &Controller, command: &Command, reply: Reply, wanted: bool) {
+    if wanted || reply.defect.is_some() {
+        let opcode = command.opcode;
+        log_limited!(
+            pr_warn,
+            controller,
+            "user command {opcode:#04x} failed: {reply}"
+        );
+    }
+}
+
+fn answer(reply: Reply) -> Answer {
+    Answer {
+        status: reply.status.value(),
+        result: reply.result,
+    }
+}

@@ -1,0 +1,355 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests that a driver makes on a lower disk for a caller, over the caller's own pages.
+//!
+//! The pages are pinned before the request exists. A fault can wait for I/O, and so must not happen
+//! while a tag is held. The caller hears of the end when the request ends, or later if the driver
+//! [withholds](Request::withhold) that.
+
+use super::{
+    request::Private,
+    Failure,
+    LowerDisk,
+    LowerOperations,
+    Request,
+    TagSet, //
+};
+use crate::{
+    bindings,
+    memalloc::without_io,
+    system::to_jiffies,
+    uring::{
+        Answer,
+        UringCommand, //
+    },
+    user::{
+        Access,
+        PinnedMemory,
+        Pins, //
+    },
+};
+use core::{
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    },
+    time::Duration,
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc,
+    types::Opaque,
+};
+
+/// A waiting task wakes this often, so that a long command does not look like a hang.
+const WAKE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What a driver keeps with a passthrough request.
+pub trait Errand: Send {
+    /// Gives what the caller is to hear, after the request has ended. May sleep.
+    fn conclude(self) -> Result<Answer>;
+}
+
+/// All that outlives a passthrough request.
+///
+/// It belongs to the request, then perhaps to a [`Withheld`], and then to the caller. Meanwhile
+/// `done` and `polled` may be in use, so no reference to the whole is made.
+#[repr(C)]
+struct Carrier<T: LowerOperations> {
+    waiter: bindings::ext_rq_waiter,
+    errand: T::Errand,
+    /// The bios that map the memory, or null.
+    bio: *mut bindings::bio,
+    pins: Pins,
+    /// The command to finish. Without one, `done` is completed.
+    command: Option<NonNull<bindings::io_uring_cmd>>,
+    done: Opaque<bindings::completion>,
+    /// The hardware queue, if it is one for polling.
+    polled: Option<(Arc<TagSet<T>>, usize)>,
+    /// The next in a [`Withheld`].
+    next: Option<NonNull<Self>>,
+}
+
+impl<T: LowerOperations> Carrier<T> {
+    /// Hands the carrier to its caller. Any context.
+    ///
+    /// # Safety
+    ///
+    /// `waiter` must be in a `Carrier<T>` whose request has let go of the bios, and which the caller
+    /// gives up.
+    unsafe extern "C" fn deliver(waiter: *mut bindings::ext_rq_waiter) {
+        let this = waiter.cast::<Self>();
+        // SAFETY: The waiter is first in the carrier. The command is ours, and this happens once.
+        unsafe {
+            match (*this).command {
+                Some(command) => bindings::ext_uring_cmd_finish_in_task(command.as_ptr()),
+                None => bindings::complete((*this).done.get()),
+            }
+        }
+    }
+
+    /// Frees the carrier. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `this` must have been delivered to the caller, which runs in the submitting process or, if
+    /// that has gone, in a kernel thread.
+    unsafe fn conclude(this: *mut Self) -> Result<Answer> {
+        // SAFETY: The box was leaked, and is the caller's.
+        let this = KBox::into_inner(unsafe { KBox::from_raw(this) });
+        // SAFETY: The bios have ended, and the memory that they may be copied to is still held.
+        let unmapped = to_result(unsafe { bindings::blk_rq_unmap_user(this.bio) });
+        let answer = this.errand.conclude()?;
+        unmapped.map(|()| answer)
+    }
+
+    /// # Safety
+    ///
+    /// Only the task work that `deliver` asked for may call this.
+    unsafe extern "C" fn finish(this: *mut c_void, result: *mut u64) -> c_int {
+        // SAFETY: The carrier has been delivered, and `result` is valid for writes.
+        unsafe {
+            Self::conclude(this.cast()).map_or_else(Error::to_errno, |answer| {
+                *result = answer.result;
+                answer.status.into()
+            })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only io_uring may call this, before `finish`. It holds the ring's lock for both.
+    unsafe extern "C" fn poll(this: *mut c_void) -> bool {
+        // SAFETY: The carrier is alive, and this field no longer changes.
+        let polled = unsafe { &(*this.cast::<Self>()).polled };
+        polled
+            .as_ref()
+            .is_some_and(|(tags, index)| tags.poll_queue(*index))
+    }
+}
+
+/// A passthrough request to make.
+pub struct Passthrough<'a, T: LowerOperations> {
+    /// The driver's part.
+    pub errand: T::Errand,
+    /// The data, which may be empty.
+    pub memory: PinnedMemory<'a>,
+    /// How long the request may take, if not as long as the disk's others.
+    pub timeout: Option<Duration>,
+}
+
+impl<T: LowerOperations> LowerDisk<T> {
+    /// Starts a request for the current task. Sleeps until there is a tag.
+    pub fn pass(&self, order: Passthrough<'_, T>) -> Result<InFlight<T>> {
+        if order.memory.registered {
+            return Err(EINVAL);
+        }
+        let (request, carrier) = self.build(order, 0, 0)?;
+        // SAFETY: The request and its carrier are ours. Without a plug a worker would dispatch it.
+        super::plugged(|| unsafe {
+            bindings::ext_blk_execute_rq_nowait(request, carrier.as_ptr().cast())
+        });
+        // INVARIANT: The request has started.
+        Ok(InFlight(carrier))
+    }
+
+    /// Starts a request whose end completes `command`. Sleeps, and for a tag only if that may block.
+    pub fn pass_for<'a>(
+        &self,
+        command: &mut UringCommand<'a>,
+        order: Passthrough<'a, T>,
+    ) -> Result {
+        if !command.can_be_taken(order.memory.registered) {
+            return Err(EINVAL);
+        }
+        let flag = |wanted: bool, bits: u32| if wanted { bits } else { 0 };
+        let (request, carrier) = self.build(
+            order,
+            flag(command.is_polled(), bindings::REQ_POLLED),
+            flag(!command.may_block(), bindings::BLK_MQ_REQ_NOWAIT),
+        )?;
+        let carrier = carrier.as_ptr();
+        // SAFETY: The request and its carrier are ours until it starts. The command can be taken,
+        // and keeps any registered memory until `finish` has unmapped it.
+        unsafe {
+            let context = (*request).mq_hctx;
+            if u32::from((*context).type_) == bindings::HCTX_TYPE_POLL {
+                (*carrier).polled = Some((self.tags().clone(), (*context).queue_num as usize));
+            }
+            (*carrier).command = command.take(bindings::ext_uring_pending {
+                data: carrier.cast(),
+                finish: Some(Carrier::<T>::finish),
+                poll: Some(Carrier::<T>::poll),
+            });
+            bindings::ext_blk_execute_rq_nowait(request, carrier.cast());
+        }
+        Ok(())
+    }
+
+    /// Makes a request that has not started, and its carrier.
+    fn build(
+        &self,
+        order: Passthrough<'_, T>,
+        flags: bindings::blk_opf_t,
+        allocation: bindings::blk_mq_req_flags_t,
+    ) -> Result<(*mut bindings::request, NonNull<Carrier<T>>)> {
+        let (queue, memory) = (self.queue(), order.memory);
+        let (has_data, iter) = (memory.length() != 0, memory.iter);
+        let operation = match memory.access {
+            Access::Read => bindings::REQ_OP_DRV_OUT,
+            Access::Write => bindings::REQ_OP_DRV_IN,
+        };
+        let carrier = Carrier::<T> {
+            waiter: bindings::ext_rq_waiter {
+                ended: Some(Carrier::<T>::deliver),
+            },
+            errand: order.errand,
+            bio: ptr::null_mut(),
+            pins: memory.pins,
+            command: None,
+            done: Opaque::zeroed(),
+            polled: None,
+            next: None,
+        };
+        // Reclaim may wait for this very disk, which may be waiting for us.
+        without_io(|| {
+            let mut carrier = KBox::new(carrier, GFP_KERNEL)?;
+            // SAFETY: The queue is valid, and the request is ours once it has been allocated. The
+            // iterator is over pages that outlast the bios, in the direction of the request. The
+            // carrier does not move again.
+            unsafe {
+                let request = bindings::blk_mq_alloc_request(queue, operation | flags, allocation);
+                let request = from_err_ptr(request)?;
+                if has_data {
+                    let (no_pages, gfp) = (ptr::null_mut(), bindings::GFP_KERNEL);
+                    to_result(bindings::blk_rq_map_user_iov(
+                        queue, request, no_pages, &iter, gfp,
+                    ))
+                    .inspect_err(|_| bindings::blk_mq_free_request(request))?;
+                }
+                if let Some(timeout) = order.timeout {
+                    // CAST: `to_jiffies` stays within an `int`.
+                    (*request).timeout = to_jiffies(timeout) as c_uint;
+                }
+                Private::<T>::init_uncounted(request);
+                carrier.bio = (*request).bio;
+                carrier.pins.dirty = memory.access == Access::Write;
+                bindings::ext_init_completion(carrier.done.get());
+                Ok((request, NonNull::from(KBox::leak(carrier))))
+            }
+        })
+    }
+}
+
+/// A passthrough request that the current task has started. Dropping it waits too.
+///
+/// # Invariants
+///
+/// The carrier is delivered to this value.
+pub struct InFlight<T: LowerOperations>(NonNull<Carrier<T>>);
+
+impl<T: LowerOperations> InFlight<T> {
+    /// Sleeps until the end has been made known, whatever signals come.
+    pub fn wait(self) -> Result<Answer> {
+        let carrier = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: The carrier stays alive until we free it, which is once it has been delivered.
+        unsafe {
+            let (done, interval) = ((*carrier).done.get(), to_jiffies(WAKE_INTERVAL));
+            while bindings::wait_for_completion_io_timeout(done, interval) == 0 {}
+            Carrier::conclude(carrier)
+        }
+    }
+}
+
+impl<T: LowerOperations> Drop for InFlight<T> {
+    fn drop(&mut self) {
+        // INVARIANT: Ownership moves from `self`, which is not used again.
+        let _unwanted = Self(self.0).wait();
+    }
+}
+
+impl<T: LowerOperations> Request<T> {
+    #[inline]
+    fn carrier(&self) -> Option<NonNull<Carrier<T>>> {
+        // SAFETY: We own the request. Nothing but `build` makes such requests on a hidden disk.
+        let carrier = || NonNull::new(unsafe { (*self.as_raw()).end_io_data }.cast());
+        self.is_passthrough().then(carrier).flatten()
+    }
+
+    /// The errand of a passthrough request.
+    #[inline]
+    pub fn errand(&self) -> Option<&T::Errand> {
+        // SAFETY: The carrier belongs to the request, which is borrowed.
+        self.carrier().map(|at| unsafe { &(*at.as_ptr()).errand })
+    }
+
+    /// As [`errand`](Self::errand), to change.
+    pub fn errand_mut(&mut self) -> Option<&mut T::Errand> {
+        // SAFETY: The carrier belongs to the request, which is borrowed exclusively.
+        let errand = |at: NonNull<Carrier<T>>| unsafe { &mut (*at.as_ptr()).errand };
+        self.carrier().map(errand)
+    }
+
+    /// Ends a passthrough request without telling its caller yet, and fails any other. Any context.
+    pub fn withhold(self) -> Withheld<T> {
+        let carrier = self.carrier();
+        if carrier.is_some() {
+            // SAFETY: We own the request, which now has no carrier to deliver.
+            unsafe { (*self.as_raw()).end_io_data = ptr::null_mut() };
+        }
+        self.fail(Failure::Io);
+        // INVARIANT: The request has ended, and its carrier has no `next`.
+        Withheld(carrier)
+    }
+}
+
+/// Ended passthrough requests, which hold no tag but still their callers' pages. Dropping this, in
+/// any context, tells the callers.
+///
+/// # Invariants
+///
+/// We own the carriers, which are linked by `next` and whose requests have ended.
+pub struct Withheld<T: LowerOperations>(Option<NonNull<Carrier<T>>>);
+
+// SAFETY: A carrier may be delivered from any thread.
+unsafe impl<T: LowerOperations> Send for Withheld<T> {}
+
+impl<T: LowerOperations> Default for Withheld<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: LowerOperations> Withheld<T> {
+    fn pop(&mut self) -> Option<NonNull<Carrier<T>>> {
+        let first = self.0?;
+        // SAFETY: We own the carrier.
+        self.0 = unsafe { (*first.as_ptr()).next };
+        Some(first)
+    }
+
+    /// Takes over those of `other`.
+    pub fn append(&mut self, mut other: Self) {
+        while let Some(carrier) = other.pop() {
+            // SAFETY: We own the carrier.
+            unsafe { (*carrier.as_ptr()).next = mem::replace(&mut self.0, Some(carrier)) };
+        }
+    }
+}
+
+impl<T: LowerOperations> Drop for Withheld<T> {
+    fn drop(&mut self) {
+        while let Some(carrier) = self.pop() {
+            // SAFETY: We own the carrier, and its request has ended.
+            unsafe { Carrier::<T>::deliver(carrier.as_ptr().cast()) };
+        }
+    }
+}
