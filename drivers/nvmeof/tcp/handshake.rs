@@ -93,6 +93,9 @@ fn explain(error: Error) -> Cause {
         "TLS needs tlshd, which is not running in this network namespace"
     } else if error == EACCES {
         "the TLS handshake failed: the target does not have this key, or does not speak TLS"
+    } else if error == ETIMEDOUT {
+        // Some versions of tlshd report a closed connection in this way too.
+        "the TLS handshake failed: the target is silent, or does not have this key and hung up"
     } else {
         "the TLS handshake failed; tlshd's log says why"
     };

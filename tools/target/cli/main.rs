@@ -94,12 +94,16 @@ impl Server<'_> {
 
     fn listen(&self, endpoint: (Transport, SocketAddr), serves_data: bool) -> io::Result<String> {
         let (options, (transport, address)) = (self.options, endpoint);
-        let port = self.target.add_port(PortConfig {
+        let config = PortConfig {
             transport,
             address,
             subsystems: (!serves_data).then(Vec::new),
             ..options.port.clone()
-        })?;
+        };
+        let port = match options.tls.clone() {
+            Some(tls) => self.target.add_tls_port(config, tls)?,
+            None => self.target.add_port(config)?,
+        };
         port.set_service_delay(options.delay);
         if let Some(ip) = options.advertised {
             port.advertise(ip);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::{Error, Parser, ValueExt};
-use nvmeof_target::{ControllerConfig, PortConfig, Referral, Transport};
+use nvmeof_target::{ControllerConfig, PortConfig, Referral, TlsConfig, Transport};
 
 use crate::usage::USAGE;
 use crate::values::{self, number, size, text, time, DEFAULT_PORT};
@@ -31,6 +31,7 @@ pub(crate) struct Options {
     pub(crate) advertised: Option<IpAddr>,
     pub(crate) controller: ControllerConfig,
     pub(crate) port: PortConfig,
+    pub(crate) tls: Option<TlsConfig>,
     pub(crate) block_size: Option<u32>,
     pub(crate) new_file_size: Option<u64>,
     pub(crate) read_only: bool,
@@ -68,6 +69,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
     let mut options = Options::default();
     let mut subsystem = SubsystemOptions::default();
     let mut gather_timeout = None;
+    let mut tls_optional = false;
     let (controller, port) = (&mut options.controller, &mut options.port);
     while let Some(argument) = parser.next()? {
         let option = match argument {
@@ -127,6 +129,15 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "--max-h2c-data" => port.tcp.max_h2c_data = value.parse(size)?,
             "--max-r2t" => port.tcp.max_r2t = value.parse(size)?,
             "--max-c2h-data" => port.tcp.max_c2h_data = value.parse(size)?,
+            // Unlike other values, a key must not be repeated in a complaint.
+            "--tls-key" => (options.tls.get_or_insert_default().keys)
+                .configure(&parser.value()?.to_string_lossy())
+                .map_err(|cause| format!("--tls-key: {cause}"))?,
+            "--tls-keyfile" => {
+                let keys = &options.tls.get_or_insert_default().keys;
+                value.parse(|path| values::key_file(path, keys))?;
+            }
+            "--tls-optional" => tls_optional = true,
             "--no-invalidate" => port.rdma.remote_invalidate = false,
             "--delay" => options.delay = value.parse(time)?,
             "--gather" => port.gather = Some(value.parse(values::gather)?),
@@ -144,6 +155,11 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
     match &mut port.gather {
         Some(gather) => gather.timeout = gather_timeout,
         None if gather_timeout.is_some() => return Err("--gather-timeout needs --gather".into()),
+        None => {}
+    }
+    match &mut options.tls {
+        Some(tls) => tls.optional = tls_optional,
+        None if tls_optional => return Err("--tls-optional needs a key".into()),
         None => {}
     }
     if subsystem.nqn.is_some() || !subsystem.backings.is_empty() {

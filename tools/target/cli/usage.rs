@@ -53,6 +53,11 @@ Ports:
       --max-h2c-data SIZE    TCP: most data in a PDU from the host [128K]
       --max-r2t SIZE         TCP: most data that one R2T asks for [all]
       --max-c2h-data SIZE    TCP: most data in a PDU to the host [all]
+      --tls-key KEY          TCP: require TLS, and accept this key from
+                             'nvme gen-tls-key'; may be repeated
+      --tls-keyfile PATH     the same with the key in a file, or with the list
+                             that 'nvme tls-key --export' writes
+      --tls-optional         admit hosts without TLS too
       --no-invalidate        RDMA: leave it to the host to invalidate its keys
       --delay TIME           delay each I/O command, such as by 500us or 2ms
       --gather N[,K]         hold each I/O queue's replies until N are ready,

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
-use nvmeof_target::{Gather, Referral, Transport};
+use nvmeof_target::{Gather, Referral, TlsKeys, Transport};
 
 pub(crate) const DEFAULT_PORT: u16 = 4420;
 
@@ -81,6 +81,15 @@ pub(crate) fn gather(text: &str) -> Parsed<Gather> {
         group: number(group, 1, MAX_COUNT.into())?,
         timeout: None,
     })
+}
+
+/// Reads one configured key, or a list from `nvme tls-key --export`.
+pub(crate) fn key_file(path: &str, keys: &TlsKeys) -> Parsed<()> {
+    let added = std::fs::read_to_string(path).and_then(|text| match text.trim() {
+        key if key.is_empty() || key.starts_with("NVMeTLSkey") => keys.configure(key),
+        list => keys.import(list),
+    });
+    added.map_err(|cause| cause.to_string())
 }
 
 pub(crate) fn endpoint(text: &str) -> Parsed<(Transport, SocketAddr)> {

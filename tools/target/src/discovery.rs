@@ -99,6 +99,8 @@ struct Listing {
     address: SocketAddr,
     port_id: u16,
     optional_sq_flow: bool,
+    /// Whether TLS is required, on a port that has it.
+    requires_tls: Option<bool>,
 }
 
 /// Lists, for every port, the subsystems that the host may connect to there; then the referrals.
@@ -131,6 +133,7 @@ fn listings(request: &Request, controller: &Controller) -> Vec<Listing> {
                     address,
                     port_id: port.id(),
                     optional_sq_flow: settings.optional_sq_flow,
+                    requires_tls: port.tls().map(|service| !service.config.optional),
                 });
             }
         }
@@ -144,6 +147,7 @@ fn listings(request: &Request, controller: &Controller) -> Vec<Listing> {
         address: to.address,
         port_id,
         optional_sq_flow: false,
+        requires_tls: None,
     }));
     all
 }
@@ -179,6 +183,9 @@ fn entry(listing: &Listing) -> [u8; RECORD] {
     const RELIABLE_CONNECTED: u8 = 1;
     const ANY_PROVIDER: u8 = 1;
     const RDMA_IP_CM: u8 = 1;
+    const TLS_1_3: u8 = 2;
+    const TLS_REQUIRED: u8 = 1;
+    const TLS_NOT_REQUIRED: u8 = 2;
     const OPTIONAL_SQ_FLOW: u8 = 1 << 2;
     const SAME_LOG_EVERYWHERE: u8 = 1 << 0;
     const PERSISTENT_CONNECTIONS: u8 = 1 << 1;
@@ -204,6 +211,14 @@ fn entry(listing: &Listing) -> [u8; RECORD] {
     entry[1] = if address.is_ipv4() { 1 } else { 2 };
     entry[2] = listing.subtype as u8;
     entry[3] = u8::from(listing.optional_sq_flow) * OPTIONAL_SQ_FLOW;
+    if let Some(required) = listing.requires_tls {
+        entry[3] |= if required {
+            TLS_REQUIRED
+        } else {
+            TLS_NOT_REQUIRED
+        };
+        entry[768] = TLS_1_3;
+    }
     entry[4..6].copy_from_slice(&listing.port_id.to_le_bytes());
     entry[6..8].copy_from_slice(&ConnectData::ANY_CONTROLLER.to_le_bytes());
     entry[8..10].copy_from_slice(&admin_entries.to_le_bytes());

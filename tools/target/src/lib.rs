@@ -64,6 +64,7 @@ mod subsystem;
 mod sync;
 mod target;
 mod tcp;
+mod tls;
 mod worker;
 
 pub use nvmeof_proto as proto;
@@ -87,6 +88,7 @@ pub use queue::{Ending, Queue};
 pub use request::{Kind, Reply, Request};
 pub use subsystem::Subsystem;
 pub use target::{Target, DISCOVERY_NQN};
+pub use tls::{TlsConfig, TlsKeys, TlsRecord};
 
 fn invalid(message: impl Into<String>) -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidInput, message.into())

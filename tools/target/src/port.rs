@@ -18,7 +18,8 @@ use crate::sync::{Bell, Shared};
 use crate::target::Core;
 use crate::worker::Worker;
 use crate::{
-    tcp, Controller, Counters, Ending, Greeting, Hooks, PortConfig, Queue, Record, Transport,
+    invalid, tcp, tls, Controller, Counters, Ending, Greeting, Hooks, PortConfig, Queue, Record,
+    TlsKeys, Transport,
 };
 
 const ENDINGS_KEPT: usize = 1024;
@@ -33,6 +34,7 @@ struct Inner {
     id: u16,
     config: Shared<PortConfig>,
     advertised: Shared<Option<IpAddr>>,
+    tls: Option<tls::Service>,
     acceptor: Shared<Option<Acceptor>>,
     /// Queues whose thread runs, by connection number. It may outlive the connection.
     queues: Shared<BTreeMap<u64, Queue>>,
@@ -59,12 +61,18 @@ pub(crate) trait Listener: Send {
 }
 
 impl Port {
-    pub(crate) fn new(core: Arc<Core>, id: u16, config: PortConfig) -> Self {
+    pub(crate) fn new(
+        core: Arc<Core>,
+        id: u16,
+        config: PortConfig,
+        tls: Option<tls::Service>,
+    ) -> Self {
         Self(Arc::new(Inner {
             core,
             id,
             config: Shared::new(config),
             advertised: Shared::default(),
+            tls,
             acceptor: Shared::default(),
             queues: Shared::default(),
             endings: Shared::default(),
@@ -87,6 +95,11 @@ impl Port {
     /// Returns the current settings.
     pub fn config(&self) -> PortConfig {
         self.0.config.lock().clone()
+    }
+
+    /// Returns the keys of a port that serves TLS.
+    pub fn tls_keys(&self) -> Option<&TlsKeys> {
+        self.tls().map(|service| &service.config.keys)
     }
 
     /// Changes the settings for new connections. A new address or transport needs a restart.
@@ -151,6 +164,9 @@ impl Port {
             return Ok(());
         }
         let config = self.config();
+        if self.tls().is_some() && config.transport != Transport::Tcp {
+            return Err(invalid("only a TCP port can serve TLS"));
+        }
         let listener = listen(&config).map_err(|error| {
             let message = format!("cannot listen on {}: {error}", config.address);
             io::Error::new(error.kind(), message)
@@ -223,6 +239,10 @@ impl Port {
 
     pub(crate) fn core(&self) -> &Core {
         &self.0.core
+    }
+
+    pub(crate) fn tls(&self) -> Option<&tls::Service> {
+        self.0.tls.as_ref()
     }
 
     pub(crate) fn count(&self, change: impl FnOnce(&mut Counters)) {

@@ -80,6 +80,7 @@ struct Inner {
     /// `None` once the connection's thread takes no more.
     mail: Shared<Option<Vec<Mail>>>,
     bell: Bell,
+    tls: crate::tls::Exchange,
 }
 
 /// What a Connect command settles.
@@ -118,6 +119,7 @@ impl Queue {
             ending: OnceLock::new(),
             mail: Shared::new(Some(Vec::new())),
             bell: Bell::new()?,
+            tls: Default::default(),
         })))
     }
 
@@ -192,6 +194,10 @@ impl Queue {
 
     pub(crate) fn bell(&self) -> &Bell {
         &self.0.bell
+    }
+
+    pub(crate) fn tls(&self) -> &crate::tls::Exchange {
+        &self.0.tls
     }
 
     pub(crate) fn binding(&self) -> Option<&Binding> {

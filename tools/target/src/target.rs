@@ -12,7 +12,9 @@ use crate::discovery::Directory;
 use crate::hooks::{Hooks, Registry};
 use crate::journal::Journal;
 use crate::sync::Shared;
-use crate::{invalid, ControllerConfig, Namespace, Port, PortConfig, Record, Subsystem};
+use crate::{
+    invalid, tls, ControllerConfig, Namespace, Port, PortConfig, Record, Subsystem, TlsConfig,
+};
 
 /// The well-known NQN of the discovery subsystem, which every port serves.
 pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
@@ -63,10 +65,19 @@ impl Target {
     ///
     /// The port belongs to the network namespace of the calling thread.
     pub fn add_port(&self, config: PortConfig) -> io::Result<Port> {
+        self.open_port(config, None)
+    }
+
+    /// As [`Target::add_port`], for a TCP port that serves TLS 1.3 with pre-shared keys.
+    pub fn add_tls_port(&self, config: PortConfig, tls: TlsConfig) -> io::Result<Port> {
+        self.open_port(config, Some(tls::Service::new(tls)?))
+    }
+
+    fn open_port(&self, config: PortConfig, tls: Option<tls::Service>) -> io::Result<Port> {
         config.check()?;
         let mut ports = self.core.ports.lock();
         let id = u16::try_from(ports.len() + 1).map_err(|_| invalid("too many ports"))?;
-        let port = Port::new(self.core.clone(), id, config);
+        let port = Port::new(self.core.clone(), id, config, tls);
         port.start()?;
         ports.push(port.clone());
         drop(ports);

@@ -5,6 +5,7 @@
 mod connection;
 mod receive;
 mod send;
+mod socket;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};

@@ -8,6 +8,8 @@ mod priorities;
 mod transfers;
 mod workloads;
 
+pub(super) use transfers::sweep;
+
 use crate::harness::Registry;
 
 pub(super) fn register(tests: &mut Registry) {

@@ -62,7 +62,7 @@ fn sweep_with(setup: Setup, block_size: u32, options: &str) -> Result<()> {
     sweep(&bed, scaled(4 * MIB, MIB))
 }
 
-fn sweep(bed: &Bed, largest: usize) -> Result<()> {
+pub(crate) fn sweep(bed: &Bed, largest: usize) -> Result<()> {
     let block = bed.volume.block_size as usize;
     let sizes = SIZES
         .into_iter()

@@ -5,6 +5,7 @@
 mod auth;
 mod auth_scripted;
 mod concat;
+mod tls;
 
 use super::prelude::*;
 
@@ -12,4 +13,5 @@ pub(super) fn register(tests: &mut Registry) {
     auth::register(tests);
     auth_scripted::register(tests);
     concat::register(tests);
+    tls::register(tests);
 }

@@ -14,6 +14,7 @@ use zerocopy::IntoBytes;
 
 use super::receive::{Frame, Inbox, Violation};
 use super::send::Outbox;
+use super::socket::Socket;
 use crate::link::{check_data_pointer, Arrival, Link};
 use crate::proto::command::Sgl;
 use crate::proto::tcp::pdu::{
@@ -26,7 +27,7 @@ use crate::{Completion, Ending, Pdu, Queue, Request, Status};
 const MAX_BACKLOG: usize = 16 << 20;
 
 pub(super) struct Connection {
-    stream: TcpStream,
+    stream: Socket,
     inbox: Inbox,
     outbox: Outbox,
     protocol: Protocol,
@@ -62,7 +63,7 @@ struct Transfer {
 impl Connection {
     pub(super) fn new(queue: Queue, stream: TcpStream) -> Self {
         Self {
-            stream,
+            stream: Socket::new(queue.clone(), stream),
             inbox: Inbox::new(),
             outbox: Outbox::default(),
             protocol: Protocol {
@@ -119,7 +120,7 @@ impl Connection {
         };
         self.outbox.push(pdu, Digests::NONE, |_| {});
         // The connection ends whether or not the host gets to hear why.
-        let _ = self.outbox.write_to(&self.stream);
+        let _ = self.flush();
         Ending::ProtocolError(violation.cause)
     }
 }
@@ -222,11 +223,14 @@ impl Link for Connection {
     fn wait(&mut self, deadline: Option<Instant>) -> Result<(), Ending> {
         let mut flags = PollFlags::empty();
         flags.set(PollFlags::IN, !self.is_congested());
-        flags.set(PollFlags::OUT, self.outbox.len() > 0);
+        flags.set(
+            PollFlags::OUT,
+            self.outbox.len() > 0 || self.stream.has_output(),
+        );
         self.may_read = true;
-        if !self.may_parse || self.is_congested() {
+        if !(self.may_parse || self.stream.has_input()) || self.is_congested() {
             let bell = self.protocol.queue.bell();
-            bell.wait([(self.stream.as_fd(), flags)], deadline)?;
+            bell.wait([(self.stream.tcp().as_fd(), flags)], deadline)?;
         }
         Ok(())
     }
@@ -242,7 +246,7 @@ impl Link for Connection {
             if !self.may_parse {
                 break;
             }
-            self.inbox.fill(&self.stream)?;
+            self.inbox.fill(&mut self.stream)?;
         }
         Ok(None)
     }
@@ -317,7 +321,7 @@ impl Link for Connection {
     }
 
     fn flush(&mut self) -> Result<bool, Ending> {
-        Ok(self.outbox.write_to(&self.stream)?)
+        Ok(self.outbox.write_to(&mut self.stream)? && self.stream.drain()?)
     }
 
     fn close(self, ending: &Ending) {
@@ -326,7 +330,7 @@ impl Link for Connection {
             Ending::Reset | Ending::KeepAliveExpired | Ending::AdminQueueClosed
         ) {
             // Should this fail, the host sees an orderly close in place of a reset.
-            let _ = set_socket_linger(&self.stream, Some(Duration::ZERO));
+            let _ = set_socket_linger(self.stream.tcp(), Some(Duration::ZERO));
         }
     }
 }

@@ -4,7 +4,6 @@
 
 use std::io::{self, Read};
 use std::mem::offset_of;
-use std::net::TcpStream;
 
 use crc32c::crc32c;
 use zerocopy::FromBytes;
@@ -79,7 +78,7 @@ impl Inbox {
     }
 
     /// Reads once, without waiting.
-    pub(super) fn fill(&mut self, mut stream: &TcpStream) -> Result<(), Ending> {
+    pub(super) fn fill(&mut self, stream: &mut impl Read) -> Result<(), Ending> {
         let was_full = self.end == self.buffer.len();
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Write};
-use std::net::TcpStream;
 
 use crc32c::crc32c;
 use zerocopy::IntoBytes;
@@ -104,7 +103,7 @@ impl Outbox {
     }
 
     /// Writes until the socket is full, and returns whether everything has gone.
-    pub(super) fn write_to(&mut self, mut stream: &TcpStream) -> io::Result<bool> {
+    pub(super) fn write_to(&mut self, stream: &mut impl Write) -> io::Result<bool> {
         while self.len > 0 {
             let buffers = self.buffers.iter().take(MAX_SLICES);
             let mut slices: Vec<_> = buffers.map(|buffer| IoSlice::new(buffer)).collect();

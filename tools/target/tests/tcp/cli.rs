@@ -77,6 +77,12 @@ fn mistakes_are_named() {
         ("-m 1M --listen 70000", "port up to 65535"),
         ("-m 1M --advertise here", "expected an IP address"),
         ("-m 1M -n a -n a", "exists already"),
+        (
+            "-m 1M --tls-key secret",
+            "--tls-key: a TLS key has the form",
+        ),
+        ("-m 1M --tls-keyfile /dev/null", "a TLS key has the form"),
+        ("-m 1M --tls-optional", "needs a key"),
         ("-m 1M --fast", "--fast"),
     ] {
         let output = (Command::new(PROGRAM).args(arguments.split_whitespace()))

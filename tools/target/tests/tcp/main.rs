@@ -9,3 +9,4 @@ mod data;
 mod discovery;
 mod faults;
 mod host;
+mod tls;
