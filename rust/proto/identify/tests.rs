@@ -344,3 +344,43 @@ fn world_wide_names() {
         "00 01 02 03 04 05 06 ff"
     );
 }
+
+#[test]
+fn a_reported_limit_implies_its_command() {
+    let parse = |edits| NvmLimits::parse(&zerocopy::transmute!(page(&[], edits)), CAPABILITIES);
+    let limits = |nvm: NvmLimits, commands: u8| {
+        let controller = controller(&[(520, &[commands])]).unwrap();
+        (
+            nvm.max_discard(&controller),
+            nvm.max_write_zeroes(&controller),
+        )
+    };
+    assert_eq!(limits(parse(&[]), 0), (0, 0));
+    assert_eq!(limits(parse(&[]), 0b1100), (u32::MAX.into(), MAX_TRANSFER));
+    assert_eq!(limits(parse(&[(1, &[3, 0, 0, 9])]), 0), (9, 32 << 10));
+}
+
+#[test]
+fn the_nvm_command_set_refines_a_namespace() {
+    let controller = controller(&[(80, &[0, 1, 2]), (97, &[0x80])]).unwrap();
+    let refine = |metadata_size: u8, edits: Edits<'_>| {
+        let format: Edits<'_> = &[
+            (24, &[0x20, 0, 0x10, 0, 0, 1]),
+            (128, &[metadata_size, 0, 12]),
+        ];
+        let raw = zerocopy::transmute!(page(&[(0, &[100]), (8, &[100])], format));
+        let info = NamespaceInfo::parse(&raw, controller.version)
+            .unwrap()
+            .unwrap();
+        assert!(info.needs_refining(&raw, &controller));
+        let info = info.refine(&raw, &zerocopy::transmute!(page(&[], edits)), &controller)?;
+        Some((info.format.protection_size, info.sizes.discard_granularity))
+    };
+    assert_eq!(refine(8, &[(268, &[2]), (284, &[4])]), Some((8, 16 << 10)));
+    assert_eq!(refine(16, &[(13, &[1]), (271, &[1])]), Some((16, 4096)));
+    assert_eq!(refine(16, &[(12, &[0x80, 0x05])]), Some((16, 4096)));
+    // A 64-bit guard with no room, a 32-bit guard, and a storage tag.
+    assert_eq!(refine(8, &[(13, &[1])]), None);
+    assert_eq!(refine(16, &[(12, &[0x80])]), None);
+    assert_eq!(refine(16, &[(12, &[4])]), None);
+}

@@ -158,6 +158,8 @@ pub struct ControllerConfig {
     pub anatt: u8,
     /// The highest ANA group ID, also reported as NANAGRPID. Default: 128.
     pub ana_groups: u32,
+    /// Whether extended block formats are reported (ELBAS). Default: no.
+    pub extended_formats: bool,
 }
 
 impl Default for PortConfig {
@@ -221,6 +223,7 @@ impl Default for ControllerConfig {
             ana: true,
             anatt: 10,
             ana_groups: 128,
+            extended_formats: false,
         }
     }
 }

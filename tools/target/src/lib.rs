@@ -53,6 +53,7 @@ mod hooks;
 mod journal;
 mod link;
 mod medium;
+mod metadata;
 mod namespace;
 mod pdu;
 mod port;
@@ -60,12 +61,14 @@ mod queue;
 #[cfg(feature = "rdma")]
 mod rdma;
 mod request;
+mod reservations;
 mod subsystem;
 mod sync;
 mod target;
 mod tcp;
 mod tls;
 mod worker;
+mod zones;
 
 pub use nvmeof_proto as proto;
 pub use nvmeof_proto::ana::AnaState;
@@ -81,14 +84,17 @@ pub use discovery::Referral;
 pub use hooks::{Action, Holder, Hook, Hooks};
 pub use journal::{Counters, Record, RECORD_LIMIT};
 pub use medium::Medium;
+pub use metadata::Metadata;
 pub use namespace::{Identity, Namespace};
 pub use pdu::Pdu;
 pub use port::Port;
 pub use queue::{Ending, Queue};
 pub use request::{Kind, Reply, Request};
+pub use reservations::Reservations;
 pub use subsystem::Subsystem;
 pub use target::{Target, DISCOVERY_NQN};
 pub use tls::{TlsConfig, TlsKeys, TlsRecord};
+pub use zones::Zones;
 
 fn invalid(message: impl Into<String>) -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidInput, message.into())

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::rand::{getrandom, GetRandomFlags};
 
-use crate::{invalid, KeyValueStore, Medium};
+use crate::{invalid, KeyValueStore, Medium, Metadata, Reservations, Zones};
 
 /// The identifiers of a namespace. One that is all zero is not reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,12 @@ pub struct Namespace {
     pub write_protected: bool,
     /// The pairs of a Key Value namespace, which has no blocks and does not use its medium.
     pub key_value: Option<KeyValueStore>,
+    /// What follows each block. Default: nothing.
+    pub metadata: Option<Metadata>,
+    /// The zones, which make it a namespace of the zoned command set. Default: none.
+    pub zones: Option<Zones>,
+    /// Whether hosts can reserve it. Default: no.
+    pub reservations: Option<Reservations>,
 }
 
 impl Namespace {
@@ -73,6 +79,9 @@ impl Namespace {
             shared: true,
             write_protected: false,
             key_value: None,
+            metadata: None,
+            zones: None,
+            reservations: None,
         }
     }
 
@@ -117,6 +126,8 @@ impl Namespace {
                 "block size {size} is not a power of two from 512 to 65536"
             )));
         }
+        self.metadata.iter().try_for_each(Metadata::check)?;
+        (self.zones.iter()).try_for_each(|zones| zones.check(self.blocks()))?;
         Ok(())
     }
 }

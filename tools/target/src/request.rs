@@ -46,6 +46,16 @@ pub enum Kind {
     WriteZeroes,
     /// Dataset Management.
     Discard,
+    /// Zone Append.
+    Append,
+    /// Zone Management Send.
+    ManageZones,
+    /// Zone Management Receive.
+    ReportZones,
+    /// Reservation Register, Acquire or Release.
+    ChangeReservation,
+    /// Reservation Report.
+    ReportReservation,
     /// Something that the target does not implement, though a hook may.
     Other,
 }
@@ -70,6 +80,15 @@ impl Kind {
             (None, true, nvm::COMPARE) => Self::Compare,
             (None, true, nvm::WRITE_ZEROES) => Self::WriteZeroes,
             (None, true, nvm::DATASET_MANAGEMENT) => Self::Discard,
+            (None, true, nvm::ZONE_APPEND) => Self::Append,
+            (None, true, nvm::ZONE_MANAGEMENT_SEND) => Self::ManageZones,
+            (None, true, nvm::ZONE_MANAGEMENT_RECEIVE) => Self::ReportZones,
+            (
+                None,
+                true,
+                nvm::RESERVATION_REGISTER | nvm::RESERVATION_ACQUIRE | nvm::RESERVATION_RELEASE,
+            ) => Self::ChangeReservation,
+            (None, true, nvm::RESERVATION_REPORT) => Self::ReportReservation,
             _ => Self::Other,
         }
     }

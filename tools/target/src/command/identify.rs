@@ -13,7 +13,7 @@ use crate::events::{Notice, MAX_EVENT_REQUESTS};
 use crate::proto::command::NSID_ALL;
 use crate::proto::identify::{
     DescriptorHeader, IdentifyController, IdentifyNamespace, IdentifyNamespaceIndependent,
-    IDENTIFY_SIZE,
+    IdentifyNamespaceNvm, IdentifyNamespaceZoned, IDENTIFY_SIZE,
 };
 use crate::proto::opcode::{cns, csi};
 use crate::{
@@ -29,6 +29,15 @@ const ONE_SLOT_WITHOUT_RESET: u8 = 0b1_0010;
 const OACS_FIRMWARE_AND_MANAGEMENT: u16 = 0b100_0100;
 const LPA_TELEMETRY: u8 = 1 << 3;
 
+const MC_EXTENDED: u8 = 1 << 0;
+const READS_CROSS_ZONES: u16 = 1 << 0;
+
+/// All three types of protection information, at either end of the metadata.
+const DPC: u8 = 0b1_1111;
+
+/// All six types of reservation, which do not outlast a loss of power.
+const RESCAP: u8 = 0b1111_1110;
+
 /// All five states, and neither promise about group IDs.
 const ANACAP: u8 = 0b1_1111;
 
@@ -40,11 +49,12 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
     let nsid = request.nsid();
     let is_nvm = request.command().cdw11.to_bytes()[3] == csi::NVM;
     let is_key_value = request.command().cdw11.to_bytes()[3] == csi::KEY_VALUE;
+    let is_zoned = request.command().cdw11.to_bytes()[3] == csi::ZONED;
     let mut data = match cns {
         cns::CONTROLLER => describe_controller(request, controller).as_bytes().into(),
         _ if controller.subsystem().is_discovery() => return Err(INVALID_FIELD),
         // Every limit in it is zero, which means none.
-        cns::COMMAND_SET_CONTROLLER if is_nvm => Vec::new(),
+        cns::COMMAND_SET_CONTROLLER if is_nvm || is_zoned => Vec::new(),
         cns::ACTIVE_NAMESPACES if nsid >= NSID_ALL - 1 => return Err(INVALID_NAMESPACE),
         cns::ACTIVE_NAMESPACES => (controller.subsystem().list(nsid + 1, IDENTIFY_SIZE / 4))
             .iter()
@@ -57,7 +67,7 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
                 .ok_or(INVALID_NAMESPACE)?;
             key_value::describe(&found, found.key_value.as_ref().ok_or(INVALID_FIELD)?)
         }
-        cns::COMMAND_SET_NAMESPACE if !is_nvm => return Err(INVALID_FIELD),
+        cns::COMMAND_SET_NAMESPACE if !is_nvm && !is_zoned => return Err(INVALID_FIELD),
         cns::NAMESPACE
         | cns::NAMESPACE_DESCRIPTORS
         | cns::COMMAND_SET_NAMESPACE
@@ -75,6 +85,15 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
                 }
                 (cns::INDEPENDENT_NAMESPACE, Some((found, _))) => {
                     describe_independently(&found, ana).as_bytes().into()
+                }
+                (cns::COMMAND_SET_NAMESPACE, Some((found, _))) if is_zoned => {
+                    describe_zones(&found)
+                        .ok_or(INVALID_FIELD)?
+                        .as_bytes()
+                        .into()
+                }
+                (cns::COMMAND_SET_NAMESPACE, Some((found, _))) if is_nvm => {
+                    describe_guard(&found).as_bytes().into()
                 }
                 (cns::NAMESPACE_DESCRIPTORS, Some((found, _))) => descriptors(&found),
                 (cns::NAMESPACE_DESCRIPTORS, None) => return Err(INVALID_NAMESPACE),
@@ -140,7 +159,8 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     id.cqes = Completion::SIZE.ilog2() as u8 * 0x11;
     id.nn = config.max_nsid.into();
     id.mnan = config.max_nsid.into();
-    id.oncs = (ONCS_COMPARE | Id::ONCS_DSM | Id::ONCS_WRITE_ZEROES).into();
+    id.oncs = (ONCS_COMPARE | Id::ONCS_DSM | Id::ONCS_WRITE_ZEROES | Id::ONCS_RESERVATIONS).into();
+    id.ctratt |= u32::from(config.extended_formats) * Id::CTRATT_EXTENDED_FORMATS;
     id.vwc = VWC_FLUSH_ALL | (u8::from(config.write_cache) * Id::VWC_PRESENT);
     id.ioccsz = (((Command::SIZE + port.in_capsule_data) / 16) as u32).into();
     id.iorcsz = 1.into();
@@ -173,13 +193,42 @@ fn describe(namespace: &Namespace, ana_state: Option<AnaState>) -> IdentifyNames
     id.nguid = namespace.identity.nguid;
     id.eui64 = namespace.identity.eui64;
     id.lbaf[0].lbads = namespace.block_size.ilog2() as u8;
+    id.rescap = common.rescap;
+    if let Some(metadata) = &namespace.metadata {
+        id.lbaf[0].ms = metadata.size.into();
+        id.flbas = IdentifyNamespace::FLBAS_EXTENDED;
+        (id.mc, id.dpc) = (MC_EXTENDED, DPC);
+        id.dps = metadata.protection_type
+            | (u8::from(metadata.protection_first) * IdentifyNamespace::DPS_FIRST);
+    }
     id
+}
+
+fn describe_guard(namespace: &Namespace) -> IdentifyNamespaceNvm {
+    let mut id = IdentifyNamespaceNvm::new_zeroed();
+    if namespace
+        .metadata
+        .as_ref()
+        .is_some_and(|found| found.long_guard)
+    {
+        id.elbaf[0] = (IdentifyNamespaceNvm::GUARD_64 << 7).into();
+    }
+    id
+}
+
+fn describe_zones(namespace: &Namespace) -> Option<IdentifyNamespaceZoned> {
+    let mut id = IdentifyNamespaceZoned::new_zeroed();
+    id.lbafe[0].zsze = namespace.zones.as_ref()?.blocks.into();
+    id.ozcs = READS_CROSS_ZONES.into();
+    (id.mar, id.mor) = (u32::MAX.into(), u32::MAX.into());
+    Some(id)
 }
 
 fn describe_independently(namespace: &Namespace, ana: bool) -> IdentifyNamespaceIndependent {
     let mut id = IdentifyNamespaceIndependent::new_zeroed();
     id.nmic = u8::from(namespace.shared) * IdentifyNamespace::NMIC_SHARED;
     id.nsattr = u8::from(namespace.write_protected) * IdentifyNamespace::NSATTR_WRITE_PROTECTED;
+    id.rescap = u8::from(namespace.reservations.is_some()) * RESCAP;
     id.nstat = IdentifyNamespaceIndependent::NSTAT_READY;
     if ana {
         id.anagrpid = namespace.ana_group.into();
@@ -189,10 +238,11 @@ fn describe_independently(namespace: &Namespace, ana: bool) -> IdentifyNamespace
 
 fn descriptors(namespace: &Namespace) -> Vec<u8> {
     let identity = &namespace.identity;
-    let command_set = namespace
-        .key_value
-        .as_ref()
-        .map_or(csi::NVM, |_| csi::KEY_VALUE);
+    let command_set = match (&namespace.key_value, &namespace.zones) {
+        (Some(_), _) => csi::KEY_VALUE,
+        (None, Some(_)) => csi::ZONED,
+        (None, None) => csi::NVM,
+    };
     let mut data = Vec::new();
     for (kind, value) in [
         (DescriptorHeader::EUI64, &identity.eui64[..]),

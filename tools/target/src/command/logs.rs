@@ -148,6 +148,13 @@ fn effects(command_set: u8) -> Vec<u8> {
         (nvm::WRITE, CHANGES_BLOCKS),
         (nvm::WRITE_ZEROES, CHANGES_BLOCKS),
         (nvm::DATASET_MANAGEMENT, CHANGES_BLOCKS),
+        (nvm::RESERVATION_REGISTER, 0),
+        (nvm::RESERVATION_REPORT, 0),
+        (nvm::RESERVATION_ACQUIRE, 0),
+        (nvm::RESERVATION_RELEASE, 0),
+        (nvm::ZONE_MANAGEMENT_SEND, CHANGES_BLOCKS),
+        (nvm::ZONE_MANAGEMENT_RECEIVE, 0),
+        (nvm::ZONE_APPEND, CHANGES_BLOCKS),
     ] {
         page[IO_ENTRIES + 4 * usize::from(opcode)] = SUPPORTED | effects;
     }
