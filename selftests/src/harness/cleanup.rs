@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::fixture::nvmet;
+use crate::fixture::{null_blk, nvmet};
 use crate::host::{Controller, Driver};
 use crate::system::{machine, memory, netns, scratch, stack, sysfs, udev};
 
@@ -51,6 +51,7 @@ impl Baseline {
         Controller::delete_leftovers()?;
         stack::remove_leftovers()?;
         nvmet::remove_leftovers()?;
+        null_blk::remove_leftovers()?;
         netns::remove_leftovers()?;
         udev::stop_if_started()?;
         for entry in fs::read_dir(scratch::DIRECTORY)? {

@@ -22,12 +22,13 @@ pub(crate) enum Group {
     Security,
     Discovery,
     Observe,
+    Namespaces,
     Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
@@ -37,6 +38,7 @@ impl Group {
         Self::Security,
         Self::Discovery,
         Self::Observe,
+        Self::Namespaces,
         Self::Rdma,
         Self::Soak,
     ];
@@ -52,6 +54,7 @@ impl Group {
             Self::Security => "security",
             Self::Discovery => "discovery",
             Self::Observe => "observe",
+            Self::Namespaces => "namespaces",
             Self::Rdma => "rdma",
             Self::Soak => "soak",
         }

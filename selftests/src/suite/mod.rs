@@ -8,6 +8,7 @@ mod discovery;
 pub(crate) mod faults;
 mod lifecycle;
 mod multipath;
+mod namespaces;
 mod observe;
 mod protocol;
 mod rdma;
@@ -50,6 +51,7 @@ pub(crate) fn registry() -> Registry {
             Group::Security => security::register(&mut registry),
             Group::Discovery => discovery::register(&mut registry),
             Group::Observe => observe::register(&mut registry),
+            Group::Namespaces => namespaces::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }

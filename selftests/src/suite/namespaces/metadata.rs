@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Metadata and protection information. nvmet has them only on real RDMA adapters.
+
+use std::fs;
+
+use nvmeof_target::proto::metadata::PROTECTION_ACTION;
+use nvmeof_target::Metadata;
+use rustix::fs::{fallocate, FallocateFlags};
+use rustix::io::Errno;
+
+use super::python::Python;
+use super::{add_shaped, connect, rig_with, wait_for_line};
+use crate::fixture::Transport;
+use crate::host::fabrics::expect_errno;
+use crate::host::Aligned;
+use crate::suite::prelude::*;
+use crate::system::stack::FileSystem;
+
+const BLOCK: usize = 4 * KIB;
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.tcp("metadata_formats", formats);
+    tests.tcp("metadata_fails_over", failover).debug();
+    tests.tcp("metadata_of_the_user", of_the_user).debug();
+    tests.tcp("metadata_under_ext4", file_system);
+    tests.tcp("metadata_left_to_the_target", left_to_the_target);
+    tests.tcp("metadata_changes", reformatted);
+    // Only the RDMA group runs over rxe by default, so this makes its own ports.
+    tests.tcp("metadata_over_rdma", over_rdma);
+}
+
+fn protected_bed(setup: Setup, paths: usize, options: &str) -> Result<Bed> {
+    let rig = rig_with(setup, paths)?;
+    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+        namespace.metadata = Some(Metadata::new(8, 1));
+    })?;
+    connect(rig, volume, options)
+}
+
+fn leaves_it_to_the_target(request: &Request) -> bool {
+    (is_read(request) || is_write(request))
+        && request.command().cdw12.get() & PROTECTION_ACTION != 0
+}
+
+/// Block size, metadata size, type, whether first, whether the guard is long, and the profile.
+const FORMATS: &[(u32, u16, u8, bool, bool, &str)] = &[
+    (512, 8, 1, false, false, "T10-DIF-TYPE1-CRC"),
+    (4096, 64, 2, false, false, "T10-DIF-TYPE1-CRC"),
+    (4096, 16, 3, true, false, "T10-DIF-TYPE3-CRC"),
+    (4096, 16, 1, false, true, "EXT-DIF-TYPE1-CRC64"),
+    (512, 32, 3, false, true, "EXT-DIF-TYPE3-CRC64"),
+    (4096, 12, 0, false, false, "nop"),
+];
+
+fn formats(setup: Setup) -> Result<()> {
+    let rig = rig_with(setup, 1)?;
+    // PDUs then end in the middle of blocks and of metadata.
+    rig.port(0).configure(|port| {
+        (port.tcp.max_c2h_data, port.tcp.max_h2c_data) = (4100, 4100);
+    })?;
+    let mut volumes = Vec::new();
+    for (nsid, &(block_size, size, kind, first, long, _)) in (1..).zip(FORMATS) {
+        let mut metadata = Metadata::new(size, kind);
+        (metadata.protection_first, metadata.long_guard) = (first, long);
+        let volume = Volume::new(nsid).with_block_size(block_size);
+        volumes.push(add_shaped(&rig, volume, |namespace| {
+            namespace.metadata = Some(metadata)
+        })?);
+    }
+    let stripped = Tally::watching(&rig.hooks(), leaves_it_to_the_target);
+    rig.connect(0, DIGESTS)?;
+    for (volume, &(_, size, kind, .., profile)) in volumes.iter().zip(FORMATS) {
+        let check = || {
+            let disk = volume.disk()?;
+            sysfs::expect(disk.attribute("integrity/format"), profile)?;
+            sysfs::expect(disk.attribute("metadata_bytes"), size)?;
+            // The first format's is more than one command can carry.
+            let length = if volume.nsid == 1 { MIB } else { 72 * KIB };
+            let data = pattern(size.into(), length);
+            disk.write(MIB, &data)?;
+            volume.expect(MIB, &data)?;
+            disk.expect(MIB, &data)?;
+            let zero = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            fallocate(disk.file(), zero, MIB as u64, 2 * BLOCK as u64)?;
+            disk.expect(MIB - BLOCK, &[0; 3 * BLOCK])?;
+            match kind {
+                0 => Ok(()),
+                _ => expect_corruption_noticed(&rig, volume, &disk),
+            }
+        };
+        check().with_context(|| format!("NSID {}", volume.nsid))?;
+    }
+    ensure!(
+        stripped.count() == 0,
+        "the target was left to protect the data"
+    );
+    Ok(())
+}
+
+fn expect_corruption_noticed(rig: &Rig, volume: &Volume, disk: &Disk) -> Result<()> {
+    let data = pattern(2, 2 * BLOCK);
+    disk.write(PROBE, &data)?;
+    // The target has checked this block and found it good, so only the host can notice.
+    let on_the_way = Tally::editing(&rig.hooks(), is_read, |data| data[BLOCK + 200] ^= 1);
+    expect_errno(disk.read(PROBE, data.len()), Errno::ILSEQ).context("corrupted on the way")?;
+    drop(on_the_way);
+    disk.expect(PROBE, &data)?;
+    volume.poke(PROBE + BLOCK, &[!data[BLOCK]])?;
+    expect_errno(disk.read(PROBE, data.len()), Errno::ILSEQ).context("corrupted on the medium")
+}
+
+fn failover(setup: Setup) -> Result<()> {
+    let bed = protected_bed(setup, 2, "")?;
+    bed.shorten_fences()?;
+    let data = pattern(1, 6 * BLOCK);
+    bed.disk.write(0, &data)?;
+    let lost = Tally::applying(
+        &bed.rig.port(0).hooks(),
+        |r| is_read(r) || is_write(r),
+        || Action::Drop,
+    );
+    // A buffer whose pages end in the middle of blocks.
+    let mut buffer = Aligned::filled(0, data.len() + 100);
+    buffer[100..].copy_from_slice(&data);
+    let disk = bed.disk.clone();
+    let write = Task::spawn(move || rustix::io::pwrite(disk.file(), &buffer[100..], PROBE as u64));
+    let read = bed.disk.start_read(0, data.len());
+    lost.wait_for(2)?;
+    bed.a().delete()?;
+    expect_same(&read.join("the read")??, &data)?;
+    ensure!(write.join("the write")?? == data.len(), "a short write");
+    bed.volume.expect(PROBE, &data)?;
+    bed.disk.expect(PROBE, &data)?;
+    expect_corruption_noticed(&bed.rig, &bed.volume, &bed.disk)
+}
+
+/// io_uring lets a program give and take the protection information itself.
+fn of_the_user(setup: Setup) -> Result<()> {
+    const ALL_CHECKS: u64 = 0b111;
+    const EILSEQ: i64 = -84;
+
+    let bed = protected_bed(setup, 1, "")?;
+    let mut python = Python::open(&bed.disk)?;
+    let tagged = [8192, 0, 0x1234, 50, 0, 0x1234, 51];
+    python.expect("transfer", &[1, 50, ALL_CHECKS, 0x1234], &tagged)?;
+    python.expect("transfer", &[0, 50, ALL_CHECKS, 0x1234], &tagged)?;
+    python.expect("transfer", &[0, 50, ALL_CHECKS, 0x4321], &[EILSEQ])?;
+    python.expect("transfer", &[1, 50, ALL_CHECKS, 0x4321, 0xbad], &[EILSEQ])?;
+    let namespace = bed.rig.subsystem().namespace(1).context("no namespace")?;
+    let stored = namespace.metadata.context("no metadata")?.read(51, 1)?;
+    expect_same(&stored, &[0, 0, 0x12, 0x34, 0, 0, 0, 51])
+}
+
+/// Buffered I/O, merged requests, flushes and discards.
+fn file_system(setup: Setup) -> Result<()> {
+    let bed = protected_bed(setup, 1, "")?;
+    let (node, data) = (bed.disk.node(), pattern(1, MIB + 5));
+    FileSystem::Ext4.make(&node)?;
+    let mount = FileSystem::Ext4.mount(&node)?;
+    fs::write(mount.point.join("file"), &data)?;
+    mount.unmount()?;
+    let mount = FileSystem::Ext4.mount(&node)?;
+    expect_same(&fs::read(mount.point.join("file"))?, &data)?;
+    mount.unmount()?;
+    ensure!(
+        bed.rig.port(0).counters().failed == 0,
+        "the target refused a command"
+    );
+    Ok(())
+}
+
+fn left_to_the_target(setup: Setup) -> Result<()> {
+    let bed = protected_bed(setup, 1, "")?;
+    let stripped = Tally::watching(&bed.rig.hooks(), leaves_it_to_the_target);
+    let data = pattern(1, 2 * BLOCK);
+    sysfs::write(bed.disk.attribute("integrity/write_generate"), 0)?;
+    bed.disk.write(PROBE, &data)?;
+    bed.disk.expect(PROBE, &data)?;
+    ensure!(
+        stripped.count() == 1,
+        "{} commands had PRACT",
+        stripped.count()
+    );
+
+    // This is how the rest of a damaged block is rescued.
+    bed.volume.poke(PROBE, &[!data[0]])?;
+    sysfs::write(bed.disk.attribute("integrity/read_verify"), 0)?;
+    expect_same(&bed.disk.read(PROBE, data.len())?[1..], &data[1..])
+}
+
+/// I/O that was prepared for one format must not meet another.
+fn reformatted(setup: Setup) -> Result<()> {
+    let bed = protected_bed(setup, 1, "")?;
+    let reformat = |metadata| {
+        let subsystem = bed.rig.subsystem();
+        subsystem.change_namespace(1, |namespace| namespace.metadata = Some(metadata))
+    };
+    reformat(Metadata::new(16, 3))?;
+    wait::until("the old disk to go", || !bed.disk.exists())?;
+    bed.disk.expect_read_error()?;
+    let disk = bed.volume.disk()?;
+    sysfs::expect(disk.attribute("metadata_bytes"), 16)?;
+    disk.exercise()?;
+
+    let mut log = KernelLog::from_now()?;
+    reformat(Metadata::new(256, 1))?;
+    wait_for_line(&mut log, "more than 255 bytes of metadata")?;
+    wait::until("the disk to go", || !disk.exists())
+}
+
+fn over_rdma(setup: Setup) -> Result<()> {
+    let mut rig = rig_with(setup, 0)?;
+    rig.add_port_over(Transport::Rxe)?;
+    rig.add_port_over(Transport::Tcp)?;
+    let add = |nsid, size| {
+        add_shaped(&rig, Volume::new(nsid), |namespace| {
+            namespace.metadata = Some(Metadata::new(size, 1));
+        })
+    };
+    let (bare, mut log) = (add(1, 8)?, KernelLog::from_now()?);
+    add(2, 16)?;
+    let rdma = rig.connect(0, "")?;
+    wait_for_line(&mut log, "this transport carries no metadata")?;
+    let disk = bare.disk()?;
+    sysfs::expect(disk.attribute("integrity/format"), "none")?;
+    let data = pattern(1, 2 * BLOCK);
+    disk.write(PROBE, &data)?;
+    disk.expect(PROBE, &data)?;
+    bare.poke(PROBE, &[!data[0]])?;
+    expect_errno(disk.read(PROBE, BLOCK), Errno::ILSEQ)?;
+
+    // TCP joins on the same terms.
+    rig.connect(1, "")?.path(1)?.wait_for_ana("optimized")?;
+    rdma.delete()?;
+    disk.exercise()?;
+
+    // A disk that began on TCP has metadata, and so takes no RDMA path.
+    let third = add(3, 8)?;
+    sysfs::expect(
+        third.disk()?.attribute("integrity/format"),
+        "T10-DIF-TYPE1-CRC",
+    )?;
+    rig.connect(0, "")?;
+    wait_for_line(&mut log, "connect this path first")?;
+    third.disk()?.exercise()
+}
