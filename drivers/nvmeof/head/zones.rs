@@ -53,6 +53,7 @@ fn condition_of(state: ZoneState) -> ZoneCondition {
 impl ZoneReports for Head {
     fn report_zones(&self, report: &mut ZoneReport) -> Result {
         let zones = self.fixed.zones.ok_or(EOPNOTSUPP)?;
+        self.await_path()?;
         let room = self.max_transfer()?.min(MAX_REPORT);
         let (command, length) = zones.report(self.nsid, report.wanted(), room);
         let zeroes = Data::from_elem(0, length as usize, GFP_KERNEL)?;
