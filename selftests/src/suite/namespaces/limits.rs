@@ -88,7 +88,7 @@ fn atomic_writes(setup: Setup) -> Result<()> {
     let request = trap.caught()?;
     let second = rig.connect(1, "")?;
     second.path(1)?.wait_for_ana("non-optimized")?;
-    expect_limits(32, 32, 32)?;
+    wait::until("the smaller limits", || expect_limits(32, 32, 32).is_ok())?;
     rig.set_ana(0, 1, Ana::Inaccessible)?;
     a.path(1)?.wait_for_ana("inaccessible")?;
     request.reply(Status::ANA_INACCESSIBLE);

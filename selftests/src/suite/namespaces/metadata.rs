@@ -101,8 +101,10 @@ fn formats(setup: Setup) -> Result<()> {
 fn expect_corruption_noticed(rig: &Rig, volume: &Volume, disk: &Disk) -> Result<()> {
     let data = pattern(2, 2 * BLOCK);
     disk.write(PROBE, &data)?;
+    let probe = (volume.nsid, PROBE as u64 / u64::from(volume.block_size));
+    let is_probe = move |r: &Request| is_read(r) && (r.nsid(), r.command().lba()) == probe;
     // The target has checked this block and found it good, so only the host can notice.
-    let on_the_way = Tally::editing(&rig.hooks(), is_read, |data| data[BLOCK + 200] ^= 1);
+    let on_the_way = Tally::editing(&rig.hooks(), is_probe, |data| data[BLOCK + 200] ^= 1);
     expect_errno(disk.read(PROBE, data.len()), Errno::ILSEQ).context("corrupted on the way")?;
     drop(on_the_way);
     disk.expect(PROBE, &data)?;
