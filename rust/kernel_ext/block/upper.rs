@@ -351,6 +351,11 @@ impl<T: UpperOperations> UpperDisk<T> {
         // split, it lies within a zone and its metadata fits one buffer.
         unsafe {
             let upper = Upper::<T>::of((*(*bio).bi_bdev).bd_disk);
+            // An append may have been built for limits that have narrowed since.
+            let is_append = (*bio).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND;
+            if is_append && !bindings::ext_bio_append_fits(bio) {
+                return drop(Bio::<T>::new(bio));
+            }
             let bio = bindings::bio_split_to_limits(bio);
             if bio.is_null() {
                 return;
