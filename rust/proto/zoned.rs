@@ -307,10 +307,7 @@ pub fn for_append(disposition: Disposition, outcome: Outcome) -> Disposition {
     };
     let has_not_run = reply.status.is_ana_error()
         || reply.defect == Some(Defect::UnreachableData)
-        || matches!(
-            reply.status.kind(),
-            Status::NAMESPACE_NOT_READY | Status::INTERRUPTED | Status::TRANSIENT_TRANSPORT_ERROR
-        );
+        || reply.status.kind() == Status::NAMESPACE_NOT_READY;
     match disposition {
         Disposition::Succeed => disposition,
         _ if has_not_run => disposition,

@@ -116,9 +116,12 @@ fn an_append_is_repeated_only_if_it_has_not_run() {
         Disposition::FailOverForAna
     );
     assert!(matches!(
-        answered(Status::INTERRUPTED),
+        answered(Status::NAMESPACE_NOT_READY),
         Disposition::Retry(_)
     ));
+    for status in [Status::INTERRUPTED, Status::TRANSIENT_TRANSPORT_ERROR] {
+        assert!(matches!(answered(status), Disposition::Fail(_)));
+    }
     for status in [Status::INTERNAL, Status::INTERNAL_PATH_ERROR] {
         assert!(matches!(answered(status), Disposition::Fail(_)));
     }
