@@ -118,7 +118,9 @@ def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True
     ]
 
 
-def _qemu_command(job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str]) -> list[str]:
+def _qemu_command(
+    job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str]
+) -> list[str]:
     command = [
         *bare_qemu(guest, log, job.cpus, job.allow_kvm),
         *("-append", KERNEL_ARGUMENTS),

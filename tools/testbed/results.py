@@ -28,6 +28,11 @@ class Result:
     detail: str = ""
 
 
+def equal(name: str, found: object, wanted: object, context: str = "") -> Result:
+    detail = f"{context}\nwanted {wanted!r:.200}\nfound {found!r:.2000}"
+    return Result(name, found == wanted, detail.lstrip())
+
+
 @dataclass
 class _Level:
     """One KTAP document or subtest."""

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from . import buildroot, cache, kernel, lint, products, results, vm_checks
+from . import buildroot, cache, kernel, lint, products, remote_root, results, switching, vm_checks
 from .machine import Job
 from .report import Failure
 from .results import Result
@@ -32,7 +32,9 @@ def _rustfmt(stage: Stage) -> None:
 
 
 def _shellcheck(stage: Stage) -> None:
-    stage.command("scripts", buildroot.sandbox(), ["shellcheck", *lint.shell_files()])
+    stage.command(
+        "scripts", buildroot.sandbox(), ["shellcheck", "--external-sources", *lint.shell_files()]
+    )
 
 
 def _ruff(stage: Stage) -> None:
@@ -131,6 +133,9 @@ TEST = {
     "selftests-1cpu": _selftests("fast", 1, 20, "--group", "data"),
     "kunit": _kunit,
     "dist": _dist,
+    "local-disk": switching.local_disk,
+    "install": switching.install,
+    "remote-root": remote_root.run,
     "module-clippy": _module_clippy,
     "options": _options,
     "vm": _vm,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import cache
 from .report import FAILURE_STATUS
-from .results import Result
+from .results import Result, equal
 
 VM = (str(cache.CHECKOUT / "tools/vm"), "--driver", "c")
 SECONDS = 300
@@ -27,10 +27,6 @@ exit 42
 """
 
 
-def _equal(name: str, found: object, wanted: object) -> Result:
-    return Result(name, found == wanted, f"wanted {wanted!r:.200}\nfound {found!r:.2000}")
-
-
 def _read(path: Path) -> str | None:
     return path.read_text("utf-8") if path.exists() else None
 
@@ -44,13 +40,13 @@ def _ordinary_run() -> Iterator[Result]:
         done = subprocess.run(
             command, input=data, capture_output=True, timeout=SECONDS, check=False
         )
-        yield _equal("exit status", done.returncode, 42)
-        yield _equal("binary stdin comes back on stdout", done.stdout, data)
+        yield equal("exit status", done.returncode, 42)
+        yield equal("binary stdin comes back on stdout", done.stdout, data)
         yield Result("stderr is apart", done.stderr.endswith(b"no newline"), repr(done.stderr))
         words = "".join(f"{word}\0" for word in AWKWARD_WORDS)
-        yield _equal("arguments and --share", _read(Path(share, "words")), words)
-        yield _equal("--cpus", _read(Path(share, "cpus")), "3\n")
-        yield _equal("--qemu", _read(Path(share, "serial")), "extra")
+        yield equal("arguments and --share", _read(Path(share, "words")), words)
+        yield equal("--cpus", _read(Path(share, "cpus")), "3\n")
+        yield equal("--qemu", _read(Path(share, "serial")), "extra")
 
 
 def _panic() -> Iterator[Result]:
@@ -92,7 +88,7 @@ def _kill() -> Iterator[Result]:
             booted = vm.stdout is not None and vm.stdout.readline() == b"up\n"
             held = reader.poll() is None
             vm.kill()
-            yield _equal("SIGKILL ends QEMU", (booted, held, reader.wait()), (True, True, 0))
+            yield equal("SIGKILL ends QEMU", (booted, held, reader.wait()), (True, True, 0))
 
 
 def run() -> Iterator[Result]:

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The stages for installing, and for life beside a local disk."""
+
+from dataclasses import replace
+
+from . import cache, kernel, system
+from .machine import Job
+from .results import Result, equal
+from .runner import Stage
+
+GUEST_SECONDS = 1800
+LOCAL_DISK_BYTES = 32 << 20
+LOCAL_DISK = ("-blockdev", "file,node-name=d,filename=disk", "-device", "nvme,drive=d,serial=local")
+
+
+def _run_with_local_disk(stage: Stage, job: Job) -> None:
+    environment = {"KDIR": kernel.prepare(job.flavour).inside}
+    with cache.scratch() as directory:
+        with (directory / "disk").open("wb") as disk:
+            disk.truncate(LOCAL_DISK_BYTES)
+        job = replace(job, qemu_arguments=LOCAL_DISK, shares=[directory], directory=directory)
+        stage.guest_ktap(replace(job, environment=environment, timeout=GUEST_SECONDS))
+
+
+def local_disk(stage: Stage) -> None:
+    _run_with_local_disk(stage, Job(["test-local-disk"], shared_core=True))
+
+
+def _providers(installed: system.System, name: str) -> list[str]:
+    """The NVMe modules that `modprobe name` would load there, in order."""
+    release = installed.kernel.release
+    command = ["modprobe", "-d", system.INSIDE, "-S", release, "--show-depends", name]
+    lines = installed.sandbox().capture("modprobe", command).splitlines()
+    files = dict.fromkeys(line.split()[1].partition(f"{release}/")[2] for line in lines)
+    return [file for file in files if "nvme" in file and "/common/" not in file]
+
+
+def _unchanged(name: str, now: dict[str, str], before: dict[str, str]) -> Result:
+    return equal(name, sorted({path for path, _ in now.items() ^ before.items()}), [])
+
+
+def _beside_the_c_driver(stage: Stage, installed: system.System) -> None:
+    installed.add_kernel()
+    (installed.root / "usr/libexec").mkdir(parents=True)
+    before = installed.contents()
+    updates = f"lib/modules/{installed.kernel.release}/updates"
+    host = "kernel/drivers/nvme/host"
+
+    installed.make(stage, "install")
+    added = sorted(installed.contents().keys() - before.keys())
+    stage.record([equal("install adds the module alone", added, [updates, f"{updates}/nvmeof.ko"])])
+
+    installed.make(stage, "install-default")
+    ours = [f"updates/{name}.ko" for name in ("nvmeof", "nvme-fabrics", "nvme-tcp")]
+    stage.record([equal("nvme_tcp is ours", _providers(installed, "nvme_tcp"), ours)])
+    theirs = [f"{host}/nvme-core.ko", f"{host}/nvme.ko"]
+    stage.record([equal("nvme is not", _providers(installed, "nvme"), theirs)])
+
+    installed.make(stage, "uninstall")
+    stage.record([_unchanged("uninstall leaves all as it was", installed.contents(), before)])
+
+
+def _staged(stage: Stage, installed: system.System) -> None:
+    installed.make(stage, "install-default", "INSTALL_MOD_PATH")
+    has_unit = "usr/lib/systemd/system/nvmeof-shutdown.service" in installed.contents()
+    stage.record([Result("INSTALL_MOD_PATH holds the unit too", has_unit)])
+    installed.make(stage, "uninstall", "INSTALL_MOD_PATH")
+    stage.record([_unchanged("an empty root is empty again", installed.contents(), {})])
+
+
+def install(stage: Stage) -> None:
+    for check in (_beside_the_c_driver, _staged):
+        with system.empty(kernel.prepare("fast")) as installed:
+            check(stage, installed)
+    _run_with_local_disk(stage, Job(["test-default"], stand_ins=True))
