@@ -59,16 +59,27 @@ void ext_blk_execute_rq_nowait(struct request *rq, struct ext_rq_waiter *waiter)
 	blk_execute_rq_nowait(rq, false);
 }
 
-/* What a queued io_uring command keeps in its private bytes. */
 struct ext_uring_pending {
 	void *data;
 	int (*finish)(void *data, u64 *result);
 	bool (*poll)(void *data);
 };
 
-void ext_uring_cmd_set_pending(struct io_uring_cmd *cmd, const struct ext_uring_pending *pending)
+/* What a queued io_uring command keeps in its private bytes. */
+struct ext_uring_state {
+	struct ext_uring_pending pending;
+	bool polled;
+	bool ended;
+};
+
+void ext_uring_cmd_set_pending(struct io_uring_cmd *cmd, const struct ext_uring_pending *pending,
+			       bool polled)
 {
-	*io_uring_cmd_to_pdu(cmd, struct ext_uring_pending) = *pending;
+	struct ext_uring_state *state = io_uring_cmd_to_pdu(cmd, struct ext_uring_state);
+
+	state->pending = *pending;
+	state->polled = polled;
+	state->ended = false;
 }
 
 void ext_uring_cmd_done(struct io_uring_cmd *cmd, int status, u64 result, unsigned int flags)
@@ -76,26 +87,46 @@ void ext_uring_cmd_done(struct io_uring_cmd *cmd, int status, u64 result, unsign
 	io_uring_cmd_done32(cmd, status, result, flags);
 }
 
-static void ext_uring_task_work(struct io_tw_req req, io_tw_token_t token)
+static void ext_uring_finish(struct io_uring_cmd *cmd, unsigned int issue_flags)
 {
-	struct io_uring_cmd *cmd = io_uring_cmd_from_tw(req);
-	struct ext_uring_pending *pending = io_uring_cmd_to_pdu(cmd, struct ext_uring_pending);
+	struct ext_uring_state *state = io_uring_cmd_to_pdu(cmd, struct ext_uring_state);
 	u64 result = 0;
-	int status = pending->finish(pending->data, &result);
+	int status = state->pending.finish(state->pending.data, &result);
 
-	io_uring_cmd_done32(cmd, status, result, IO_URING_CMD_TASK_WORK_ISSUE_FLAGS);
+	io_uring_cmd_done32(cmd, status, result, issue_flags);
 }
 
+static void ext_uring_task_work(struct io_tw_req req, io_tw_token_t token)
+{
+	ext_uring_finish(io_uring_cmd_from_tw(req), IO_URING_CMD_TASK_WORK_ISSUE_FLAGS);
+}
+
+/*
+ * A polled command is left to the task that polls. On exec, and as its SQPOLL thread exits, a ring
+ * is polled until it is empty by the very task that would have to run the task work.
+ */
 void ext_uring_cmd_finish_in_task(struct io_uring_cmd *cmd)
 {
-	io_uring_cmd_do_in_task_lazy(cmd, ext_uring_task_work);
+	struct ext_uring_state *state = io_uring_cmd_to_pdu(cmd, struct ext_uring_state);
+
+	if (state->polled)
+		/* Pairs with the acquire in ext_uring_cmd_iopoll(). */
+		smp_store_release(&state->ended, true);
+	else
+		io_uring_cmd_do_in_task_lazy(cmd, ext_uring_task_work);
 }
 
 int ext_uring_cmd_iopoll(struct io_uring_cmd *cmd, struct io_comp_batch *batch, unsigned int flags)
 {
-	struct ext_uring_pending *pending = io_uring_cmd_to_pdu(cmd, struct ext_uring_pending);
+	struct ext_uring_state *state = io_uring_cmd_to_pdu(cmd, struct ext_uring_state);
+	bool found = !READ_ONCE(state->ended) && state->pending.poll(state->pending.data);
 
-	return pending->poll(pending->data);
+	/* Pairs with the release in ext_uring_cmd_finish_in_task(). */
+	if (!smp_load_acquire(&state->ended))
+		return found;
+	/* The ring is locked, and does not poll a command that is done. */
+	ext_uring_finish(cmd, 0);
+	return 1;
 }
 
 const void *ext_uring_cmd_payload(struct io_uring_cmd *cmd)

@@ -113,7 +113,7 @@ impl<'a> UringCommand<'a> {
     ) -> Option<NonNull<bindings::io_uring_cmd>> {
         let raw = self.raw.take()?;
         // SAFETY: The command is valid, and its private bytes are the driver's.
-        unsafe { bindings::ext_uring_cmd_set_pending(raw.as_ptr(), &pending) };
+        unsafe { bindings::ext_uring_cmd_set_pending(raw.as_ptr(), &pending, self.is_polled()) };
         Some(raw)
     }
 }

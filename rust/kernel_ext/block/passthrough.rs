@@ -100,8 +100,7 @@ impl<T: LowerOperations> Carrier<T> {
     ///
     /// # Safety
     ///
-    /// `this` must have been delivered to the caller, which runs in the submitting process or, if
-    /// that has gone, in a kernel thread.
+    /// `this` must have been delivered to the caller.
     unsafe fn conclude(this: *mut Self) -> Result<Answer> {
         // SAFETY: The box was leaked, and is the caller's.
         let this = KBox::into_inner(unsafe { KBox::from_raw(this) });
@@ -113,7 +112,7 @@ impl<T: LowerOperations> Carrier<T> {
 
     /// # Safety
     ///
-    /// Only the task work that `deliver` asked for may call this.
+    /// Only the task work or the poll that follows `deliver` may call this, once.
     unsafe extern "C" fn finish(this: *mut c_void, result: *mut u64) -> c_int {
         // SAFETY: The carrier has been delivered, and `result` is valid for writes.
         unsafe {
