@@ -348,7 +348,10 @@ fn recover(
     }
 }
 
-fn fail_over(request: Request) {
+fn fail_over(mut request: Request) {
+    if let Some(errand) = request.errand_mut() {
+        errand.give_up_admission();
+    }
     request.disk().failovers.count();
     trace_failover(&request, operation_name(&request), false);
     drop(request.steal());

@@ -46,6 +46,13 @@ pub(crate) struct Errand {
     admission: Option<Admission>,
 }
 
+impl Errand {
+    /// For a request that ends without reaching a queue. Any context.
+    pub(crate) fn give_up_admission(&mut self) {
+        self.admission = None;
+    }
+}
+
 impl block::Errand for Errand {
     fn conclude(self) -> Result<Answer> {
         match self.outcome {
