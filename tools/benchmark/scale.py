@@ -14,8 +14,11 @@ from testbed.report import Failure, say
 from . import disks, measure, plan, rig
 from .cells import Cell, Cells, Sample
 
-# The only way to further queues on one CPU.
-MORE_QUEUES = ("nr_write_queues=1", "nr_poll_queues=1")
+# With one I/O queue, each of the C driver's disks would get a scheduler and its memory.
+TWO_QUEUES = ("nr_write_queues=1",)
+THREE_QUEUES = (*TWO_QUEUES, "nr_poll_queues=1")
+# The controllers that get the third queue, so that it can be weighed.
+WIDE_CONTROLLERS = 30
 PAGE_KIB = 4
 
 
@@ -90,7 +93,7 @@ class _Host:
         return Sample(figures, counts.functions(self._symbols, units))
 
     def connect(
-        self, nqns: Sequence[str], namespaces: int, options: Sequence[str] = ()
+        self, nqns: Sequence[str], namespaces: int, options: Sequence[str]
     ) -> measure.Counts:
         """Return the cost until every disk is there and has been scanned."""
         script = [self._portal.request(nqn, options) for nqn in nqns]
@@ -107,7 +110,7 @@ class _Host:
             raise Failure(f"{nqns[-1]} has {found} disks instead of {namespaces}")
         return cost
 
-    def connect_singles(self, count: int, options: Sequence[str] = ()) -> measure.Counts:
+    def connect_singles(self, count: int, options: Sequence[str] = TWO_QUEUES) -> measure.Counts:
         """Connect to `count` further subsystems of one namespace."""
         first, self._singles = self._singles, self._singles + count
         return self.connect([_nqn(number) for number in range(first, self._singles)], 1, options)
@@ -123,7 +126,7 @@ def _measure(who: plan.Contender, port: int, results: Scale) -> None:
         disks.load(guest, who.modules)
         host = _Host(guest, port)
         # The first of anything pays for caches and threads that the others share.
-        host.connect_singles(1, MORE_QUEUES)
+        host.connect_singles(1, THREE_QUEUES)
         # What it costs to find that nothing is going on.
         before = host.counts()
         guest.run(SETTLE)
@@ -132,27 +135,31 @@ def _measure(who: plan.Contender, port: int, results: Scale) -> None:
         few, many = CONTROLLERS
         host.growth()
         cost = host.connect_singles(few.count) - waiting
-        kib, queues = host.growth()
+        kib, _ = host.growth()
         record(few, host.sample(cost, kib, few.count))
 
-        host.connect_singles(few.count, MORE_QUEUES)
-        wide_kib, wide_queues = host.growth()
-        if wide_queues <= queues:
-            raise Failure(f"{who.name} made no further queues")
-        record(QUEUES, Sample({"kib": (wide_kib - kib) / (wide_queues - queues)}))
+        rest = many.count - few.count
+        cost += host.connect_singles(rest) - waiting
+        rest_kib, rest_queues = host.growth()
+        record(many, host.sample(cost, kib + rest_kib, many.count))
 
-        cost += host.connect_singles(many.count - few.count) - waiting
-        record(many, host.sample(cost, kib + host.growth()[0], many.count))
+        host.connect_singles(WIDE_CONTROLLERS, THREE_QUEUES)
+        wide_kib, wide_queues = host.growth()
+        further_queues = wide_queues / WIDE_CONTROLLERS - rest_queues / rest
+        if further_queues <= 0:
+            raise Failure(f"{who.name} made no further queues")
+        further_kib = wide_kib / WIDE_CONTROLLERS - rest_kib / rest
+        record(QUEUES, Sample({"kib": further_kib / further_queues}))
 
         for step in NAMESPACES:
-            cost = host.connect([_nqn(step.name)], step.count) - waiting
+            cost = host.connect([_nqn(step.name)], step.count, TWO_QUEUES) - waiting
             record(step, host.sample(cost, host.growth()[0], step.count))
 
 
 def measure_scale(contenders: Sequence[plan.Contender]) -> Scale:
     results: Scale = {step: {} for step in (*CONTROLLERS, *NAMESPACES, QUEUES)}
     arguments = []
-    for number in range(1 + sum(step.count for step in CONTROLLERS)):
+    for number in range(1 + CONTROLLERS[-1].count + WIDE_CONTROLLERS):
         arguments += ["--nqn", _nqn(number), "--memory", "1M"]
     for step in NAMESPACES:
         arguments += ["--nqn", _nqn(step.name), "--memory", f"{step.count}x1M"]
