@@ -218,7 +218,11 @@ pub(crate) struct Controller {
 
 impl Controller {
     /// Creates a controller, and waits until it is live or has failed. Can be killed.
-    pub(crate) fn connect(host: &Arc<Host>, options: ConnectOptions, secrets: Secrets<'_>) -> Result<Arc<Self>, Cause> {
+    pub(crate) fn connect(
+        host: &Arc<Host>,
+        options: ConnectOptions,
+        secrets: Secrets<'_>,
+    ) -> Result<Arc<Self>, Cause> {
         // These are listed as supported so that no tool drops them and connects unprotected.
         if options.security.mentions_tls() && !cfg!(CONFIG_NVMEOF_TLS) {
             return Err(Cause::Other("this build has no TLS", EOPNOTSUPP));

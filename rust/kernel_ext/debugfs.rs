@@ -119,8 +119,8 @@ impl<T: Send + Sync + 'static> Directory<T> {
             texts.push(Text { raw, show, data }, GFP_KERNEL)?;
         }
         // SAFETY: `name` is a C string. The function takes a parent that is an error.
-        let entry =
-            Entry(unsafe { bindings::ext_debugfs_create_dir(name.as_char_ptr(), root.0 .0) });
+        let entry = unsafe { bindings::ext_debugfs_create_dir(name.as_char_ptr(), root.0 .0) };
+        let entry = Entry(entry);
         for ((name, _), text) in files.iter().zip(&texts) {
             let text = core::ptr::from_ref(text).cast_mut().cast();
             // SAFETY: As above. The text is only read, does not move with its vector, and is

@@ -135,7 +135,11 @@ impl Association {
     }
 
     /// Makes a queue and sends its Connect command.
-    pub(super) fn connect_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<Connected, Cause> {
+    pub(super) fn connect_queue(
+        self: &Arc<Self>,
+        shape: QueueShape,
+        controller_id: u16,
+    ) -> Result<Connected, Cause> {
         let (controller, options) = (&self.controller, &self.controller.options);
         // Once the queue exists it has to be on the list, as only that gets it closed.
         self.queues.lock().reserve(1, GFP_KERNEL)?;
@@ -185,7 +189,10 @@ impl Association {
             if status.kind() == Status::AUTH_REQUIRED && !status.dnr());
         let lapsed = lapsed && self.controller.credentials.is_some();
         if lapsed {
-            self.fail(Cause::Other("the target demands authentication anew", EACCES));
+            self.fail(Cause::Other(
+                "the target demands authentication anew",
+                EACCES,
+            ));
         }
         lapsed
     }

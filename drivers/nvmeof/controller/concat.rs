@@ -51,7 +51,9 @@ impl Controller {
         let key = key.map_err(|cause| credentials.excuse(cause))?;
         plain.close(false);
         self.inner.lock().association = None;
-        let secure = self.begin_association(plain.epoch).inspect_err(|_| key.revoke())?;
+        let secure = self
+            .begin_association(plain.epoch)
+            .inspect_err(|_| key.revoke())?;
         secure.psk.populate(key);
         Ok(secure)
     }

@@ -114,7 +114,8 @@ pub(crate) struct Credentials {
 impl Credentials {
     /// Decodes the secrets of a request, if it has any.
     pub(super) fn new(secrets: Secrets<'_>) -> Result<Option<Pin<KBox<Self>>>, Cause> {
-        let decode = |role, text: Option<_>| text.map(|text| Credential::new(role, text)).transpose();
+        let decode =
+            |role, text: Option<_>| text.map(|text| Credential::new(role, text)).transpose();
         let controller = decode(Role::Controller, secrets.controller)?;
         let keys = match (decode(Role::Host, secrets.host)?, controller) {
             (Some(host), controller) => SecretPair { host, controller },
@@ -157,7 +158,11 @@ impl Credentials {
     /// Notes whether the target hung up in place of a verdict, and gives the length of the streak.
     pub(crate) fn count_hang_ups(&self, hung_up: bool) -> u8 {
         let mut state = self.state.lock();
-        state.hang_ups = if hung_up { state.hang_ups.saturating_add(1) } else { 0 };
+        state.hang_ups = if hung_up {
+            state.hang_ups.saturating_add(1)
+        } else {
+            0
+        };
         state.hang_ups
     }
 

@@ -17,10 +17,7 @@ impl Credentials {
     pub(super) fn new(secrets: Secrets<'_>) -> Result<Option<Pin<KBox<Self>>>, Cause> {
         match secrets.host.or(secrets.controller) {
             None => Ok(None),
-            Some(_) => Err(Cause::Other(
-                "this build has no authentication",
-                EOPNOTSUPP,
-            )),
+            Some(_) => Err(Cause::Other("this build has no authentication", EOPNOTSUPP)),
         }
     }
 }

@@ -159,7 +159,10 @@ impl Controller {
     }
 
     /// Makes an association without queues, and puts it where a deletion finds it.
-    pub(super) fn begin_association(self: &Arc<Self>, epoch: u64) -> Result<Arc<Association>, Cause> {
+    pub(super) fn begin_association(
+        self: &Arc<Self>,
+        epoch: u64,
+    ) -> Result<Arc<Association>, Cause> {
         let mut inner = self.inner.lock();
         if inner.lifecycle.must_abandon_attempt() {
             return Err(Cause::CLOSED);

@@ -281,8 +281,9 @@ impl<'a> Sink<'a> {
     /// The address of `range`, which is writable during `'a`, if it is cheaply known to be whole.
     #[inline]
     pub(crate) fn contiguous(&self, range: &Range<u32>) -> Option<*mut u8> {
+        let piece = self.0.single(range)?;
         // SAFETY: The pages of the request are valid.
-        self.0.single(range).map(|piece| unsafe { address_of(&piece) })
+        Some(unsafe { address_of(&piece) })
     }
 
     /// The addresses and lengths that make up `range`, which are writable during `'a`.

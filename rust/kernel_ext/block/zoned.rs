@@ -290,8 +290,8 @@ impl<T: UpperOperations> UpperDisk<T> {
         if self.upper().zoned.is_none() {
             return Ok(());
         }
-        // SAFETY: The disk is valid and zoned, and nobody else has it or is validating it.
         self.before_adding(|| {
+            // SAFETY: The disk is valid and zoned, and nobody else has it or is validating it.
             to_result(unsafe { bindings::ext_blk_revalidate_disk_zones(self.as_raw()) })
         })
     }

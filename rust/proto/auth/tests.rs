@@ -131,7 +131,10 @@ fn the_reply_says_what_is_demanded() {
     ] {
         let reply = PLAIN.reply(&challenge, demand);
         assert_eq!(reply.as_bytes()[..8], [1, 2, 0, 0, 0x34, 0x12, 48, 0]);
-        assert_eq!(reply.as_bytes()[8..], [valid, 0, 0x80, 1, sequence, 0, 0, 0]);
+        assert_eq!(
+            reply.as_bytes()[8..],
+            [valid, 0, 0x80, 1, sequence, 0, 0, 0]
+        );
     }
 }
 

@@ -31,7 +31,9 @@ impl Secret {
 
     /// Copies a secret, if it [is plausible](Self::is_plausible).
     pub fn new(text: &[u8]) -> Option<Self> {
-        Text::new(text).filter(|_| Self::is_plausible(text)).map(Self)
+        Text::new(text)
+            .filter(|_| Self::is_plausible(text))
+            .map(Self)
     }
 
     /// Returns the secret itself.

@@ -15,7 +15,9 @@ pub(super) const PATIENT: &str = "keep_alive_tmo=60";
 
 pub(super) fn register(tests: &mut Registry) {
     let nvmet = Backend::Nvmet;
-    tests.on(nvmet, "auth_hashes_and_groups", hashes_and_groups).limit_secs(300);
+    tests
+        .on(nvmet, "auth_hashes_and_groups", hashes_and_groups)
+        .limit_secs(300);
     tests.on(nvmet, "auth_secret_forms", secret_forms);
     tests.on(nvmet, "auth_wrong_secrets", wrong_secrets);
     tests.on(nvmet, "auth_rotation", rotation).debug();
@@ -176,7 +178,11 @@ fn rotation_of_both(setup: Setup) -> Result<()> {
 fn reconnect(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 1)?;
     let (host, mut log) = (NvmetHost::admit(&rig)?, KernelLog::from_now()?);
-    let bounce = |rig: &Rig| [false, true].iter().try_for_each(|up| rig.set_port_up(0, *up));
+    let bounce = |rig: &Rig| {
+        [false, true]
+            .iter()
+            .try_for_each(|up| rig.set_port_up(0, *up))
+    };
     let for_ever = "reconnect_delay=1,ctrl_loss_tmo=-1";
 
     let keyless = rig.connect(0, for_ever)?;
@@ -216,7 +222,12 @@ fn malformed_secrets(setup: Setup) -> Result<()> {
     ];
     for (text, errno) in &cases {
         for name in ["dhchap_secret", "dhchap_ctrl_secret"] {
-            expect_failure(&rig, &format!("{},{name}={text}", one_way(HOST)), *errno, name)?;
+            expect_failure(
+                &rig,
+                &format!("{},{name}={text}", one_way(HOST)),
+                *errno,
+                name,
+            )?;
         }
     }
     let lone = format!("dhchap_ctrl_secret={}", CONTROLLER.text);

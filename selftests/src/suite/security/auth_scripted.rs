@@ -25,7 +25,10 @@ fn all_queues(controller: Controller) -> Result<Vec<u16>> {
 fn every_queue(setup: Setup) -> Result<()> {
     let rig = Rig::new(setup, 1)?;
     let target = Authenticator::on(&rig);
-    let options = format!("{},queue_size=16,nr_io_queues=1,nr_poll_queues=1", one_way(HOST));
+    let options = format!(
+        "{},queue_size=16,nr_io_queues=1,nr_poll_queues=1",
+        one_way(HOST)
+    );
     let bed = Bed::on(rig, Volume::new(1), &options)?;
     let queues = target.take_queues(REPLY);
     ensure!(queues == [0, 1, 2], "the queues {queues:?} authenticated");
@@ -62,12 +65,17 @@ fn bad_messages(setup: Setup) -> Result<()> {
     ];
     let rig = Rig::new(setup, 1)?;
     let target = Authenticator::on(&rig);
-    let options = format!("{},nr_io_queues=1,keep_alive_tmo=60", mutual(HOST, CONTROLLER));
+    let options = format!(
+        "{},nr_io_queues=1,keep_alive_tmo=60",
+        mutual(HOST, CONTROLLER)
+    );
     target.script().with_group = true;
     rig.connect(0, &options)?.delete()?;
 
     let step = scaled(1, 5);
-    for (index, (kind, damage, errno, words, explanation)) in cases.into_iter().enumerate().step_by(step) {
+    for (index, (kind, damage, errno, words, explanation)) in
+        cases.into_iter().enumerate().step_by(step)
+    {
         // Every other case spares the admin queue, and hits the I/O queue.
         let (queue, mut seen) = (index as u16 % 2, 0);
         target.script().edit = Box::new(move |message| {
@@ -107,7 +115,10 @@ fn not_demanded(setup: Setup) -> Result<()> {
     ensure!(target.take(NEGOTIATE).is_empty(), "the host had no need to");
     let controller = rig.connect(0, &options)?;
     let queues = target.take_queues(SUCCESS2);
-    ensure!(queues == all_queues(controller)?, "only {queues:?} are proven");
+    ensure!(
+        queues == all_queues(controller)?,
+        "only {queues:?} are proven"
+    );
 
     drop(target);
     rig.set_port_up(0, false)?;
@@ -154,12 +165,18 @@ fn lapses(setup: Setup) -> Result<()> {
     let (data, lapsed) = (bed.fill_probe(4096)?, bed.a().number("cntlid")?);
     target.take(REPLY);
     let is_stale = move |request: &Request| {
-        is_read(request) && request.controller().is_some_and(|c| u64::from(c.id()) == lapsed)
+        is_read(request)
+            && request
+                .controller()
+                .is_some_and(|c| u64::from(c.id()) == lapsed)
     };
     let _lapse = Tally::failing(&bed.rig.hooks(), is_stale, Status::AUTH_REQUIRED);
     expect_same(&bed.disk.start_read(PROBE, 4096).join("the read")??, &data)?;
     let queues = target.take_queues(REPLY);
-    ensure!(queues == all_queues(bed.a())?, "only {queues:?} did so again");
+    ensure!(
+        queues == all_queues(bed.a())?,
+        "only {queues:?} did so again"
+    );
     Ok(())
 }
 
