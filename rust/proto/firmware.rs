@@ -6,7 +6,7 @@ use crate::text::Padded;
 
 /// Returns the revision that runs, unless `log` says that another waits for a reset, or is malformed.
 pub fn active_revision(log: &[u8]) -> Option<Padded<8>> {
-    let (active, next) = (log.first()? & 0b111, log.first()? >> 4 & 0b111);
+    let (active, next) = (log.first()? & 0b111, (log.first()? >> 4) & 0b111);
     if active == 0 || (next != 0 && next != active) {
         return None;
     }

@@ -25,7 +25,7 @@ fn add(counter: &mut u64, amount: u64) {
 #[inline]
 pub fn bucket_of(nanoseconds: u64) -> usize {
     let units = nanoseconds >> UNIT_SHIFT;
-    let shift = (units | 1 << STEP_SHIFT).ilog2() - STEP_SHIFT;
+    let shift = (units | (1 << STEP_SHIFT)).ilog2() - STEP_SHIFT;
     // CAST: Both terms are small.
     (((shift << STEP_SHIFT) + (units >> shift) as u32) as usize).min(BUCKETS - 1)
 }
