@@ -23,12 +23,13 @@ pub(crate) enum Group {
     Discovery,
     Observe,
     Namespaces,
+    Passthrough,
     Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
@@ -39,6 +40,7 @@ impl Group {
         Self::Discovery,
         Self::Observe,
         Self::Namespaces,
+        Self::Passthrough,
         Self::Rdma,
         Self::Soak,
     ];
@@ -55,6 +57,7 @@ impl Group {
             Self::Discovery => "discovery",
             Self::Observe => "observe",
             Self::Namespaces => "namespaces",
+            Self::Passthrough => "passthrough",
             Self::Rdma => "rdma",
             Self::Soak => "soak",
         }

@@ -10,6 +10,7 @@ mod lifecycle;
 mod multipath;
 mod namespaces;
 mod observe;
+mod passthrough;
 mod protocol;
 mod rdma;
 mod security;
@@ -52,6 +53,7 @@ pub(crate) fn registry() -> Registry {
             Group::Discovery => discovery::register(&mut registry),
             Group::Observe => observe::register(&mut registry),
             Group::Namespaces => namespaces::register(&mut registry),
+            Group::Passthrough => passthrough::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }

@@ -18,6 +18,8 @@ const BORROWED: &[&str] = &[
     "data::polled.siw",
     "data::ext4_remount.rxe",
     "abi::io_passthrough.nvmet.rxe",
+    "passthrough::ioctls.nvmet.rxe",
+    "passthrough::ring.rxe",
     "lifecycle::reset_under_load.nvmet.rxe",
     "lifecycle::delete_under_load.siw",
     "lifecycle::disconnect_shuts_down.rxe",

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Firmware, telemetry, NVMe-MI and Opal, with the stock nvme-cli where it has a command.
+
+use std::fs;
+use std::sync::Mutex;
+
+use nvmeof_passthrough::{opal_stack_reset, opal_status};
+use nvmeof_target::proto::opcode::admin;
+use nvmeof_target::Reply;
+
+use super::*;
+use crate::system::scratch;
+
+const NEW_FIRMWARE: &str = "2.0-new!";
+
+pub(super) fn register(tests: &mut Registry) {
+    tests.ours("firmware_activation", firmware_activation);
+    tests.ours("firmware_overruns_mtfa", overruns_mtfa).debug();
+    tests.ours("telemetry_and_nvme_mi", telemetry_and_nvme_mi);
+    tests.ours("opal", opal).debug();
+}
+
+fn pausing_for(setup: Setup, firmware_pause: Duration, mtfa: u16) -> Result<Rig> {
+    let config = ControllerConfig {
+        firmware_pause,
+        mtfa,
+        ..Rig::config()
+    };
+    Rig::configured(setup, 1, config)
+}
+
+/// The pause is longer than both the keep-alive timeout and the I/O timeout.
+fn firmware_activation(setup: Setup) -> Result<()> {
+    let rig = pausing_for(setup, short_kato() * 2, 600)?;
+    let bed = Bed::on(rig, Volume::new(1), &short_timers())?;
+    let (node, image) = (bed.a().node(), scratch::path("image"));
+    fs::write(
+        &image,
+        [NEW_FIRMWARE.as_bytes(), &pattern(1, 8184)].concat(),
+    )?;
+    command::run(&format!("nvme fw-download {node} --fw={}", image.display()))?;
+    bed.a().set("io_timeout", short_kato().as_millis())?;
+    let (mut load, mut log) = (Load::start(&bed.disk)?, KernelLog::from_now()?);
+
+    bed.expect_no_reconnect(|| {
+        let commit = format!("nvme fw-commit {node} --slot=1 --action=3");
+        let commit = Task::spawn(move || command::run(&commit));
+        wait::until("the notice", || {
+            let lines = log.take_driver_lines();
+            lines.iter().any(|line| line.contains("activating"))
+        })?;
+        sleep(millis(200));
+        let target = bed.rig.subsystem().controllers().remove(0);
+        let is_early = move |request: &Request| request.is_io() && target.status().is_paused();
+        let early = Tally::watching(&bed.rig.hooks(), is_early);
+        let read = start(&generic(&bed)?, Form::Io, read_into(Region::new(BLOCK)));
+        bed.disk.exercise()?;
+        succeeded(read.join("a user's read")?)?;
+        ensure!(early.count() == 0, "I/O was sent during the pause");
+        commit.join("fw-commit")??;
+        load.advance()
+    })?;
+    bed.a().expect("firmware_rev", NEW_FIRMWARE)?;
+    sysfs::expect(bed.a().subsystem()?.join("firmware_rev"), NEW_FIRMWARE)?;
+    load.finish()
+}
+
+fn overruns_mtfa(setup: Setup) -> Result<()> {
+    let bed = Bed::on(pausing_for(setup, secs(3600), 3)?, Volume::new(1), "")?;
+    let (node, old_id) = (open(&bed.a().node())?, bed.a().number("cntlid")?);
+    let command = |opcode, cdw10: u32| Command {
+        cdw10: cdw10.into(),
+        ..Command::new(opcode, 0)
+    };
+    let image = Region::copy_of(NEW_FIRMWARE.as_bytes());
+    let download = Order::flat(command(admin::FIRMWARE_DOWNLOAD, 1), image);
+    succeeded(run(&node, Form::Admin, download)?)?;
+    let commit = Order::new(command(admin::FIRMWARE_COMMIT, 3 << 3), Data::None);
+    succeeded(run(&node, Form::Admin, commit)?)?;
+    bed.a().wait_for_reconnect(old_id)?;
+    let reason = bed.a().get("last_error")?;
+    ensure!(reason.contains("firmware"), "last_error is {reason:?}");
+    bed.a().expect("firmware_rev", NEW_FIRMWARE)?;
+    bed.disk.exercise()
+}
+
+fn telemetry_and_nvme_mi(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    bed.disk.exercise()?;
+    let (node, path) = (bed.a().node(), scratch::path("log"));
+    let file = path.display();
+    command::run(&format!("nvme telemetry-log {node} --output-file={file}"))?;
+    let log = fs::read(&path)?;
+    let blocks = usize::from(u16::from_le_bytes([log[12], log[13]]));
+    let is_whole = log[0] == 7 && blocks >= 2 && log.len() == (blocks + 1) * 512;
+    ensure!(is_whole, "{} bytes came for {blocks} blocks", log.len());
+    let text = String::from_utf8_lossy(&log[512..]);
+    ensure!(text.contains("Write: success"), "the log is {text:.300}");
+
+    let (sent, received) = (pattern(1, 32), scratch::path("received"));
+    fs::write(&path, &sent)?;
+    let range = "--nmimt=1 --nmd0=16 --nmd1=32 --data-len=32";
+    command::run(&format!(
+        "nvme nvme-mi-send {node} --opcode=6 {range} --input-file={file}"
+    ))?;
+    command::run(&format!(
+        "nvme nvme-mi-recv {node} --opcode=5 {range} --input-file={}",
+        received.display()
+    ))?;
+    expect_same(&fs::read(&received)?, &sent)
+}
+
+/// Level 0 discovery data: a synchronous TPer, locking that is enabled, and Opal 2 on ComID 0x1234.
+fn discovery() -> Vec<u8> {
+    let mut data = vec![0; 48];
+    for (code, body) in [(0x001, [1, 0]), (0x002, [3, 0]), (0x203_u16, [0x12, 0x34])] {
+        data.extend([code.to_be_bytes(), [0x10, 12], body].concat());
+        data.extend([0; 10]);
+    }
+    data[3] = data.len() as u8;
+    data
+}
+
+fn opal(setup: Setup) -> Result<()> {
+    const SUPPORTED_AND_ENABLED: u32 = 0b111;
+    let bed = Bed::connect(setup, "")?;
+    let node = generic(&bed)?;
+    expect_errno(opal_status(&node), Errno::OPNOTSUPP)?;
+
+    let _security = Tally::editing(&bed.rig.hooks(), is_identify_controller, |id| id[256] |= 1);
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let record = sent.clone();
+    let _drive = bed.rig.hooks().on_command(move |request| {
+        let command = request.command();
+        match (request.is_io(), command.opcode, command.cdw10.get()) {
+            (false, admin::SECURITY_RECEIVE, 0x0100_0100) => {
+                Action::Reply(Reply::with_data(discovery()))
+            }
+            (false, admin::SECURITY_SEND, 0x0212_3400) => {
+                record.lock().unwrap().extend(&request.data()[..8]);
+                Action::Reply(Reply::success())
+            }
+            // The answer to a stack reset: four bytes that say it is done.
+            (false, admin::SECURITY_RECEIVE, 0x0212_3400) => {
+                Action::Reply(Reply::with_data([&[0; 11][..], &[4; 1], &[0; 4]].concat()))
+            }
+            _ => Action::Pass,
+        }
+    });
+    bed.a().reset()?;
+    for node in [&*node, bed.disk.file()] {
+        let flags = opal_status(node)?;
+        ensure!(flags == SUPPORTED_AND_ENABLED, "the flags are {flags:#x}");
+    }
+    ensure!(opal_stack_reset(&node)? == 0, "the stack reset failed");
+    expect_same(&sent.lock().unwrap(), &[0x12, 0x34, 0, 0, 0, 0, 0, 2])?;
+    expect_errno(opal_status(&*open(&bed.a().node())?), Errno::NOTTY)?;
+    as_nobody(move || expect_errno(opal_status(&node), Errno::ACCESS))
+}
