@@ -45,12 +45,12 @@ impl Association {
     /// Waits until the controller runs commands again, or fails the association.
     pub(super) fn sit_out_activation(&self) -> Activation<'_> {
         let controller = &self.controller;
-        log_limited!(pr_info, controller, "the target is activating firmware");
         self.activating.store(true, Relaxed);
         let activation = Activation {
             association: self,
             _pause: controller.pause(),
         };
+        log_limited!(pr_info, controller, "the target is activating firmware");
         if let Err(cause) = self.wait_until_processing() {
             self.fail(cause);
         }

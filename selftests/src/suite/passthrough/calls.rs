@@ -26,7 +26,7 @@ fn layouts(room: Region, size: usize) -> [(&'static str, Vec<Region>); 4] {
         ("aligned", pieces(&[(0, size)])),
         ("at an odd address", pieces(&[(1, size + 1)])),
         ("with a gap", pieces(&[(0, 512), (1024, size + 512)])),
-        ("in odd pieces", pieces(&[(9, size + 2), (3, 3), (0, 7)])),
+        ("in odd pieces", pieces(&[(13, size + 5), (9, 10), (0, 7)])),
     ]
 }
 
@@ -212,7 +212,11 @@ fn bad_calls(setup: Setup) -> Result<()> {
 }
 
 fn permissions(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let volume = Volume::new(1);
+    // An MBR with one partition, of 256 blocks from block 256 on.
+    volume.poke(450, &[0x83, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0])?;
+    volume.poke(510, &[0x55, 0xaa])?;
+    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
     let (writable, controller) = (generic(&bed)?, open(&bed.a().node())?);
     let readable = Arc::new(File::open(generic_path(&bed.disk.name))?);
     let bare = |command| Order::new(command, Data::None);
@@ -270,9 +274,7 @@ fn permissions(setup: Setup) -> Result<()> {
 
 /// A command could reach beyond the partition.
 fn on_a_partition(bed: &Bed) -> Result<()> {
-    let disk = format!("/dev/{}", bed.disk.name);
-    command::run(&format!("addpart {disk} 1 2048 2048"))?;
-    let partition = open(&format!("{disk}p1"))?;
+    let partition = open(&format!("/dev/{}p1", bed.disk.name))?;
     let read = read_into(Region::new(BLOCK));
     succeeded(run(&partition, Form::Io, read.clone())?)?;
     as_nobody(move || expect_errno(read.run(&partition, Form::Io, Abi::Native), Errno::ACCESS))

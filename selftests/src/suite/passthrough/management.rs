@@ -41,6 +41,7 @@ fn firmware_activation(setup: Setup) -> Result<()> {
     )?;
     command::run(&format!("nvme fw-download {node} --fw={}", image.display()))?;
     bed.a().set("io_timeout", short_kato().as_millis())?;
+    let data = bed.fill_probe(BLOCK)?;
     let (mut load, mut log) = (Load::start(&bed.disk)?, KernelLog::from_now()?);
 
     bed.expect_no_reconnect(|| {
@@ -50,12 +51,11 @@ fn firmware_activation(setup: Setup) -> Result<()> {
             let lines = log.take_driver_lines();
             lines.iter().any(|line| line.contains("activating"))
         })?;
-        sleep(millis(200));
         let target = bed.rig.subsystem().controllers().remove(0);
-        let is_early = move |request: &Request| request.is_io() && target.status().is_paused();
+        let is_early = move |request: &Request| is_probe_read(request) && target.status().is_paused();
         let early = Tally::watching(&bed.rig.hooks(), is_early);
         let read = start(&generic(&bed)?, Form::Io, read_into(Region::new(BLOCK)));
-        bed.disk.exercise()?;
+        bed.disk.expect(PROBE, &data)?;
         succeeded(read.join("a user's read")?)?;
         ensure!(early.count() == 0, "I/O was sent during the pause");
         commit.join("fw-commit")??;
