@@ -52,7 +52,8 @@ fn firmware_activation(setup: Setup) -> Result<()> {
             lines.iter().any(|line| line.contains("activating"))
         })?;
         let target = bed.rig.subsystem().controllers().remove(0);
-        let is_early = move |request: &Request| is_probe_read(request) && target.status().is_paused();
+        let is_early =
+            move |request: &Request| is_probe_read(request) && target.status().is_paused();
         let early = Tally::watching(&bed.rig.hooks(), is_early);
         let read = start(&generic(&bed)?, Form::Io, read_into(Region::new(BLOCK)));
         bed.disk.expect(PROBE, &data)?;

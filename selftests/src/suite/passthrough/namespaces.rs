@@ -122,7 +122,13 @@ fn metadata_buffer(setup: Setup) -> Result<()> {
         (id[26], id[128]) = (EXTENDED, 8)
     });
     let (data, metadata) = (pattern(1, 2 * BLOCK), pattern(2, 16));
-    let wire = [&data[..BLOCK], &metadata[..8], &data[BLOCK..], &metadata[8..]].concat();
+    let wire = [
+        &data[..BLOCK],
+        &metadata[..8],
+        &data[BLOCK..],
+        &metadata[8..],
+    ]
+    .concat();
     let expected = wire.clone();
     let _medium = rig.hooks().on_command(move |request| match () {
         () if is_probe_read(request) => Action::Reply(Reply::with_data(expected.clone())),

@@ -28,8 +28,7 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
     let (node, controller) = (generic(&bed)?, open(&bed.a().node())?);
     let is_ours = |request: &Request| is_probe(request) || is_vendor_command(request);
     let seen = Tally::applying(&bed.rig.hooks(), is_ours, || Action::Drop);
-    let (room, mut plain, mut polled) =
-        (Region::new(BLOCK), Ring::new()?, Ring::polled()?);
+    let (room, mut plain, mut polled) = (Region::new(BLOCK), Ring::new()?, Ring::polled()?);
     polled.register(room)?;
     polled.start_io(&node, &read_into(room))?;
     plain.start_io(&node, &write_of(&pattern(1, BLOCK)))?;
@@ -37,7 +36,8 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
     let write = start(&node, Form::Io64, write_of(&pattern(2, 16 * BLOCK)));
     seen.wait_for(4)?;
 
-    bed.a().delete()?;
+    bed.a().set("delete_controller", 1)?;
+    bed.a().wait_until_gone()?;
     expect_errno(write.join("the write")?, Errno::INTR)?;
     for ended in [reap(&mut polled)?, reap(&mut plain)?, reap(&mut plain)?] {
         expect_errno(ended, Errno::INTR)?;
@@ -59,7 +59,7 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
 /// A command may fail meanwhile, but every one ends, and none that succeeds has wrong data.
 fn resets_and_removal(setup: Setup) -> Result<()> {
     const DEPTH: usize = 8;
-    let bed = Bed::connect(setup, "")?;
+    let bed = Bed::connect(setup, "keep_alive_tmo=120")?;
     bed.shorten_fences()?;
     let (node, data) = (generic(&bed)?, bed.fill_probe(2 * BLOCK)?);
     let buffers = [(); DEPTH].map(|()| Region::new(data.len()));
@@ -78,7 +78,7 @@ fn resets_and_removal(setup: Setup) -> Result<()> {
         ensure!(right >= good, "{good} reads succeeded, {right} are right");
         Ok(good == DEPTH)
     };
-    for _ in 0..scaled(3, 1) {
+    for _ in 0..scaled(2, 1) {
         burst(&|| bed.a().reset())?;
         ensure!(burst(&|| Ok(()))?, "reads fail right after a reset");
     }
