@@ -4,16 +4,98 @@
 
 use rustix::io::Errno;
 
-use super::auth::{expect_failure, PATIENT};
+use super::auth::{expect_failure, expect_line, expect_no_secret, PATIENT};
 use crate::fixture::dhchap::{message::*, *};
+use crate::fixture::tls::Tlshd;
+use crate::fixture::Transport;
 use crate::suite::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
+    let (nvmet, tcp) = (Backend::Nvmet, Transport::Tcp);
+    tests
+        .only(nvmet, tcp, "concat_renewal", renewal)
+        .limit_secs(240);
+    tests
+        .only(nvmet, tcp, "concat_mutual", both_ways)
+        .limit_secs(240)
+        .debug();
     tests.tcp("concat_not_granted", not_granted);
 }
 
 fn concat(secrets: String) -> String {
     format!("concat,{secrets},nr_io_queues=1,{PATIENT}")
+}
+
+fn prepare(setup: Setup) -> Result<(Rig, NvmetHost)> {
+    let rig = Rig::with_tls(setup, false)?;
+    let host = NvmetHost::with_secrets(&rig)?;
+    host.choose("hmac(sha256)", "ffdhe2048")?;
+    Ok((rig, host))
+}
+
+/// The serial numbers of the keys generated for the rig's subsystem that are not revoked.
+fn valid_keys(rig: &Rig) -> Result<Vec<String>> {
+    let keys = std::fs::read_to_string("/proc/keys")?;
+    let generated = keys
+        .lines()
+        .filter(|line| line.contains("NVMe1G01") && line.contains(&rig.nqn));
+    let fields = generated.filter_map(|line| line.split_once(' '));
+    let valid = fields.filter(|(_, flags)| !flags.starts_with("IR"));
+    Ok(valid.map(|(serial, _)| serial.into()).collect())
+}
+
+fn renewal(setup: Setup) -> Result<()> {
+    let _agent = Tlshd::start()?;
+    let (rig, host) = prepare(setup)?;
+    let mut log = KernelLog::from_now()?;
+    let bed = Bed::on(rig, Volume::new(1), &concat(one_way(HOST)))?;
+    let controller = bed.a();
+    controller.expect("tls_mode", "concat")?;
+    bed.shorten_fences()?;
+    let mut load = Load::start(&bed.disk)?;
+
+    let mut keys = Vec::new();
+    let mut expect_new_key = |after: &str| {
+        let is_new = |key: &String| !key.is_empty() && !keys.contains(key);
+        let current = || controller.get("tls_key").ok().filter(is_new);
+        let key = wait::for_value(&format!("a new key after {after}"), current)?;
+        load.advance()?;
+        controller.expect("tls_configured_key", &key)?;
+        let valid = valid_keys(&bed.rig)?;
+        ensure!(valid == [key.clone()], "{valid:?} are valid after {after}");
+        keys.push(key);
+        Ok(())
+    };
+    expect_new_key("the connect")?;
+    let other = sysfs::try_write(controller.attribute("tls_configured_key"), 1);
+    fabrics::expect_errno(other, Errno::INVAL)?;
+    controller.set("tls_configured_key", 0)?;
+    expect_new_key("a renewal")?;
+    host.set_secret(NEXT_HOST.text)?;
+    controller.set("dhchap_secret", NEXT_HOST.text)?;
+    expect_new_key("a change of the secret")?;
+    bed.rig.set_port_up(0, false)?;
+    bed.rig.set_port_up(0, true)?;
+    expect_new_key("a loss")?;
+    load.finish()?;
+
+    controller.delete()?;
+    ensure!(valid_keys(&bed.rig)?.is_empty(), "a key outlives its use");
+    let lines = log.take();
+    // This is how nvmet reports a controller whose admin queue is encrypted.
+    expect_line(&lines, ", TLS.")?;
+    expect_no_secret(&lines)
+}
+
+fn both_ways(setup: Setup) -> Result<()> {
+    let _agent = Tlshd::start()?;
+    let (rig, _host) = prepare(setup)?;
+    let mistaken = concat(mutual(HOST, NEXT_CONTROLLER));
+    expect_failure(&rig, &mistaken, Errno::KEYREJECTED, "not match")?;
+    let bed = Bed::on(rig, Volume::new(1), &concat(mutual(HOST, CONTROLLER)))?;
+    let key = bed.a().get("tls_key")?;
+    ensure!(valid_keys(&bed.rig)? == [key], "no generated key is in use");
+    bed.disk.expect(PROBE, &bed.fill_probe(4096)?)
 }
 
 /// However the target gets out of its part, nothing is used in the clear.
