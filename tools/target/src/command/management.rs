@@ -77,7 +77,7 @@ fn download(request: &Request, controller: &Controller) -> Outcome {
 /// An image is anything that starts with its revision, in 8 bytes of printable text.
 fn commit(request: &Request, controller: &Controller, now: Instant) -> Outcome {
     let cdw10 = request.command().cdw10.get();
-    if cdw10 & 0b111 > 1 || cdw10 >> 3 & 0b111 != REPLACE_AND_ACTIVATE_NOW {
+    if cdw10 & 0b111 > 1 || (cdw10 >> 3) & 0b111 != REPLACE_AND_ACTIVATE_NOW {
         return Err(INVALID_FIELD);
     }
     {
