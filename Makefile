@@ -103,7 +103,7 @@ test:
 	@$(testbed) test $(STAGES)
 
 soak:
-	@$(testbed) soak
+	@$(testbed) soak $(STAGES)
 
 simulate:
 	@NVMEOF_SCHEDULES='$(SCHEDULES)' NVMEOF_SEED='$(SEED)' cargo test --release --locked \
