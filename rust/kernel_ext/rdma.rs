@@ -9,6 +9,7 @@
 //! has completed and the peer's key is invalid, or else until the pair has been destroyed. There is
 //! no other way to get the memory back, so it cannot be reused while the adapter can reach it.
 
+mod chain;
 mod cm;
 mod lanes;
 mod memory;

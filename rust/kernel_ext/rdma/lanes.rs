@@ -3,9 +3,10 @@
 //! The send queue, and what each request in flight holds.
 //!
 //! A lane has at most three work requests outstanding: a registration, a send and an invalidation.
-//! The registration is not signalled; the completion of the send behind it retires it.
+//! The registration is not signalled; the completion of a send behind it retires it.
 
 use super::{
+    chain::Chain,
     memory::{
         Mapping,
         Memory, //
@@ -18,6 +19,7 @@ use super::{
         Buffer,
         Domain,
         Region,
+        Software,
         REGION_PAGE_SIZE, //
     },
 };
@@ -25,12 +27,8 @@ use crate::{
     bindings,
     block::LowerOperations, //
 };
-use core::{
-    mem,
-    ptr, //
-};
+use core::ptr;
 use kernel::{
-    error::to_result,
     prelude::*,
     types::Opaque, //
 };
@@ -80,7 +78,11 @@ struct Loan<T: LowerOperations> {
     tag: u16,
     /// The number of the chain that carries its send.
     chain: u64,
+    /// The lane of the send before its own, if that gets no completion. Until this one is `sent`,
+    /// neither is that, and so it keeps its loan.
+    sent_after: Option<u16>,
     sent: bool,
+    revoked: bool,
     key: Key,
 }
 
@@ -123,7 +125,6 @@ impl<T: LowerOperations> Lane<T> {
             (*raw).register.mr = region.as_raw();
             (*raw).send.__bindgen_anon_1.wr_id = WorkId::Send.with(index);
             (*raw).send.opcode = bindings::IB_WR_SEND;
-            (*raw).send.send_flags = bindings::IB_SEND_SIGNALED as c_int;
             (*raw).send.sg_list = (&raw mut (*raw).segments).cast();
             (*raw).invalidate.__bindgen_anon_1.wr_id = WorkId::Invalidate.with(index);
             (*raw).invalidate.opcode = bindings::IB_WR_LOCAL_INV;
@@ -193,37 +194,6 @@ impl<T: LowerOperations> Lane<T> {
     }
 }
 
-/// Work requests that wait to be posted together.
-///
-/// # Invariants
-///
-/// Both pointers are null, or are the ends of a chain of work requests that are in lanes.
-struct Chain {
-    first: *mut bindings::ib_send_wr,
-    last: *mut bindings::ib_send_wr,
-    /// How many chains came before.
-    number: u64,
-}
-
-impl Chain {
-    /// # Safety
-    ///
-    /// `request` must be a complete work request of a lane, and not on the chain.
-    #[inline]
-    unsafe fn push(&mut self, request: *mut bindings::ib_send_wr) {
-        let previous = mem::replace(&mut self.last, request);
-        // SAFETY: Both requests are valid, and the device reads them only while they are posted.
-        unsafe {
-            (*request).next = ptr::null_mut();
-            if previous.is_null() {
-                self.first = request;
-            } else {
-                (*previous).next = request;
-            }
-        }
-    }
-}
-
 /// # Invariants
 ///
 /// The lanes were made on `device`, which is held. Sends may have `max_segments` pieces, which is
@@ -251,16 +221,14 @@ impl<T: LowerOperations> Sender<T> {
             // SAFETY: The domain outlives the lane.
             lanes.push(unsafe { Lane::new(domain, shape, index) }?, GFP_KERNEL)?;
         }
+        let software = domain.device.limits()?.software;
         Ok(Self {
             lanes,
-            chain: Chain {
-                first: ptr::null_mut(),
-                last: ptr::null_mut(),
-                number: 0,
-            },
+            // siw sends unsignalled data without copying it, and never says when it has let go.
+            chain: Chain::new(software == Some(Software::Siw)),
             device: domain.device.as_raw(),
             max_segments,
-            revives_keys: domain.device.limits()?.software.is_some(),
+            revives_keys: software.is_some(),
             invalidated: None,
         })
     }
@@ -272,30 +240,43 @@ impl<T: LowerOperations> Sender<T> {
     /// `pair` must be valid and in the lanes' domain, and be the same in every call.
     #[inline]
     pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
-        let first = mem::replace(&mut self.chain.first, ptr::null_mut());
-        if first.is_null() {
-            return Ok(());
-        }
-        self.chain.last = ptr::null_mut();
-        self.chain.number += 1;
-        // SAFETY: The chain is valid, and each lane keeps what its requests refer to.
-        to_result(unsafe { bindings::ext_ib_post_send(pair, first) })
+        // SAFETY: Guaranteed by the caller.
+        unsafe { self.chain.post(pair) }
     }
 
-    /// Records a completion, and gives the tag of its request.
+    /// Records that the send of lane `index` and those that complete with it are done, and tells
+    /// `progressed` the tag of each whose request has been revoked.
     ///
     /// # Safety
     ///
-    /// That work request of lane `index` must just have succeeded.
+    /// That send must just have succeeded.
     #[inline]
-    pub(super) unsafe fn complete(&mut self, work: WorkId, index: u16) -> Option<u16> {
-        let loan = self.lanes.get_mut(usize::from(index))?.loan.as_mut()?;
-        match work {
-            WorkId::Send => loan.sent = true,
-            WorkId::Invalidate => loan.key = Key::Invalid,
-            WorkId::Register | WorkId::Receive | WorkId::Nudge => return None,
+    pub(super) unsafe fn sent(&mut self, index: u16, mut progressed: impl FnMut(&mut Self, u16)) {
+        let mut next = Some(index);
+        while let Some(loan) = next.and_then(|index| self.loan(index)) {
+            (loan.sent, next) = (true, loan.sent_after);
+            if loan.revoked {
+                let tag = loan.tag;
+                progressed(self, tag);
+            }
         }
+    }
+
+    /// Records that the key of lane `index` is invalid, and gives the tag of its request.
+    ///
+    /// # Safety
+    ///
+    /// The lane's invalidation must just have succeeded.
+    #[inline]
+    pub(super) unsafe fn invalidated(&mut self, index: u16) -> Option<u16> {
+        let loan = self.loan(index)?;
+        loan.key = Key::Invalid;
         Some(loan.tag)
+    }
+
+    #[inline]
+    fn loan(&mut self, index: u16) -> Option<&mut Loan<T>> {
+        self.lanes.get_mut(usize::from(index))?.loan.as_mut()
     }
 
     /// Frees the lanes, and gives `returned` each request's tag and memory and whether it was
@@ -310,7 +291,7 @@ impl<T: LowerOperations> Sender<T> {
             // SAFETY: With the pair and the region gone, the device cannot reach the memory.
             unsafe { lane.mapping.unmap(self.device) };
             if let Some(loan) = lane.loan {
-                returned(loan.tag, loan.memory, loan.chain != self.chain.number);
+                returned(loan.tag, loan.memory, loan.chain != self.chain.number());
             }
         }
     }
@@ -322,7 +303,7 @@ pub struct Lanes<'a, T: LowerOperations>(pub(super) &'a mut Sender<T>);
 impl<T: LowerOperations> Lanes<'_, T> {
     /// How many chains of work requests have been posted.
     pub fn posts(&self) -> u64 {
-        self.0.chain.number
+        self.0.chain.number()
     }
 
     /// Queues a request on lane `index`, with the header that `write_header` fills in.
@@ -374,19 +355,22 @@ impl<T: LowerOperations> Lanes<'_, T> {
 
         let mut key = Key::Invalid;
         // SAFETY: No work request of the lane is chained or posted, and these are now complete.
-        unsafe {
+        let sent_after = unsafe {
             lane.header.access(|header| write_header(placement, header));
             if let Placement::Registered { key: value, .. } = placement {
                 key = Key::Valid(value);
                 chain.push(&raw mut (*raw).register.wr);
             }
-            chain.push(&raw mut (*raw).send);
-        }
+            // CAST: The lanes are counted in 16 bits.
+            chain.push_send(&raw mut (*raw).send, index as u16)
+        };
         lane.loan = Some(Loan {
             memory,
             tag,
-            chain: chain.number,
+            chain: chain.number(),
+            sent_after,
             sent: false,
+            revoked: false,
             key,
         });
         Ok(())
@@ -398,11 +382,12 @@ impl<T: LowerOperations> Lanes<'_, T> {
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
         let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
-        let loan = lane.loan.as_mut().filter(|loan| loan.chain != chain.number);
+        let loan = lane.loan.as_mut().filter(|loan| loan.chain != chain.number());
         let loan = loan.ok_or(RevokeError::NotPosted)?;
         if invalidated.is_some_and(|named| loan.key != Key::Valid(named)) {
             return Err(RevokeError::WrongKey);
         }
+        loan.revoked = true;
         let may_revive = self.0.revives_keys && !loan.sent;
         match loan.key {
             Key::Valid(_) if invalidated.is_some() && !may_revive => loan.key = Key::Invalid,

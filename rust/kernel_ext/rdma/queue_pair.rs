@@ -131,7 +131,7 @@ pub trait Handler: Send + Unpin + Sized + 'static {
     /// A message has arrived.
     fn received(&mut self, lanes: Lanes<'_, Self::Driver>, message: &[u8], done: &mut Completions);
 
-    /// The send or the invalidation of the request with this tag has completed.
+    /// The send or the invalidation of the revoked request with this tag has completed.
     fn progressed(&mut self, lanes: Lanes<'_, Self::Driver>, tag: u16, done: &mut Completions);
 
     /// The pair has failed. This may be said many times.
@@ -304,12 +304,18 @@ impl<T: LowerOperations> Engine<T> {
                 sender.invalidated = None;
             },
             (WorkId::Nudge, _) => self.nudge.completed(),
-            (work, index) => {
-                // SAFETY: That work request succeeded.
-                if let Some(tag) = unsafe { sender.complete(work, index) } {
+            (WorkId::Send, index) => {
+                let progressed = |sender: &mut Sender<T>, tag| handler.progressed(Lanes(sender), tag, done);
+                // SAFETY: That send succeeded.
+                unsafe { sender.sent(index, progressed) };
+            }
+            (WorkId::Invalidate, index) => {
+                // SAFETY: That invalidation succeeded.
+                if let Some(tag) = unsafe { sender.invalidated(index) } {
                     handler.progressed(Lanes(sender), tag, done);
                 }
             }
+            (WorkId::Register, _) => {}
         }
     }
 
