@@ -70,6 +70,7 @@ use nvmeof_proto::{
         Outcome,
         Reply, //
     },
+    time::Instant,
     watchdog::{
         Activity,
         Alarm,
@@ -85,6 +86,7 @@ pub(crate) struct Association {
     pub(crate) controller: Arc<Controller>,
     /// Tells this association from the controller's others. Never 0.
     pub(crate) epoch: u64,
+    began: Instant,
     /// Set once the controller has been identified.
     pub(crate) description: SetOnce<Arc<Description>>,
     /// Once it is set, new queues use TLS with this key.
@@ -125,6 +127,7 @@ impl Association {
         let init = pin_init!(Self {
             controller: controller.clone(),
             epoch,
+            began: now(),
             description: SetOnce::new(),
             #[cfg(CONFIG_NVMEOF_TLS)]
             psk: SetOnce::new(),

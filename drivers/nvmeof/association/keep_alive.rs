@@ -3,10 +3,7 @@
 //! The keep-alive timeout, which sets both how often to send and how long to fence.
 
 use super::Association;
-use crate::{
-    cause::Cause,
-    now, //
-};
+use crate::cause::Cause;
 use core::time::Duration;
 use kernel::{
     prelude::*,
@@ -88,7 +85,8 @@ impl Association {
 
     pub(super) fn start_keep_alive(&self, info: &ControllerInfo) -> Result<TargetTimers, Cause> {
         let bounds = self.keep_alive_bounds(self.controller.keep_alive_secs(), info)?;
-        *self.watchdog.lock() = Some(Watchdog::new(bounds.shortest, now()));
+        // The target's timer has been running since the Connect command.
+        *self.watchdog.lock() = Some(Watchdog::new(bounds.shortest, self.began));
         Ok(TargetTimers {
             keep_alive: bounds.longest,
             traffic_based: info.traffic_based_keep_alive,

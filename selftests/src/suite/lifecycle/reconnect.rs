@@ -11,6 +11,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .ours("keep_alive_unanswered", keep_alive_unanswered)
         .debug();
+    tests.ours("keep_alive_after_slow_start", keep_alive_after_slow_start);
     tests.ours("keep_alive_fails", keep_alive_fails);
     tests.ours("keep_alive_despite_traffic", keep_alive_despite_traffic);
     tests.ours("io_timeout", io_timeout).debug();
@@ -38,6 +39,20 @@ fn target_restarts(setup: Setup) -> Result<()> {
         load.advance()?;
     }
     load.finish()
+}
+
+/// The target's timer runs from the Connect command, and more than half of it passes before the
+/// host may send a Keep Alive.
+fn keep_alive_after_slow_start(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let slow = Action::Delay(millis(3100));
+    let _slow = rig.hooks().once(is_identify_controller, slow);
+    let keep_alives = Tally::watching(&rig.hooks(), is_keep_alive);
+    rig.connect(0, "keep_alive_tmo=6")?;
+    keep_alives.wait_for(1)?;
+    let endings = rig.port(0).endings();
+    ensure!(endings.is_empty(), "connections ended: {endings:?}");
+    Ok(())
 }
 
 fn one_queue_lost(setup: Setup) -> Result<()> {
