@@ -57,8 +57,19 @@ fn repeat_fio(raw: PathBuf, directory: PathBuf, seed: u64, stop: &AtomicBool) ->
     unreachable!("the runs are counted in 64 bits")
 }
 
+fn count_sockets(transport: Transport) -> Result<u64> {
+    if transport != Transport::Siw {
+        return memory::statistic("/proc/net/sockstat", "TCP: inuse");
+    }
+    // siw closes gracefully, and a socket that then gets no memory for its FIN stays for ever. Such
+    // an orphan has no inode.
+    let list = command::run("ss --no-header --tcp --all --numeric --extended")?;
+    let open = list.lines().filter(|line| !line.contains(" ino:0 "));
+    Ok(open.count().try_into()?)
+}
+
 fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
-    let sockets = || memory::statistic("/proc/net/sockstat", "TCP: inuse");
+    let sockets = || count_sockets(setup.transport);
     let sockets_before = sockets()?;
     memory::expose_to_failures()?;
     run(setup, faults, seed)?;
