@@ -187,14 +187,20 @@ pub(crate) fn run(
     };
     let effects = head.effects_of(user.command.opcode);
     authorise(Permission::for_io(&user.command, effects, user.opened))?;
-    match user.metadata {
-        None => mapped::run(head, only, user, effects, caller),
-        Some(_) => run_with_metadata(head, only, user, effects, caller).map(Some),
+    let refuses_gaps = || {
+        let path = only.cloned().or_else(|| head.current_path());
+        path.is_some_and(|path| path.limits().virt_boundary_mask != 0)
+    };
+    if user.metadata.is_some() || (user.data.vectored && refuses_gaps()) {
+        run_copied(head, only, user, effects, caller).map(Some)
+    } else {
+        mapped::run(head, only, user, effects, caller)
     }
 }
 
-/// A fabric has one buffer for both, so the data and the metadata are woven into a copy.
-fn run_with_metadata(
+/// A fabric has one buffer for data and metadata, so they are woven into a copy. Vectors with gaps
+/// need one too on RDMA, and the block layer makes none if a gap is within the first block.
+fn run_copied(
     head: &Head,
     only: Option<&Arc<Path>>,
     user: &UserCommand,
@@ -202,7 +208,7 @@ fn run_with_metadata(
     mut caller: Caller<'_, '_>,
 ) -> Result<Answer> {
     caller.insist_on_waiting()?;
-    let mut data = Copied::take(user, Some(head.format()), &mut caller)?;
+    let mut data = Copied::take(user, user.metadata.map(|_| head.format()), &mut caller)?;
     let (path, admission) = mapped::admit(head, only, &caller)?;
     let controller = &path.controller;
     let live = controller.live_association();

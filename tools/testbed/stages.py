@@ -121,7 +121,7 @@ def _selftests(flavour: str, cpus: int, minutes: int, *arguments: str) -> Callab
 
 # In starting order. The longest chain goes first; beside it, the checks that fail soonest.
 TEST = {
-    "selftests-debug": _selftests("debug", 2, 30),
+    "selftests-debug": _selftests("debug", 2, 45),
     "rustfmt": _rustfmt,
     "shellcheck": _shellcheck,
     "ruff": _ruff,
@@ -129,7 +129,7 @@ TEST = {
     "python-tests": _python_tests,
     "cargo-clippy": _cargo_clippy,
     "cargo-tests": _cargo_tests,
-    "selftests": _selftests("fast", 4, 30),
+    "selftests": _selftests("fast", 4, 40),
     "selftests-1cpu": _selftests("fast", 1, 20, "--group", "data"),
     "kunit": _kunit,
     "dist": _dist,

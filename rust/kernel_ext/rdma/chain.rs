@@ -76,7 +76,11 @@ impl Chain {
     ) -> Option<u16> {
         // SAFETY: Guaranteed by the caller.
         unsafe {
-            (*send).send_flags = if self.signals_every_send { SIGNALLED } else { 0 };
+            (*send).send_flags = if self.signals_every_send {
+                SIGNALLED
+            } else {
+                0
+            };
             self.push(send);
         }
         let (_, earlier) = self.last_send.replace((send, lane))?;

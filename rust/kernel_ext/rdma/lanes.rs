@@ -382,7 +382,10 @@ impl<T: LowerOperations> Lanes<'_, T> {
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
         let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
-        let loan = lane.loan.as_mut().filter(|loan| loan.chain != chain.number());
+        let loan = lane
+            .loan
+            .as_mut()
+            .filter(|loan| loan.chain != chain.number());
         let loan = loan.ok_or(RevokeError::NotPosted)?;
         if invalidated.is_some_and(|named| loan.key != Key::Valid(named)) {
             return Err(RevokeError::WrongKey);

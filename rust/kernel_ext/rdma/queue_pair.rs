@@ -305,7 +305,8 @@ impl<T: LowerOperations> Engine<T> {
             },
             (WorkId::Nudge, _) => self.nudge.completed(),
             (WorkId::Send, index) => {
-                let progressed = |sender: &mut Sender<T>, tag| handler.progressed(Lanes(sender), tag, done);
+                let progressed =
+                    |sender: &mut Sender<T>, tag| handler.progressed(Lanes(sender), tag, done);
                 // SAFETY: That send succeeded.
                 unsafe { sender.sent(index, progressed) };
             }
