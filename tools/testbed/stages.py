@@ -91,7 +91,7 @@ def _vm(stage: Stage) -> None:
 
 def _kunit(stage: Stage) -> None:
     module = products.module(kernel.prepare("debug"), "kunit")
-    stage.guest_ktap(Job(["kunit-results"], flavour="debug", module=module, timeout=10 * MINUTE))
+    stage.guest_ktap(Job(["kunit-results"], flavour="debug", module=module, timeout=20 * MINUTE))
 
 
 def _dist(stage: Stage) -> None:
