@@ -24,7 +24,7 @@ impl Abi {
     pub(crate) fn pointer(self, region: Region) -> u64 {
         match self {
             Self::Native => region.address(),
-            Self::Compat => region.address() | 0xffff_ffff << 32,
+            Self::Compat => region.address() | (0xffff_ffff << 32),
         }
     }
 
