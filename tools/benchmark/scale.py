@@ -38,12 +38,12 @@ QUEUES = Step("queue", 1)
 
 Scale = dict[Step, Cells]
 
-# Partition scans follow the disks. They are over when the guest hardly switches tasks any more.
+# Partition scans follow the disks. They are over when the guest reads no more blocks.
 SETTLE = """
-switches() { while read -r name now _; do [ $name != ctxt ] || break; done < /proc/stat; }
-switches; quiet=0
+blocks() { while read -r name now; do [ $name != pgpgin ] || break; done < /proc/vmstat; }
+blocks; quiet=0
 while ((quiet < 3)); do
-    before=$now; pause 0.1; switches; quiet=$((now - before < 8 ? quiet + 1 : 0))
+    before=$now; pause 0.1; blocks; quiet=$((now == before ? quiet + 1 : 0))
 done
 """
 QUEUE_COUNTS = "for file in /sys/class/nvme/*/queue_count; do read n < $file; echo $n; done"
