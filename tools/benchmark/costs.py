@@ -4,6 +4,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+from testbed import buildroot, target
 from testbed.report import Failure, say
 
 from . import cells, disks, measure, plan, rig
@@ -22,7 +23,7 @@ TLS_KEY = "NVMeTLSkey-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:"
 # tlshd looks its peer's name up, and is ready once it has joined a generic netlink group.
 START_TLS = f"""
 modprobe -a tls nvme_keyring
-echo {rig.HOST_ADDRESS} target >> /etc/hosts
+echo {target.HOST_ADDRESS} target >> /etc/hosts
 nvme check-tls-key -d {TLS_KEY} -n {disks.HOST_NQN} -c {rig.NQN} -I 1 -i
 tlshd -s &> tlshd.log &
 await grep -Eq "^[^ ]+ +16 +[0-9]+ +0*[1-9a-f]" /proc/net/netlink
@@ -57,8 +58,8 @@ class Targets:
                     f"await grep -qs 'listening on' target-{batch}"
                 )
             else:
-                port = stack.enter_context(rig.target(arguments))
-                portal = disks.Portal("tcp", rig.HOST_ADDRESS, port)
+                port = stack.enter_context(target.serve(buildroot.sandbox(), arguments))
+                portal = disks.Portal("tcp", target.HOST_ADDRESS, port)
             self._portals[transport, batch, tls] = portal
 
     @staticmethod

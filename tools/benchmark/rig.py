@@ -1,26 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The target outside the guest, and guests that count instructions or keep virtual time."""
+"""Guests that count instructions or keep virtual time."""
 
-import functools
 import os
 import queue
 import shlex
 import shutil
-import subprocess
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from testbed import buildroot, cache, kernel, machine, ports, products, results
+from testbed import cache, kernel, machine, ports, products, results, target
 from testbed.report import Failure, tail
 
 NQN = "nqn.2026-01.org.example:bench"
 NAMESPACE_MIB = 64
-# How user-mode networking shows the host's loopback to the guest.
-GUEST_ADDRESS = "10.0.2.15/24"
-HOST_ADDRESS = "10.0.2.2"
 COMMAND_SECONDS = 600
 
 
@@ -32,7 +27,7 @@ COUNTED = (
     *("-plugin", "./counter.so,socket=counts"),
     # Guest time follows instructions, so a busy host does not add timer ticks to an I/O.
     *("-icount", "shift=0"),
-    *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile="),
+    *target.QEMU_NETWORK,
     *("-object", f"filter-buffer,id=link,netdev=net,queue=tx,interval={DELIVERY_INTERVAL}"),
 )
 # An idle guest skips to its next timer, so the host's speed has no part in its clock at all.
@@ -48,24 +43,6 @@ mkfifo /tmp/never; exec 9<>/tmp/never
 pause() { read -rt "$1" -u 9 || true; }
 await() { for ((turn = 0; turn < 12000; turn++)); do "$@" && return; pause 0.05; done; false; }
 """
-
-
-@contextmanager
-def target(arguments: Sequence[str]) -> Iterator[int]:
-    """Run our target on the host's loopback, and yield its port."""
-    command = [products.inside(_target_program()), *arguments, "--listen", "127.0.0.1:0"]
-    with buildroot.sandbox().spawn(command, stdout=subprocess.PIPE) as process:
-        for line in process.stdout or ():
-            if line.startswith(b"listening on "):
-                yield int(line.rpartition(b":")[2])
-                return
-        raise Failure("the target did not start")
-
-
-@functools.cache
-def _target_program() -> Path:
-    (program,) = (tool for tool in products.tools() if tool.name == "nvmeof-target")
-    return program
 
 
 class Guest:
@@ -145,7 +122,7 @@ def _guest(directory: Path, rust: bool, qemu: Sequence[str]) -> Iterator[Guest]:
     fast = kernel.prepare("fast")
     if rust:
         products.module(fast)
-    _target_program()
+    products.tools()
     shell = Guest(directory, "rust" if rust else "c", qemu)
     # udev would read each disk that appears or is written, in the middle of a sample.
     shell.run("udevadm control --exit --timeout=1y")
@@ -164,7 +141,7 @@ def counted_guest(rust: bool) -> Iterator[Guest]:
         (plugin,) = products.cargo_build(["--package", "nvmeof-tcg-counter"])
         shutil.copy(plugin, directory / "counter.so")
         with _guest(directory, rust, COUNTED) as shell:
-            shell.run(f"ip addr add {GUEST_ADDRESS} dev eth0; ip link set eth0 up")
+            shell.run(f"ip addr add {target.GUEST_ADDRESS}/24 dev eth0; ip link set eth0 up")
             yield shell
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from testbed import buildroot, target
 from testbed.report import Failure, say
 
 from . import disks, measure, plan, rig
@@ -72,7 +73,7 @@ class _Host:
 
     def __init__(self, guest: rig.Guest, port: int) -> None:
         self._guest = guest
-        self._portal = disks.Portal("tcp", rig.HOST_ADDRESS, port)
+        self._portal = disks.Portal("tcp", target.HOST_ADDRESS, port)
         self._symbols = measure.Symbols.of(guest)
         self._controllers = 0
         self._singles = 0
@@ -164,6 +165,6 @@ def measure_scale(contenders: Sequence[plan.Contender]) -> Scale:
     for step in NAMESPACES:
         arguments += ["--nqn", _nqn(step.name), "--memory", f"{step.count}x1M"]
     for who in contenders:
-        with rig.target(arguments) as port:
+        with target.serve(buildroot.sandbox(), arguments) as port:
             _measure(who, port, results)
     return results
