@@ -15,7 +15,7 @@ CHECKOUT_INSIDE = "/src"
 OUTPUT_INSIDE = f"{CHECKOUT_INSIDE}/build"
 
 # A kernel is rebuilt when the version of one of these changes, and for no other package.
-COMPILERS = ("bindgen", "clang", "rustc")
+COMPILERS = ("bindgen", "clang", "gcc", "rustc")
 
 CONFIGURE = f"""
 sed -n '1s/ {SUITE} / {SUITE}-backports /p' /etc/apt/sources.list \

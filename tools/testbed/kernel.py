@@ -12,10 +12,13 @@ from .sandbox import Sandbox
 
 FRAGMENTS = {"fast": ("fast.config",), "debug": ("fast.config", "debug.config")}
 
+# Users have kernels of both kinds. gcc is the quicker, and KASAN with Rust needs clang.
+TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1"}
+
 CONFIGURE = """
-make LLVM=1 O="$1" tinyconfig
+make "$2" O="$1" tinyconfig
 scripts/kconfig/merge_config.sh -m -O "$1" "$1/.config" "$1/requested.config"
-make LLVM=1 O="$1" olddefconfig
+make "$2" O="$1" olddefconfig
 """
 
 
@@ -28,6 +31,10 @@ class Kernel:
     @property
     def inside(self) -> str:
         return f"/build/{self.flavour}"
+
+    @property
+    def toolchain(self) -> str:
+        return TOOLCHAINS[self.flavour]
 
     @property
     def release(self) -> str:
@@ -58,7 +65,8 @@ def _requested(flavour: str) -> dict[str, str]:
 
 def locate(flavour: str) -> Kernel:
     origin = source.prepare()
-    inputs = (origin.identity, *buildroot.compiler_versions(), *config_lines(_requested(flavour)))
+    compilers = (TOOLCHAINS[flavour], *buildroot.compiler_versions())
+    inputs = (origin.identity, *compilers, *config_lines(_requested(flavour)))
     return Kernel(flavour, cache.CACHE / f"kernel-{flavour}-{cache.key(*inputs)}", origin)
 
 
@@ -67,7 +75,7 @@ def _configure(kernel: Kernel) -> None:
     (kernel.tree / "requested.config").write_text("\n".join(config_lines(requested)) + "\n")
     kernel.sandbox().step(
         f"configuring the {kernel.flavour} kernel",
-        ["sh", "-ec", f"cd {source.INSIDE}\n{CONFIGURE}", "sh", kernel.inside],
+        ["sh", "-ec", f"cd {source.INSIDE}\n{CONFIGURE}", "sh", kernel.inside, kernel.toolchain],
         cache.beside(kernel.tree, "log"),
     )
     actual = parse_config((kernel.tree / ".config").read_text())
@@ -92,10 +100,10 @@ def prepare(flavour: str) -> Kernel:
             configured.write(kernel.source.identity)
         # Guests that run meanwhile have timeouts to meet. Finding warnings that nobody reads
         # takes a tenth of the build.
-        make = ["nice", "make", "-C", source.INSIDE, "LLVM=1", "KCFLAGS=-w", f"O={kernel.inside}"]
+        make = ["nice", "make", "-C", source.INSIDE, kernel.toolchain, "KCFLAGS=-w"]
         kernel.sandbox().step(
             f"building the {flavour} kernel, up to half an hour on two cores",
-            [*make, f"-j{host.cpu_count()}", "bzImage", "modules"],
+            [*make, f"O={kernel.inside}", f"-j{host.cpu_count()}", "bzImage", "modules"],
             cache.beside(kernel.tree, "log"),
         )
         built.write(kernel.source.identity)

@@ -21,7 +21,7 @@ mkdir -p {DRIVER}
 cp {source.INSIDE}/{DRIVER}/* {DRIVER}
 patch --batch --forward --strip 1 --fuzz 0 < /build/patch
 printf 'include $(src)/Makefile\\nobj-m := nvme-core.o\\n' > {DRIVER}/Kbuild
-make -C "$1" -j"$2" LLVM=1 M={INSIDE}/{DRIVER} {HEADERS} modules
+make -C "$1" -j"$2" "$3" M={INSIDE}/{DRIVER} {HEADERS} modules
 grep -vw {DRIVER}/nvme-core "$1/Module.symvers" | cat - {DRIVER}/Module.symvers > Module.symvers
 """
 
@@ -50,9 +50,10 @@ def prepare(kernel: Kernel) -> SharedCore:
         if stamp.read() != original:
             stamp.clear()
             binds = {INSIDE: cache.directory(tree), "/build/patch": PATCH}
+            jobs = str(host.cpu_count())
             kernel.sandbox().with_binds(binds).step(
                 f"building the patched nvme-core for the {kernel.flavour} kernel",
-                ["sh", "-ec", BUILD, "sh", kernel.inside, str(host.cpu_count())],
+                ["sh", "-ec", BUILD, "sh", kernel.inside, jobs, kernel.toolchain],
                 cache.beside(tree, "log"),
             )
             stamp.write(original)
