@@ -24,6 +24,10 @@ const RECEIVE: u64 = 1 << 63;
 
 const POLL_BATCH: usize = 32;
 
+/// siw takes a message of one element and at most this size with `copy_from_user`. If its own
+/// thread gets there before our system call has returned, that fails and ends the connection.
+const SIW_SHORT_MESSAGE: usize = 32;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Verb {
     Send { invalidate: Option<u32> },
@@ -37,6 +41,16 @@ pub(crate) struct Work {
     pub(crate) id: u64,
     pub(crate) verb: Verb,
     pub(crate) staged: Range<usize>,
+}
+
+impl Work {
+    /// Its memory, as two ranges of which only the second can be empty while the other is not.
+    fn parts(&self) -> [Range<usize>; 2] {
+        let (Range { start, end }, length) = (self.staged.clone(), self.staged.len());
+        let must_split = length <= SIW_SHORT_MESSAGE && !matches!(self.verb, Verb::Read(_));
+        let middle = if must_split { end - length / 2 } else { end };
+        [start..middle, middle..end]
+    }
 }
 
 pub(crate) enum Done {
@@ -146,7 +160,7 @@ impl QueuePair {
             cap: c::ibv_qp_cap {
                 max_send_wr: SEND_DEPTH as u32,
                 max_recv_wr: receives.into(),
-                max_send_sge: 1,
+                max_send_sge: 2,
                 max_recv_sge: 1,
                 max_inline_data: 0,
             },
@@ -244,11 +258,14 @@ impl QueuePair {
             .operations()
             .post_send
             .ok_or(io::ErrorKind::Unsupported)?;
-        let entry = |work: &Work| (describe(work), self.staging.element(work.staged.clone()));
+        let entry = |work: &Work| {
+            let elements = work.parts().map(|part| self.staging.element(part));
+            (describe(work), elements)
+        };
         let mut chain: Vec<_> = works.iter().map(entry).collect();
         let mut first = ptr::null_mut();
-        for (request, element) in chain.iter_mut().rev() {
-            (request.next, request.sg_list) = (first, element);
+        for (request, elements) in chain.iter_mut().rev() {
+            (request.next, request.sg_list) = (first, elements.as_mut_ptr());
             first = request;
         }
         // SAFETY: The queue pair is valid. The chain lives through the call, and names only memory
@@ -302,7 +319,7 @@ impl QueuePair {
 fn describe(work: &Work) -> c::ibv_send_wr {
     let mut request = c::ibv_send_wr {
         wr_id: work.id,
-        num_sge: (!work.staged.is_empty()).into(),
+        num_sge: work.parts().iter().filter(|part| !part.is_empty()).count() as c_int,
         // siw sends unsignalled data without copying it, and never says when it has let go.
         send_flags: c::IBV_SEND_SIGNALED,
         opcode: match work.verb {
