@@ -74,11 +74,7 @@ impl Adapter {
         if !Path::new("/sys/class/net").join(&name).exists() {
             command::run(&format!("modprobe --all {module} rdma_ucm"))?;
             command::run(&format!("ip link add {name} up mtu 9000 type dummy"))?;
-            let address = self.address;
-            command::run(&format!(
-                "ip address add {address}/{PREFIX_LENGTH} dev {name}"
-            ))?;
-            command::run(&format!("ip address add {}/64 dev {name}", self.address6))?;
+            self.add_addresses()?;
         }
         let device = self.directory();
         if !device.exists() {
@@ -90,10 +86,24 @@ impl Adapter {
         Ok(())
     }
 
+    fn add_addresses(self) -> Result<()> {
+        let four = format!("{}/{PREFIX_LENGTH}", self.address);
+        for address in [four, format!("{}/64", self.address6)] {
+            command::run(&format!("ip address add {address} dev {}", self.name()))?;
+        }
+        Ok(())
+    }
+
     /// Returns when every user in the kernel has let go of the adapter, if it exists.
+    ///
+    /// It has no address meanwhile. nvmet closes its queues before its listener, and a host that
+    /// reconnects in between gets one that outlives the adapter.
     pub(crate) fn remove(self) -> Result<()> {
         if self.directory().exists() {
-            command::run(&format!("rdma link delete {}", self.name()))?;
+            let name = self.name();
+            command::run(&format!("ip address flush dev {name} scope global"))?;
+            command::run(&format!("rdma link delete {name}"))?;
+            self.add_addresses()?;
         }
         Ok(())
     }
