@@ -80,6 +80,8 @@ on_random_bytes! {
     descriptors: 60,
     active_list: 16,
     ana_log: 30,
+    zone_report: 20,
+    reservation_report: 200,
     authentication: 24,
     completion: 24,
     passthrough: 120,

@@ -19,10 +19,18 @@ use nvmeof_proto::{
     ioctl::*,
     options::*,
     registers::*,
+    reservation::{
+        Report,
+        ReportForm, //
+    },
     status::*,
     tcp::pdu::*,
     text::*,
-    value, //
+    value,
+    zoned::{
+        ZoneDescriptor,
+        Zones, //
+    },
 };
 use std::fmt::Display;
 use zerocopy::{
@@ -266,6 +274,59 @@ pub(crate) fn active_list(mut input: &[u8]) -> bool {
         assert_eq!((nsids.len(), nsids.last()), (1025, Some(&next)));
     }
     true
+}
+
+pub(crate) fn zone_report(mut input: &[u8]) -> bool {
+    let zones = Zones {
+        blocks: 1 << 12,
+        count: 8,
+        max_open: None,
+        max_active: None,
+    };
+    let [len, wanted]: [u8; 2] = take(&mut input);
+    let wanted = 2..3 + u32::from(wanted % 4);
+    let mut report = vec![0; ZoneDescriptor::SIZE];
+    report[0] = 3;
+    for start in [2u64 << 12, 3 << 12, 4 << 12] {
+        let zone = ZoneDescriptor {
+            zt: ZoneDescriptor::SEQUENTIAL,
+            zs: 0x20,
+            zcap: 4000.into(),
+            zslba: start.into(),
+            wp: (start + 9).into(),
+            ..ZoneDescriptor::new_zeroed()
+        };
+        report.extend(zone.as_bytes());
+    }
+    edit(&mut report, input);
+    report.truncate(usize::from(len) + 1);
+    let Ok(found) = zones.reported(wanted.clone(), &report) else {
+        return false;
+    };
+    let found: Vec<_> = found.collect();
+    assert!((1..=wanted.len()).contains(&found.len()));
+    for zone in found.iter().flatten() {
+        assert!((1..=zones.blocks).contains(&zone.capacity));
+        assert!(zone.written <= zone.capacity || zone.written == zones.blocks);
+    }
+    found.iter().all(Result::is_ok)
+}
+
+pub(crate) fn reservation_report(mut input: &[u8]) -> bool {
+    let [form, count]: [u8; 2] = take(&mut input);
+    let form = [ReportForm::Extended, ReportForm::Short][usize::from(form % 2)];
+    let mut data = input.to_vec();
+    // Most counts would be far beyond any input.
+    if let (Some(field), ..200) = (data.get_mut(5..7), count) {
+        field.copy_from_slice(&[count % 4, 0]);
+    }
+    let Some(report) = Report::parse(form, &data) else {
+        return false;
+    };
+    let (found, count) = (report.registrants().count(), usize::from(report.count));
+    assert!(report.kind <= 6 && found <= count);
+    assert_eq!(report.is_complete(), found == count);
+    report.is_complete()
 }
 
 pub(crate) fn ana_log(mut input: &[u8]) -> bool {
