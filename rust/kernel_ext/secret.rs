@@ -48,7 +48,12 @@ impl DerefMut for Wiped {
 
 impl Drop for Wiped {
     fn drop(&mut self) {
-        // SAFETY: The pointer and length come from one slice.
-        unsafe { bindings::ext_memzero_explicit(self.as_mut_ptr().cast(), self.len()) };
+        wipe(self);
     }
+}
+
+/// Writes zeros over `bytes`, even if nothing reads them afterwards.
+pub fn wipe(bytes: &mut [u8]) {
+    // SAFETY: The pointer and length come from one slice.
+    unsafe { bindings::ext_memzero_explicit(bytes.as_mut_ptr().cast(), bytes.len()) };
 }

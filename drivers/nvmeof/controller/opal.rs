@@ -15,6 +15,7 @@ use kernel_ext::{
         Channel,
         Opal, //
     },
+    secret::wipe,
     system::is_administrator,
 };
 use nvmeof_proto::{
@@ -58,8 +59,14 @@ impl Association {
             Ok((Outcome::Answered(reply), data)) => {
                 Ok((reply_for_user(&command, None, reply).status.value(), data))
             }
-            Ok((Outcome::NotSent, _)) => Err(EAGAIN),
-            Ok((Outcome::Unknown, _)) => Err(EINTR),
+            Ok((outcome, mut data)) => {
+                wipe(&mut data);
+                Err(if outcome == Outcome::NotSent {
+                    EAGAIN
+                } else {
+                    EINTR
+                })
+            }
             Err(cause) => Err(cause.errno()),
         }
     }
@@ -69,18 +76,21 @@ impl Channel for Association {
     fn send(&self, protocol: u8, specific: u16, message: &[u8]) -> Result<u16> {
         let mut data = Data::new();
         data.extend_from_slice(message, GFP_KERNEL)?;
-        let (status, _) = self.run_security(admin::SECURITY_SEND, (protocol, specific), data)?;
+        let (status, mut data) =
+            self.run_security(admin::SECURITY_SEND, (protocol, specific), data)?;
+        wipe(&mut data);
         Ok(status)
     }
 
     fn receive(&self, protocol: u8, specific: u16, message: &mut [u8]) -> Result<u16> {
         let data = Data::from_elem(0, message.len(), GFP_KERNEL)?;
-        let (status, data) =
+        let (status, mut data) =
             self.run_security(admin::SECURITY_RECEIVE, (protocol, specific), data)?;
         message
             .iter_mut()
             .zip(&data)
             .for_each(|(to, from)| *to = *from);
+        wipe(&mut data);
         Ok(status)
     }
 }
