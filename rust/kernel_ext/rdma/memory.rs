@@ -166,7 +166,8 @@ impl Mapping {
             let segments = bindings::ext_ib_dma_map_sg(device, list, used, self.direction);
             if let Err(error) = to_result(segments) {
                 bindings::sg_free_table_chained(table, own);
-                return Err(error);
+                // That is how bounce buffers run out.
+                return Err(if error == EIO { ENOMEM } else { error });
             }
             // INVARIANT: These entries were just mapped.
             self.mapped = used;
