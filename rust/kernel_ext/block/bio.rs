@@ -15,7 +15,10 @@ use super::{
     LowerOperations,
     UpperOperations, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    memalloc::without_reclaim, //
+};
 use core::{
     marker::PhantomData,
     mem::{
@@ -186,7 +189,9 @@ impl<T: UpperOperations> Diverted<T> {
         // submitted, `clone_ended` owns them. `lower` stays added during the call.
         unsafe {
             let (clone, original) = (&raw mut (*tracker).clone, (*tracker).original);
-            if bindings::bio_init_clone(entry, clone, original, bindings::GFP_NOWAIT) != 0 {
+            // Cloning metadata allocates, with no pool behind it.
+            let init = || bindings::bio_init_clone(entry, clone, original, bindings::GFP_NOWAIT);
+            if without_reclaim(init) != 0 {
                 Self::rest(tracker);
                 return Err(self);
             }
