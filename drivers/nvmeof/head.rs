@@ -211,7 +211,7 @@ impl Head {
             nsid: volume.nsid,
             ids: volume.ids,
             shared: volume.info.attributes.shared,
-            fixed: Fixed::of(description, volume),
+            fixed: Fixed::of(volume),
             geometry: Atomic::new(geometry.to_bits()),
             turn: Sequence::new()?,
             hidden: AtomicFlag::new(true),

@@ -34,6 +34,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::SECTOR_SHIFT,
     system::is_administrator,
     uring::{
         Answer,
@@ -187,11 +188,15 @@ pub(crate) fn run(
     };
     let effects = head.effects_of(user.command.opcode);
     authorise(Permission::for_io(&user.command, effects, user.opened))?;
-    let refuses_gaps = || {
-        let path = only.cloned().or_else(|| head.current_path());
-        path.is_some_and(|path| path.limits().virt_boundary_mask != 0)
-    };
-    if user.metadata.is_some() || (user.data.vectored && refuses_gaps()) {
+    let limits = || Some(only.cloned().or_else(|| head.current_path())?.limits());
+    let refuses_gaps = || limits().is_some_and(|limits| limits.virt_boundary_mask != 0);
+    // A disk with metadata may take less than its transport does.
+    let exceeds_disk =
+        || limits().is_some_and(|limits| user.data.length > limits.max_sectors << SECTOR_SHIFT);
+    if user.metadata.is_some()
+        || (user.data.vectored && refuses_gaps())
+        || (head.fixed.has_integrity && exceeds_disk())
+    {
         run_copied(head, only, user, effects, caller).map(Some)
     } else {
         mapped::run(head, only, user, effects, caller)

@@ -4,6 +4,7 @@
 
 mod commands;
 mod progress;
+mod weave;
 
 use self::{
     commands::Commands,
@@ -11,6 +12,7 @@ use self::{
         Progress,
         Stage, //
     },
+    weave::Weaver,
 };
 use crate::{
     association::Association,
@@ -84,9 +86,17 @@ const MIN_TRANSFER_PAGES: u32 = 2;
 /// Room for a Keep Alive, an event request and one call, and the entry that stays empty.
 const MIN_ADMIN_ENTRIES: u16 = 4;
 
-pub(crate) struct Rdma(pub(crate) Endpoints);
+pub(crate) struct Rdma {
+    endpoints: Endpoints,
+    weaver: Arc<Weaver>,
+}
 
 impl Rdma {
+    pub(crate) fn new(endpoints: Endpoints) -> Result<Self, Cause> {
+        let weaver = Weaver::new().map_err(Cause::system("set up the transport"))?;
+        Ok(Self { endpoints, weaver })
+    }
+
     /// Finds a device and a route. Both may differ from those of the last connection.
     fn resolve(
         &self,
@@ -97,7 +107,7 @@ impl Rdma {
             namespace,
             remote,
             local,
-        } = &self.0;
+        } = &self.endpoints;
         let id = ConnectionId::new(namespace, progress.clone());
         let mut id = id.map_err(Cause::system("create an RDMA identifier"))?;
         let started = id.resolve_address(local.as_ref(), remote, RESOLVE_TIME);
@@ -133,7 +143,7 @@ impl Transport for Rdma {
         let info = association.description.as_ref().map(|known| &known.info);
         let inline = info.is_some_and(|info| info.has_offset_sgls);
         let inline_limit = if inline { shape.in_capsule_size } else { 0 };
-        let commands = Commands::new(association, shape.id, lanes, inline_limit)?;
+        let commands = Commands::new(association, &self.weaver, shape.id, lanes, inline_limit)?;
         let layout = Shape {
             lanes,
             header_size: Command::SIZE as u16,
@@ -146,6 +156,7 @@ impl Transport for Rdma {
         let mut queue = RdmaQueue {
             pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
             progress,
+            weaver: self.weaver.clone(),
             entries: lanes + 1,
             limits: transfer_limits(&device, pages),
             nudge: KBox::pin_init(nudge, GFP_KERNEL).map_err(Cause::system("connect"))?,
@@ -180,19 +191,36 @@ fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
         virt_boundary_mask: REGION_PAGE_SIZE as usize - 1,
         stable_writes: false,
         peer_to_peer: device.peer_to_peer,
-        metadata: false,
+        max_bytes_with_metadata: weave::MAX_BYTES,
     }
 }
 
 struct RdmaQueue {
     pair: Pin<KBox<QueuePair<Commands>>>,
     progress: Arc<Progress>,
+    weaver: Arc<Weaver>,
     entries: u16,
     limits: TransferLimits,
     nudge: Pin<KBox<Work<Nudge>>>,
 }
 
 impl RdmaQueue {
+    /// Takes a request that has metadata. Its copy is made with the pair unlocked.
+    #[cold]
+    fn submit_woven(&self, submission: Submission) {
+        let refused = match self.weaver.weave(&submission) {
+            Ok(copy) => self.pair.with(false, |commands, mut lanes| {
+                commands.submit_copy(lanes.as_mut(), submission, copy)
+            }),
+            Err(error) if error == ENOMEM => Err(submission.job),
+            Err(_) => {
+                let (association, done) = (&self.progress.association, &mut Completions::default());
+                return association.finish(submission.job, commands::unreachable_data(), done);
+            }
+        };
+        refused.unwrap_or_else(io::defer);
+    }
+
     fn disconnect(&self) {
         self.progress.stop();
         self.pair.with(false, |commands, _| commands.stop());
@@ -230,13 +258,19 @@ impl work::Job for Nudge {
 impl Queue for RdmaQueue {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
         let association = &self.progress.association;
-        self.pair.with(last, |commands, mut lanes| {
-            for submission in requests.filter_map(|request| io::prepare(association, request)) {
-                if let Err(job) = commands.submit(lanes.as_mut(), submission, 0) {
+        let mut submissions = requests.filter_map(|request| io::prepare(association, request));
+        while let Some(submission) = self.pair.with(last, |commands, mut lanes| {
+            for submission in &mut submissions {
+                if weave::applies_to(&submission.job) {
+                    return Some(submission);
+                } else if let Err(job) = commands.submit(lanes.as_mut(), submission, 0) {
                     io::defer(job);
                 }
             }
-        });
+            None
+        }) {
+            self.submit_woven(submission);
+        }
     }
 
     fn commit(self: ArcBorrow<'_, Self>) {
@@ -257,10 +291,7 @@ impl Queue for RdmaQueue {
     /// Invalidating a key waits behind sends that a dead peer never acknowledges, so the one sure
     /// way to take a read's pages from the target is to end the connection.
     fn abandon_reads(&self) {
-        let can_move = self.pair.with(false, |_, lanes| {
-            lanes.is_some_and(|lanes| lanes.any_request(io::is_movable_read))
-        });
-        if can_move {
+        if self.pair.with(false, Commands::has_movable_read) {
             let cause = Cause::Other("the target is silent, and reads have another path", EIO);
             self.progress.association.fail(cause);
         }

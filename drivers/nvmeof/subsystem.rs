@@ -310,7 +310,7 @@ impl Subsystem {
         for head in listed {
             let same_ids = head.ids == volume.ids && (shared || !volume.ids.is_empty());
             if same_ids {
-                match head.objection_to(description, volume) {
+                match head.objection_to(volume) {
                     None => return head.seat_for(controller, shared).map_err(conflict),
                     Some(_) if head.is_vacant() => outdated = Some(head.clone()),
                     Some(objection) => return Err(conflict(objection)),

@@ -50,6 +50,9 @@ use nvmeof_proto::{
     watchdog::Activity,
 };
 
+/// No transport has a lower [`TransferLimits::max_bytes_with_metadata`].
+pub(crate) const PORTABLE_BYTES_WITH_METADATA: u32 = 128 << 10;
+
 /// Makes queues to one target.
 pub(crate) trait Transport: Send + Sync {
     /// Connects a queue, as far as needed to send the Connect command. Runs without I/O, and gives
@@ -82,8 +85,8 @@ pub(crate) struct TransferLimits {
     pub(crate) stable_writes: bool,
     /// Whether the data may be in the memory of another PCI device.
     pub(crate) peer_to_peer: bool,
-    /// Whether the data may have metadata between its blocks.
-    pub(crate) metadata: bool,
+    /// A further limit on a command that has the block layer's metadata between its blocks.
+    pub(crate) max_bytes_with_metadata: u32,
 }
 
 /// A connected queue. Every method may sleep, and may run in reclaim.
@@ -248,7 +251,7 @@ pub(crate) fn select(options: &ConnectOptions) -> Result<KBox<dyn Transport>, Ca
         }
         #[cfg(CONFIG_NVMEOF_RDMA)]
         (options::Transport::Rdma, endpoints) => {
-            Ok(KBox::new(crate::rdma::Rdma(endpoints), GFP_KERNEL)?)
+            Ok(KBox::new(crate::rdma::Rdma::new(endpoints)?, GFP_KERNEL)?)
         }
         #[cfg(not(CONFIG_NVMEOF_RDMA))]
         (options::Transport::Rdma, _) => {

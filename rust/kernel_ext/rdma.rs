@@ -43,7 +43,20 @@ pub use self::{
     },
 };
 
+use crate::bindings;
 use kernel::prelude::*;
+
+/// Runs `f`, which must not sleep, so that it may take locks that a [`Handler`] takes. Interrupts
+/// must be on.
+#[inline]
+pub fn without_softirqs<R>(f: impl FnOnce() -> R) -> R {
+    // SAFETY: This is undone below, on the same CPU.
+    unsafe { bindings::ext_local_bh_disable() };
+    let result = f();
+    // SAFETY: This undoes the call above.
+    unsafe { bindings::ext_local_bh_enable() };
+    result
+}
 
 /// # Safety
 ///

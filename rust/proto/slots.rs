@@ -119,6 +119,14 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Slots<S> {
         slot.entry.take()
     }
 
+    /// Looks at every entry.
+    pub fn iter<'a>(&'a self) -> impl Iterator<Item = &'a T>
+    where
+        T: 'a,
+    {
+        self.storage.iter().filter_map(|s| s.entry.as_ref())
+    }
+
     /// Visits every entry.
     pub fn iter_mut<'a>(&'a mut self) -> impl Iterator<Item = &'a mut T>
     where

@@ -111,8 +111,6 @@ fn check(description: &Description, volume: &Volume) -> Result<(), &'static str>
         Err("a block or a page is larger than a command can carry")
     } else if format.metadata_size == 0 || format.is_strippable() || limits.integrity.is_some() {
         Ok(())
-    } else if !description.transfer.metadata {
-        Err("this transport carries no metadata, and it has more than protection information")
     } else if format.metadata_size > u8::MAX.into() {
         Err("its blocks have more than 255 bytes of metadata")
     } else {

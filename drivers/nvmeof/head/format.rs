@@ -6,10 +6,7 @@
 //! namespace whose metadata or zones change is another volume, and gets a new disk.
 
 use super::Head;
-use crate::{
-    association::Description,
-    path::Volume, //
-};
+use crate::path::Volume;
 use nvmeof_proto::{
     identify::BlockFormat,
     zoned::Zones, //
@@ -24,11 +21,11 @@ pub(crate) struct Fixed {
 }
 
 impl Fixed {
-    pub(super) fn of(description: &Description, volume: &Volume) -> Self {
+    pub(super) fn of(volume: &Volume) -> Self {
         Self {
             blocks: volume.info.format,
             zones: volume.zones,
-            has_integrity: volume.integrity(description).is_some(),
+            has_integrity: volume.integrity().is_some(),
         }
     }
 
@@ -52,21 +49,12 @@ impl Head {
         }
     }
 
-    /// Why the controller of `description` cannot be a path to this head, although its `volume` has
-    /// the same identifiers.
-    pub(crate) fn objection_to(
-        &self,
-        description: &Description,
-        volume: &Volume,
-    ) -> Option<&'static str> {
+    /// Why `volume` cannot be a path to this head, although it has the same identifiers.
+    pub(crate) fn objection_to(&self, volume: &Volume) -> Option<&'static str> {
         if self.block_shift() != volume.info.format.shift {
             Some("another path reports another block size")
         } else if !self.fixed.holds_for(volume) {
             Some("another path reports other metadata or zones")
-        } else if self.fixed.has_integrity && volume.integrity(description).is_none() {
-            Some(
-                "its disk has metadata, which this transport cannot carry; connect this path first",
-            )
         } else {
             None
         }

@@ -3,7 +3,10 @@
 //! What the block layer is told about a namespace.
 
 use super::Volume;
-use crate::association::Description;
+use crate::{
+    association::Description,
+    transport::PORTABLE_BYTES_WITH_METADATA, //
+};
 use kernel_ext::block::{
     AtomicWrites,
     Guard,
@@ -36,12 +39,21 @@ impl Volume {
             let blocks = bytes.checked_div(format.extended_size()).unwrap_or(0);
             sectors(blocks.min(MAX_BLOCKS).into())
         };
+        let integrity = self.integrity();
+        // What cannot be split must also fit a path of another transport that joins later.
+        let (max_bytes, max_unsplit) = match integrity {
+            Some(_) => (
+                transfer.max_bytes.min(transfer.max_bytes_with_metadata),
+                per_command(PORTABLE_BYTES_WITH_METADATA),
+            ),
+            None => (transfer.max_bytes, u32::MAX >> SECTOR_SHIFT),
+        };
         Limits {
             block_size: format.size(),
             physical_block_size: sizes.physical_block(),
             io_min: sizes.preferred_write,
             io_opt: sizes.optimal_write.unwrap_or(0),
-            max_sectors: per_command(transfer.max_bytes),
+            max_sectors: per_command(max_bytes),
             max_segments: transfer.max_segments,
             virt_boundary_mask: transfer.virt_boundary_mask,
             max_discard_sectors: sectors(description.nvm.max_discard(controller)),
@@ -49,7 +61,7 @@ impl Volume {
             max_write_zeroes_sectors: per_command(description.nvm.max_write_zeroes(controller)),
             zeroes_unmap: self.info.zeroes_deallocate,
             atomic_writes: AtomicWrites {
-                max_bytes: sizes.atomic_write,
+                max_bytes: sizes.atomic_write.min(max_unsplit << SECTOR_SHIFT),
                 boundary: sizes.atomic_boundary,
             },
             zones: self.zones.map(|zones| ZoneLimits {
@@ -57,20 +69,22 @@ impl Volume {
                 count: zones.count,
                 max_open: zones.max_open.unwrap_or(0),
                 max_active: zones.max_active.unwrap_or(0),
-                max_append_sectors: per_command(self.max_append.unwrap_or(transfer.max_bytes)),
+                max_append_sectors: per_command(self.max_append.unwrap_or(max_bytes))
+                    .min(max_unsplit),
             }),
-            integrity: self.integrity(description),
+            integrity,
             write_cache: controller.has_write_cache,
             stable_writes: transfer.stable_writes,
             polling: description.polling,
-            peer_to_peer: transfer.peer_to_peer,
+            // The CPU reads and writes blocks that have metadata.
+            peer_to_peer: transfer.peer_to_peer && integrity.is_none(),
         }
     }
 
-    /// The metadata, if there is some and it can travel between the block layer and the target.
-    pub(crate) fn integrity(&self, description: &Description) -> Option<Integrity> {
+    /// The metadata, if there is some and the block layer can handle it.
+    pub(crate) fn integrity(&self) -> Option<Integrity> {
         let format = self.info.format;
-        if format.metadata_size == 0 || !Integrity::IS_AVAILABLE || !description.transfer.metadata {
+        if format.metadata_size == 0 || !Integrity::IS_AVAILABLE {
             return None;
         }
         Some(Integrity {

@@ -6,6 +6,10 @@
 //! which gives it back after the send completion and the invalidation. The rest waits in the slot,
 //! for the reply. Whichever of the three comes last ends the job.
 
+use super::weave::{
+    self,
+    Weaver, //
+};
 use crate::{
     association::Association,
     cause::Cause,
@@ -65,7 +69,7 @@ use nvmeof_proto::{
 };
 
 type Lanes<'a> = rdma::Lanes<'a, PathDriver>;
-type Memory = rdma::Memory<PathDriver>;
+pub(super) type Memory = rdma::Memory<PathDriver>;
 
 /// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
 #[inline]
@@ -98,14 +102,18 @@ fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
 
 /// Undoes [`split`].
 #[inline]
-fn join(memory: Memory, rest: Option<Job>) -> Option<Job> {
+fn join(memory: Memory, rest: Option<Job>, weaver: &Weaver) -> Option<Job> {
     match (memory, rest) {
         (Memory::Request(request), _) => Some(Job::Block(request)),
         (Memory::Outgoing(data) | Memory::Incoming(data), Some(Job::Call(mut call))) => {
             call.data = data;
             Some(Job::Call(call))
         }
-        (_, rest) => rest,
+        (Memory::Outgoing(copy) | Memory::Incoming(copy), rest) => {
+            weaver.recycle(copy);
+            rest
+        }
+        (Memory::None, rest) => rest,
     }
 }
 
@@ -124,6 +132,11 @@ fn data_pointer(placement: Placement) -> Sgl {
     keyed.unwrap_or_default()
 }
 
+/// The outcome of a command that was not sent, and never can be.
+pub(super) fn unreachable_data() -> Outcome {
+    Outcome::Answered(Reply::defective(Defect::UnreachableData))
+}
+
 struct Entry {
     rest: Option<Job>,
     reply: Option<Reply>,
@@ -139,6 +152,7 @@ enum Phase {
 
 pub(super) struct Commands {
     association: Arc<Association>,
+    weaver: Arc<Weaver>,
     slots: Slots<KVVec<Slot<Entry>>>,
     phase: Phase,
     /// How many commands the target takes at once.
@@ -153,6 +167,7 @@ pub(super) struct Commands {
 impl Commands {
     pub(super) fn new(
         association: &Arc<Association>,
+        weaver: &Arc<Weaver>,
         id: u16,
         lanes: u16,
         inline_limit: u32,
@@ -163,6 +178,7 @@ impl Commands {
         }
         Ok(Self {
             association: association.clone(),
+            weaver: weaver.clone(),
             slots: Slots::new(slots),
             phase: Phase::Connecting,
             depth: 0,
@@ -223,6 +239,12 @@ impl Commands {
         }
     }
 
+    /// Whether [`io::can_move`] holds for any job.
+    pub(super) fn has_movable_read(&mut self, lanes: Option<Lanes<'_>>) -> bool {
+        let mut jobs = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
+        jobs.any(io::can_move) || lanes.is_some_and(|lanes| lanes.any_request(io::is_movable_read))
+    }
+
     /// Queues a command, or gives its job back if there is no room for it now.
     #[inline]
     pub(super) fn submit(
@@ -230,6 +252,32 @@ impl Commands {
         lanes: Option<&mut Lanes<'_>>,
         submission: Submission,
         spare: u16,
+    ) -> Result<(), Job> {
+        self.submit_with(lanes, submission, spare, split)
+    }
+
+    /// As [`submit`](Self::submit), but the target gets `copy` in place of the job's memory.
+    pub(super) fn submit_copy(
+        &mut self,
+        lanes: Option<&mut Lanes<'_>>,
+        submission: Submission,
+        copy: Memory,
+    ) -> Result<(), Job> {
+        let mut unused = copy;
+        let result = self.submit_with(lanes, submission, 0, |job, _| {
+            Ok((mem::replace(&mut unused, Memory::None), Some(job)))
+        });
+        join(unused, None, &self.weaver);
+        result
+    }
+
+    #[inline]
+    fn submit_with(
+        &mut self,
+        lanes: Option<&mut Lanes<'_>>,
+        submission: Submission,
+        spare: u16,
+        split: impl FnOnce(Job, Direction) -> Result<(Memory, Option<Job>), Job>,
     ) -> Result<(), Job> {
         let (mut command, job) = (submission.command, submission.job);
         let Some(lanes) = lanes.filter(|_| self.phase == Phase::Open) else {
@@ -247,7 +295,7 @@ impl Commands {
             .insert(rest, |rest, _| Entry { rest, reply: None })
         {
             Ok(id) => id,
-            Err(rest) => return join(memory, rest).map_or(Ok(()), Err),
+            Err(rest) => return join(memory, rest, &self.weaver).map_or(Ok(()), Err),
         };
         let write = |placement, header: &mut [u8]| {
             (command.command_id, command.dptr) = (id.into(), data_pointer(placement));
@@ -257,8 +305,7 @@ impl Commands {
             Ok(()) => Ok(()),
             Err((error, memory)) if error == ENOMEM => self.take(id, memory).map_or(Ok(()), Err),
             Err((_, memory)) => {
-                let outcome = Outcome::Answered(Reply::defective(Defect::UnreachableData));
-                self.finish(id, memory, outcome, &mut Completions::default());
+                self.finish(id, memory, unreachable_data(), &mut Completions::default());
                 Ok(())
             }
         }
@@ -266,12 +313,19 @@ impl Commands {
 
     #[inline]
     fn take(&mut self, id: u16, memory: Memory) -> Option<Job> {
-        join(memory, self.slots.take(id).and_then(|entry| entry.rest))
+        let rest = self.slots.take(id).and_then(|entry| entry.rest);
+        join(memory, rest, &self.weaver)
     }
 
     #[inline]
-    fn finish(&mut self, id: u16, memory: Memory, outcome: Outcome, done: &mut Completions) {
+    fn finish(&mut self, id: u16, memory: Memory, mut outcome: Outcome, done: &mut Completions) {
         self.news = true;
+        if let Memory::Incoming(copy) = &memory {
+            let rest = self.slots.get_mut(id).and_then(|entry| entry.rest.as_mut());
+            if let Some(Job::Block(request)) = rest {
+                outcome = weave::unweave(copy, request, outcome);
+            }
+        }
         if let Some(job) = self.take(id, memory) {
             self.meter.finished(&job, outcome, done);
             self.association.finish(job, outcome, done);

@@ -79,7 +79,7 @@ pub(super) enum Phase {
 /// What a queue's lock guards. Messages are put together in an `O`.
 pub(super) struct State<O> {
     pub(super) phase: Phase,
-    pub(super) connection: Connection<KVVec<Slot<Job>>>,
+    pub(super) connection: Connection<VVec<Slot<Job>>>,
     pub(super) outbox: O,
     /// The socket is full, and will say when it is not.
     pub(super) blocked: bool,
@@ -104,7 +104,8 @@ impl<O> State<O> {
             },
             crc32c,
         };
-        let mut slots = KVVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;
+        // `kmalloc` would round the table up to a power of two, which wastes a third of it.
+        let mut slots = VVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;
         for _ in 1..shape.entries {
             slots.push(Slot::default(), GFP_KERNEL)?;
         }
@@ -382,7 +383,7 @@ impl Engine {
             virt_boundary_mask: 0,
             stable_writes: self.digests().data,
             peer_to_peer: false,
-            metadata: true,
+            max_bytes_with_metadata: u32::MAX,
         }
     }
 }

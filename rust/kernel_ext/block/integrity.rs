@@ -94,15 +94,22 @@ pub struct Metadata {
 pub struct MismatchedMetadata;
 
 impl<T: LowerOperations> Request<T> {
+    /// Whether it has [`metadata`](Self::metadata).
+    #[inline]
+    pub fn has_metadata(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_INTEGRITY != 0 }
+    }
+
     /// The metadata of a read or a write, if it has any.
     pub fn metadata(&self) -> Result<Option<Metadata>, MismatchedMetadata> {
+        if !self.has_metadata() {
+            return Ok(None);
+        }
         let (mut found, shift) = (None, self.block_size().trailing_zeros());
         // SAFETY: We own the request, and so its bios and their payloads. It holds its queue.
         unsafe {
             let request = self.as_raw();
-            if (*request).cmd_flags & bindings::REQ_INTEGRITY == 0 {
-                return Ok(None);
-            }
             let size = u64::from((*(*request).q).limits.integrity.metadata_size);
             let mut bio = (*request).bio;
             while !bio.is_null() {

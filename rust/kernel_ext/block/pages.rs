@@ -257,6 +257,22 @@ impl<'a> Source<'a> {
         self.0.pieces(range)
     }
 
+    /// Copies the start of the data to `bytes`, and tells whether there was enough to fill them.
+    pub fn copy_to(self, bytes: &mut [u8]) -> bool {
+        let mut left = bytes;
+        for piece in self.pieces(0..left.len().try_into().unwrap_or(u32::MAX)) {
+            let Some((to, rest)) = left.split_at_mut_checked(piece.bv_len as usize) else {
+                return false;
+            };
+            left = rest;
+            // SAFETY: The piece is readable memory of the request, and as long as `to`.
+            unsafe {
+                bindings::ext_memcpy(to.as_mut_ptr().cast(), address_of(&piece).cast(), to.len());
+            }
+        }
+        left.is_empty()
+    }
+
     /// Continues the CRC32C register `crc` over `range`.
     pub fn crc32c(self, crc: u32, range: Range<u32>) -> u32 {
         self.pieces(range).fold(crc, |crc, piece| {
@@ -292,5 +308,19 @@ impl<'a> Sink<'a> {
         // SAFETY: The pages of the request are valid.
         let span = |piece| (unsafe { address_of(&piece) }, piece.bv_len);
         self.0.pieces(range).map(span)
+    }
+
+    /// Copies `bytes` to the start of the buffer, and tells whether there was room for them all.
+    pub fn copy_from(self, bytes: &[u8]) -> bool {
+        let mut left = bytes;
+        for (to, length) in self.spans(0..left.len().try_into().unwrap_or(u32::MAX)) {
+            let Some((from, rest)) = left.split_at_checked(length as usize) else {
+                return false;
+            };
+            left = rest;
+            // SAFETY: The span is writable memory of the request, and as long as `from`.
+            unsafe { bindings::ext_memcpy(to.cast(), from.as_ptr().cast(), from.len()) };
+        }
+        left.is_empty()
     }
 }

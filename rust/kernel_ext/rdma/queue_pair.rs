@@ -26,7 +26,7 @@ use super::{
         CompletionQueue,
         Domain, //
     },
-    ConnectionId, DeviceLimits, Lanes, Memory,
+    without_softirqs, ConnectionId, DeviceLimits, Lanes, Memory,
 };
 use crate::{
     bindings,
@@ -397,12 +397,7 @@ impl<H: Handler> QueuePair<H> {
 
     #[inline]
     fn locked<R>(&self, f: impl FnOnce(&mut Shared<H>) -> R) -> R {
-        // SAFETY: This is undone below, on the same CPU.
-        unsafe { bindings::ext_local_bh_disable() };
-        let result = f(&mut self.shared.lock());
-        // SAFETY: This undoes the call above.
-        unsafe { bindings::ext_local_bh_enable() };
-        result
+        without_softirqs(|| f(&mut self.shared.lock()))
     }
 
     /// Runs `f`, which must not sleep, with the handler and, until the pair is closed, the lanes.

@@ -52,6 +52,11 @@ pub(crate) fn expose_to_failures() -> Result<()> {
     sysfs::write("/proc/self/make-it-fail", 1)
 }
 
+/// Marks the calling thread alone.
+pub(crate) fn expose_thread_to_failures() -> Result<()> {
+    sysfs::write("/proc/thread-self/make-it-fail", 1)
+}
+
 /// Fails one allocation of the thread that holds it, whether or not that could wait.
 pub(crate) struct FailingThread(());
 

@@ -11,7 +11,7 @@ use rustix::fs::{fallocate, FallocateFlags};
 use rustix::io::{pwritev2, Errno, ReadWriteFlags};
 use rustix::mount::{mount, MountFlags};
 
-use super::{connect, rig_with};
+use super::{add_shaped, connect, rig_with};
 use crate::host::fabrics::expect_errno;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
@@ -19,6 +19,7 @@ use crate::system::scratch;
 
 pub(super) fn register(tests: &mut Registry) {
     tests.ours("atomic_writes", atomic_writes);
+    tests.ours("atomic_writes_with_metadata", atomic_writes_with_metadata);
     tests.on(Backend::Nvmet, "atomic_blocks", atomic_blocks);
     tests.ours("discard_limits", discard_limits);
     tests.both("thin_and_full", thin_and_full);
@@ -49,6 +50,24 @@ fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> Tally {
     Tally::editing(hooks, is_identify_namespace, move |id| {
         (id[24], id[36], id[44]) = (id[24] | 0b10, unit - 1, boundary - 1);
     })
+}
+
+/// The limit is the same on every transport, so no later path can break a promise.
+fn atomic_writes_with_metadata(setup: Setup) -> Result<()> {
+    let rig = rig_with(setup, 1)?;
+    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+        namespace.metadata = Some(nvmeof_target::Metadata::new(8, 1));
+    })?;
+    let _atomics = report_atomics(&rig.hooks(), 64, 64);
+    rig.connect(0, "")?;
+    let (disk, data) = (volume.disk()?, pattern(1, 64 * KIB));
+    let limits = [
+        ("atomic_write_max_bytes", 124 * KIB),
+        ("atomic_write_unit_max_bytes", data.len()),
+    ];
+    expect_queue(&disk, &limits)?;
+    write_atomically(&disk, 0, &data)?;
+    disk.expect(0, &data)
 }
 
 fn atomic_writes(setup: Setup) -> Result<()> {

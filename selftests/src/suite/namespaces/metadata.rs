@@ -15,19 +15,21 @@ use crate::fixture::Transport;
 use crate::host::fabrics::expect_errno;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
+use crate::system::memory;
 use crate::system::stack::FileSystem;
 
 const BLOCK: usize = 4 * KIB;
 
 pub(super) fn register(tests: &mut Registry) {
-    tests.tcp("metadata_formats", formats);
-    tests.tcp("metadata_fails_over", failover).debug();
-    tests.tcp("metadata_of_the_user", of_the_user).debug();
-    tests.tcp("metadata_under_ext4", file_system);
-    tests.tcp("metadata_left_to_the_target", left_to_the_target);
+    tests.ours("metadata_formats", formats);
+    tests.ours("metadata_fails_over", failover).debug();
+    tests.ours("metadata_of_the_user", of_the_user).debug();
+    tests.ours("metadata_under_ext4", file_system);
+    tests.ours("metadata_left_to_the_target", left_to_the_target);
     tests.tcp("metadata_changes", reformatted);
-    // Only the RDMA group runs over rxe by default, so this makes its own ports.
-    tests.tcp("metadata_over_rdma", over_rdma);
+    let (ours, rxe) = (Backend::Userspace, Transport::Rxe);
+    tests.only(ours, rxe, "metadata_on_mixed_paths", mixed_paths);
+    tests.only(ours, rxe, "metadata_without_memory", without_memory);
 }
 
 fn protected_bed(setup: Setup, paths: usize, options: &str) -> Result<Bed> {
@@ -211,39 +213,40 @@ fn reformatted(setup: Setup) -> Result<()> {
     wait::until("the disk to go", || !disk.exists())
 }
 
-fn over_rdma(setup: Setup) -> Result<()> {
-    let mut rig = rig_with(setup, 0)?;
-    rig.add_port_over(Transport::Rxe)?;
+/// Whichever transport made the disk, the other joins it and carries the same metadata.
+fn mixed_paths(setup: Setup) -> Result<()> {
+    let mut rig = rig_with(setup, 1)?;
     rig.add_port_over(Transport::Tcp)?;
-    let add = |nsid, size| {
-        add_shaped(&rig, Volume::new(nsid), |namespace| {
-            namespace.metadata = Some(Metadata::new(size, 1));
-        })
-    };
-    let (bare, mut log) = (add(1, 8)?, KernelLog::from_now()?);
-    add(2, 16)?;
-    let rdma = rig.connect(0, "")?;
-    wait_for_line(&mut log, "this transport carries no metadata")?;
-    let disk = bare.disk()?;
-    sysfs::expect(disk.attribute("integrity/format"), "none")?;
-    let data = pattern(1, 2 * BLOCK);
-    disk.write(PROBE, &data)?;
-    disk.expect(PROBE, &data)?;
-    bare.poke(PROBE, &[!data[0]])?;
-    expect_errno(disk.read(PROBE, BLOCK), Errno::ILSEQ)?;
+    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+        namespace.metadata = Some(Metadata::new(16, 1));
+    })?;
+    let mut controller = rig.connect(0, "")?;
+    let disk = volume.disk()?;
+    for (seed, port) in [(1, 1), (2, 0)] {
+        let data = pattern(seed, MIB);
+        disk.write(0, &data)?;
+        let next = rig.connect(port, "")?;
+        next.path(1)?.wait_for_ana("optimized")?;
+        std::mem::replace(&mut controller, next).delete()?;
+        disk.expect(0, &data)?;
+        expect_corruption_noticed(&rig, &volume, &disk)?;
+    }
+    Ok(())
+}
 
-    // TCP joins on the same terms.
-    rig.connect(1, "")?.path(1)?.wait_for_ana("optimized")?;
-    rdma.delete()?;
-    disk.exercise()?;
-
-    // A disk that began on TCP has metadata, and so takes no RDMA path.
-    let third = add(3, 8)?;
-    sysfs::expect(
-        third.disk()?.attribute("integrity/format"),
-        "T10-DIF-TYPE1-CRC",
-    )?;
-    rig.connect(0, "")?;
-    wait_for_line(&mut log, "connect this path first")?;
-    third.disk()?.exercise()
+/// Over RDMA these blocks are copied, and the submitter then has only the driver's reserve for it.
+fn without_memory(setup: Setup) -> Result<()> {
+    let bed = protected_bed(setup, 1, "")?;
+    let (disk, data) = (bed.disk.clone(), pattern(1, MIB));
+    memory::fail_exposed_atomic_allocations(100)?;
+    let written = data.clone();
+    let task = Task::spawn(move || {
+        memory::expose_thread_to_failures()?;
+        disk.write(0, &written)?;
+        disk.expect(0, &written)?;
+        disk.expect(MIB, &[0; BLOCK])
+    });
+    task.join("the I/O")??;
+    memory::stop_failing_allocations()?;
+    bed.volume.expect(0, &data)
 }

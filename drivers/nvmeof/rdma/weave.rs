@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests that have metadata.
+//!
+//! The target wants each block followed by its metadata, under one key, and the block layer keeps
+//! the two apart. A memory region cannot have such gaps, so the target is given a copy.
+
+use super::commands::Memory;
+use crate::{
+    io::Request,
+    transport::{
+        Job,
+        Submission,
+        PORTABLE_BYTES_WITH_METADATA, //
+    },
+};
+use kernel::{
+    alloc::flags::{
+        GFP_NOWAIT,
+        __GFP_NOWARN, //
+    },
+    prelude::*,
+    sync::{
+        new_spinlock,
+        Arc,
+        SpinLock, //
+    },
+};
+use kernel_ext::rdma::without_softirqs;
+use nvmeof_proto::retry::{
+    Defect,
+    Outcome,
+    Reply, //
+};
+
+/// The largest copy. That of a read is taken apart in softirq.
+pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
+
+#[inline]
+pub(super) fn applies_to(job: &Job) -> bool {
+    matches!(job, Job::Block(request) if request.has_metadata())
+}
+
+/// Makes the copies for one controller.
+#[pin_data]
+pub(super) struct Weaver {
+    /// Room for the largest copy, so that reclaim can always write. Locked with softirqs off.
+    #[pin]
+    reserve: SpinLock<Option<KVVec<u8>>>,
+}
+
+impl Weaver {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let reserve = KVVec::with_capacity(MAX_BYTES as usize, GFP_KERNEL)?;
+        let init = pin_init!(Self {
+            reserve <- new_spinlock!(Some(reserve)),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// The memory for a request that has metadata. After `ENOMEM`, a later attempt may succeed.
+    pub(super) fn weave(&self, submission: &Submission) -> Result<Memory> {
+        let (Job::Block(request), length @ ..=MAX_BYTES) = (&submission.job, submission.length)
+        else {
+            return Err(EINVAL);
+        };
+        let mut copy = self.zeroes(length as usize)?;
+        match request.source().map(|source| source.copy_to(&mut copy)) {
+            None => Ok(Memory::Incoming(copy)),
+            Some(true) => Ok(Memory::Outgoing(copy)),
+            Some(false) => {
+                self.recycle(copy);
+                Err(EINVAL)
+            }
+        }
+    }
+
+    /// A target need not write all of a read, and must not leave an earlier one's data in it.
+    fn zeroes(&self, length: usize) -> Result<KVVec<u8>> {
+        let flags = GFP_NOWAIT | __GFP_NOWARN;
+        let mut bytes = match KVVec::with_capacity(length, flags) {
+            Ok(bytes) => bytes,
+            Err(_) => without_softirqs(|| self.reserve.lock().take()).ok_or(ENOMEM)?,
+        };
+        bytes.resize(length, 0, flags)?;
+        Ok(bytes)
+    }
+
+    /// Frees a copy, or refills the reserve with it. Does not sleep, but needs interrupts on.
+    pub(super) fn recycle(&self, mut copy: KVVec<u8>) {
+        if copy.capacity() >= MAX_BYTES as usize {
+            copy.clear();
+            without_softirqs(|| self.reserve.lock().replace(copy));
+        }
+    }
+}
+
+/// Gives a read that has succeeded its blocks and its metadata.
+#[cold]
+pub(super) fn unweave(copy: &[u8], request: &mut Request, outcome: Outcome) -> Outcome {
+    let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
+    if succeeded && !request.sink().is_some_and(|sink| sink.copy_from(copy)) {
+        return Outcome::Answered(Reply::defective(Defect::MissingData));
+    }
+    outcome
+}
