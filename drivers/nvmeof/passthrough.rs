@@ -150,15 +150,10 @@ impl<'issue> Caller<'_, 'issue> {
         }
     }
 
-    /// The data of `user`, of which there is none if the opcode says so.
     fn data(&mut self, user: &UserCommand) -> Result<UserMemory<'issue>> {
-        let mut span = user.data;
-        if user.command.direction() == Direction::None {
-            span.length = 0;
-        }
         let memory = match self {
-            Self::Task => UserMemory::new(span, user.access()),
-            Self::Ring(ring) => ring.memory(span, user.access()),
+            Self::Task => UserMemory::new(user.data, user.access()),
+            Self::Ring(ring) => ring.memory(user.data, user.access()),
         }?;
         if memory.remaining() > MAX_TRANSFER as usize {
             return Err(EINVAL);

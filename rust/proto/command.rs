@@ -306,6 +306,18 @@ impl Command {
         }
     }
 
+    /// Returns the way that a buffer of `length` bytes moves.
+    ///
+    /// Some vendors' commands return data although their opcodes say that they have none.
+    #[inline]
+    pub fn direction_of(&self, length: u32) -> Direction {
+        match self.direction() {
+            _ if length == 0 => Direction::None,
+            Direction::ToTarget => Direction::ToTarget,
+            Direction::ToHost | Direction::None => Direction::ToHost,
+        }
+    }
+
     /// Returns the first block of a command on a range of blocks.
     #[inline]
     pub fn lba(&self) -> u64 {

@@ -289,7 +289,7 @@ impl Commands {
             return Err(job);
         }
         self.meter.submitted(&command, submission.length, &job);
-        let (memory, rest) = split(job, command.direction())?;
+        let (memory, rest) = split(job, command.direction_of(submission.length))?;
         let id = match self
             .slots
             .insert(rest, |rest, _| Entry { rest, reply: None })

@@ -206,10 +206,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         length: u32,
         job: T,
     ) -> Result<(), T> {
-        let (direction, length) = match command.direction() {
-            direction if length != 0 && direction != Direction::None => (direction, length),
-            _ => (Direction::None, 0),
-        };
+        let direction = command.direction_of(length);
         let in_capsule = direction == Direction::ToTarget
             && (length <= self.settings.in_capsule_size || command.fabrics_type().is_some());
         command.dptr = if in_capsule {
