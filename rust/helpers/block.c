@@ -2,6 +2,7 @@
 
 #include <linux/blk-mq.h>
 #include <linux/blkdev.h>
+#include <linux/hdreg.h>
 #include <linux/mempool.h>
 
 /* Rust cannot give a callback that returns a C enum the type that kCFI expects. */
@@ -106,4 +107,13 @@ void ext_submit_bio_now(struct bio *bio, struct block_device *bdev)
 	current->bio_list = NULL;
 	submit_bio_noacct(bio);
 	current->bio_list = deferred;
+}
+
+/* Describes the disk as cylinders of 1 MiB. */
+int ext_getgeo(struct gendisk *disk, struct hd_geometry *geometry)
+{
+	geometry->heads = 64;
+	geometry->sectors = 32;
+	geometry->cylinders = get_capacity(disk) / (64 * 32);
+	return 0;
 }

@@ -86,6 +86,11 @@ impl UpperOperations for Head {
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32> {
         ioctl::on_head(this, call)
     }
+
+    fn eui(&self) -> Option<&[u8]> {
+        let nguid = self.ids.nguid.as_ref().map(|id| id.0.as_slice());
+        nguid.or(self.ids.eui64.as_ref().map(|id| id.0.as_slice()))
+    }
 }
 
 impl Head {

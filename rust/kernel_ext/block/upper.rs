@@ -64,6 +64,9 @@ pub trait UpperOperations: Reservations + ZoneReports + Send + Sync + Sized + 's
 
     /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
+
+    /// The EUI-64 or its longer kin, of at most 16 bytes, by which a pNFS client finds the disk.
+    fn eui(&self) -> Option<&[u8]>;
 }
 
 /// Trackers kept in reserve, so that diverted bios move even when memory has run out.
@@ -170,6 +173,8 @@ impl<T: UpperOperations> UpperDisk<T> {
             ioctl: Some(Self::ioctl_callback),
             #[cfg(CONFIG_COMPAT)]
             compat_ioctl: Some(bindings::blkdev_compat_ptr_ioctl),
+            getgeo: Some(bindings::ext_getgeo),
+            get_unique_id: Some(Self::unique_id_callback),
             free_disk: Some(Self::free_callback),
             pr_ops: ptr::from_ref(reservations::Table::<T>::OPERATIONS).cast(),
             // SAFETY: All zeroes is a valid `block_device_operations`.
@@ -389,6 +394,25 @@ impl<T: UpperOperations> UpperDisk<T> {
             on_partition,
         };
         T::ioctl(&upper.data, &call).unwrap_or_else(Error::to_errno)
+    }
+
+    /// # Safety
+    ///
+    /// `disk` must be that of an `UpperDisk<T>`, and `id` must be valid for writing 16 bytes.
+    unsafe extern "C" fn unique_id_callback(
+        disk: *mut bindings::gendisk,
+        id: *mut u8,
+        kind: bindings::blk_unique_id,
+    ) -> c_int {
+        // SAFETY: The caller holds the disk.
+        match unsafe { Upper::<T>::of(disk) }.data.eui() {
+            Some(eui) if kind == bindings::BLK_UID_EUI64 && eui.len() <= 16 => {
+                // SAFETY: There is room for so many bytes.
+                unsafe { ptr::copy_nonoverlapping(eui.as_ptr(), id, eui.len()) };
+                eui.len() as c_int
+            }
+            _ => EINVAL.to_errno(),
+        }
     }
 
     /// # Safety

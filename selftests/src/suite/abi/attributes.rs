@@ -175,6 +175,8 @@ fn disk_attributes(setup: Setup) -> Result<()> {
         ensure!(!directory.join("eui").exists(), "a zero EUI-64 is shown");
     }
     sysfs::number(bed.disk.attribute("nuse"))?;
+    let geometry = command::run(&format!("sfdisk --show-geometry /dev/{}", bed.disk.name))?;
+    ensure!(geometry.contains("64 heads, 32 sectors"), "{geometry}");
     sysfs::expect(bed.disk.attribute("delayed_removal_secs"), 0)?;
     for counter in [
         "io_requeue_no_usable_path_count",
