@@ -171,6 +171,8 @@ pub(crate) struct Controller {
     silent: AtomicFlag,
     /// The I/O outstanding, counted only under the policy that needs it.
     pub(crate) in_flight: Atomic<u32>,
+    /// That of the adapter of the latest association.
+    pub(crate) numa_node: Atomic<i32>,
     io_timeout_ms: Atomic<u32>,
     admin_timeout_ms: Atomic<u32>,
     /// That of the options, until a user sets the feature.
@@ -288,6 +290,7 @@ impl Controller {
             live_epoch: Atomic::new(DOWN),
             silent: AtomicFlag::new(false),
             in_flight: Atomic::new(0),
+            numa_node: Atomic::new(transport::NO_NUMA_NODE),
             io_timeout_ms: Atomic::new(params::io_timeout().saturating_mul(1000)),
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
             log_passthrough_errors: AtomicFlag::new(false),

@@ -413,7 +413,7 @@ impl Candidate for Choice<'_> {
     }
 
     fn distance(&self) -> u32 {
-        node_distance(self.0.data().controller.numa_node())
+        node_distance(self.0.data().controller.numa_node.load(Relaxed))
     }
 
     fn in_flight(&self) -> u32 {

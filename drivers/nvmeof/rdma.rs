@@ -159,6 +159,7 @@ impl Transport for Rdma {
             weaver: self.weaver.clone(),
             entries: lanes + 1,
             limits: transfer_limits(&device, pages),
+            numa_node: device.numa_node,
             nudge: KBox::pin_init(nudge, GFP_KERNEL).map_err(Cause::system("connect"))?,
         };
 
@@ -201,6 +202,7 @@ struct RdmaQueue {
     weaver: Arc<Weaver>,
     entries: u16,
     limits: TransferLimits,
+    numa_node: i32,
     nudge: Pin<KBox<Work<Nudge>>>,
 }
 
@@ -327,6 +329,10 @@ impl Queue for RdmaQueue {
 
     fn limits(&self) -> TransferLimits {
         self.limits
+    }
+
+    fn numa_node(&self) -> i32 {
+        self.numa_node
     }
 
     fn source_address(&self) -> Option<SocketAddress> {

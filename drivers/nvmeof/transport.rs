@@ -50,6 +50,8 @@ use nvmeof_proto::{
     watchdog::Activity,
 };
 
+pub(crate) const NO_NUMA_NODE: i32 = -1;
+
 /// No transport has a lower [`TransferLimits::max_bytes_with_metadata`].
 pub(crate) const PORTABLE_BYTES_WITH_METADATA: u32 = 128 << 10;
 
@@ -131,6 +133,11 @@ pub(crate) trait Queue: Send + Sync {
     }
 
     fn limits(&self) -> TransferLimits;
+
+    /// The NUMA node of the adapter, if the transport is tied to one.
+    fn numa_node(&self) -> i32 {
+        NO_NUMA_NODE
+    }
 
     /// The address to show as `src_addr`, if the transport has one.
     fn source_address(&self) -> Option<SocketAddress>;

@@ -156,6 +156,11 @@ void ext_ib_stop_qp(struct ib_qp *qp)
 	ib_modify_qp(qp, &attr, IB_QP_STATE);
 }
 
+int ext_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+
 void ext_local_bh_disable(void)
 {
 	local_bh_disable();

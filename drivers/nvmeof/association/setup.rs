@@ -20,7 +20,10 @@ use crate::{
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
 };
 use kernel_ext::{
     block::TagSetShape,
@@ -241,7 +244,9 @@ impl Association {
             None => Data::from_elem(0, EffectsLog::SIZE, GFP_KERNEL)?,
         };
 
-        let mut transfer = self.queue(ADMIN).ok_or(Cause::CLOSED)?.limits();
+        let admin = self.queue(ADMIN).ok_or(Cause::CLOSED)?;
+        self.controller.numa_node.store(admin.numa_node(), Relaxed);
+        let mut transfer = admin.limits();
         transfer.max_bytes = transfer.max_bytes.min(info.max_transfer);
         let max_entries = u16::try_from(info.max_queue_depth).unwrap_or(u16::MAX);
         Ok(Description {

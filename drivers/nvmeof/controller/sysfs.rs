@@ -102,7 +102,7 @@ const CONNECTION: &[Attribute<Controller>] = &[
     Attribute::read_only(c"last_error", |c, out| {
         show_or(out, c.inner.lock().last_error, "none")
     }),
-    Attribute::read_only(c"numa_node", |c, out| show(out, c.numa_node())),
+    Attribute::read_only(c"numa_node", |c, out| show(out, c.numa_node.load(Relaxed))),
     Attribute::read_only(c"kato", |c, out| show(out, c.keep_alive_secs())),
     Attribute::read_only(c"queue_count", |c, out| {
         let last = c
@@ -184,12 +184,6 @@ const COUNTERS: &[Attribute<Controller>] = &[
 ];
 
 impl Controller {
-    /// No transport ties a controller to a node.
-    #[inline]
-    pub(crate) fn numa_node(&self) -> i32 {
-        -1
-    }
-
     fn show_info<T: Display>(
         &self,
         out: &mut dyn Write,

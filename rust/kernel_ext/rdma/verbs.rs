@@ -39,6 +39,8 @@ pub struct DeviceLimits {
     pub mapping_bytes: usize,
     /// Whether it can reach the memory of other PCI devices.
     pub peer_to_peer: bool,
+    /// The NUMA node that it is attached to, or -1.
+    pub numa_node: i32,
     /// Which software adapter it is, if any.
     pub software: Option<Software>,
     pub(super) work_requests: u32,
@@ -78,6 +80,8 @@ impl Device {
             region_pages: attributes.max_fast_reg_page_list_len,
             // SAFETY: The device is registered.
             peer_to_peer: unsafe { bindings::ext_ib_dma_pci_p2p_dma_supported(self.0) },
+            // SAFETY: The device is registered.
+            numa_node: unsafe { bindings::ext_ibdev_to_node(self.0) },
             // SAFETY: The device is registered.
             software: match unsafe { bindings::ext_ib_driver_id(self.0) } {
                 bindings::RDMA_DRIVER_RXE => Some(Software::Rxe),
