@@ -156,6 +156,26 @@ pub fn namespace_id(node: &File, abi: Abi) -> io::Result<u32> {
     unsafe { abi.ioctl(node, ioctl::ID, Region::new(0)) }
 }
 
+/// The requests to a controller that take no argument.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Control {
+    /// `NVME_IOCTL_RESET`.
+    Reset = ioctl::RESET,
+    /// `NVME_IOCTL_SUBSYS_RESET`.
+    SubsystemReset = ioctl::SUBSYS_RESET,
+    /// `NVME_IOCTL_RESCAN`.
+    Rescan = ioctl::RESCAN,
+}
+
+impl Control {
+    /// Runs the request on a controller's node.
+    pub fn run(self, node: &File) -> io::Result<()> {
+        // SAFETY: These requests ignore their argument.
+        unsafe { Abi::Native.ioctl(node, self as u32, Region::new(0)) }.map(drop)
+    }
+}
+
 /// Runs `IOC_OPAL_GET_STATUS`, and gives its flags.
 pub fn opal_status(node: &File) -> io::Result<u32> {
     let status = Region::new(8);

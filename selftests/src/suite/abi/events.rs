@@ -8,6 +8,7 @@ use crate::system::uevent::{Uevent, Uevents};
 
 pub(super) fn register(tests: &mut Registry) {
     tests.ours("uevents", uevents);
+    tests.ours("events_for_user_space", events_for_user_space);
     tests.ours("discovery_uevents", discovery_uevents);
     tests.ours("lost_path_says_why", lost_path_says_why);
     tests.ours("failed_connect_says_why", failed_connect_says_why);
@@ -43,6 +44,19 @@ fn uevents(setup: Setup) -> Result<()> {
     bed.a().delete()?;
     disk_events.expect(&bed.disk.name, "ACTION", "remove")?;
     events.expect(&name, "ACTION", "remove").map(drop)
+}
+
+/// Error, health, command set and vendor events.
+fn events_for_user_space(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let (events, name) = (Uevents::listen()?, bed.a().to_string());
+    let controller = bed.rig.subsystem().controllers().pop();
+    let controller = controller.context("the target has no controller")?;
+    for result in [0x01_0200, 0x02_0101, 0x80_0006, 0xc0_0107] {
+        controller.send_event(result);
+        events.expect(&name, "NVME_AEN", &format!("{result:#08x}"))?;
+    }
+    Ok(())
 }
 
 fn discovery_uevents(setup: Setup) -> Result<()> {

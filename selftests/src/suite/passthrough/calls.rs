@@ -2,7 +2,7 @@
 
 //! Every way to hand in a command, and who may.
 
-use nvmeof_passthrough::{namespace_id, on_small_ring, submit_io};
+use nvmeof_passthrough::{namespace_id, on_small_ring, submit_io, Control};
 use nvmeof_target::proto::opcode::{admin, feature};
 use nvmeof_target::Reply;
 
@@ -15,6 +15,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("ring", ring).debug();
     tests.on(Backend::Nvmet, "fio", through_fio);
     tests.ours("statuses_and_results", statuses_and_results);
+    tests.ours("data_despite_the_opcode", data_despite_the_opcode);
+    tests.ours("failures_are_logged_on_request", logged_on_request);
+    tests.ours("controller_needs_one_namespace", one_namespace);
     tests.ours("bad_calls", bad_calls).debug();
     tests.both("permissions", permissions);
 }
@@ -168,6 +171,51 @@ fn statuses_and_results(setup: Setup) -> Result<()> {
     Ok(())
 }
 
+fn data_despite_the_opcode(setup: Setup) -> Result<()> {
+    const VENDOR: u8 = 0xc0;
+    let bed = Bed::connect(setup, "")?;
+    let data = pattern(1, BLOCK);
+    let reply = Reply::with_data(data.clone());
+    let is_vendors = |request: &Request| request.command().opcode == VENDOR;
+    let _answer = Tally::applying(&bed.rig.hooks(), is_vendors, move || {
+        Action::Reply(reply.clone())
+    });
+    for (node, form) in [
+        (open(&bed.a().node())?, Form::Admin),
+        (generic(&bed)?, Form::Io),
+    ] {
+        let block = Region::new(BLOCK);
+        let order = Order::flat(Command::new(VENDOR, 1), block);
+        succeeded(run(&node, form, order)?)?;
+        expect_same(&block.read(), &data)?;
+    }
+    Ok(())
+}
+
+fn logged_on_request(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let _failing = Tally::failing(&bed.rig.hooks(), is_flush, FINAL);
+    let node = generic(&bed)?;
+    for (setting, wanted) in [("off", false), ("on", true)] {
+        sysfs::write(bed.disk.attribute("passthru_err_log_enabled"), setting)?;
+        let mut log = KernelLog::from_now()?;
+        run(&node, Form::Io, Order::new(Command::flush(1), Data::None))??;
+        let lines = log.take_driver_lines();
+        let logged = lines.iter().any(|line| line.contains("user command 0x00"));
+        ensure!(logged == wanted, "with {setting}, the log has {lines:?}");
+    }
+    Ok(())
+}
+
+/// An I/O command on a controller's node cannot say which of several namespaces it may use.
+fn one_namespace(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let (node, read) = (open(&bed.a().node())?, read_into(Region::new(BLOCK)));
+    succeeded(run(&node, Form::Io, read.clone())?)?;
+    bed.rig.add(Volume::new(2))?.disk()?;
+    expect_errno(run(&node, Form::Io, read)?, Errno::INVAL)
+}
+
 fn bad_calls(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
     let (node, controller) = (generic(&bed)?, open(&bed.a().node())?);
@@ -264,6 +312,10 @@ fn permissions(setup: Setup) -> Result<()> {
                 }
                 .with_context(|| format!("{form:?} {:#x}", order.command.opcode))?;
             }
+        }
+        for request in [Control::Reset, Control::SubsystemReset, Control::Rescan] {
+            expect_errno(request.run(&controller), Errno::ACCESS)
+                .with_context(|| format!("{request:?}"))?;
         }
         let write = submit_io(&readable, Abi::Native, &other.command, block);
         expect_errno(write, Errno::ACCESS)

@@ -5,9 +5,9 @@
 use std::fs;
 use std::sync::Mutex;
 
-use nvmeof_passthrough::{opal_stack_reset, opal_status};
+use nvmeof_passthrough::{opal_stack_reset, opal_status, Control};
 use nvmeof_target::proto::opcode::admin;
-use nvmeof_target::Reply;
+use nvmeof_target::{Kind, Reply};
 
 use super::*;
 use crate::system::scratch;
@@ -19,6 +19,33 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("firmware_overruns_mtfa", overruns_mtfa).debug();
     tests.ours("telemetry_and_nvme_mi", telemetry_and_nvme_mi);
     tests.ours("opal", opal).debug();
+    tests.ours("subsystem_reset", subsystem_reset);
+}
+
+fn subsystem_reset(setup: Setup) -> Result<()> {
+    const CAP_NSSRS: u64 = 1 << 36;
+    let bed = Bed::connect(setup, "")?;
+    let node = open(&bed.a().node())?;
+    expect_errno(Control::SubsystemReset.run(&node), Errno::NOTTY)?;
+
+    let _capable = bed.rig.hooks().on_reply(|request, reply| {
+        if request.kind() == Kind::PropertyGet(0) {
+            reply.result |= CAP_NSSRS;
+        }
+        Action::Pass
+    });
+    bed.a().reset()?;
+    let is_reset = |request: &Request| {
+        request.kind() == Kind::PropertySet(0x20) && request.command().cdw12.get() == 0x4e56_4d65
+    };
+    let resets = Tally::applying(&bed.rig.hooks(), is_reset, || {
+        Action::Reply(Reply::success())
+    });
+    let old_id = bed.a().number("cntlid")?;
+    Control::SubsystemReset.run(&node)?;
+    bed.a().wait_for_reconnect(old_id)?;
+    ensure!(resets.count() == 1, "{} resets came", resets.count());
+    bed.disk.exercise()
 }
 
 fn pausing_for(setup: Setup, firmware_pause: Duration, mtfa: u16) -> Result<Rig> {
