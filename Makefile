@@ -143,7 +143,7 @@ help:
 	@echo 'In the build root and test VM, which are made on first use:'
 	@echo '  demo     mount a file system on a remote namespace (TRANSPORT=tcp|rdma)'
 	@echo '  test     run all checks and tests (STAGES="name..." for some, STAGES=--list)'
-	@echo '  soak     run I/O through many injected faults'
+	@echo '  soak     run I/O through many injected faults, and the long tests over RDMA'
 	@echo '  bench    compare the cost of an I/O with the C driver (BENCH=--help)'
 	@echo '  module   build the module for a test kernel (KERNEL=fast|debug)'
 	@echo '  clippy   lint the module and the tools'

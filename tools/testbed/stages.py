@@ -106,7 +106,9 @@ def _dist(stage: Stage) -> None:
         build = ["sh", "-ec", BUILD_FROM_TARBALL, "sh", tarball, fast.inside, fast.release]
         if stage.command("build and install", sandbox, build):
             demo = f"{buildroot.CHECKOUT_INSIDE}/tools/demo"
-            stage.guest_command(Job([demo], module=result / "nvmeof.ko", timeout=10 * MINUTE))
+            module = result / "nvmeof.ko"
+            for transport in ("tcp", "rdma"):
+                stage.guest_command(Job([demo, transport], module=module, timeout=10 * MINUTE))
 
 
 def _bench(stage: Stage) -> None:
@@ -142,10 +144,19 @@ TEST = {
     "bench": _bench,
 }
 
+GUESTS = (("fast", "", 4), ("debug", "-debug", 2))
+FAULTS = {"fast": 1000, "debug": 100}
+
 SOAK = {
     f"soak{fabric}{kind}": _selftests(
-        flavour, cpus, 240, "soak", f"--faults={faults}", f"--transport={transport}"
+        flavour, cpus, 240, "soak", f"--faults={FAULTS[flavour]}", f"--transport={transport}"
     )
     for transport, fabric in (("tcp", ""), ("rxe", "-rxe"), ("siw", "-siw"))
-    for flavour, kind, cpus, faults in (("fast", "", 4, 1000), ("debug", "-debug", 2, 100))
+    for flavour, kind, cpus in GUESTS
+} | {
+    f"{transport}{kind}": _selftests(
+        flavour, cpus, 90, "--group=data,multipath,faults", f"--transport={transport}"
+    )
+    for transport in ("rxe", "siw")
+    for flavour, kind, cpus in GUESTS
 }

@@ -94,16 +94,24 @@ impl Adapter {
         Ok(())
     }
 
+    /// Runs `work` while no packet can reach the adapter.
+    pub(crate) fn unreachable<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        command::run(&format!(
+            "ip address flush dev {} scope global",
+            self.name()
+        ))?;
+        let result = work();
+        self.add_addresses()?;
+        result
+    }
+
     /// Returns when every user in the kernel has let go of the adapter, if it exists.
     ///
-    /// It has no address meanwhile. nvmet closes its queues before its listener, and a host that
+    /// It is unreachable meanwhile. nvmet closes its queues before its listener, and a host that
     /// reconnects in between gets one that outlives the adapter.
     pub(crate) fn remove(self) -> Result<()> {
         if self.directory().exists() {
-            let name = self.name();
-            command::run(&format!("ip address flush dev {name} scope global"))?;
-            command::run(&format!("rdma link delete {name}"))?;
-            self.add_addresses()?;
+            self.unreachable(|| command::run(&format!("rdma link delete {}", self.name())))?;
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Port {
         }
     }
 
-    /// Stops reading and answering, but keeps connections and accepts new ones.
+    /// Stops reading and answering, but keeps connections. Over TCP it also accepts new ones.
     ///
     /// Keep-alive timers run on, and so do commands that were already delayed.
     pub fn silence(&self) {

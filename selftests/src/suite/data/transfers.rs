@@ -46,10 +46,10 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("write_queues_take_the_writes", write_queues_take_the_writes);
     tests.tcp_both("ipv6", ipv6);
     tests
-        .tcp("small_pdus", |setup| small_pdus(setup, ""))
+        .ours("small_pdus", |setup| small_pdus(setup, ""))
         .debug();
     tests.tcp("small_pdus_digests", |setup| small_pdus(setup, DIGESTS));
-    tests.tcp("short_writes_ride_in_the_capsule", in_capsule);
+    tests.ours("short_writes_ride_in_the_capsule", in_capsule);
     tests.both("scattered_buffers", scattered_buffers).debug();
     tests.ours("a_queue_for_each_cpu", a_queue_for_each_cpu);
     tests.tcp("digests_need_stable_writes", stable_writes);

@@ -22,8 +22,11 @@ pub(super) fn register(tests: &mut Registry) {
         .only(ours, Siw, "slow_first_reply", slow_first_reply)
         .debug();
     tests.only(nvmet, Siw, "first_command_is_seen", first_command_is_seen);
-    tests.only(nvmet, Rxe, "ipv6", ipv6(Adapter::RXE));
-    tests.only(nvmet, Siw, "ipv6", ipv6(Adapter::SIW));
+    for backend in [ours, nvmet] {
+        tests.only(backend, Rxe, "ipv6", ipv6(Adapter::RXE));
+        tests.only(backend, Siw, "ipv6", ipv6(Adapter::SIW));
+    }
+    tests.only(ours, Siw, "dead_peer", dead_peer).debug();
     tests.only(ours, Rxe, "mixed_paths", mixed_paths).debug();
     for (transport, adapter) in [(Rxe, Adapter::RXE), (Siw, Adapter::SIW)] {
         let body = move |setup| device_removal(setup, adapter);
@@ -168,6 +171,19 @@ fn mixed_paths(setup: Setup) -> Result<()> {
         controller.wait_for("live")?;
     }
     load.finish()
+}
+
+/// Nothing that is sent is acknowledged, not even by the peer's adapter.
+fn dead_peer(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "nr_io_queues=1,queue_size=16")?;
+    sysfs::write(Driver::current().parameter("shutdown_timeout"), 1)?;
+    Adapter::SIW.unreachable(|| {
+        let read = bed.disk.start_read(PROBE, 4 * KIB);
+        sleep(millis(200));
+        wait::within("the disconnect", bed.a().delete()?, secs(5))?;
+        ensure!(read.join("the read")?.is_err(), "the peer answered");
+        expect_queue_pairs(0)
+    })
 }
 
 /// The only path loses its adapter under load, and gets a new one.

@@ -130,10 +130,12 @@ impl Fault {
             }
             Self::NoMemory(percent) => {
                 match bed.rig.setup.transport {
-                    // Its workers must be spared. If they get no memory for one of the connection
-                    // manager's packets, the adapter never makes another connection.
-                    Transport::Rxe => memory::fail_exposed_atomic_allocations(percent)?,
-                    _ => memory::fail_atomic_allocations(percent)?,
+                    Transport::Tcp => memory::fail_atomic_allocations(percent)?,
+                    // The adapters' workers must be spared. rxe never connects again once it has
+                    // had no memory for a packet, and iw_cm waits for ever for a dropped event.
+                    Transport::Rxe | Transport::Siw => {
+                        memory::fail_exposed_atomic_allocations(percent)?;
+                    }
                 }
                 sleep(length / 2);
                 memory::stop_failing_allocations()
