@@ -227,7 +227,11 @@ impl Registry {
         let first = self.tests.len();
         for &transport in transports {
             for &backend in backends {
-                let setup = Setup { backend, transport };
+                let setup = Setup {
+                    backend,
+                    transport,
+                    ..Setup::DEFAULT
+                };
                 let body = body.clone();
                 let name = format!("{name}{}", setup.suffix());
                 let test = Test::new(self.group, &name, move || body(setup));

@@ -28,7 +28,7 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn target_restarts(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let bed = Bed::connect(setup.closing_under_load(), "reconnect_delay=1")?;
     bed.shorten_fences()?;
     let mut load = Load::start(&bed.disk)?;
     for _ in 0..2 {

@@ -37,7 +37,7 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "reconnect_delay=1")?;
+    let bed = Bed::two_paths(setup.closing_under_load(), "reconnect_delay=1")?;
     bed.shorten_fences()?;
     let mut load = Load::start(&bed.disk)?;
     for (port, controller) in bed.controllers.iter().enumerate() {

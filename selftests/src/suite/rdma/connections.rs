@@ -188,7 +188,7 @@ fn dead_peer(setup: Setup) -> Result<()> {
 
 /// The only path loses its adapter under load, and gets a new one.
 fn device_removal(setup: Setup, adapter: Adapter) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let bed = Bed::connect(setup.closing_under_load(), "reconnect_delay=1")?;
     bed.shorten_fences()?;
     let mut load = Load::start(&bed.disk)?;
     load.advance()?;
