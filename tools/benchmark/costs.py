@@ -18,6 +18,9 @@ ip address add {RXE_ADDRESS}/24 dev wire
 rdma link add rxe0 type rxe netdev wire
 """
 
+# The target in the guest would otherwise shrink and grow its heap for each batch, in some runs only.
+STEADY_HEAP = "MALLOC_TOP_PAD_=16777216 MALLOC_TRIM_THRESHOLD_=1073741824"
+
 # The bytes 0 to 31. It protects nothing: the target serves an empty namespace on loopback.
 TLS_KEY = "NVMeTLSkey-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:"
 # tlshd looks its peer's name up, and is ready once it has joined a generic netlink group.
@@ -53,7 +56,7 @@ class Targets:
             if transport == "rdma":
                 portal = disks.Portal("rdma", RXE_ADDRESS, 4420 + batch)
                 guest.run(
-                    f"nvmeof-target {' '.join(arguments)} "
+                    f"{STEADY_HEAP} nvmeof-target {' '.join(arguments)} "
                     f"--listen rdma://{portal.address}:{portal.port} &> target-{batch} &\n"
                     f"await grep -qs 'listening on' target-{batch}"
                 )
