@@ -72,7 +72,7 @@ type Lanes<'a> = rdma::Lanes<'a, PathDriver>;
 pub(super) type Memory = rdma::Memory<PathDriver>;
 
 /// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
-#[inline]
+#[inline(always)]
 fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
     match job {
         Job::Block(request) => match request.operation() {
@@ -101,7 +101,7 @@ fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
 }
 
 /// Undoes [`split`].
-#[inline]
+#[inline(always)]
 fn join(memory: Memory, rest: Option<Job>, weaver: &Weaver) -> Option<Job> {
     match (memory, rest) {
         (Memory::Request(request), _) => Some(Job::Block(request)),
@@ -117,7 +117,7 @@ fn join(memory: Memory, rest: Option<Job>, weaver: &Weaver) -> Option<Job> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn data_pointer(placement: Placement) -> Sgl {
     let keyed = match placement {
         Placement::Inline(length) => return Sgl::in_capsule(length),
@@ -246,7 +246,7 @@ impl Commands {
     }
 
     /// Queues a command, or gives its job back if there is no room for it now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn submit(
         &mut self,
         lanes: Option<&mut Lanes<'_>>,
@@ -271,7 +271,7 @@ impl Commands {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit_with(
         &mut self,
         lanes: Option<&mut Lanes<'_>>,
@@ -311,13 +311,13 @@ impl Commands {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, id: u16, memory: Memory) -> Option<Job> {
         let rest = self.slots.take(id).and_then(|entry| entry.rest);
         join(memory, rest, &self.weaver)
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, id: u16, memory: Memory, mut outcome: Outcome, done: &mut Completions) {
         self.news = true;
         if let Memory::Incoming(copy) = &memory {
@@ -343,7 +343,7 @@ impl Commands {
     }
 
     /// Records a reply, and gives the identifier of its command.
-    #[inline]
+    #[inline(always)]
     fn accept(&mut self, lanes: &mut Lanes<'_>, message: &[u8]) -> Result<u16, Violation> {
         let completion = Completion::read_from_bytes(message);
         let completion = completion.map_err(|_| Violation::Short(message.len()))?;
@@ -362,7 +362,7 @@ impl Commands {
 impl Handler for Commands {
     type Driver = PathDriver;
 
-    #[inline]
+    #[inline(always)]
     fn received(&mut self, mut lanes: Lanes<'_>, message: &[u8], done: &mut Completions) {
         if self.phase == Phase::Stopped {
             return;
@@ -374,7 +374,7 @@ impl Handler for Commands {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn progressed(&mut self, mut lanes: Lanes<'_>, id: u16, done: &mut Completions) {
         let Some(reply) = self.slots.get(id).and_then(|entry| entry.reply) else {
             return;

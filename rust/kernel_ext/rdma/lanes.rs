@@ -144,7 +144,7 @@ impl<T: LowerOperations> Lane<T> {
     /// # Safety
     ///
     /// The lane must have no loan yet, and `count` segments mapped, fewer than [`MAX_SEGMENTS`].
-    #[inline]
+    #[inline(always)]
     unsafe fn gather(&mut self, count: u32) {
         let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
         // SAFETY: The descriptors are not in use, and both lists are long enough.
@@ -161,7 +161,7 @@ impl<T: LowerOperations> Lane<T> {
     /// # Safety
     ///
     /// The lane must have no loan yet, and `count` segments of `memory` mapped.
-    #[inline]
+    #[inline(always)]
     unsafe fn register(&mut self, count: u32, memory: &Memory<T>) -> Result<Placement> {
         let (raw, region, list) = (
             self.descriptors.get(),
@@ -238,7 +238,7 @@ impl<T: LowerOperations> Sender<T> {
     /// # Safety
     ///
     /// `pair` must be valid and in the lanes' domain, and be the same in every call.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
         // SAFETY: Guaranteed by the caller.
         unsafe { self.chain.post(pair) }
@@ -250,7 +250,7 @@ impl<T: LowerOperations> Sender<T> {
     /// # Safety
     ///
     /// That send must just have succeeded.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn sent(&mut self, index: u16, mut progressed: impl FnMut(&mut Self, u16)) {
         let mut next = Some(index);
         while let Some(loan) = next.and_then(|index| self.loan(index)) {
@@ -267,14 +267,14 @@ impl<T: LowerOperations> Sender<T> {
     /// # Safety
     ///
     /// The lane's invalidation must just have succeeded.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn invalidated(&mut self, index: u16) -> Option<u16> {
         let loan = self.loan(index)?;
         loan.key = Key::Invalid;
         Some(loan.tag)
     }
 
-    #[inline]
+    #[inline(always)]
     fn loan(&mut self, index: u16) -> Option<&mut Loan<T>> {
         self.lanes.get_mut(usize::from(index))?.loan.as_mut()
     }
@@ -310,7 +310,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
     ///
     /// Outgoing memory of at most `inline_limit` bytes goes in the message if it is in few enough
     /// pieces. A failure gives the memory back; with `ENOMEM`, a later attempt may succeed.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         (index, tag): (usize, u16),
@@ -378,7 +378,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
 
     /// Ends the peer's access to the memory of lane `index`. Unless the message that is being
     /// handled has done that, it takes a work request.
-    #[inline]
+    #[inline(always)]
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
         let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
@@ -410,7 +410,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
 
     /// Frees lane `index` and gives its memory back, if its send has completed and its key is
     /// invalid.
-    #[inline]
+    #[inline(always)]
     pub fn reclaim(&mut self, index: usize) -> Option<Memory<T>> {
         let lane = self.0.lanes.get_mut(index)?;
         let loan = lane

@@ -33,7 +33,7 @@ pub enum Memory<T: LowerOperations> {
 }
 
 impl<T: LowerOperations> Memory<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn length(&self) -> usize {
         match self {
             Self::None => 0,
@@ -42,7 +42,7 @@ impl<T: LowerOperations> Memory<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_incoming(&self) -> bool {
         match self {
             Self::Request(request) => request.operation() == Operation::Read,
@@ -52,7 +52,7 @@ impl<T: LowerOperations> Memory<T> {
     }
 
     /// The most entries that its scatter list needs; 0 if there is nothing to map.
-    #[inline]
+    #[inline(always)]
     fn entries(&self) -> usize {
         match self {
             Self::Request(request) => match request.operation() {
@@ -74,7 +74,7 @@ impl<T: LowerOperations> Memory<T> {
     /// # Safety
     ///
     /// `entry` must start a list of [`entries`](Self::entries) entries, which is not 0.
-    #[inline]
+    #[inline(always)]
     unsafe fn describe(&mut self, mut entry: *mut bindings::scatterlist) -> u32 {
         let (mut start, mut left) = match self {
             Self::None => return 0,
@@ -123,13 +123,13 @@ impl Mapping {
     }
 
     /// The first entry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn list(&self) -> *mut bindings::scatterlist {
         // SAFETY: The table is valid.
         unsafe { (&raw mut (*self.table.get()).own).cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn table(&self) -> *mut bindings::sg_table {
         // SAFETY: The table is valid.
         unsafe { &raw mut (*self.table.get()).table }
@@ -141,7 +141,7 @@ impl Mapping {
     ///
     /// Nothing may be mapped yet. After a success, `device` must be held and `memory` left alone
     /// until [`unmap`](Self::unmap) has been called.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn map<T: LowerOperations>(
         &mut self,
         device: *mut bindings::ib_device,
@@ -180,7 +180,7 @@ impl Mapping {
     /// # Safety
     ///
     /// `device` must be the one that was mapped for, and must no longer reach the memory.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn unmap(&mut self, device: *mut bindings::ib_device) {
         let mapped = core::mem::take(&mut self.mapped);
         if mapped != 0 {
