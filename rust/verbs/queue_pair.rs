@@ -209,7 +209,7 @@ impl QueuePair {
             c::ibv_get_cq_event(channel, &mut queue, &mut context)
         };
         match check_errno(result) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return self.arm(),
             result => result?,
         }
         // SAFETY: One event was just taken for this queue.

@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nvmeof_verbs::{self as verbs, Event, Remote};
 use rustix::event::PollFlags;
@@ -22,6 +22,9 @@ use crate::{Command, Completion, Ending, Pdu, Port, Queue, Request};
 
 /// The size of the private data of a request, and of an acceptance.
 const PRIVATE_DATA: usize = 32;
+
+/// A kernel that is short of memory drops the signal of a completion, and sends no other.
+const LOST_SIGNAL_DELAY: Duration = Duration::from_millis(500);
 
 /// The status in the private data of a rejection.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,7 @@ impl Listener for verbs::Listener {
                 verbs,
                 asked: None,
                 events: VecDeque::new(),
+                polled: Instant::now(),
                 buffers: HashMap::new(),
                 transfers: HashMap::new(),
             }
@@ -75,6 +79,8 @@ struct Connection {
     /// The host's request, once it has been read.
     asked: Option<Asked>,
     events: VecDeque<Event>,
+    /// When the completions were last taken.
+    polled: Instant,
     /// The host's memory for each command identifier. An entry outlives its command, so that a
     /// hook can send data late.
     buffers: HashMap<u16, Buffer>,
@@ -181,8 +187,12 @@ impl Link for Connection {
         }
         let fds = [self.verbs.completion_fd(), self.verbs.state_fd()];
         let bell = self.queue.bell();
-        let [completed, changed] = bell.wait(fds.map(|fd| (fd, PollFlags::IN)), deadline)?;
-        if completed {
+        let limit = self.polled + LOST_SIGNAL_DELAY;
+        let deadline = deadline.map_or(limit, |deadline| deadline.min(limit));
+        let [completed, changed] = bell.wait(fds.map(|fd| (fd, PollFlags::IN)), Some(deadline))?;
+        let now = Instant::now();
+        if completed || now >= limit {
+            self.polled = now;
             self.verbs.take_completions(&mut self.events)?;
         }
         if changed {
