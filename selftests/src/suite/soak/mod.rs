@@ -91,9 +91,12 @@ fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     );
     let bed = Bed::on(rig, Volume::new(1), &options)?;
     if Driver::current() == Driver::Rust {
-        bed.controllers
-            .iter()
-            .try_for_each(|controller| controller.set("fence_margin_ms", 200))?;
+        for controller in &bed.controllers {
+            controller.set("fence_margin_ms", 200)?;
+            // A target that closes without memory says nothing. Until keep-alives have begun, only
+            // this timeout notices, and its default is beyond the test's patience.
+            controller.set("admin_timeout", (kato * 10).as_millis())?;
+        }
     }
     bed.a().set_policy("round-robin")?;
     let (raw, files) = (raw.disk()?.node(), files.disk()?.node());
