@@ -18,7 +18,7 @@ ip address add {RXE_ADDRESS}/24 dev wire
 rdma link add rxe0 type rxe netdev wire
 """
 
-# The target in the guest would otherwise shrink and grow its heap for each batch, in some runs only.
+# In some runs the target in the guest would otherwise shrink and grow its heap for each batch.
 STEADY_HEAP = "MALLOC_TOP_PAD_=16777216 MALLOC_TRIM_THRESHOLD_=1073741824"
 
 # The bytes 0 to 31. It protects nothing: the target serves an empty namespace on loopback.
