@@ -24,7 +24,6 @@ const BORROWED: &[&str] = &[
     "lifecycle::reset_under_load.nvmet.rxe",
     "lifecycle::delete_under_load.siw",
     "lifecycle::disconnect_shuts_down.rxe",
-    "lifecycle::connect_without_memory.rxe",
     "multipath::failover_under_load.rxe",
     "multipath::failover_under_load.nvmet.siw",
     "faults::row01_late_write.rxe",
