@@ -71,7 +71,8 @@ fn formats(setup: Setup) -> Result<()> {
         })?);
     }
     let stripped = Tally::watching(&rig.hooks(), leaves_it_to_the_target);
-    rig.connect(0, DIGESTS)?;
+    let is_tcp = setup.transport == Transport::Tcp;
+    rig.connect(0, if is_tcp { DIGESTS } else { "" })?;
     for (volume, &(_, size, kind, .., profile)) in volumes.iter().zip(FORMATS) {
         let check = || {
             let disk = volume.disk()?;
