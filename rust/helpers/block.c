@@ -117,3 +117,16 @@ int ext_getgeo(struct gendisk *disk, struct hd_geometry *geometry)
 	geometry->cylinders = get_capacity(disk) / (64 * 32);
 	return 0;
 }
+
+/* As with struct ext_mq_ops, for a callback that takes a C enum. */
+struct ext_disk_ops {
+	struct block_device_operations ops;
+	int (*get_eui)(struct gendisk *disk, u8 *id);
+};
+
+int ext_get_unique_id(struct gendisk *disk, u8 id[16], enum blk_unique_id type)
+{
+	if (type != BLK_UID_EUI64)
+		return -EINVAL;
+	return container_of_const(disk->fops, struct ext_disk_ops, ops)->get_eui(disk, id);
+}

@@ -166,28 +166,32 @@ unsafe impl<T: UpperOperations> Send for UpperDisk<T> {}
 unsafe impl<T: UpperOperations> Sync for UpperDisk<T> {}
 
 impl<T: UpperOperations> UpperDisk<T> {
-    const OPERATIONS: &'static bindings::block_device_operations =
-        &bindings::block_device_operations {
+    const OPERATIONS: &'static bindings::ext_disk_ops = &bindings::ext_disk_ops {
+        get_eui: Some(Self::eui_callback),
+        ops: bindings::block_device_operations {
             owner: THIS_MODULE,
             submit_bio: Some(Self::submit_callback),
             ioctl: Some(Self::ioctl_callback),
             #[cfg(CONFIG_COMPAT)]
             compat_ioctl: Some(bindings::blkdev_compat_ptr_ioctl),
             getgeo: Some(bindings::ext_getgeo),
-            get_unique_id: Some(Self::unique_id_callback),
+            get_unique_id: Some(bindings::ext_get_unique_id),
             free_disk: Some(Self::free_callback),
             pr_ops: ptr::from_ref(reservations::Table::<T>::OPERATIONS).cast(),
             // SAFETY: All zeroes is a valid `block_device_operations`.
             ..unsafe { mem::zeroed() }
-        };
+        },
+    };
 
     /// For a disk with zones or metadata, so that no other pays for them.
-    const SPECIAL_OPERATIONS: &'static bindings::block_device_operations =
-        &bindings::block_device_operations {
+    const SPECIAL_OPERATIONS: &'static bindings::ext_disk_ops = &bindings::ext_disk_ops {
+        ops: bindings::block_device_operations {
             submit_bio: Some(Self::special_submit_callback),
             report_zones: Some(Zoned::<T>::report_callback),
-            ..*Self::OPERATIONS
-        };
+            ..Self::OPERATIONS.ops
+        },
+        ..*Self::OPERATIONS
+    };
 
     /// Creates a disk that nobody can see yet, which is empty unless it has zones. It keeps `data`
     /// until its last close.
@@ -224,7 +228,7 @@ impl<T: UpperOperations> UpperDisk<T> {
         let upper = KBox::into_raw(upper);
         // SAFETY: The disk is ours alone, and `upper` lives as long as it does.
         unsafe {
-            (*disk).fops = operations;
+            (*disk).fops = ptr::from_ref(operations).cast();
             (*disk).disk_name = name;
             (*disk).private_data = upper.cast();
             (*device_of(disk)).driver_data = (&raw mut (*upper).data).cast();
@@ -399,14 +403,10 @@ impl<T: UpperOperations> UpperDisk<T> {
     /// # Safety
     ///
     /// `disk` must be that of an `UpperDisk<T>`, and `id` must be valid for writing 16 bytes.
-    unsafe extern "C" fn unique_id_callback(
-        disk: *mut bindings::gendisk,
-        id: *mut u8,
-        kind: bindings::blk_unique_id,
-    ) -> c_int {
+    unsafe extern "C" fn eui_callback(disk: *mut bindings::gendisk, id: *mut u8) -> c_int {
         // SAFETY: The caller holds the disk.
         match unsafe { Upper::<T>::of(disk) }.data.eui() {
-            Some(eui) if kind == bindings::BLK_UID_EUI64 && eui.len() <= 16 => {
+            Some(eui) if eui.len() <= 16 => {
                 // SAFETY: There is room for so many bytes.
                 unsafe { ptr::copy_nonoverlapping(eui.as_ptr(), id, eui.len()) };
                 eui.len() as c_int
