@@ -97,12 +97,20 @@ impl Cause {
         }
     }
 
-    /// Whether trying again is pointless.
-    pub(crate) fn is_final(&self) -> bool {
+    /// Whether the target said "do not retry".
+    pub(crate) fn is_refusal(&self) -> bool {
         match self {
             // An I/O queue is refused for good if its controller has gone, but the next may stay.
             Self::Refused(queue, failure) => *queue == 0 && failure.status.dnr(),
             Self::Command(_, reply) => reply.status.dnr(),
+            _ => false,
+        }
+    }
+
+    /// Whether trying again is pointless.
+    pub(crate) fn is_final(&self) -> bool {
+        match self {
+            Self::Refused(..) | Self::Command(..) => self.is_refusal(),
             Self::Inconclusive(_) => false,
             _ => [ENOKEY, EKEYREJECTED, EKEYREVOKED, EKEYEXPIRED].contains(&self.errno()),
         }

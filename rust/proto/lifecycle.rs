@@ -62,7 +62,8 @@ impl State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Connect. Then call [`Lifecycle::connected`], or clean up and call
-    /// [`Lifecycle::connect_failed`]. See [`Lifecycle::must_abandon_attempt`].
+    /// [`Lifecycle::connect_failed`] or [`Lifecycle::connect_refused`]. See
+    /// [`Lifecycle::must_abandon_attempt`].
     Connect,
     /// Close the connection and call [`Lifecycle::disconnected`].
     Disconnect {
@@ -96,6 +97,8 @@ pub struct Lifecycle {
     lost_at: Option<Instant>,
     attempted_at: Instant,
     failures: u32,
+    /// Whether the target refused the last attempt.
+    was_refused: bool,
     /// `lost_at` and `failures` of the outage that the present connection ended.
     last_outage: (Option<Instant>, u32),
 }
@@ -111,6 +114,7 @@ impl Lifecycle {
             lost_at: None,
             attempted_at: now,
             failures: 0,
+            was_refused: false,
             last_outage: (None, 0),
         }
     }
@@ -237,6 +241,7 @@ impl Lifecycle {
             return false;
         }
         self.phase = Phase::Live;
+        self.was_refused = false;
         self.last_outage = (self.lost_at, self.failures);
         (self.has_been_live, self.lost_at, self.failures) = (true, None, 0);
         true
@@ -247,9 +252,21 @@ impl Lifecycle {
         let backoff = self.backoff(self.failures);
         // Up to a quarter less, so that the hosts of a restarted target do not return in step.
         let jitter = (backoff / 1024).saturating_mul(random % 256);
-        self.phase = Phase::Waiting {
-            until: now + backoff.saturating_sub(jitter),
-        };
+        self.was_refused = false;
+        self.wait_after_failure(now, backoff.saturating_sub(jitter), is_final);
+    }
+
+    /// Reports a [`Step::Connect`] that the target refused with "do not retry".
+    ///
+    /// A restarting target may say that until it is fully configured, and our early attempts are
+    /// likely to hear it. So it counts only if it is said again after a whole reconnect delay.
+    pub fn connect_refused(&mut self, now: Instant) {
+        let is_confirmed = core::mem::replace(&mut self.was_refused, true);
+        self.wait_after_failure(now, self.timeouts.reconnect_delay, is_confirmed);
+    }
+
+    fn wait_after_failure(&mut self, now: Instant, wait: Duration, is_final: bool) {
+        self.phase = Phase::Waiting { until: now + wait };
         self.failures = self.failures.saturating_add(1);
         self.lost_at.get_or_insert(now);
         self.deleting |= is_final || !self.has_been_live;
@@ -317,6 +334,29 @@ mod tests {
     }
 
     #[test]
+    fn a_refusal_counts_when_it_is_repeated_after_the_delay() {
+        let refuse = |life: &mut Lifecycle, now| {
+            assert_eq!(life.next_step(now), Some(Step::Connect));
+            life.connect_refused(now);
+        };
+        let mut life = lost(None, None);
+        refuse(&mut life, at(1000));
+        assert_eq!(life.next_deadline(at(1000)), Some(at(3000)));
+
+        life.next_step(at(3000));
+        life.connect_failed(at(3000), false, 0);
+        refuse(&mut life, at(4000));
+
+        life.next_step(at(6000));
+        assert!(life.connected() && life.lost(at(7000)));
+        life.next_step(at(7000));
+        life.disconnected();
+        refuse(&mut life, at(7000));
+        refuse(&mut life, at(9000));
+        assert_eq!(life.next_step(at(9000)), Some(Step::Remove));
+    }
+
+    #[test]
     fn deadlines_pass_during_an_attempt() {
         let mut life = lost(Some(6000), Some(2000));
         assert_eq!(life.next_step(at(1000)), Some(Step::Connect));
@@ -369,9 +409,12 @@ mod tests {
 
     #[test]
     fn a_failed_first_connect_is_not_retried() {
-        let mut life = Lifecycle::new(lost(None, None).timeouts, at(0));
-        life.next_step(at(0));
-        life.connect_failed(at(5), false, 0);
-        assert_eq!(life.next_step(at(5)), Some(Step::Remove));
+        let mut failed = Lifecycle::new(lost(None, None).timeouts, at(0));
+        failed.next_step(at(0));
+        let mut refused = failed.clone();
+        failed.connect_failed(at(5), false, 0);
+        refused.connect_refused(at(5));
+        assert_eq!(failed.next_step(at(5)), Some(Step::Remove));
+        assert_eq!(refused.next_step(at(5)), Some(Step::Remove));
     }
 }

@@ -131,22 +131,24 @@ impl Controller {
         };
         self.disconnect(false);
         let mut inner = self.inner.lock();
-        // An attempt that a deletion cut short has nothing to report.
-        if inner.lifecycle.state() != State::Deleting {
-            inner.last_error = Some(cause);
-            if !is_first {
-                let verdict = if cause.is_final() {
-                    "giving up"
-                } else {
-                    "will try again"
-                };
-                log_limited!(pr_warn, self, "reconnect failed: {cause}; {verdict}");
-                self.announce(Notice::ConnectFailed(cause));
-            }
+        let was_abandoned = inner.lifecycle.must_abandon_attempt();
+        let lifecycle = &mut inner.lifecycle;
+        match cause.is_refusal() {
+            true => lifecycle.connect_refused(now()),
+            false => lifecycle.connect_failed(now(), cause.is_final(), random_u32()),
         }
-        inner
-            .lifecycle
-            .connect_failed(now(), cause.is_final(), random_u32());
+        if was_abandoned {
+            return;
+        }
+        inner.last_error = Some(cause);
+        if !is_first {
+            let verdict = match inner.lifecycle.state() {
+                State::Deleting => "giving up",
+                _ => "will try again",
+            };
+            log_limited!(pr_warn, self, "reconnect failed: {cause}; {verdict}");
+            self.announce(Notice::ConnectFailed(cause));
+        }
     }
 
     /// A discovery controller that reconnects is meant to stay, and without a keep-alive would never

@@ -122,6 +122,15 @@ impl Added<'_> {
         self
     }
 
+    /// As [`debug`](Self::debug), and over TCP for the other target too.
+    pub(crate) fn debug_both(self) -> Self {
+        let added = self.debug();
+        for test in added.0.iter_mut() {
+            test.suits_debug |= test.setup.transport == Transport::Tcp;
+        }
+        added
+    }
+
     pub(crate) fn cpus(self, min_cpus: usize) -> Self {
         self.0.iter_mut().for_each(|test| test.min_cpus = min_cpus);
         self

@@ -142,13 +142,16 @@ impl World {
         self.start_monitor(path, self.now);
     }
 
-    pub(crate) fn fail_attempt(&mut self, path: usize, is_final: bool) {
+    pub(crate) fn fail_attempt(&mut self, path: usize, is_refusal: bool) {
         self.disconnect(path, false);
         let random = self.random.below(1 << 16) as u32;
         let lifecycle = &mut self.controllers[path].lifecycle;
         let record = &mut self.referee.paths[path];
-        record.attempt_failed(self.now, is_final, self.plan.timeouts.reconnect_delay);
-        lifecycle.connect_failed(self.now, is_final, random);
+        record.attempt_failed(self.now, is_refusal, self.plan.timeouts.reconnect_delay);
+        match is_refusal {
+            true => lifecycle.connect_refused(self.now),
+            false => lifecycle.connect_failed(self.now, false, random),
+        }
     }
 
     pub(crate) fn go_live(&mut self, path: usize) {

@@ -62,7 +62,8 @@ pub(crate) struct PathRecord {
     /// When the outage before this connection began.
     was_down_since: Option<Instant>,
     has_relapsed: bool,
-    /// When the user, or a final refusal, ended the controller.
+    was_refused: bool,
+    /// When the user, or a second refusal, ended the controller.
     condemned_at: Option<Instant>,
     responsive_since: Option<Instant>,
     pub(crate) attempt_due: Option<Instant>,
@@ -70,7 +71,7 @@ pub(crate) struct PathRecord {
 
 impl PathRecord {
     pub(crate) fn connected(&mut self) {
-        (self.has_connected, self.has_relapsed) = (true, false);
+        (self.has_connected, self.has_relapsed, self.was_refused) = (true, false, false);
         self.was_down_since = self.down_since.take();
     }
 
@@ -106,12 +107,13 @@ impl PathRecord {
         self.condemned_at.get_or_insert(now);
     }
 
-    pub(crate) fn attempt_failed(&mut self, now: Instant, is_final: bool, delay: Duration) {
+    pub(crate) fn attempt_failed(&mut self, now: Instant, is_refusal: bool, delay: Duration) {
         self.lost(now);
         self.attempt_due = Some(now + delay);
-        if is_final || !self.has_connected {
+        if (is_refusal && self.was_refused) || !self.has_connected {
             self.condemn(now);
         }
+        self.was_refused = is_refusal;
     }
 
     /// When the controller was condemned or had been down for `limit`, if that is not after `now`.

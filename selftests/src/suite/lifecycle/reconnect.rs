@@ -2,10 +2,13 @@
 
 //! Noticing that the only connection is lost, and getting it back.
 
+use std::path::Path;
+
+use crate::fixture::nvmet;
 use crate::suite::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
-    tests.both("target_restarts", target_restarts).debug();
+    tests.both("target_restarts", target_restarts).debug_both();
     tests.ours("one_queue_lost", one_queue_lost).debug();
     tests.both("keep_alive_holds_idle_connection", keep_alive_holds);
     tests
@@ -23,6 +26,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .ours("reconnect_refused_for_good", refused_for_good)
         .debug();
+    tests.on(Backend::Nvmet, "reconnect_refused_once", refused_once);
     tests.ours("no_reconnect", no_reconnect);
     tests.ours("reset_with_target_down", reset_with_target_down);
 }
@@ -200,6 +204,19 @@ fn refused_for_good(setup: Setup) -> Result<()> {
     bed.a().wait_until_gone()
 }
 
+/// A target that restarts may open its port before it admits the host.
+fn refused_once(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "reconnect_delay=3")?;
+    let subsystem = Path::new(nvmet::ROOT).join("subsystems").join(&bed.rig.nqn);
+    let admit = |any: u8| sysfs::write(subsystem.join("attr_allow_any_host"), any);
+    admit(0)?;
+    let reset = sysfs::try_write(bed.a().attribute("reset_controller"), 1);
+    admit(1)?;
+    fabrics::expect_errno(reset, rustix::io::Errno::NETRESET)?;
+    bed.a().wait_for("live")?;
+    bed.disk.exercise()
+}
+
 fn no_reconnect(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "ctrl_loss_tmo=0")?;
     let before = bed.rig.port(0).counters().connections;
@@ -218,7 +235,13 @@ fn reset_with_target_down(setup: Setup) -> Result<()> {
     let file = bed.a().attribute("reset_controller");
     let reset = Task::spawn(move || sysfs::try_write(file, 1));
     fabrics::expect_errno(reset.join("the reset")?, rustix::io::Errno::NETRESET)?;
+    let read = bed.disk.start_read(0, 4 * KIB);
+    let requeues = bed.disk.attribute("diag/io_requeue_no_usable_path_count");
+    wait::until("the read to wait", || {
+        sysfs::number(&requeues).is_ok_and(|count| count > 0)
+    })?;
     drop(refusals);
+    read.join("the read")??;
     bed.a().wait_for("live")?;
     bed.disk.exercise()
 }

@@ -11,10 +11,14 @@ use crate::system::memory;
 pub(super) fn register(tests: &mut Registry) {
     tests
         .both("connect_and_disconnect", connect_and_disconnect)
-        .debug();
+        .debug_both();
     tests.ours("disconnect_shuts_down", disconnect_shuts_down);
-    tests.both("reset_under_load", reset_under_load).debug();
-    tests.both("delete_under_load", delete_under_load).debug();
+    tests
+        .both("reset_under_load", reset_under_load)
+        .debug_both();
+    tests
+        .both("delete_under_load", delete_under_load)
+        .debug_both();
     tests
         .ours("delete_while_reconnecting", delete_while_reconnecting)
         .debug();

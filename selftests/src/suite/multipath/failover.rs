@@ -7,7 +7,7 @@ use rustix::fs::OFlags;
 use crate::suite::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
-    tests.both("failover_under_load", under_load).debug();
+    tests.both("failover_under_load", under_load).debug_both();
     tests.ours("paths_come_and_go", paths_come_and_go).debug();
     tests.ours("path_error_fails_over", path_error_fails_over);
     tests.ours("fua_survives_failover", fua_survives_failover);
