@@ -20,6 +20,7 @@ CONST(blk_features_t, BLK_FEAT_IO_STAT);
 CONST(blk_features_t, BLK_FEAT_NOWAIT);
 CONST(blk_features_t, BLK_FEAT_POLL);
 CONST(blk_features_t, BLK_FEAT_PCI_P2PDMA);
+CONST(blk_features_t, BLK_FEAT_ROTATIONAL);
 CONST(blk_features_t, BLK_FEAT_STABLE_WRITES);
 CONST(blk_features_t, BLK_FEAT_WRITE_CACHE);
 CONST(blk_features_t, BLK_FEAT_ZONED);

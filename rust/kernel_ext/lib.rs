@@ -2,7 +2,7 @@
 
 //! Safe abstractions over the kernel interfaces that the `kernel` crate does not cover.
 //!
-//! All of the module's `unsafe` code is here. Nothing in this crate knows about NVMe.
+//! All of the module's `unsafe` code is here. None of the NVMe protocol is.
 //!
 //! As in the `kernel` crate, the types do not track whether the caller may sleep. Functions and
 //! destructors that sleep say so, and every callback names the context that it runs in.

@@ -300,6 +300,8 @@ impl Controller {
             .map(|disk| Arc::clone(disk));
         let disk = match known.filter(|disk| disk.data().leads_to(volume, association.epoch)) {
             Some(disk) => disk,
+            // An event follows when it is ready. A path that exists stays, and its I/O is retried.
+            None if !volume.info.attributes.ready => return Err(Refusal::Absent),
             None => {
                 if self.paths.lock().get(&volume.nsid).is_some() {
                     log_limited!(

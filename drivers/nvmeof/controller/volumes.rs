@@ -26,6 +26,7 @@ use nvmeof_proto::{
     identify::{
         IdentifyControllerZoned,
         IdentifyNamespace,
+        NamespaceAttributes,
         NamespaceIds,
         NamespaceInfo,
         IDENTIFY_SIZE, //
@@ -34,6 +35,7 @@ use nvmeof_proto::{
         cns,
         csi, //
     },
+    registers::Version,
     status::Status,
     zoned::Zones,
 };
@@ -51,6 +53,18 @@ fn identify(association: &Association, cns: u8, nsid: u32, csi: u8) -> Result<Da
         Err(Cause::Command(_, reply)) if reply.status.kind() == Status::INVALID_FIELD => {
             Err(unsupported("the target refuses to describe its format"))
         }
+        Err(cause) => Err(cause),
+    }
+}
+
+/// What the namespace has whatever its command set, unless the target refuses to tell.
+pub(super) fn attributes(
+    association: &Association,
+    nsid: u32,
+) -> Result<Option<NamespaceAttributes>, Cause> {
+    match association.identify(cns::INDEPENDENT_NAMESPACE, nsid) {
+        Ok(raw) => Ok(Some(NamespaceAttributes::parse(raw.get()?))),
+        Err(Cause::Command(..)) => Ok(None),
         Err(cause) => Err(cause),
     }
 }
@@ -74,6 +88,9 @@ pub(super) fn describe(
     else {
         return Ok(None);
     };
+    if controller.version >= Version::new(2, 0, 0) {
+        info.attributes = attributes(association, nsid)?.unwrap_or(info.attributes);
+    }
     if info.needs_refining(raw, controller) {
         let nvm = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::NVM)?;
         let refined = info.refine(raw, view(&nvm)?, controller);

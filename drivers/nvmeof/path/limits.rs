@@ -73,7 +73,8 @@ impl Volume {
                     .min(max_unsplit),
             }),
             integrity,
-            write_cache: controller.has_write_cache,
+            write_cache: controller.has_write_cache && !self.info.attributes.no_write_cache,
+            rotational: self.info.attributes.rotational,
             stable_writes: transfer.stable_writes,
             polling: description.polling,
             // The CPU reads and writes blocks that have metadata.

@@ -90,6 +90,8 @@ pub struct Limits {
     pub integrity: Option<Integrity>,
     /// Whether the disk wants flushes and FUA.
     pub write_cache: bool,
+    /// Whether seeking is slow.
+    pub rotational: bool,
     /// Whether pages must not change while they are being written.
     pub stable_writes: bool,
     /// Whether a submitter may poll for completion.
@@ -119,6 +121,7 @@ impl Limits {
                 ..zones
             }),
             write_cache: self.write_cache || other.write_cache,
+            rotational: self.rotational || other.rotational,
             stable_writes: self.stable_writes || other.stable_writes,
             polling: self.polling || other.polling,
             peer_to_peer: self.peer_to_peer && other.peer_to_peer,
@@ -182,6 +185,7 @@ impl Limits {
             bindings::BLK_FEAT_WRITE_CACHE | bindings::BLK_FEAT_FUA,
             self.write_cache,
         );
+        feature(bindings::BLK_FEAT_ROTATIONAL, self.rotational);
         feature(bindings::BLK_FEAT_STABLE_WRITES, self.stable_writes);
         feature(bindings::BLK_FEAT_POLL, self.polling);
         feature(bindings::BLK_FEAT_PCI_P2PDMA, self.peer_to_peer);

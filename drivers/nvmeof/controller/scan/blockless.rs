@@ -3,7 +3,10 @@
 //! Namespaces that take commands but cannot be a disk: those of other command sets, and those in a
 //! format that the block layer cannot use. Each becomes a volume of no blocks.
 
-use super::Refusal;
+use super::{
+    volumes,
+    Refusal, //
+};
 use crate::{
     association::{
         Association,
@@ -18,6 +21,7 @@ use kernel::{
 };
 use nvmeof_proto::{
     identify::{
+        IdentifyNamespace,
         NamespaceAttributes,
         NamespaceError,
         NamespaceIds,
@@ -62,21 +66,26 @@ pub(super) fn identify(
         ids =
             NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
     }
-    let attributes = if matches!(ids.csi, csi::NVM | csi::ZONED) {
-        let raw = association.identify(cns::NAMESPACE, nsid)?;
-        ids = ids.completed_from(raw.get()?);
-        NamespaceAttributes::from_namespace(raw.get()?)
-    } else {
-        match association.identify(cns::INDEPENDENT_NAMESPACE, nsid) {
-            Ok(raw) => NamespaceAttributes::parse(raw.get()?),
-            Err(cause) if cause.is_final() => return Err(Refusal::Unusable(cause)),
-            Err(cause) => return Err(cause.into()),
+    let has_blocks = matches!(ids.csi, csi::NVM | csi::ZONED);
+    let independent = match has_blocks {
+        true => None,
+        false => volumes::attributes(association, nsid)?,
+    };
+    let attributes = match independent {
+        Some(attributes) => attributes,
+        None => {
+            let raw = match association.identify::<IdentifyNamespace>(cns::NAMESPACE, nsid) {
+                Err(cause) if cause.is_final() => return Err(Refusal::Unusable(cause)),
+                other => other?,
+            };
+            let raw = raw.get()?;
+            if raw.ncap == 0 {
+                return Err(Refusal::Absent);
+            }
+            ids = ids.completed_from(raw);
+            NamespaceAttributes::from_namespace(raw)
         }
     };
-    // An event follows when it is.
-    if !attributes.ready {
-        return Err(Refusal::Absent);
-    }
     let controller = &association.controller;
     let paths = controller.paths.lock();
     if paths

@@ -2,6 +2,7 @@
 
 //! What a namespace can have besides plain blocks: reservations, zones, metadata and limits.
 
+mod attributes;
 mod limits;
 mod metadata;
 mod python;
@@ -17,6 +18,7 @@ pub(super) fn register(tests: &mut Registry) {
     zoned::register(tests);
     metadata::register(tests);
     limits::register(tests);
+    attributes::register(tests);
 }
 
 /// Two paths of which A is optimized, or else one.
