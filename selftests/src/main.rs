@@ -28,7 +28,8 @@ With no arguments it runs every test that suits the kernel and the number of CPU
 
   NAME           run this test, whether or not it suits the kernel
   PATTERN        run the tests whose names contain this; * stands for any text
-  --group GROUP  data, lifecycle, abi, multipath, faults, protocol, rdma or soak
+  --group GROUP  data, lifecycle, abi, multipath, faults, protocol, security, discovery, observe,
+                 namespaces, passthrough, rdma or soak
   --transport T  run over tcp, rxe or siw (default: tcp, and the rdma group)
   --all          include the tests that do not suit this machine
   --list         print the names instead of running the tests

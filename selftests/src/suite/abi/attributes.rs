@@ -13,6 +13,7 @@ use crate::suite::prelude::*;
 use crate::system::tracer::Tracer;
 
 pub(super) fn register(tests: &mut Registry) {
+    tests.ours("administrative_controller", administrative_controller);
     tests.tcp_both("controller_attributes", controller_attributes);
     tests.ours("writable_attributes", writable_attributes);
     tests.ours("fencing_attributes", fencing_attributes);
@@ -369,5 +370,18 @@ fn unbound_workers(setup: Setup) -> Result<()> {
     // Data that the target solicits is sent by the worker.
     bed.disk.exercise()?;
     ensure!(used()?, "the new queues have bound workers");
+    Ok(())
+}
+
+fn administrative_controller(setup: Setup) -> Result<()> {
+    const CNTRLTYPE: usize = 111;
+    let rig = Rig::new(setup, 1)?;
+    let volume = rig.add(Volume::new(1))?;
+    let _kind = Tally::editing(&rig.hooks(), is_identify_controller, |id| id[CNTRLTYPE] = 3);
+    let controller = rig.connect(0, "")?;
+    controller.expect("cntrltype", "admin")?;
+    controller.expect("queue_count", 1)?;
+    command::run(&format!("nvme id-ctrl {}", controller.node()))?;
+    ensure!(!volume.has_disk(), "it has a disk");
     Ok(())
 }

@@ -17,6 +17,7 @@ const NOBODY: u32 = 65534;
 pub(super) fn register(tests: &mut Registry) {
     tests.both("nvme_connect_and_list", connect_and_list);
     tests.both("nvme_identify", identify).debug();
+    tests.both("nvme_get_property", get_property);
     tests.both("nvme_discover", discover);
     tests.ours("nvme_reset_and_rescan", reset_and_rescan);
     tests.both("io_passthrough", io_passthrough).debug();
@@ -57,6 +58,15 @@ fn expect_members(object: &Value, members: &[(&str, Value)]) -> Result<()> {
             "{key} is {found}, not {wanted}"
         );
     }
+    Ok(())
+}
+
+/// Fabrics commands pass through too.
+fn get_property(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let node = bed.a().node();
+    let status = command::run(&format!("nvme get-property {node} --offset 0x1c"))?;
+    ensure!(status.trim_end().ends_with("value: 0x1"), "CSTS: {status}");
     Ok(())
 }
 

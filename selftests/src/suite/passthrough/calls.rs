@@ -193,17 +193,30 @@ fn data_despite_the_opcode(setup: Setup) -> Result<()> {
 }
 
 fn logged_on_request(setup: Setup) -> Result<()> {
+    const SWITCH: &str = "passthru_err_log_enabled";
     let bed = Bed::connect(setup, "")?;
-    let _failing = Tally::failing(&bed.rig.hooks(), is_flush, FINAL);
-    let node = generic(&bed)?;
-    for (setting, wanted) in [("off", false), ("on", true)] {
-        sysfs::write(bed.disk.attribute("passthru_err_log_enabled"), setting)?;
-        let mut log = KernelLog::from_now()?;
-        run(&node, Form::Io, Order::new(Command::flush(1), Data::None))??;
-        let lines = log.take_driver_lines();
-        let logged = lines.iter().any(|line| line.contains("user command 0x00"));
-        ensure!(logged == wanted, "with {setting}, the log has {lines:?}");
+    let unknown = Order::new(Command::new(0xc0, 1), Data::None);
+    for (node, form, switch) in [
+        (generic(&bed)?, Form::Io, bed.disk.attribute(SWITCH)),
+        (
+            open(&bed.a().node())?,
+            Form::Admin,
+            bed.a().attribute(SWITCH),
+        ),
+    ] {
+        for (setting, wanted) in [("on", true), ("off", false)] {
+            sysfs::write(&switch, setting)?;
+            let mut log = KernelLog::from_now()?;
+            run(&node, form, unknown.clone())??;
+            let lines = log.take_driver_lines();
+            let logged = lines.iter().any(|line| line.contains("user command 0xc0"));
+            ensure!(
+                logged == wanted,
+                "{switch:?} is {setting}, and the log has {lines:?}"
+            );
+        }
     }
+    bed.a().expect("diag/command_error_count", 2)?;
     Ok(())
 }
 

@@ -17,6 +17,7 @@ pub(super) fn register(tests: &mut Registry) {
         .only(ours, Rxe, "row16_queue_refused", queue_refused)
         .cpus(2)
         .debug();
+    tests.only(ours, Rxe, "no_adapter", no_adapter);
     tests.only(ours, Rxe, "granted_depth", granted_depth);
     tests
         .only(ours, Siw, "slow_first_reply", slow_first_reply)
@@ -46,6 +47,18 @@ fn expect_queue_pairs(count: usize) -> Result<()> {
         ensure!(found == count, "the driver has {found} {kind}, not {count}");
     }
     Ok(())
+}
+
+fn no_adapter(setup: Setup) -> Result<()> {
+    let adapter = Adapter::RXE.nth(1);
+    adapter.add()?;
+    adapter.remove()?;
+    let request = Rig::new(setup, 1)?.options(0, &format!("traddr={}", adapter.address));
+    fabrics::expect_refusal(&request, Errno::CONNREFUSED)?;
+    sysfs::expect(
+        format!("{}/last_error", fabrics::CONTROL),
+        "no RDMA device reaches the target",
+    )
 }
 
 fn refusals(setup: Setup) -> Result<()> {

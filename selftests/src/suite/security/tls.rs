@@ -20,6 +20,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("tls_full_socket", full_socket);
     tests.tcp_both("tls_rotation", rotation);
     tests.tcp("tls_key_choice", key_choice);
+    tests.tcp("tls_own_keyring", own_keyring);
     tests.tcp_both("tls_wrong_key", wrong_key);
     tests.tcp("tls_lost_key_ends_reconnecting", lost_key);
     tests.tcp_both("tls_on_one_side_only", one_side_only);
@@ -160,6 +161,17 @@ fn key_choice(setup: Setup) -> Result<()> {
     );
     strong.revoke()?;
     refused(&format!("tls,tls_key={}", strong.serial), Errno::KEYREVOKED)
+}
+
+fn own_keyring(setup: Setup) -> Result<()> {
+    let (rig, key, _agent) = prepare(setup)?;
+    let ring = Key::ring("own")?;
+    key.move_to(&ring)?;
+    let options = format!("{TLS},keyring={}", ring.serial);
+    let bed = Bed::on(rig, Volume::new(1), &options)?;
+    bed.a().expect("tls_key", key.shown())?;
+    bed.a().expect("tls_keyring", "own")?;
+    bed.disk.exercise()
 }
 
 fn wrong_key(setup: Setup) -> Result<()> {
