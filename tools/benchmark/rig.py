@@ -60,7 +60,8 @@ class Guest:
             cpus=1,
             shares=[directory],
             directory=directory,
-            qemu_arguments=qemu,
+            # With string instructions, as on hardware, a copy is not counted word by word.
+            qemu_arguments=["-cpu", "max", *qemu],
             allow_kvm=False,
         )
         stdin, commands = os.pipe()

@@ -119,6 +119,8 @@ def sandbox() -> Sandbox:
     environment = {
         "CARGO_HOME": "/build/cargo",
         "CARGO_TARGET_DIR": f"{OUTPUT_INSIDE}/cargo",
+        # With their heaps in huge pages, the compilers run up to a fifth faster.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         "PIP_CERT": CA_BUNDLE,
         "PYTHONDONTWRITEBYTECODE": "1",
     }

@@ -15,6 +15,13 @@ FRAGMENTS = {"fast": ("fast.config",), "debug": ("fast.config", "debug.config")}
 # Users have kernels of both kinds. gcc is the quicker, and KASAN with Rust needs clang.
 TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1"}
 
+# Nobody reads the kernel's warnings. Finding them takes a tenth of the build, and gcc's record
+# of the macros behind each token a fifth. That flag is kept out of KCFLAGS, which bindgen sees.
+WITHOUT_WARNINGS = {
+    "fast": ("KCFLAGS=-w", "CC=gcc -ftrack-macro-expansion=0"),
+    "debug": ("KCFLAGS=-w",),
+}
+
 CONFIGURE = """
 make "$2" O="$1" tinyconfig
 scripts/kconfig/merge_config.sh -m -O "$1" "$1/.config" "$1/requested.config"
@@ -98,9 +105,8 @@ def prepare(flavour: str) -> Kernel:
             cache.directory(kernel.tree)
             _configure(kernel)
             configured.write(kernel.source.identity)
-        # Guests that run meanwhile have timeouts to meet. Finding warnings that nobody reads
-        # takes a tenth of the build.
-        make = ["nice", "make", "-C", source.INSIDE, kernel.toolchain, "KCFLAGS=-w"]
+        # Guests that run meanwhile have timeouts to meet.
+        make = ["nice", "make", "-C", source.INSIDE, kernel.toolchain, *WITHOUT_WARNINGS[flavour]]
         kernel.sandbox().step(
             f"building the {flavour} kernel, up to half an hour on two cores",
             [*make, f"O={kernel.inside}", f"-j{host.cpu_count()}", "bzImage", "modules"],

@@ -26,6 +26,10 @@ SYSTEM_DIRECTORIES = ("/", "/etc", "/run", "/var")
 SYSTEM_TREES = ("/build", "/dev", "/proc", "/sys", buildroot.CHECKOUT_INSIDE, payload.INSIDE)
 SYSTEM_LIBRARIES = ("/usr", "/usr/bin", "/usr/lib", "/usr/sbin", "/usr/share")
 
+# Emulation is slow at a fifth level of page tables, and at the string instructions that Linux
+# prefers where the CPU calls them fast: they move one byte at a time.
+CPU = "max,la57=off,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off"
+
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=7 printk.devkmsg=on log_buf_len=4M panic=-1 oops=panic "
     # An emulated timer on a busy host is late, not broken.
@@ -112,7 +116,7 @@ def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True
     kvm = ["-accel", "kvm"] if allow_kvm and host.has_kvm() else []
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
-        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", "max", "-smp", str(cpus), "-m", "2G"),
+        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", CPU, "-smp", str(cpus), "-m", "2G"),
         *("-kernel", f"{guest.inside}/arch/x86/boot/bzImage"),
         *("-serial", f"file:{products.inside(log)}"),
     ]

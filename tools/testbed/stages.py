@@ -8,7 +8,7 @@ from collections.abc import Callable
 from . import buildroot, cache, kernel, lint, products, remote_root, results, switching, vm_checks
 from .machine import Job
 from .report import Failure
-from .results import Result
+from .results import equal
 from .runner import Stage
 
 MINUTE = 60
@@ -24,6 +24,20 @@ make KDIR="$2" INSTALL_MOD_PATH=/tmp/root install
 installed=$(modinfo --basedir /tmp/root --set-version "$3" --filename nvmeof)
 cp "$installed" /result/
 """
+
+# What a module imports or depends on only if it has the feature.
+SIGNS_OF_FEATURES = {
+    "TCP": rb"\0tcp_read_sock\0",
+    "TLS": rb"\0tls_client_hello_psk\0",
+    "RDMA": rb"depends=[\w,-]*ib_core",
+    "authentication": rb"depends=[\w,-]*nvme-auth",
+}
+FEATURES_OF_VARIANTS = {
+    "plain": ["TCP", "TLS", "RDMA", "authentication"],
+    "no-tcp": ["RDMA", "authentication"],
+    "no-tls-or-rdma": ["TCP", "authentication"],
+    "no-auth": ["TCP", "TLS", "RDMA"],
+}
 
 
 def _rustfmt(stage: Stage) -> None:
@@ -67,20 +81,10 @@ def _module_clippy(stage: Stage) -> None:
 
 def _options(stage: Stage) -> None:
     fast = kernel.prepare("fast")
-    full = products.module(fast, "plain").read_bytes()
-    features = ("tcp", "tls", "rdma", "auth")
-    without = {name: products.module(fast, f"no-{name}").read_bytes() for name in features}
-    for name, module in without.items():
-        detail = f"the module has {len(module)} bytes without it and {len(full)} with it"
-        title = f"CONFIG_NVMEOF_{name.upper()}=n leaves code out"
-        stage.record([Result(title, len(module) < len(full), detail)])
-    needs = [bool(re.search(rb"depends=[\w,-]*ib_core", each)) for each in (full, without["rdma"])]
-    detail = f"whether it does with RDMA and without: {needs}"
-    stage.record([Result("only RDMA depends on ib_core", needs == [True, False], detail)])
-    needs = [bool(re.search(rb"depends=[\w,-]*nvme-auth", m)) for m in (full, without["auth"])]
-    detail = f"whether it does with authentication and without: {needs}"
-    title = "only authentication depends on nvme-auth"
-    stage.record([Result(title, needs == [True, False], detail)])
+    for variant, features in FEATURES_OF_VARIANTS.items():
+        module = products.module(fast, variant).read_bytes()
+        found = [name for name, sign in SIGNS_OF_FEATURES.items() if re.search(sign, module)]
+        stage.record([equal(f"the {variant} module has {', '.join(features)}", found, features)])
 
 
 def _vm(stage: Stage) -> None:
