@@ -43,10 +43,20 @@ impl Uevents {
     /// Waits for an event of the device `name` with `key=value`, dropping those before it.
     pub(crate) fn expect(&self, name: &str, key: &str, value: &str) -> Result<Uevent> {
         wait::for_value(&format!("a uevent of {name} with {key}={value}"), || {
-            std::iter::from_fn(|| self.next()).find(|event| {
-                event.get("DEVPATH").rsplit('/').next() == Some(name) && event.get(key) == value
-            })
+            self.of(name).find(|event| event.get(key) == value)
         })
+    }
+
+    /// Waits for the next event of the device `name` that has `key`, and gives its value.
+    pub(crate) fn next_value(&self, name: &str, key: &str) -> Result<String> {
+        wait::for_value(&format!("a uevent of {name} with {key}"), || {
+            self.of(name).find_map(|mut event| event.0.remove(key))
+        })
+    }
+
+    fn of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Uevent> + 'a {
+        std::iter::from_fn(|| self.next())
+            .filter(move |event| event.get("DEVPATH").rsplit('/').next() == Some(name))
     }
 
     fn next(&self) -> Option<Uevent> {

@@ -18,6 +18,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("writable_attributes", writable_attributes);
     tests.ours("fencing_attributes", fencing_attributes);
     tests.both("disk_attributes", disk_attributes);
+    tests.ours("usage_is_asked_for", usage_is_asked_for);
     tests.ours("topology", topology);
     tests.ours("names_are_reused", names_are_reused);
     tests.ours("wwid_fallbacks", wwid_fallbacks);
@@ -207,6 +208,20 @@ fn disk_attributes(setup: Setup) -> Result<()> {
         shown("queue_depth")? && !shown("numa_nodes")?,
         "wrong files for queue-depth"
     );
+    Ok(())
+}
+
+/// A thin volume fills with no event, and a tight loop of reads must not flood the target.
+fn usage_is_asked_for(setup: Setup) -> Result<()> {
+    const NUSE: std::ops::Range<usize> = 16..24;
+    let bed = Bed::connect(setup, "")?;
+    let asked = Tally::editing(&bed.rig.hooks(), is_identify_namespace, |id| {
+        id[NUSE].copy_from_slice(&1234_u64.to_le_bytes())
+    });
+    let file = bed.disk.attribute("nuse");
+    wait::until("nuse to change", || sysfs::expect(&file, 1234).is_ok())?;
+    (0..50).try_for_each(|_| sysfs::expect(&file, 1234))?;
+    ensure!(asked.count() <= 3, "it asked {} times", asked.count());
     Ok(())
 }
 

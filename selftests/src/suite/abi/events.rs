@@ -46,15 +46,19 @@ fn uevents(setup: Setup) -> Result<()> {
     events.expect(&name, "ACTION", "remove").map(drop)
 }
 
-/// Error, health, command set and vendor events.
+/// Error, health, command set and vendor events, but no namespace, firmware or ANA notice.
 fn events_for_user_space(setup: Setup) -> Result<()> {
     let bed = Bed::connect(setup, "")?;
     let (events, name) = (Uevents::listen()?, bed.a().to_string());
     let controller = bed.rig.subsystem().controllers().pop();
     let controller = controller.context("the target has no controller")?;
+    for notice in [0x04_0002, 0x03_0102, 0x0c_0302] {
+        controller.send_event(notice);
+    }
     for result in [0x01_0200, 0x02_0101, 0x80_0006, 0xc0_0107] {
         controller.send_event(result);
-        events.expect(&name, "NVME_AEN", &format!("{result:#08x}"))?;
+        let found = events.next_value(&name, "NVME_AEN")?;
+        ensure!(found == format!("{result:#08x}"), "{found} came instead");
     }
     Ok(())
 }

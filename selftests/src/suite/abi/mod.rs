@@ -4,6 +4,7 @@
 
 mod attributes;
 mod events;
+mod network;
 mod options;
 mod tools;
 
@@ -11,6 +12,7 @@ use crate::harness::Registry;
 
 pub(super) fn register(tests: &mut Registry) {
     options::register(tests);
+    network::register(tests);
     attributes::register(tests);
     events::register(tests);
     tools::register(tests);
