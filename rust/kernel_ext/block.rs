@@ -95,6 +95,9 @@ use kernel::{prelude::*, str::Formatter, types::Opaque};
 /// The size of the sectors in which the block layer counts, as a shift.
 pub const SECTOR_SHIFT: u32 = 9;
 
+/// The bits that must be clear in the address and the length of each piece of a request.
+pub(crate) const DMA_ALIGNMENT: u32 = 3;
+
 /// The largest block that this kernel takes, in bytes.
 pub const MAX_BLOCK_SIZE: u32 = bindings::BLK_MAX_BLOCK_SIZE;
 

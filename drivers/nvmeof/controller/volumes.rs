@@ -57,14 +57,18 @@ fn identify(association: &Association, cns: u8, nsid: u32, csi: u8) -> Result<Da
     }
 }
 
-/// What the namespace has whatever its command set, unless the target refuses to tell.
+/// What the namespace has whatever its command set, unless the target will never tell.
 pub(super) fn attributes(
     association: &Association,
     nsid: u32,
 ) -> Result<Option<NamespaceAttributes>, Cause> {
     match association.identify(cns::INDEPENDENT_NAMESPACE, nsid) {
         Ok(raw) => Ok(Some(NamespaceAttributes::parse(raw.get()?))),
-        Err(Cause::Command(..)) => Ok(None),
+        Err(Cause::Command(_, reply))
+            if reply.status.dnr() || reply.status.kind() == Status::INVALID_FIELD =>
+        {
+            Ok(None)
+        }
         Err(cause) => Err(cause),
     }
 }

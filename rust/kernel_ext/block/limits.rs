@@ -7,6 +7,7 @@ use super::{
     LowerOperations,
     Request,
     ZoneLimits,
+    DMA_ALIGNMENT,
     SECTOR_SHIFT, //
 };
 use crate::bindings;
@@ -185,7 +186,10 @@ impl Limits {
             bindings::BLK_FEAT_WRITE_CACHE | bindings::BLK_FEAT_FUA,
             self.write_cache,
         );
-        feature(bindings::BLK_FEAT_ROTATIONAL, self.rotational);
+        // Never cleared, as a udev rule may have set it.
+        if self.rotational {
+            feature(bindings::BLK_FEAT_ROTATIONAL, true);
+        }
         feature(bindings::BLK_FEAT_STABLE_WRITES, self.stable_writes);
         feature(bindings::BLK_FEAT_POLL, self.polling);
         feature(bindings::BLK_FEAT_PCI_P2PDMA, self.peer_to_peer);
@@ -197,7 +201,7 @@ impl Limits {
         raw.max_segments = self.max_segments;
         raw.max_segment_size = u32::MAX;
         raw.virt_boundary_mask = self.virt_boundary_mask;
-        raw.dma_alignment = 3;
+        raw.dma_alignment = DMA_ALIGNMENT;
 
         // The block layer would not split a discard at all by a limit that is below the
         // granularity, which it raises to a physical block.

@@ -67,13 +67,13 @@ pub(super) fn identify(
             NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
     }
     let has_blocks = matches!(ids.csi, csi::NVM | csi::ZONED);
-    let independent = match has_blocks {
+    let independent = match has_blocks && description.info.version < Version::new(2, 0, 0) {
         true => None,
         false => volumes::attributes(association, nsid)?,
     };
     let attributes = match independent {
-        Some(attributes) => attributes,
-        None => {
+        Some(attributes) if !has_blocks => attributes,
+        _ => {
             let raw = match association.identify::<IdentifyNamespace>(cns::NAMESPACE, nsid) {
                 Err(cause) if cause.is_final() => return Err(Refusal::Unusable(cause)),
                 other => other?,
@@ -83,7 +83,7 @@ pub(super) fn identify(
                 return Err(Refusal::Absent);
             }
             ids = ids.completed_from(raw);
-            NamespaceAttributes::from_namespace(raw)
+            independent.unwrap_or(NamespaceAttributes::from_namespace(raw))
         }
     };
     let controller = &association.controller;

@@ -2,6 +2,8 @@
 
 //! What a namespace says of itself whatever its command set: its medium, and whether it is ready.
 
+use std::path::{Path, PathBuf};
+
 use nvmeof_target::{Namespace, Reply};
 
 use crate::fixture::{dashed, null_blk};
@@ -9,8 +11,10 @@ use crate::suite::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
     tests.on(Backend::Nvmet, "rotating_medium", rotating_medium);
+    tests.tcp("rotation_set_by_hand", rotation_set_by_hand);
     tests.ours("not_ready", not_ready);
     tests.ours("attributes_refused", refused);
+    tests.ours("attributes_fail_for_a_while", fail_for_a_while);
 }
 
 fn rotating_medium(setup: Setup) -> Result<()> {
@@ -23,6 +27,16 @@ fn rotating_medium(setup: Setup) -> Result<()> {
         disk.exercise()?;
     }
     Ok(())
+}
+
+fn rotation_set_by_hand(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    sysfs::write(bed.disk.attribute("queue/rotational"), 1)?;
+    bed.rig.connect(0, "duplicate_connect,data_digest")?;
+    wait::until("the limits to change", || {
+        sysfs::expect(bed.disk.attribute("queue/stable_writes"), 1).is_ok()
+    })?;
+    sysfs::expect(bed.disk.attribute("queue/rotational"), 1)
 }
 
 fn not_ready(setup: Setup) -> Result<()> {
@@ -62,10 +76,29 @@ fn refused(setup: Setup) -> Result<()> {
     let _answer = Tally::applying(&bed.rig.hooks(), is_second, move || {
         Action::Reply(Reply::with_data(description.clone()))
     });
+    add_key_value(&bed, 2).map(drop)
+}
+
+/// That is no answer, so the namespace keeps its node.
+fn fail_for_a_while(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let node = add_key_value(&bed, 2)?;
+    let is_second = |request: &Request| is_identify_independent(request) && request.nsid() == 2;
+    let failures = Tally::failing(&bed.rig.hooks(), is_second, RETRYABLE);
+    bed.a().set("rescan_controller", 1)?;
+    // More than one scan's retries.
+    failures.wait_for(8)?;
+    ensure!(node.exists(), "{} has gone", node.display());
+    Ok(())
+}
+
+/// Returns its generic node.
+fn add_key_value(bed: &Bed, nsid: u32) -> Result<PathBuf> {
     let namespace = Namespace::key_value(1 << 20);
     let wwid = format!("uuid.{}", dashed(&namespace.identity.uuid));
-    bed.rig.subsystem().add_namespace(2, namespace)?;
+    bed.rig.subsystem().add_namespace(nsid, namespace)?;
     let name = wait::for_value("the namespace", || Disk::with_wwid(&wwid).pop())?;
-    let node = format!("/dev/{}", name.replace("nvme", "ng"));
-    wait::until("its generic node", || std::path::Path::new(&node).exists())
+    let node = Path::new("/dev").join(name.replace("nvme", "ng"));
+    wait::until("its generic node", || node.exists())?;
+    Ok(node)
 }
