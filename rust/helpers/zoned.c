@@ -15,12 +15,14 @@ int ext_disk_report_zone(struct gendisk *disk, struct blk_zone *zone, unsigned i
 	return disk_report_zone(disk, zone, index, args);
 }
 
-/* Whether the disk of the append @bio takes it whole. The block layer warns of one that it cannot. */
-bool ext_bio_append_fits(struct bio *bio)
+const struct queue_limits *ext_bio_limits(struct bio *bio)
 {
-	const struct queue_limits *limits = bdev_limits(bio->bi_bdev);
+	return bdev_limits(bio->bi_bdev);
+}
+
+int ext_bio_split_rw_at(struct bio *bio, unsigned int max_sectors)
+{
 	unsigned int segments;
 
-	return !bio_split_rw_at(bio, limits, &segments,
-				limits->max_zone_append_sectors << SECTOR_SHIFT);
+	return bio_split_rw_at(bio, ext_bio_limits(bio), &segments, max_sectors << SECTOR_SHIFT);
 }

@@ -150,6 +150,10 @@ pub(super) struct Tracker {
     clone: bindings::bio,
     original: *mut bindings::bio,
     attempts: u32,
+    /// How many sectors of a zone's write have landed.
+    done: u32,
+    /// Where the next clone starts if this one succeeds, or 0 if this is the last.
+    next: u32,
 }
 
 /// A bio that waits for a lower disk.
@@ -200,6 +204,9 @@ impl<T: UpperOperations> Diverted<T> {
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
             mem::forget(self);
+            if Upper::<T>::of(disk_of(original)).zoned.is_some() {
+                (*tracker).next = zoned::cut_to_fit(clone, (*tracker).done).unwrap_or(0);
+            }
             if zoned::adapt(clone) {
                 bindings::ext_submit_bio_now(clone, entry);
             } else {
@@ -258,7 +265,12 @@ impl<T: UpperOperations> Diverted<T> {
             bindings::bio_uninit(clone);
             Self::rest(tracker);
             (*tracker).attempts = (*tracker).attempts.saturating_add(1);
-            status
+            if status == bindings::BLK_STS_OK && (*tracker).next != 0 {
+                ((*tracker).done, (*tracker).attempts) = ((*tracker).next, 0);
+                TRY_AGAIN
+            } else {
+                status
+            }
         };
         // INVARIANT: `rest` has made the clone fit it, and the bio has stayed counted.
         let this = Self(clone, PhantomData);

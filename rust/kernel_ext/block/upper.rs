@@ -7,7 +7,10 @@ use super::{
     device_of,
     disk_name,
     reservations,
-    zoned::Zoned,
+    zoned::{
+        is_oversized_append,
+        Zoned, //
+    },
     Bio,
     Diverted,
     Limits,
@@ -361,8 +364,7 @@ impl<T: UpperOperations> UpperDisk<T> {
         unsafe {
             let upper = Upper::<T>::of((*(*bio).bi_bdev).bd_disk);
             // An append may have been built for limits that have narrowed since.
-            let is_append = (*bio).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND;
-            if is_append && !bindings::ext_bio_append_fits(bio) {
+            if is_oversized_append(bio) {
                 return drop(Bio::<T>::new(bio));
             }
             let bio = bindings::bio_split_to_limits(bio);

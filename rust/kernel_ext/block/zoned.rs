@@ -22,7 +22,8 @@ use super::{
     Operation,
     Request,
     UpperDisk,
-    UpperOperations, //
+    UpperOperations,
+    SECTOR_SHIFT, //
 };
 use crate::bindings;
 use core::ops::Range;
@@ -311,8 +312,58 @@ pub(super) unsafe fn adapt(clone: *mut bindings::bio) -> bool {
                 | bindings::REQ_OP_WRITE_ZEROES
                 | bindings::REQ_NOMERGE;
         }
-        flags & bindings::REQ_OP_MASK != bindings::REQ_OP_ZONE_APPEND
-            || bindings::ext_bio_append_fits(clone)
+        !is_oversized_append(clone)
+    }
+}
+
+/// Whether `bio` is an append that its disk would have to split. The block layer warns of those.
+///
+/// # Safety
+///
+/// The caller must own `bio`.
+pub(super) unsafe fn is_oversized_append(bio: *mut bindings::bio) -> bool {
+    // SAFETY: The bio is the caller's, and keeps its disk.
+    unsafe {
+        let most = (*bindings::ext_bio_limits(bio)).max_zone_append_sectors;
+        (*bio).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND
+            && bindings::ext_bio_split_rw_at(bio, most) != 0
+    }
+}
+
+/// Drops the first `done` sectors of a write, and whatever its lower disk would split off, as the
+/// pieces would race. Returns where the rest starts, if there is any.
+///
+/// The upper disk has split the write already, but a narrower path may have joined since.
+///
+/// # Safety
+///
+/// The caller must own `clone`, a fresh one of a tracker. `done` is 0 or an earlier result for it.
+pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<u32> {
+    // SAFETY: The clone is the caller's and keeps its disk, and each cut lies within it.
+    unsafe {
+        let (flags, limits) = ((*clone).bi_opf, bindings::ext_bio_limits(clone));
+        let most = match flags & (bindings::REQ_OP_MASK | bindings::REQ_ATOMIC) {
+            bindings::REQ_OP_WRITE => (*limits).max_sectors,
+            bindings::REQ_OP_WRITE_ZEROES => (*limits).max_write_zeroes_sectors,
+            _ => return None,
+        };
+        let left = ((*clone).bi_iter.bi_size >> SECTOR_SHIFT) - done;
+        bindings::bio_trim(clone, done.into(), left.into());
+
+        // The block layer ends a piece on a physical block if it can.
+        let physical = u64::from((*limits).physical_block_size >> SECTOR_SHIFT);
+        let excess = ((*clone).bi_iter.bi_sector + u64::from(most)).checked_rem(physical)?;
+        // CAST: It is less than a physical block.
+        let aligned = most.checked_sub(excess as u32).filter(|most| *most != 0);
+        let most = aligned.unwrap_or(most);
+        let cut = match flags & bindings::REQ_OP_MASK {
+            bindings::REQ_OP_WRITE => bindings::ext_bio_split_rw_at(clone, most).try_into().ok()?,
+            _ => most,
+        };
+        (1..left).contains(&cut).then(|| {
+            bindings::bio_trim(clone, 0, cut.into());
+            done + cut
+        })
     }
 }
 

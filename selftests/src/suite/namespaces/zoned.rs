@@ -20,6 +20,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("zone_management", management).debug();
     tests.both("zone_writes_keep_their_order", ordered_writes);
     tests.ours("zone_writes_fail_over", failover).debug();
+    tests
+        .tcp("zone_write_meets_a_narrower_path", narrower_path)
+        .debug();
     tests.both("zone_append", append);
     tests
         .tcp("zone_append_is_never_replayed", lost_append)
@@ -144,6 +147,27 @@ fn failover(setup: Setup) -> Result<()> {
         "a write succeeded with no path"
     );
     wait::until("the disk to go", || !bed.disk.exists())
+}
+
+/// The write no longer fits one command, and its pieces must not overtake the first.
+fn narrower_path(setup: Setup) -> Result<()> {
+    let bed = zoned_bed(setup, 2, Some(Metadata::new(8, 1)))?;
+    bed.shorten_fences()?;
+    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
+    let data = pattern(1, 64 * KIB);
+    let write = bed.disk.start_write(PROBE, &data);
+    drop(trap.caught()?);
+
+    bed.rig.subsystem().configure(|config| config.mdts = 2)?;
+    bed.b().reset()?;
+    wait::until("the disk to narrow", || {
+        sysfs::expect(bed.disk.attribute("queue/max_hw_sectors_kb"), 12).is_ok()
+    })?;
+    let hooks = bed.rig.port(1).hooks();
+    let _slow = hooks.once(is_probe_write, Action::Delay(millis(300)));
+    bed.rig.set_port_up(0, false)?;
+    write.join("the write")??;
+    bed.disk.expect(PROBE, &data)
 }
 
 /// Only the kernel can append to a disk. So nvmet exports the disk, and is told to append.
