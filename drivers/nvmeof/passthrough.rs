@@ -34,7 +34,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::SECTOR_SHIFT,
+    block::{
+        Limits,
+        SECTOR_SHIFT, //
+    },
     system::is_administrator,
     uring::{
         Answer,
@@ -174,7 +177,7 @@ impl<'issue> Caller<'_, 'issue> {
 pub(crate) fn run(
     destination: Destination<'_>,
     user: &UserCommand,
-    caller: Caller<'_, '_>,
+    mut caller: Caller<'_, '_>,
 ) -> Result<Option<Answer>> {
     let (head, only) = match destination {
         Destination::Admin(controller) => return run_admin(controller, user, caller).map(Some),
@@ -183,32 +186,38 @@ pub(crate) fn run(
     };
     let effects = head.effects_of(user.command.opcode);
     authorise(Permission::for_io(&user.command, effects, user.opened))?;
-    let limits = || Some(only.cloned().or_else(|| head.current_path())?.limits());
-    let refuses_gaps = || limits().is_some_and(|limits| limits.virt_boundary_mask != 0);
-    // A disk with metadata may take less than its transport does.
-    let exceeds_disk =
-        || limits().is_some_and(|limits| user.data.length > limits.max_sectors << SECTOR_SHIFT);
-    if user.metadata.is_some()
-        || (user.data.vectored && refuses_gaps())
-        || (head.fixed.has_integrity && exceeds_disk())
-    {
-        run_copied(head, only, user, effects, caller).map(Some)
+    let data = caller.data(user)?;
+    if needs_copy(head, user, &data) {
+        run_copied(head, only, (user, data), effects, caller).map(Some)
     } else {
-        mapped::run(head, only, user, effects, caller)
+        mapped::run(head, only, (user, data), effects, caller)
     }
 }
 
-/// A fabric has one buffer for data and metadata, so they are woven into a copy. Vectors with gaps
-/// need one too on RDMA, and the block layer makes none if a gap is within the first block.
-fn run_copied(
+/// The path is chosen later, so the user's own pages must suit every path.
+fn needs_copy(head: &Head, user: &UserCommand, data: &UserMemory<'_>) -> bool {
+    // The block layer makes no copy for a gap that is within the first block.
+    let refuses_gaps = |limits: Limits| limits.virt_boundary_mask != 0;
+    // A disk with metadata may take less than its transport does.
+    let is_too_small =
+        |limits: Limits| data.remaining() > (limits.max_sectors as usize) << SECTOR_SHIFT;
+    // A fabric has one buffer for data and metadata.
+    user.metadata.is_some()
+        || (user.data.vectored && head.any_path_limits(refuses_gaps))
+        || (head.fixed.has_integrity && head.any_path_limits(is_too_small))
+        || !data.can_be_mapped()
+}
+
+fn run_copied<'issue>(
     head: &Head,
     only: Option<&Arc<Path>>,
-    user: &UserCommand,
+    (user, data): (&UserCommand, UserMemory<'issue>),
     effects: Effects,
-    mut caller: Caller<'_, '_>,
+    caller: Caller<'_, 'issue>,
 ) -> Result<Answer> {
     caller.insist_on_waiting()?;
-    let mut data = Copied::take(user, user.metadata.map(|_| head.format()), &mut caller)?;
+    let format = user.metadata.map(|_| head.format());
+    let mut data = Copied::take(user, data, format, &caller)?;
     let (path, admission) = mapped::admit(head, only, &caller)?;
     let controller = &path.controller;
     let live = controller.live_association();
@@ -258,7 +267,7 @@ fn run_admin(
     let command = &user.command;
     authorise(Permission::for_admin(command, user.opened))?;
     caller.insist_on_waiting()?;
-    let mut data = Copied::take(user, None, &mut caller)?;
+    let mut data = Copied::take(user, caller.data(user)?, None, &caller)?;
     let association = controller.live_association().ok_or(caller.no_path())?;
     let description = association.description.as_ref().ok_or(caller.no_path())?;
     let log = description.effects().map_err(|cause| cause.errno())?;

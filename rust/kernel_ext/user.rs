@@ -4,7 +4,10 @@
 //!
 //! C header: `include/linux/uio.h`
 
-use crate::bindings;
+use crate::{
+    bindings,
+    block::DMA_ALIGNMENT, //
+};
 use core::{
     marker::PhantomData,
     mem,
@@ -119,6 +122,16 @@ impl<'a> UserMemory<'a> {
     pub fn remaining(&self) -> usize {
         // SAFETY: The iterator is valid by the type invariant.
         unsafe { bindings::ext_iov_iter_count(&self.iter) }
+    }
+
+    /// Whether a request can be made of this once it is pinned. The block layer has to copy
+    /// misaligned memory, and does that only up to a number of pieces.
+    pub fn can_be_mapped(&self) -> bool {
+        // SAFETY: The iterator is valid by the type invariant.
+        unsafe {
+            bindings::iov_iter_alignment(&self.iter) & DMA_ALIGNMENT as c_ulong == 0
+                || bindings::ext_iov_iter_npages(&self.iter).unsigned_abs() <= bindings::UIO_MAXIOV
+        }
     }
 
     /// Fills `to` with the next bytes.

@@ -31,6 +31,7 @@ use kernel_ext::{
         Bio,
         Diverted,
         DivertedList,
+        Limits,
         UpperOperations, //
     },
     device::Ioctl,
@@ -105,6 +106,13 @@ impl Head {
     pub(crate) fn current_path(&self) -> Option<Arc<Path>> {
         self.choose(&self.paths.read())
             .map(|path| path.0.data().clone())
+    }
+
+    pub(crate) fn any_path_limits(&self, test: impl Fn(Limits) -> bool) -> bool {
+        self.paths
+            .read()
+            .iter()
+            .any(|disk| test(disk.data().limits()))
     }
 
     fn best_rank(&self) -> Option<Rank> {

@@ -54,10 +54,10 @@ impl<'a, 'issue> Copied<'a, 'issue> {
     /// Copies in what a command sends. One on blocks of some `format` may have metadata.
     pub(super) fn take(
         user: &'a UserCommand,
+        data: UserMemory<'issue>,
         format: Option<BlockFormat>,
-        caller: &mut Caller<'_, 'issue>,
+        caller: &Caller<'_, 'issue>,
     ) -> Result<Self> {
-        let data = caller.data(user)?;
         let (mut length, mut metadata) = (data.remaining(), None);
         if let Some(span) = user.metadata {
             let format = format.ok_or(EINVAL)?;

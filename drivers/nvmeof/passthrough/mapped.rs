@@ -29,6 +29,7 @@ use kernel_ext::{
         Passthrough, //
     },
     uring::Answer,
+    user::UserMemory,
 };
 use nvmeof_proto::{
     command::Command,
@@ -64,14 +65,14 @@ impl block::Errand for Errand {
 }
 
 /// Sends a command to `head`, by the path `only` if one is given.
-pub(super) fn run(
+pub(super) fn run<'issue>(
     head: &Head,
     only: Option<&Arc<Path>>,
-    user: &UserCommand,
+    (user, data): (&UserCommand, UserMemory<'issue>),
     effects: Effects,
-    mut caller: Caller<'_, '_>,
+    caller: Caller<'_, 'issue>,
 ) -> Result<Option<Answer>> {
-    let memory = caller.data(user)?.pin()?;
+    let memory = data.pin()?;
     let (path, admission) = admit(head, only, &caller)?;
     let order = Passthrough {
         errand: Errand {

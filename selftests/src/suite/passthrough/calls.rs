@@ -14,6 +14,8 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("ioctls_of_32_bit_caller", |s| ioctls(s, Abi::Compat));
     tests.both("ring", ring).debug();
     tests.on(Backend::Nvmet, "fio", through_fio);
+    tests.ours("vectors_take_turns_on_paths", vectors_take_turns);
+    tests.tcp("many_odd_vectors", many_odd_vectors);
     tests.ours("statuses_and_results", statuses_and_results);
     tests.ours("data_despite_the_opcode", data_despite_the_opcode);
     tests.ours("failures_are_logged_on_request", logged_on_request);
@@ -136,6 +138,37 @@ fn through_fio(setup: Setup) -> Result<()> {
             generic_path(&bed.disk.name)
         ))
     })
+}
+
+fn vectors_take_turns(setup: Setup) -> Result<()> {
+    let bed = Bed::two_paths(setup, "")?;
+    bed.a().set_policy("round-robin")?;
+    let (node, room) = (generic(&bed)?, Region::new(2 * BLOCK));
+    let halves = vec![room.part(0..512), room.part(1024..BLOCK + 512)];
+    let read = Order::new(on_probe(nvm::READ, BLOCK), Data::Vectored(halves));
+    let seen = [0, 1].map(|port| Tally::watching(&bed.rig.port(port).hooks(), is_probe_read));
+    for _ in 0..40 {
+        succeeded(read.run(&node, Form::Io64, Abi::Native))?;
+    }
+    let counts = seen.each_ref().map(Tally::count);
+    ensure!(counts.iter().all(|n| *n >= 15), "the paths got {counts:?}");
+    Ok(())
+}
+
+/// Each straddles two pages, which makes more pieces than the block layer will copy.
+fn many_odd_vectors(setup: Setup) -> Result<()> {
+    const VECTORS: usize = 1024;
+    const SIZE: usize = 512;
+    let bed = Bed::connect(setup, "")?;
+    let room = Region::new((VECTORS + 1) * BLOCK);
+    let starts = (1..=VECTORS).map(|page| page * BLOCK - 1);
+    let pieces: Vec<_> = starts.map(|start| room.part(start..start + SIZE)).collect();
+    let wanted = bed.fill_probe(VECTORS * SIZE)?;
+    let command = on_probe(nvm::READ, wanted.len());
+    let read = Order::new(command, Data::Vectored(pieces.clone()));
+    succeeded(run(&generic(&bed)?, Form::Io64, read)?)?;
+    let found: Vec<u8> = pieces.iter().flat_map(|piece| piece.read()).collect();
+    expect_same(&found, &wanted)
 }
 
 /// A failure goes to the caller as it is, though block I/O would be retried or take the other path.
