@@ -146,12 +146,11 @@ impl<T: StreamEvents> Stream<T> {
     pub fn abort(&self) {
         let owner = {
             let _locked = self.lock();
-            // SAFETY: We hold the socket lock, under which every callback runs. By the type
-            // invariant the user data owns a reference.
+            // SAFETY: We hold the socket lock. By the type invariant the user data owns a
+            // reference. It stays set for a `state_change` that has begun, which unlocking awaits.
             self.original.take().map(|original| unsafe {
                 self.swap_callbacks(original);
-                let owner = ptr::replace(&raw mut (*self.sock).sk_user_data, ptr::null_mut());
-                Arc::<T>::from_raw(owner.cast())
+                Arc::<T>::from_raw((*self.sock).sk_user_data.cast())
             })
         };
         // SAFETY: The socket is a valid TCP socket, and is not locked.
@@ -202,7 +201,7 @@ impl<T: StreamEvents> Stream<T> {
     ///
     /// The caller must hold the socket lock.
     unsafe fn swap_callbacks(&self, [data, space, state, error]: Callbacks) -> Callbacks {
-        // SAFETY: The lock keeps the callbacks from being read.
+        // SAFETY: The lock keeps out other writers, and a reader may use either pointer.
         unsafe {
             [
                 ptr::replace(&raw mut (*self.sock).sk_data_ready, data),
@@ -215,10 +214,11 @@ impl<T: StreamEvents> Stream<T> {
 
     /// # Safety
     ///
-    /// The caller must hold the lock of `sock`, with our callbacks installed, throughout `'a`.
+    /// The caller must be one of our callbacks, and hold the lock of `sock`, or at least its
+    /// spinlock, throughout `'a`.
     #[inline]
     unsafe fn owner<'a>(sock: *mut bindings::sock) -> ArcBorrow<'a, T> {
-        // SAFETY: By the type invariant the user data owns a reference, until `abort` has the lock.
+        // SAFETY: By the type invariant the user data owns a reference until `abort` unlocks.
         unsafe { ArcBorrow::from_raw((*sock).sk_user_data.cast()) }
     }
 
@@ -265,9 +265,10 @@ impl<T: StreamEvents> Stream<T> {
 
     /// # Safety
     ///
-    /// Only TCP may call this, which it does with the socket locked.
+    /// Only TCP may call this. For an ICMP error during the connect it holds only the socket's
+    /// spinlock, so a task may have the socket locked.
     unsafe extern "C" fn state_change(sock: *mut bindings::sock) {
-        // SAFETY: The socket is locked, and this callback is installed.
+        // SAFETY: TCP has held the lock or the spinlock since it found this callback installed.
         T::changed(unsafe { Self::owner(sock) });
     }
 }
