@@ -35,7 +35,10 @@ use kernel_ext::{
         Placement, //
     },
     ida::Ida,
-    module::Gate,
+    module::{
+        wait_for_last_user,
+        Gate, //
+    },
     published::Global,
     ratelimit::RateLimit,
     sysfs::{
@@ -236,6 +239,7 @@ impl Drop for Registration {
         ] {
             queue.drain();
         }
+        wait_for_last_user();
     }
 }
 

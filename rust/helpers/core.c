@@ -135,6 +135,11 @@ void ext_module_put(void)
 	module_put(THIS_MODULE);
 }
 
+void ext_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
 const char *ext_module_name(const struct module *module)
 {
 	return module->name;

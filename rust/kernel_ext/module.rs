@@ -40,6 +40,12 @@ impl Drop for InUse {
     }
 }
 
+/// Gives a task that was preempted just after dropping the last [`InUse`] time to leave our code.
+pub fn wait_for_last_user() {
+    // SAFETY: This only sleeps.
+    unsafe { bindings::ext_synchronize_rcu_tasks() };
+}
+
 /// Whether the kernel or a loaded module has a GPL export called `name`.
 pub fn is_exported(name: &CStr) -> bool {
     // SAFETY: `name` is a C string.
