@@ -97,6 +97,7 @@ impl SecretPair {
 
 struct State {
     keys: SecretPair,
+    changes: u64,
     /// Until then the user may still be changing the other secret, or those of the target.
     unsettled_until: Instant,
     /// How many transactions in a row have ended with the connection instead of a verdict.
@@ -131,6 +132,7 @@ impl Credentials {
             diffie_hellman: DiffieHellman::load(),
             state <- new_spinlock!(State {
                 keys,
+                changes: 0,
                 unsettled_until: Instant::default(),
                 hang_ups: 0,
             }),
@@ -143,6 +145,11 @@ impl Credentials {
 
     pub(crate) fn keys(&self) -> SecretPair {
         self.state.lock().keys.clone()
+    }
+
+    /// How many times a secret has been replaced.
+    pub(super) fn changes(&self) -> u64 {
+        self.state.lock().changes
     }
 
     /// Whether the controller has to prove itself.
@@ -196,6 +203,7 @@ impl Controller {
         {
             let mut state = credentials.state.lock();
             core::mem::swap(state.keys.of(role).ok_or(EINVAL)?, &mut key);
+            state.changes += 1;
             (state.unsettled_until, state.hang_ups) = (now() + patience, 0);
         }
         drop(key);

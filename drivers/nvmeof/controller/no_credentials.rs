@@ -20,4 +20,8 @@ impl Credentials {
             Some(_) => Err(Cause::Other("this build has no authentication", EOPNOTSUPP)),
         }
     }
+
+    pub(super) fn changes(&self) -> u64 {
+        match *self {}
+    }
 }

@@ -123,11 +123,18 @@ impl Controller {
             self.reconnects.count();
             self.keep_discovery_alive();
         }
-        let Err(cause) = self
-            .associate()
-            .map(|association| self.go_live(&association, is_first))
-        else {
-            return;
+        let secret_changes = || self.credentials.as_ref().map(|secrets| secrets.changes());
+        let changes_before = secret_changes();
+        let cause = match self.associate() {
+            Ok(association) => {
+                self.go_live(&association, is_first);
+                // Some queues may have used the old one. A later change finds the association live.
+                if secret_changes() != changes_before {
+                    self.inner.lock().lifecycle.reset();
+                }
+                return;
+            }
+            Err(cause) => cause,
         };
         self.disconnect(false);
         let mut inner = self.inner.lock();

@@ -14,6 +14,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("auth_not_demanded", not_demanded);
     tests.tcp("auth_hang_ups", hang_ups);
     tests.tcp("auth_lapses", lapses);
+    tests.tcp("auth_secret_changes_in_a_reconnect", changes_in_a_reconnect);
     tests.ours("auth_cut_short", cut_short).debug();
 }
 
@@ -178,6 +179,26 @@ fn lapses(setup: Setup) -> Result<()> {
         "only {queues:?} did so again"
     );
     Ok(())
+}
+
+/// The admin queue is past its exchange by then, and must not stay on the old secret.
+fn changes_in_a_reconnect(setup: Setup) -> Result<()> {
+    let rig = Rig::new(setup, 1)?;
+    let target = Authenticator::on(&rig);
+    let controller = rig.connect(0, &format!("{},reconnect_delay=1", one_way(HOST)))?;
+    let trap = Trap::set(&rig.hooks(), is_identify_controller);
+    rig.port(0).reset_connections();
+    let held = trap.caught()?;
+
+    target.script().host = NEXT_HOST;
+    target.take(REPLY);
+    controller.set("dhchap_secret", NEXT_HOST.text)?;
+    drop(trap);
+    held.resume();
+    wait::until("the admin queue to authenticate again", || {
+        target.take_queues(REPLY).contains(&0)
+    })?;
+    controller.wait_for("live")
 }
 
 /// A deletion ends a transaction that the target never answers.
