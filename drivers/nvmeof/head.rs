@@ -286,7 +286,13 @@ impl Head {
             Some(delay) if delay.is_zero() => {
                 without_io(|| self.subsystem.retire_if(self, || self.is_due_for_removal()))
             }
-            Some(delay) => Upkeep::start_in(self.as_arc_borrow(), delay),
+            Some(delay) => {
+                Upkeep::start_in(self.as_arc_borrow(), delay);
+                // That may have put off the run which `retire` asked for.
+                if self.is_retired() {
+                    Upkeep::start(self.as_arc_borrow());
+                }
+            }
             None => {}
         }
     }

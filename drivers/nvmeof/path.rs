@@ -34,8 +34,7 @@ use kernel::{
             Atomic,
             AtomicFlag,
             Full,
-            Relaxed,
-            Release, //
+            Relaxed, //
         },
         new_spinlock,
         Arc,
@@ -72,6 +71,9 @@ use nvmeof_proto::{
 
 pub(crate) type PathDisk = LowerDisk<PathDriver>;
 
+/// After this many failed scans in a row, about 25 s, I/O stops waiting for an unchecked path.
+const FAILED_SCANS_WAITED_FOR: u32 = 9;
+
 /// How long other paths are preferred after a path error, in seconds of uptime.
 const FAULTY_SECS: u64 = 2;
 
@@ -106,7 +108,11 @@ pub(crate) struct Path {
     seen_on: Atomic<u64>,
     /// The same, or 0 while there is reason to think that the volume has been replaced since.
     verified_on: Atomic<u64>,
-    /// The [`Geometry`] that it saw then.
+    /// How often there has been such a reason.
+    doubts: Atomic<u32>,
+    /// How many scans in a row have failed to check it.
+    failed_scans: Atomic<u32>,
+    /// The [`Geometry`] that the scan last saw.
     geometry: Atomic<u64>,
     /// Whether the head then kept another.
     overruled: AtomicFlag,
@@ -144,6 +150,8 @@ impl Path {
             nsid: volume.nsid,
             seen_on: Atomic::new(0),
             verified_on: Atomic::new(0),
+            doubts: Atomic::new(0),
+            failed_scans: Atomic::new(0),
             overruled: AtomicFlag::new(false),
             geometry: Atomic::new(Geometry::of(&volume.info).to_bits()),
             ana: Atomic::new(AnaState::Inaccessible as u32 | ANA_STALE),
@@ -188,11 +196,14 @@ impl Path {
     }
 
     /// Brings the disks in line with `volume`, and lets I/O flow on `association`. Runs without I/O.
+    ///
+    /// `doubts` is from before `volume` was read. After a later one, I/O waits for the next scan.
     pub(crate) fn verify(
         disk: &PathDisk,
         association: &Association,
         description: &Description,
         volume: &Volume,
+        doubts: u32,
     ) -> Result {
         let (this, limits) = (disk.data(), volume.limits(description));
         let geometry = Geometry::of(&volume.info);
@@ -220,8 +231,9 @@ impl Path {
             this.controller.reread_ana();
         }
         let seen_before = this.seen_on.xchg(association.epoch, Relaxed);
+        this.forget_failed_scans();
         this.controller
-            .unless_paused(|| this.verified_on.store(association.epoch, Release));
+            .unless_paused(|| this.trust(association.epoch, doubts));
         this.overruled.store(!adopted, Relaxed);
         this.head.reconsider();
         if ![0, association.epoch].contains(&seen_before) {
@@ -246,6 +258,35 @@ impl Path {
     /// Sends no more commands until a scan has verified the path again. Any context.
     pub(crate) fn distrust(&self) {
         self.verified_on.xchg(0, Full);
+    }
+
+    /// As [`distrust`](Self::distrust), and a scan that is under way will not do. Any context.
+    pub(crate) fn doubt(&self) {
+        self.doubts.fetch_add(1, Full);
+        self.distrust();
+    }
+
+    pub(crate) fn doubts(&self) -> u32 {
+        self.doubts.load(Acquire)
+    }
+
+    fn trust(&self, epoch: u64, doubts: u32) {
+        if self.doubts() == doubts {
+            self.verified_on.xchg(epoch, Full);
+            // That may have overwritten the effect of a doubt.
+            if self.doubts() != doubts {
+                self.distrust();
+            }
+        }
+    }
+
+    pub(crate) fn scan_failed(&self) {
+        let count = self.failed_scans.load(Relaxed);
+        self.failed_scans.store(count.saturating_add(1), Relaxed);
+    }
+
+    pub(crate) fn forget_failed_scans(&self) {
+        self.failed_scans.store(0, Relaxed);
     }
 
     /// As [`distrust`](Self::distrust), for a path that is known to lead elsewhere or nowhere.
@@ -300,7 +341,8 @@ impl Path {
         let (state, controller) = (self.state(), &self.controller);
         let stays_apart = self.overruled.load(Relaxed) && !self.fits_head();
         let in_time = controller.is_worth_waiting_for() && !stays_apart;
-        state.prospect(in_time && (state.verified || controller.scan_has_hope()))
+        let scan_has_hope = self.failed_scans.load(Relaxed) < FAILED_SCANS_WAITED_FOR;
+        state.prospect(in_time && (state.verified || scan_has_hope))
     }
 
     #[cold]
@@ -314,7 +356,7 @@ impl Path {
 
     /// Acts on a path error, which is also what a target gives while it replaces a namespace.
     pub(crate) fn mark_faulty(&self) {
-        self.distrust();
+        self.doubt();
         self.controller.rescan();
         self.faulty_until
             .store(now().0.as_secs() + FAULTY_SECS, Relaxed);

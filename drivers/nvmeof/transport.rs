@@ -101,7 +101,7 @@ pub(crate) trait Queue: Send + Sync {
     fn commit(self: ArcBorrow<'_, Self>);
 
     /// Looks for replies without waiting for an interrupt, and tells whether a poller should look
-    /// at its I/O again.
+    /// at its I/O again. Must not sleep.
     fn poll(&self) -> bool;
 
     /// Sends one command, or gives its job back if that would leave fewer than `spare` entries.

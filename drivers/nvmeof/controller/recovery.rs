@@ -278,10 +278,10 @@ impl Controller {
         self.tags.as_ref().inspect(|tags| tags.route_to(None));
         self.inner.lock().association = None;
         self.scan.forget_failures();
-        self.paths
-            .lock()
-            .values()
-            .for_each(|disk| disk.data().forget_ana_state());
+        for disk in self.paths.lock().values() {
+            disk.data().forget_ana_state();
+            disk.data().forget_failed_scans();
+        }
         self.wake_heads();
     }
 

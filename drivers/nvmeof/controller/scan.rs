@@ -17,6 +17,7 @@ use crate::{
         Description, //
     },
     cause::Cause,
+    head::Attachment,
     now,
     path::{
         Path,
@@ -72,9 +73,6 @@ const MAX_NAMESPACES: usize = 65536;
 /// The wait after a scan that failed. It doubles with each further one.
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
-
-/// After this many failed scans in a row, about 25 s, I/O stops waiting for unchecked paths.
-const FAILURES_WAITED_FOR: u32 = 9;
 
 #[pin_data]
 pub(super) struct Scanner {
@@ -223,10 +221,10 @@ impl Controller {
         for nsid in changed.take_while(|nsid| *nsid != 0) {
             let paths = self.paths.lock();
             if nsid == NSID_ALL {
-                paths.values().for_each(|disk| disk.data().distrust());
+                paths.values().for_each(|disk| disk.data().doubt());
                 break;
             }
-            paths.get(&nsid).inspect(|disk| disk.data().distrust());
+            paths.get(&nsid).inspect(|disk| disk.data().doubt());
         }
         self.rescan();
     }
@@ -243,21 +241,12 @@ impl Controller {
         self.changed.wait_for(deadline - now(), served)
     }
 
-    /// Whether the scan can still be expected to check the paths.
-    pub(crate) fn scan_has_hope(&self) -> bool {
-        self.scan.failures.load(Relaxed) < FAILURES_WAITED_FOR
-    }
-
     fn scan_all(self: &Arc<Self>, association: &Association) -> Result<(), Cause> {
         let description = association.description.as_ref().ok_or(Cause::CLOSED)?;
-        if !description.info.is_io {
-            return Ok(());
-        }
-        let active = list(association)?;
-        let mut known = KVVec::new();
-        for nsid in self.paths.lock().keys() {
-            known.push(*nsid, GFP_KERNEL)?;
-        }
+        let (active, known) = self.census(association, description).inspect_err(|_| {
+            let paths = self.paths.lock();
+            paths.values().for_each(|disk| disk.data().scan_failed());
+        })?;
         let is_in = |list: &[u32], nsid: &u32| list.binary_search(nsid).is_ok();
         // Gone ones give their identifiers back first. I/O waits for known ones, so they are next.
         known
@@ -269,9 +258,7 @@ impl Controller {
 
         let mut result = Ok(());
         for &nsid in Iterator::chain(old, new) {
-            let volume = identify(association, description, nsid)
-                .or_else(|refusal| blockless::identify(association, description, nsid, refusal));
-            match volume.and_then(|volume| self.update_path(association, description, &volume)) {
+            match self.update_path(association, description, nsid) {
                 Ok(()) => {}
                 Err(Refusal::Absent) => self.remove_path(nsid),
                 Err(Refusal::Unusable(cause)) => {
@@ -281,42 +268,61 @@ impl Controller {
                 Err(Refusal::Unknown(cause)) if association.failure().is_some() => {
                     return Err(cause)
                 }
-                Err(Refusal::Unknown(cause)) => result = Err(cause),
+                Err(Refusal::Unknown(cause)) => {
+                    let paths = self.paths.lock();
+                    paths.get(&nsid).inspect(|disk| disk.data().scan_failed());
+                    result = Err(cause);
+                }
             }
         }
         result
+    }
+
+    /// The NSIDs that are active and those that have a path, both in ascending order.
+    fn census(
+        &self,
+        association: &Association,
+        description: &Description,
+    ) -> Result<(KVVec<u32>, KVVec<u32>), Cause> {
+        let active = match description.info.is_io {
+            true => list(association)?,
+            // It may have been an I/O controller before a reconnect.
+            false => KVVec::new(),
+        };
+        let mut known = KVVec::new();
+        for nsid in self.paths.lock().keys() {
+            known.push(*nsid, GFP_KERNEL)?;
+        }
+        Ok((active, known))
     }
 
     fn update_path(
         self: &Arc<Self>,
         association: &Association,
         description: &Description,
-        volume: &Volume,
+        nsid: u32,
     ) -> Result<(), Refusal> {
-        let known = self
-            .paths
-            .lock()
-            .get(&volume.nsid)
-            .map(|disk| Arc::clone(disk));
-        let disk = match known.filter(|disk| disk.data().leads_to(volume, association.epoch)) {
-            Some(disk) => disk,
+        let with_doubts = |disk: &Attachment| (Arc::clone(disk), disk.data().doubts());
+        let known = self.paths.lock().get(&nsid).map(with_doubts);
+        let volume = &identify(association, description, nsid)
+            .or_else(|refusal| blockless::identify(association, description, nsid, refusal))?;
+        let same = known.filter(|(disk, _)| disk.data().leads_to(volume, association.epoch));
+        let (disk, doubts) = match same {
+            Some(same) => same,
             // An event follows when it is ready. A path that exists stays, and its I/O is retried.
             None if !volume.info.attributes.ready => return Err(Refusal::Absent),
             None => {
-                if self.paths.lock().get(&volume.nsid).is_some() {
-                    log_limited!(
-                        pr_warn,
-                        self,
-                        "namespace {} is now another volume",
-                        volume.nsid
-                    );
-                    self.remove_path(volume.nsid);
+                if self.paths.lock().get(&nsid).is_some() {
+                    log_limited!(pr_warn, self, "namespace {nsid} is now another volume");
+                    self.remove_path(nsid);
                 }
-                self.add_path(description, volume)?
+                (self.add_path(description, volume)?, 0)
             }
         };
-        Ok(Path::verify(&disk, association, description, volume)
-            .map_err(Cause::system("update a disk"))?)
+        Ok(
+            Path::verify(&disk, association, description, volume, doubts)
+                .map_err(Cause::system("update a disk"))?,
+        )
     }
 
     fn add_path(

@@ -44,8 +44,8 @@ pub trait LowerOperations: Sized + 'static {
     /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
     fn commit(route: &Self::Route, index: usize);
 
-    /// Looks for completions on a polled queue, and tells whether there may have been some. May
-    /// sleep.
+    /// Looks for completions on a polled queue, and tells whether there may have been some. Must
+    /// not sleep.
     fn poll(route: &Self::Route, index: usize) -> bool;
 
     /// Reports that a request is overdue. It stays with its owner, who may be ending it at this

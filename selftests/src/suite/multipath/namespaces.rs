@@ -21,7 +21,10 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .ours("failed_scan_keeps_disk", failed_scan_keeps_disk)
         .debug();
+    tests.tcp("bad_neighbour_fails_no_io", bad_neighbour);
     tests.ours("change_during_scan", change_during_scan);
+    tests.tcp("replaced_during_scan", replaced_during_scan);
+    tests.tcp("returns_without_io_queues", returns_without_io_queues);
     tests
         .ours("other_block_size_after_reconnect", other_block_size)
         .debug();
@@ -216,6 +219,56 @@ fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Scans that fail on another namespace say nothing about this one.
+fn bad_neighbour(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let hooks = bed.rig.hooks();
+    let failures = Tally::failing(&hooks, |r| is_descriptor_list(r) && r.nsid() == 2, FINAL);
+    bed.rig.add(Volume::new(2))?;
+    for scans in 1..=12 {
+        failures.wait_for(scans)?;
+        bed.a().set("rescan_controller", 1)?;
+    }
+    let _error = hooks.once(is_probe_read, Action::Fail(Status::INTERNAL_PATH_ERROR));
+    let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
+    bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)
+}
+
+/// What a scan has read before the event must not let writes through to the new volume.
+fn replaced_during_scan(setup: Setup) -> Result<()> {
+    let bed = Bed::connect(setup, "")?;
+    let hooks = bed.rig.hooks();
+    let scan = Trap::set(&hooks, is_identify_namespace);
+    bed.a().set("rescan_controller", 1)?;
+    let stale = scan.caught()?;
+    let events = Tally::watching(&hooks, is_event_request);
+    bed.rig
+        .subsystem()
+        .change_namespace(1, |namespace| namespace.identity = Identity::random())?;
+    events.wait_for(1)?;
+
+    let writes = Tally::watching(&hooks, changes_medium);
+    let write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
+    stale.resume();
+    ensure!(write.join("the write")?.is_err(), "the write succeeded");
+    ensure!(writes.count() == 0, "a write reached the new volume");
+    Ok(())
+}
+
+fn returns_without_io_queues(setup: Setup) -> Result<()> {
+    const CNTRLTYPE: usize = 111;
+    const ADMINISTRATIVE: u8 = 3;
+    let bed = Bed::connect(setup, "")?;
+    let _kind = Tally::editing(&bed.rig.hooks(), is_identify_controller, |id| {
+        id[CNTRLTYPE] = ADMINISTRATIVE
+    });
+    bed.a().reset()?;
+    let read = bed.disk.start_read(0, 4 * KIB).join("the read")?;
+    ensure!(read.is_err(), "the read succeeded");
+    wait::until("the disk to go", || !bed.disk.exists())
 }
 
 fn change_during_scan(setup: Setup) -> Result<()> {
