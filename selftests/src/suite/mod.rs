@@ -27,7 +27,7 @@ mod prelude {
     pub(super) use nvmeof_target::{Action, ControllerConfig, Greeting, Request, Status};
 
     pub(super) use crate::fixture::script::*;
-    pub(super) use crate::fixture::{Ana, Backend, Bed, Rig, Setup, Volume};
+    pub(super) use crate::fixture::{Ana, Backend, ConnectedDisk, Setup, TestTarget, Volume};
     pub(super) use crate::harness::{observe, Registry};
     pub(super) use crate::host::{
         expect_same, fabrics, pattern, Controller, Disk, Driver, Load, KIB, MIB,

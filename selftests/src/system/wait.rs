@@ -24,7 +24,7 @@ pub(crate) fn stretch(bound: Duration) -> Duration {
 }
 
 /// The bound on things that should be prompt, but whose speed is not under test.
-pub(crate) fn patience() -> Duration {
+pub(crate) fn default_timeout() -> Duration {
     secs(scaled(25, 75))
 }
 
@@ -32,11 +32,15 @@ pub(crate) fn patience() -> Duration {
 pub(crate) fn for_value<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
     let started = Instant::now();
     loop {
-        let expired = started.elapsed() > patience();
+        let expired = started.elapsed() > default_timeout();
         if let Some(value) = probe() {
             return Ok(value);
         }
-        ensure!(!expired, "still waiting for {what} after {:?}", patience());
+        ensure!(
+            !expired,
+            "still waiting for {what} after {:?}",
+            default_timeout()
+        );
         sleep(millis(scaled(20, 100)));
     }
 }
@@ -101,10 +105,10 @@ impl<T: Send + 'static> Task<T> {
     }
 
     pub(crate) fn join(self, what: &str) -> Result<T> {
-        self.finish(patience(), what)
+        self.finish(default_timeout(), what)
     }
 
     pub(crate) fn join_timed(self, what: &str) -> Result<(T, Duration)> {
-        self.finish_timed(patience(), what)
+        self.finish_timed(default_timeout(), what)
     }
 }

@@ -10,7 +10,7 @@ use crate::{Completion, Ending, Pdu, Request, Status};
 /// Something that the host has sent.
 pub(crate) enum Arrival {
     /// It wants a connection, and these bytes would grant it.
-    Hello(Vec<u8>),
+    ConnectRequest(Vec<u8>),
     /// A command, with any data from its capsule.
     Capsule(Request),
     /// A command whose data has been fetched, or the part that was asked for.
@@ -47,10 +47,10 @@ pub(crate) trait Link {
     /// Returns the next arrival, or `None` when it is time to flush and wait.
     fn receive(&mut self) -> Result<Option<Arrival>, Ending>;
 
-    /// Answers [`Arrival::Hello`].
-    fn greet(&mut self, answer: Vec<u8>) -> Result<(), Ending>;
+    /// Answers [`Arrival::ConnectRequest`].
+    fn accept(&mut self, answer: Vec<u8>) -> Result<(), Ending>;
 
-    /// Turns [`Arrival::Hello`] down. The connection is closed next.
+    /// Turns [`Arrival::ConnectRequest`] down. The connection is closed next.
     fn reject(&mut self, reason: &[u8]);
 
     /// Makes the PDU that asks for more of a command's data.

@@ -115,7 +115,7 @@ impl Connection {
         };
         let mut answer = vec![0; PRIVATE_DATA];
         answer[2..4].copy_from_slice(&granted.to_le_bytes());
-        Ok(Arrival::Hello(answer))
+        Ok(Arrival::ConnectRequest(answer))
     }
 
     fn check_request(&self) -> Result<Asked, Rejection> {
@@ -226,7 +226,7 @@ impl Link for Connection {
         Ok(None)
     }
 
-    fn greet(&mut self, answer: Vec<u8>) -> Result<(), Ending> {
+    fn accept(&mut self, answer: Vec<u8>) -> Result<(), Ending> {
         let inline = match self.asked {
             Some(Asked { queue_id: 1.., .. }) => self.queue.config().in_capsule_data,
             _ => 0,

@@ -30,7 +30,7 @@ pub(crate) struct Worker<L> {
     /// Requests by when they are due, and then by order of arrival.
     delayed: BTreeMap<(Instant, u64), Request>,
     delays: u64,
-    late_greeting: Option<(Instant, Vec<u8>)>,
+    delayed_accept: Option<(Instant, Vec<u8>)>,
     outgoing: VecDeque<Pdu>,
     unsent_data: usize,
     paused_until: Option<Instant>,
@@ -61,7 +61,7 @@ impl<L: Link> Worker<L> {
             now: Instant::now(),
             delayed: BTreeMap::new(),
             delays: 0,
-            late_greeting: None,
+            delayed_accept: None,
             outgoing: VecDeque::new(),
             unsent_data: 0,
             paused_until: None,
@@ -74,7 +74,7 @@ impl<L: Link> Worker<L> {
     pub(crate) fn run(mut self) {
         let Err(mut ending) = self.serve();
         if ending == Ending::AdminQueueClosed {
-            ending = self.last_words().unwrap_or(ending);
+            ending = self.host_ending().unwrap_or(ending);
         }
         let queue = &self.queue;
         queue.close(ending.clone());
@@ -106,7 +106,7 @@ impl<L: Link> Worker<L> {
                 }
             }
             if !silent {
-                self.talk()?;
+                self.receive_and_send()?;
             }
             let next_due = self.delayed.keys().next().map(|(due, _)| *due);
             if self.queue.port().is_silent() {
@@ -115,7 +115,7 @@ impl<L: Link> Worker<L> {
             }
             let deadlines = [
                 next_due,
-                self.late_greeting.as_ref().map(|(due, _)| *due),
+                self.delayed_accept.as_ref().map(|(due, _)| *due),
                 self.paused_until,
                 self.gather_until,
                 self.queue
@@ -127,12 +127,12 @@ impl<L: Link> Worker<L> {
     }
 
     /// Does all that a silent port must not.
-    fn talk(&mut self) -> Result<(), Ending> {
+    fn receive_and_send(&mut self) -> Result<(), Ending> {
         if is_fenced(&self.queue, self.now) {
             return Err(Ending::KeepAliveExpired);
         }
-        if let Some((_, answer)) = self.late_greeting.take_if(|(due, _)| *due <= self.now) {
-            self.link.greet(answer)?;
+        if let Some((_, answer)) = self.delayed_accept.take_if(|(due, _)| *due <= self.now) {
+            self.link.accept(answer)?;
         }
         while !self.queue.port().is_silent() {
             let Some(arrival) = self.link.receive()? else {
@@ -155,7 +155,7 @@ impl<L: Link> Worker<L> {
     }
 
     /// Finds the host's own reason, if it ended this queue at about the same time as the admin one.
-    fn last_words(&mut self) -> Option<Ending> {
+    fn host_ending(&mut self) -> Option<Ending> {
         if let Err(ending) = self.link.wait(Some(self.now)) {
             return Some(ending);
         }
@@ -164,7 +164,7 @@ impl<L: Link> Worker<L> {
 
     fn arrive(&mut self, arrival: Arrival) -> Result<(), Ending> {
         match arrival {
-            Arrival::Hello(answer) => self.hello(answer),
+            Arrival::ConnectRequest(answer) => self.answer_connect_request(answer),
             Arrival::Capsule(request) => {
                 self.count_arrival();
                 self.enter(request)
@@ -178,12 +178,12 @@ impl<L: Link> Worker<L> {
         }
     }
 
-    fn hello(&mut self, mut answer: Vec<u8>) -> Result<(), Ending> {
+    fn answer_connect_request(&mut self, mut answer: Vec<u8>) -> Result<(), Ending> {
         let hooks = &self.queue.port().core().hooks;
         let scripted = hooks.accept(&self.queue, &mut answer);
         match scripted.unwrap_or_else(|| self.queue.config().greeting.clone()) {
-            Greeting::Prompt => self.link.greet(answer)?,
-            Greeting::After(delay) => self.late_greeting = Some((self.after(delay), answer)),
+            Greeting::Prompt => self.link.accept(answer)?,
+            Greeting::After(delay) => self.delayed_accept = Some((self.after(delay), answer)),
             Greeting::Never => {}
             Greeting::Reject(reason) => {
                 self.link.reject(&reason);

@@ -29,13 +29,13 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn controller_attributes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (controller, rig) = (bed.a(), &bed.rig);
-    let port = rig.address(0).port();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (controller, target) = (connected.a(), &connected.target);
+    let port = target.address(0).port();
     let identity = [
-        ("subsysnqn", rig.nqn.clone()),
+        ("subsysnqn", target.nqn.clone()),
         ("model", format!("{MODEL:40}")),
-        ("serial", format!("{:20}", rig.serial)),
+        ("serial", format!("{:20}", target.serial)),
         ("firmware_rev", format!("{FIRMWARE:8}")),
     ];
     let subsystem = controller.subsystem()?;
@@ -97,8 +97,8 @@ fn expect_settings(file: &Path, good: &[(&str, &str)], bad: &[&str]) -> Result<(
 }
 
 fn writable_attributes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let file = |name| bed.a().attribute(name);
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let file = |name| connected.a().attribute(name);
     for name in ["ctrl_loss_tmo", "fast_io_fail_tmo"] {
         expect_settings(&file(name), &[("-1", "off"), ("40", "40")], &["soon"])?;
     }
@@ -109,31 +109,31 @@ fn writable_attributes(setup: Setup) -> Result<()> {
     let switch = [("on", "on"), ("0", "off")];
     expect_settings(&file("passthru_err_log_enabled"), &switch, &["maybe"])?;
     expect_settings(
-        &bed.disk.attribute("passthru_err_log_enabled"),
+        &connected.disk.attribute("passthru_err_log_enabled"),
         &switch,
         &["maybe"],
     )?;
     expect_settings(&file("diag/reset_count"), &[("7", "7")], &["many"])?;
     let seconds = [("3", "3"), ("0", "0")];
     expect_settings(
-        &bed.disk.attribute("delayed_removal_secs"),
+        &connected.disk.attribute("delayed_removal_secs"),
         &seconds,
         &["soon"],
     )?;
     let policies = ["round-robin", "queue-depth", "numa"].map(|policy| (policy, policy));
     expect_settings(
-        &bed.a().subsystem()?.join("iopolicy"),
+        &connected.a().subsystem()?.join("iopolicy"),
         &policies,
         &["random"],
     )?;
-    let path_timeout = bed.a().path(1)?.directory.join("queue/io_timeout");
+    let path_timeout = connected.a().path(1)?.directory.join("queue/io_timeout");
     expect_settings(&path_timeout, &[("9000", "9000")], &["0"])?;
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 fn fencing_attributes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let controller = bed.a();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let controller = connected.a();
     controller.expect("fencing", "auto")?;
     controller.expect("fence_margin_ms", 1000)?;
     controller.expect("last_error", "none")?;
@@ -148,7 +148,7 @@ fn fencing_attributes(setup: Setup) -> Result<()> {
         &[("250", "250")],
         &["wide"],
     )?;
-    let bound = bed.disk.attribute("inaccessible_tmo");
+    let bound = connected.disk.attribute("inaccessible_tmo");
     sysfs::expect(&bound, "off")?;
     expect_settings(&bound, &[("30", "30"), ("off", "off")], &["soon"])?;
     let policy = controller.subsystem()?.join("iopolicy");
@@ -158,9 +158,9 @@ fn fencing_attributes(setup: Setup) -> Result<()> {
 fn disk_attributes(setup: Setup) -> Result<()> {
     let mut volume = Volume::new(7);
     volume.nguid = fastrand::u128(1..).to_be_bytes();
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
-    let (volume, path) = (&bed.volume, bed.a().path(7)?);
-    for directory in [bed.disk.attribute(""), path.directory.clone()] {
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "")?;
+    let (volume, path) = (&connected.volume, connected.a().path(7)?);
+    for directory in [connected.disk.attribute(""), path.directory.clone()] {
         for (name, value) in [
             ("wwid", volume.wwid().as_str()),
             ("uuid", &dashed(&volume.uuid)),
@@ -176,15 +176,18 @@ fn disk_attributes(setup: Setup) -> Result<()> {
         }
         ensure!(!directory.join("eui").exists(), "a zero EUI-64 is shown");
     }
-    sysfs::number(bed.disk.attribute("nuse"))?;
-    let geometry = command::run(&format!("sfdisk --show-geometry /dev/{}", bed.disk.name))?;
+    sysfs::number(connected.disk.attribute("nuse"))?;
+    let geometry = command::run(&format!(
+        "sfdisk --show-geometry /dev/{}",
+        connected.disk.name
+    ))?;
     ensure!(geometry.contains("64 heads, 32 sectors"), "{geometry}");
-    sysfs::expect(bed.disk.attribute("delayed_removal_secs"), 0)?;
+    sysfs::expect(connected.disk.attribute("delayed_removal_secs"), 0)?;
     for counter in [
         "io_requeue_no_usable_path_count",
         "io_fail_no_available_path_count",
     ] {
-        sysfs::number(bed.disk.attribute("diag").join(counter))?;
+        sysfs::number(connected.disk.attribute("diag").join(counter))?;
     }
     for (name, value) in [
         ("ana_state", "optimized"),
@@ -198,12 +201,12 @@ fn disk_attributes(setup: Setup) -> Result<()> {
         sysfs::expect(path.directory.join(name), value)?;
     }
     let shown = |name| sysfs::read(path.directory.join(name)).map(|text| !text.is_empty());
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     ensure!(
         shown("numa_nodes")? && !shown("queue_depth")?,
         "wrong files for the numa policy"
     );
-    bed.a().set_policy("queue-depth")?;
+    connected.a().set_policy("queue-depth")?;
     ensure!(
         shown("queue_depth")? && !shown("numa_nodes")?,
         "wrong files for queue-depth"
@@ -214,11 +217,11 @@ fn disk_attributes(setup: Setup) -> Result<()> {
 /// A thin volume fills with no event, and a tight loop of reads must not flood the target.
 fn usage_is_asked_for(setup: Setup) -> Result<()> {
     const NUSE: std::ops::Range<usize> = 16..24;
-    let bed = Bed::connect(setup, "")?;
-    let asked = Tally::editing(&bed.rig.hooks(), is_identify_namespace, |id| {
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let asked = CommandCounter::editing(&connected.target.hooks(), is_identify_namespace, |id| {
         id[NUSE].copy_from_slice(&1234_u64.to_le_bytes())
     });
-    let file = bed.disk.attribute("nuse");
+    let file = connected.disk.attribute("nuse");
     wait::until("nuse to change", || sysfs::expect(&file, 1234).is_ok())?;
     (0..50).try_for_each(|_| sysfs::expect(&file, 1234))?;
     ensure!(asked.count() <= 3, "it asked {} times", asked.count());
@@ -226,18 +229,18 @@ fn usage_is_asked_for(setup: Setup) -> Result<()> {
 }
 
 fn topology(setup: Setup) -> Result<()> {
-    let bed = Bed::on(Rig::new(setup, 2)?, Volume::new(5), "")?;
-    let first = bed.a().instance;
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 2)?, Volume::new(5), "")?;
+    let first = connected.a().instance;
     // The number of a disk counts from 1, whatever its NSID.
     ensure!(
-        bed.disk.name == format!("nvme{first}n1"),
+        connected.disk.name == format!("nvme{first}n1"),
         "the disk is {}",
-        bed.disk.name
+        connected.disk.name
     );
     let subsystem = format!("/sys/devices/virtual/nvme-subsystem/nvme-subsys{first}");
     let disk = format!("{subsystem}/nvme{first}n1");
-    expect_link(bed.disk.attribute(""), &disk)?;
-    for controller in [bed.a(), bed.b()] {
+    expect_link(connected.disk.attribute(""), &disk)?;
+    for controller in [connected.a(), connected.b()] {
         let home = format!("/sys/devices/virtual/nvme-fabrics/ctl/{controller}");
         expect_link(controller.directory(), &home)?;
         expect_link(format!("{}/{controller}", fabrics::CONTROL), &home)?;
@@ -265,11 +268,11 @@ fn expect_link(link: impl AsRef<Path>, wanted: &str) -> Result<()> {
 }
 
 fn names_are_reused(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let (first, second) = (bed.a(), bed.b());
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let (first, second) = (connected.a(), connected.b());
     first.delete()?;
     // The subsystem still bears the first controller's number.
-    let other = Rig::new(setup, 1)?;
+    let other = TestTarget::new(setup, 1)?;
     let third = other.connect(0, "")?;
     ensure!(
         third != first,
@@ -277,7 +280,7 @@ fn names_are_reused(setup: Setup) -> Result<()> {
     );
     third.delete()?;
     second.delete()?;
-    drop(bed);
+    drop(connected);
     wait::until("a low number to be free again", || {
         let reused = other
             .connect(0, "")
@@ -287,7 +290,7 @@ fn names_are_reused(setup: Setup) -> Result<()> {
 }
 
 fn wwid_fallbacks(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let (nguid, eui64) = (
         fastrand::u128(1..).to_be_bytes(),
         fastrand::u64(1..).to_be_bytes(),
@@ -303,9 +306,9 @@ fn wwid_fallbacks(setup: Setup) -> Result<()> {
             nguid,
             eui64,
         };
-        rig.subsystem().add_namespace(nsid, namespace)?;
+        target.subsystem().add_namespace(nsid, namespace)?;
     }
-    let controller = rig.connect(0, "")?;
+    let controller = target.connect(0, "")?;
     let file = |nsid, name| controller.path(nsid).map(|path| path.directory.join(name));
 
     sysfs::expect(file(1, "wwid")?, format!("eui.{}", hex(&nguid)))?;
@@ -313,7 +316,7 @@ fn wwid_fallbacks(setup: Setup) -> Result<()> {
     sysfs::expect(file(2, "wwid")?, format!("eui.{}", hex(&eui64)))?;
     sysfs::expect(file(2, "eui")?, eui64.map(|byte| hex(&[byte])).join(" "))?;
     ensure!(!file(2, "uuid")?.exists(), "a zero UUID is shown");
-    let (serial, model) = (hex(rig.serial.as_bytes()), hex(MODEL.as_bytes()));
+    let (serial, model) = (hex(target.serial.as_bytes()), hex(MODEL.as_bytes()));
     sysfs::expect(
         file(3, "wwid")?,
         format!("nvme.0000-{serial}-{model}-00000003"),
@@ -321,9 +324,9 @@ fn wwid_fallbacks(setup: Setup) -> Result<()> {
 }
 
 fn discovery_controller(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let options = format!("nqn={DISCOVERY_NQN}");
-    let controller = rig.connect(0, &options)?;
+    let controller = target.connect(0, &options)?;
     for (name, value) in [
         ("cntrltype", "discovery"),
         ("queue_count", "1"),
@@ -333,20 +336,30 @@ fn discovery_controller(setup: Setup) -> Result<()> {
     }
     sysfs::expect(controller.subsystem()?.join("subsystype"), "discovery")?;
     // Duplicates need no option here.
-    rig.connect(0, &format!("{options},keep_alive_tmo=30"))?
+    target
+        .connect(0, &format!("{options},keep_alive_tmo=30"))?
         .expect("kato", 30)
 }
 
 fn error_counters(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let path = bed.a().path(1)?;
-    let _retry = bed.rig.hooks().once(is_probe_read, Action::Fail(RETRYABLE));
-    let _error = bed.rig.hooks().once(is_probe_read, Action::Fail(FINAL));
-    ensure!(bed.disk.read(PROBE, 4 * KIB).is_err(), "the read succeeded");
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let path = connected.a().path(1)?;
+    let _retry = connected
+        .target
+        .hooks()
+        .once(is_probe_read, Action::Fail(RETRYABLE));
+    let _error = connected
+        .target
+        .hooks()
+        .once(is_probe_read, Action::Fail(FINAL));
+    ensure!(
+        connected.disk.read(PROBE, 4 * KIB).is_err(),
+        "the read succeeded"
+    );
     sysfs::expect(path.directory.join("diag/command_retries_count"), 1)?;
     sysfs::expect(path.directory.join("diag/command_error_count"), 1)?;
-    bed.a().reset()?;
-    bed.a().expect("diag/reset_count", 1)
+    connected.a().reset()?;
+    connected.a().expect("diag/reset_count", 1)
 }
 
 fn module_parameters(setup: Setup) -> Result<()> {
@@ -367,33 +380,35 @@ fn module_parameters(setup: Setup) -> Result<()> {
         &[("round-robin", "round-robin")],
         &["random"],
     )?;
-    let bed = Bed::connect(setup, "")?;
-    bed.a().expect("io_timeout", 17000)?;
-    bed.a().expect("admin_timeout", 23000)?;
-    sysfs::expect(bed.a().subsystem()?.join("iopolicy"), "round-robin")
+    let connected = ConnectedDisk::connect(setup, "")?;
+    connected.a().expect("io_timeout", 17000)?;
+    connected.a().expect("admin_timeout", 23000)?;
+    sysfs::expect(connected.a().subsystem()?.join("iopolicy"), "round-robin")
 }
 
 fn unbound_workers(setup: Setup) -> Result<()> {
     let tracer = Tracer::start(&["workqueue/workqueue_queue_work"])?;
     let used = || Ok::<_, anyhow::Error>(!tracer.after("workqueue=nvmeof-unbound ")?.is_empty());
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     ensure!(!used()?, "the workers are unbound by default");
     Driver::Rust.set("wq_unbound", "Y")?;
-    let reset = bed.a().reset();
+    let reset = connected.a().reset();
     Driver::Rust.set("wq_unbound", "N")?;
     reset?;
     // Data that the target solicits is sent by the worker.
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     ensure!(used()?, "the new queues have bound workers");
     Ok(())
 }
 
 fn administrative_controller(setup: Setup) -> Result<()> {
     const CNTRLTYPE: usize = 111;
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
-    let _kind = Tally::editing(&rig.hooks(), is_identify_controller, |id| id[CNTRLTYPE] = 3);
-    let controller = rig.connect(0, "")?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
+    let _kind = CommandCounter::editing(&target.hooks(), is_identify_controller, |id| {
+        id[CNTRLTYPE] = 3
+    });
+    let controller = target.connect(0, "")?;
     controller.expect("cntrltype", "admin")?;
     controller.expect("queue_count", 1)?;
     command::run(&format!("nvme id-ctrl {}", controller.node()))?;

@@ -16,41 +16,43 @@ pub(super) fn register(tests: &mut Registry) {
 
 fn uevents(setup: Setup) -> Result<()> {
     let events = Uevents::listen()?;
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let name = bed.a().to_string();
-    let connected = events.expect(&name, "NVME_EVENT", "connected")?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let name = connected.a().to_string();
+    let event = events.expect(&name, "NVME_EVENT", "connected")?;
     for (key, value) in [
         ("ACTION", "change"),
         ("NVME_TRTYPE", setup.transport.option()),
-        ("NVME_TRADDR", &bed.rig.address(0).ip().to_string()),
-        ("NVME_TRSVCID", &bed.rig.address(0).port().to_string()),
+        ("NVME_TRADDR", &connected.target.address(0).ip().to_string()),
+        (
+            "NVME_TRSVCID",
+            &connected.target.address(0).port().to_string(),
+        ),
         ("NVME_HOST_TRADDR", "none"),
         ("NVME_HOST_IFACE", "none"),
     ] {
-        ensure!(
-            connected.get(key) == value,
-            "{key} is not {value} in {connected:?}"
-        );
+        ensure!(event.get(key) == value, "{key} is not {value} in {event:?}");
     }
-    bed.rig.port(0).reset_connections();
+    connected.target.port(0).reset_connections();
     events.expect(&name, "NVME_EVENT", "connected")?;
     // It has the rules of RAID and LVM look again at a disk whose I/O may have failed.
-    let returned = events.expect(&bed.disk.name, "ACTION", "change")?;
+    let returned = events.expect(&connected.disk.name, "ACTION", "change")?;
     ensure!(returned.get("RESIZE").is_empty(), "{returned:?}");
-    bed.rig.resize(&bed.volume.clone().with_size(32 * MIB))?;
-    events.expect(&bed.disk.name, "RESIZE", "1")?;
+    connected
+        .target
+        .resize(&connected.volume.clone().with_size(32 * MIB))?;
+    events.expect(&connected.disk.name, "RESIZE", "1")?;
 
     let disk_events = Uevents::listen()?;
-    bed.a().delete()?;
-    disk_events.expect(&bed.disk.name, "ACTION", "remove")?;
+    connected.a().delete()?;
+    disk_events.expect(&connected.disk.name, "ACTION", "remove")?;
     events.expect(&name, "ACTION", "remove").map(drop)
 }
 
 /// Error, health, command set and vendor events, but no namespace, firmware or ANA notice.
 fn events_for_user_space(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (events, name) = (Uevents::listen()?, bed.a().to_string());
-    let controller = bed.rig.subsystem().controllers().pop();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (events, name) = (Uevents::listen()?, connected.a().to_string());
+    let controller = connected.target.subsystem().controllers().pop();
     let controller = controller.context("the target has no controller")?;
     for notice in [0x04_0002, 0x03_0102, 0x0c_0302] {
         controller.send_event(notice);
@@ -64,14 +66,16 @@ fn events_for_user_space(setup: Setup) -> Result<()> {
 }
 
 fn discovery_uevents(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let events = Uevents::listen()?;
     let options = format!("nqn={DISCOVERY_NQN},keep_alive_tmo=30,reconnect_delay=1");
-    let name = rig.connect(0, &options)?.to_string();
+    let name = target.connect(0, &options)?.to_string();
     events.expect(&name, "NVME_EVENT", "connected")?;
-    rig.target().remove_subsystem(rig.subsystem());
+    target
+        .userspace_target()
+        .remove_subsystem(target.subsystem());
     events.expect(&name, "NVME_AEN", "0x70f002")?;
-    rig.port(0).reset_connections();
+    target.port(0).reset_connections();
     events.expect(&name, "NVME_EVENT", "rediscover")?;
     events.expect(&name, "NVME_EVENT", "connected").map(drop)
 }
@@ -92,18 +96,19 @@ fn logged_reason(event: &Uevent, log: &mut KernelLog) -> Result<String> {
 }
 
 fn lost_path_says_why(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let name = bed.a().to_string();
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let name = connected.a().to_string();
     let events = Uevents::listen()?;
     let (mut first_log, mut second_log) = (KernelLog::from_now()?, KernelLog::from_now()?);
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     let lost = events.expect(&name, "NVME_EVENT", "connection_lost")?;
     let failed = events.expect(&name, "NVME_EVENT", "connect_failed")?;
     sleep(millis(100));
     let lost = logged_reason(&lost, &mut first_log)?;
     let failed = logged_reason(&failed, &mut second_log)?;
     wait::until("last_error to name the refusal", || {
-        bed.a()
+        connected
+            .a()
             .get("last_error")
             .is_ok_and(|error| error.contains("refused"))
     })?;
@@ -112,11 +117,11 @@ fn lost_path_says_why(setup: Setup) -> Result<()> {
 }
 
 fn failed_connect_says_why(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 2)?;
-    rig.set_port_up(1, false)?;
+    let target = TestTarget::new(setup, 2)?;
+    target.set_port_up(1, false)?;
     let absent = format!("nqn={}absent", fabrics::NQN_PREFIX);
     let mut reasons = Vec::new();
-    for request in [rig.options(1, ""), rig.options(0, &absent)] {
+    for request in [target.options(1, ""), target.options(0, &absent)] {
         let (events, mut log) = (Uevents::listen()?, KernelLog::from_now()?);
         ensure!(fabrics::request(request)?.is_err(), "the connect succeeded");
         let last_error = sysfs::read(format!("{}/last_error", fabrics::CONTROL))?;

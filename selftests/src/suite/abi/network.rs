@@ -18,26 +18,26 @@ pub(super) fn register(tests: &mut Registry) {
 /// Such an address means nothing without its interface, on a reconnect too.
 fn link_local_address(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
-    let mut rig = Rig::new(setup, 0)?;
-    let bed = namespace.enter(|| {
+    let mut target = TestTarget::new(setup, 0)?;
+    let connected = namespace.enter(|| {
         command::run("ip address add fe80::1/64 dev lo nodad")?;
-        rig.add_port(Ipv6Addr::UNSPECIFIED.into())?;
-        Bed::on(rig, Volume::new(1), "traddr=fe80::1%lo")
+        target.add_port(Ipv6Addr::UNSPECIFIED.into())?;
+        ConnectedDisk::on(target, Volume::new(1), "traddr=fe80::1%lo")
     })?;
-    let address = bed.a().get("address")?;
+    let address = connected.a().get("address")?;
     ensure!(address.starts_with("traddr=fe80::1%lo,"), "{address}");
-    bed.a().reset()?;
-    bed.disk.exercise()?;
-    drop(bed);
+    connected.a().reset()?;
+    connected.disk.exercise()?;
+    drop(connected);
     namespace.delete()
 }
 
 fn type_of_service(setup: Setup) -> Result<()> {
     const TOS: u8 = 0x68;
-    let rig = Rig::new(setup, 1)?;
-    let port = rig.address(0).port().to_be_bytes();
+    let target = TestTarget::new(setup, 1)?;
+    let port = target.address(0).port().to_be_bytes();
     let sniffer = socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::TCP))?;
-    rig.connect(0, &format!("tos={TOS}"))?;
+    target.connect(0, &format!("tos={TOS}"))?;
 
     // An IP header without options, and the two ports.
     let mut start = [0; 24];

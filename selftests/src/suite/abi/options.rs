@@ -68,9 +68,9 @@ fn option_list(_: Setup) -> Result<()> {
 }
 
 fn connect_reply(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let mut device = fabrics::open()?;
-    let request = rig.options(0, "");
+    let request = target.options(0, "");
     ensure!(
         device.write(request.as_bytes())? == request.len(),
         "a short write"
@@ -85,7 +85,7 @@ fn connect_reply(setup: Setup) -> Result<()> {
     controller.subsystem()?;
 
     let reply = fabrics::read_reply(&device)?;
-    let id = rig
+    let id = target
         .port(0)
         .controllers()
         .first()
@@ -93,23 +93,23 @@ fn connect_reply(setup: Setup) -> Result<()> {
         .id();
     let wanted = format!("instance={},cntlid={id}\n", controller.instance);
     ensure!(reply == wanted, "the reply is {reply:?}, not {wanted:?}");
-    let again = rig.options(0, "duplicate_connect");
+    let again = target.options(0, "duplicate_connect");
     expect_errno(device.write(again.as_bytes()), Errno::INVAL).context("a second write")?;
     drop(device);
     controller.expect("state", "live")
 }
 
 fn option_syntax(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let request = rig.options(0, "queue_size=64,,nr_io_queues=1,queue_size=32");
+    let target = TestTarget::new(setup, 1)?;
+    let request = target.options(0, "queue_size=64,,nr_io_queues=1,queue_size=32");
     let controller = fabrics::connect(&format!(",{}\n", request.replace(",nqn", "\nnqn")))?;
     controller.expect("sqsize", 31)?;
     controller.delete()?;
 
-    let port = rig.address(0).port();
+    let port = target.address(0).port();
     let bare = format!(
         "transport=tcp,traddr=127.0.0.1,trsvcid={port},nqn={}",
-        rig.nqn
+        target.nqn
     );
     let controller = fabrics::connect(&bare)?;
     let id = controller.get("hostid")?;
@@ -117,8 +117,8 @@ fn option_syntax(setup: Setup) -> Result<()> {
 }
 
 fn option_values(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let address = format!("traddr=127.0.0.1,trsvcid={}", rig.address(0).port());
+    let target = TestTarget::new(setup, 1)?;
+    let address = format!("traddr=127.0.0.1,trsvcid={}", target.address(0).port());
     let all_queues = (machine::cpus() + 1).to_string();
     let from_source = format!("{address},host_traddr=127.0.0.2,src_addr=127.0.0.2");
     let by_interface = format!("{address},host_iface=lo,src_addr=127.0.0.1");
@@ -152,13 +152,13 @@ fn option_values(setup: Setup) -> Result<()> {
         ("host_iface=lo", &[("address", &by_interface)]),
     ];
     for (options, attributes) in cases {
-        let controller = rig.connect(0, options)?;
+        let controller = target.connect(0, options)?;
         for (name, value) in *attributes {
             controller.expect(name, value).context(*options)?;
         }
         if options.contains("host_traddr") {
             let source = Ipv4Addr::new(127, 0, 0, 2);
-            let queues = rig.port(0).queues();
+            let queues = target.port(0).queues();
             ensure!(
                 queues.iter().any(|queue| queue.peer().ip() == source),
                 "not from {source}"
@@ -170,7 +170,7 @@ fn option_values(setup: Setup) -> Result<()> {
 }
 
 fn invalid_options(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let long_nqn = format!("{NQN_PREFIX}{}", "x".repeat(223));
     for option in [
         "no_such_option",
@@ -196,9 +196,9 @@ fn invalid_options(setup: Setup) -> Result<()> {
         &format!("nqn={long_nqn}"),
         &format!("hostnqn={long_nqn}"),
     ] {
-        expect_refusal(&rig.options(0, option), Errno::INVAL)?;
+        expect_refusal(&target.options(0, option), Errno::INVAL)?;
     }
-    let complete = rig.options(0, "");
+    let complete = target.options(0, "");
     for required in ["transport=", "traddr=", "nqn="] {
         let rest: Vec<_> = complete
             .split(',')
@@ -206,9 +206,9 @@ fn invalid_options(setup: Setup) -> Result<()> {
             .collect();
         expect_refusal(&rest.join(","), Errno::INVAL)?;
     }
-    expect_refusal(&rig.options(0, &",".repeat(4096)), Errno::NOMEM)?;
+    expect_refusal(&target.options(0, &",".repeat(4096)), Errno::NOMEM)?;
     ensure!(
-        rig.port(0).counters().connections == 0,
+        target.port(0).counters().connections == 0,
         "a bad request reached the target"
     );
     ensure!(
@@ -220,7 +220,7 @@ fn invalid_options(setup: Setup) -> Result<()> {
 
 /// Damages the optional part of a request, so that it can only reach the test's own target.
 fn mangled_options(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let valid = b"queue_size=32,nr_io_queues=1,keep_alive_tmo=10,ctrl_loss_tmo=-1,tos=8,hdr_digest";
     let mut random = fastrand::Rng::with_seed(1);
     let mut refused = 0;
@@ -230,7 +230,7 @@ fn mangled_options(setup: Setup) -> Result<()> {
             let nasty = b"\0\n,=-%9\xff ";
             mangled[random.usize(..valid.len())] = nasty[random.usize(..nasty.len())];
         }
-        let request = [rig.options(0, "").as_bytes(), b",", &mangled].concat();
+        let request = [target.options(0, "").as_bytes(), b",", &mangled].concat();
         match fabrics::request(request)? {
             Ok(controller) => drop(controller.delete()?),
             error => {
@@ -250,11 +250,11 @@ fn mangled_options(setup: Setup) -> Result<()> {
 fn connect_errors(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         allowed_hosts: Some(vec![HOST_NQN.into()]),
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let rig = Rig::configured(setup, 2, config)?;
-    rig.set_port_up(1, false)?;
-    expect_refusal(&rig.options(1, ""), Errno::CONNREFUSED)?;
+    let target = TestTarget::configured(setup, 2, config)?;
+    target.set_port_up(1, false)?;
+    expect_refusal(&target.options(1, ""), Errno::CONNREFUSED)?;
 
     let other_id = "hostid=5e1f7e57-0000-4000-8000-000000000002";
     let other_nqn = format!("hostnqn={NQN_PREFIX}stranger");
@@ -264,7 +264,7 @@ fn connect_errors(setup: Setup) -> Result<()> {
         (&format!("nqn={NQN_PREFIX}absent"), Errno::IO),
         (&format!("{other_nqn},{other_id}"), Errno::IO),
     ] {
-        expect_refusal(&rig.options(0, options), errno)?;
+        expect_refusal(&target.options(0, options), errno)?;
     }
     ensure!(
         Controller::all().is_empty(),
@@ -272,10 +272,10 @@ fn connect_errors(setup: Setup) -> Result<()> {
     );
 
     // A host's NQN and ID go together for as long as a controller uses them.
-    rig.connect(0, "")?.expect("hostid", HOST_ID)?;
+    target.connect(0, "")?.expect("hostid", HOST_ID)?;
     for clash in [other_id, &other_nqn] {
         expect_refusal(
-            &rig.options(0, &format!("duplicate_connect,{clash}")),
+            &target.options(0, &format!("duplicate_connect,{clash}")),
             Errno::INVAL,
         )?;
     }
@@ -283,10 +283,10 @@ fn connect_errors(setup: Setup) -> Result<()> {
 }
 
 fn duplicate_connect(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    expect_refusal(&bed.rig.options(0, ""), Errno::ALREADY)?;
-    let second = bed.rig.connect(0, "duplicate_connect")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    expect_refusal(&connected.target.options(0, ""), Errno::ALREADY)?;
+    let second = connected.target.connect(0, "duplicate_connect")?;
     second.path(1)?;
-    bed.a().delete()?;
-    bed.disk.exercise()
+    connected.a().delete()?;
+    connected.disk.exercise()
 }

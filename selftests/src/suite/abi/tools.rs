@@ -26,9 +26,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("by_id_links", by_id_links);
 }
 
-fn address_flags(rig: &Rig, port: usize) -> String {
-    let address = rig.address(port);
-    let transport = rig.setup.transport.option();
+fn address_flags(target: &TestTarget, port: usize) -> String {
+    let address = target.address(port);
+    let transport = target.setup.transport.option();
     format!("-t {transport} -a {} -s {}", address.ip(), address.port())
 }
 
@@ -63,18 +63,24 @@ fn expect_members(object: &Value, members: &[(&str, Value)]) -> Result<()> {
 
 /// Fabrics commands pass through too.
 fn get_property(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let node = bed.a().node();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let node = connected.a().node();
     let status = command::run(&format!("nvme get-property {node} --offset 0x1c"))?;
     ensure!(status.trim_end().ends_with("value: 0x1"), "CSTS: {status}");
     Ok(())
 }
 
 fn connect_and_list(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 2)?;
-    let volume = rig.add(Volume::new(3))?;
-    rig.set_ana(1, 1, Ana::NonOptimized)?;
-    let connect = |port| format!("nvme connect {} -n {}", address_flags(&rig, port), rig.nqn);
+    let target = TestTarget::new(setup, 2)?;
+    let volume = target.add(Volume::new(3))?;
+    target.set_ana(1, 1, Ana::NonOptimized)?;
+    let connect = |port| {
+        format!(
+            "nvme connect {} -n {}",
+            address_flags(&target, port),
+            target.nqn
+        )
+    };
     command::run(&connect(0))?;
     command::run(&connect(1))?;
     let again = command::text(&command::attempt(&connect(0))?);
@@ -101,7 +107,7 @@ fn connect_and_list(setup: Setup) -> Result<()> {
         &[
             ("NameSpace", 3.into()),
             ("ModelNumber", MODEL.into()),
-            ("SerialNumber", rig.serial.clone().into()),
+            ("SerialNumber", target.serial.clone().into()),
             ("PhysicalSize", volume.size.into()),
             ("SectorSize", 4096.into()),
         ],
@@ -122,7 +128,7 @@ fn connect_and_list(setup: Setup) -> Result<()> {
             ],
         )?;
     }
-    command::run(&format!("nvme disconnect -n {}", rig.nqn))?;
+    command::run(&format!("nvme disconnect -n {}", target.nqn))?;
     ensure!(
         Controller::all().is_empty() && !disk.exists(),
         "the disconnect left something"
@@ -131,37 +137,43 @@ fn connect_and_list(setup: Setup) -> Result<()> {
 }
 
 fn identify(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (controller, disk) = (bed.a().node(), bed.disk.node().display().to_string());
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (controller, disk) = (
+        connected.a().node(),
+        connected.disk.node().display().to_string(),
+    );
     expect_members(
         &command::json(&format!("nvme id-ctrl {controller} -o json"))?,
         &[
             ("mn", MODEL.into()),
-            ("sn", bed.rig.serial.clone().into()),
-            ("subnqn", bed.rig.nqn.clone().into()),
-            ("cntlid", bed.a().number("cntlid")?.into()),
+            ("sn", connected.target.serial.clone().into()),
+            ("subnqn", connected.target.nqn.clone().into()),
+            ("cntlid", connected.a().number("cntlid")?.into()),
         ],
     )?;
     let namespace = command::json(&format!("nvme id-ns {disk} -o json"))?;
-    expect_members(&namespace, &[("nsze", (bed.volume.size / 4096).into())])?;
+    expect_members(
+        &namespace,
+        &[("nsze", (connected.volume.size / 4096).into())],
+    )?;
     expect_members(&namespace["lbafs"][0], &[("ds", 12.into())])?;
     let health = command::json(&format!("nvme smart-log {controller} -o json"))?;
     expect_members(&health, &[("critical_warning", 0.into())])
 }
 
 fn discover(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     let host = format!("-q {} -I {}", fabrics::HOST_NQN, fabrics::HOST_ID);
-    let flags = format!("{} {host}", address_flags(&rig, 0));
+    let flags = format!("{} {host}", address_flags(&target, 0));
     let log = command::json(&format!("nvme discover {flags} -o json"))?;
-    let records = objects_with(&log, "subnqn", &rig.nqn);
+    let records = objects_with(&log, "subnqn", &target.nqn);
     let record = records
         .first()
         .with_context(|| format!("no record in {log}"))?;
     expect_members(
         record,
-        &[("trsvcid", rig.address(0).port().to_string().into())],
+        &[("trsvcid", target.address(0).port().to_string().into())],
     )?;
     ensure!(
         Controller::all().is_empty(),
@@ -172,11 +184,11 @@ fn discover(setup: Setup) -> Result<()> {
 }
 
 fn reset_and_rescan(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let before = bed.a().number("cntlid")?;
-    command::run(&format!("nvme reset {}", bed.a().node()))?;
-    bed.a().expect("state", "live")?;
-    let controllers = bed.rig.port(0).controllers();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let before = connected.a().number("cntlid")?;
+    command::run(&format!("nvme reset {}", connected.a().node()))?;
+    connected.a().expect("state", "live")?;
+    let controllers = connected.target.port(0).controllers();
     let id = controllers
         .last()
         .context("the target has no controller")?
@@ -184,27 +196,27 @@ fn reset_and_rescan(setup: Setup) -> Result<()> {
     ensure!(u64::from(id) != before, "the reset made no new controller");
 
     // Without events, only a rescan can find a new namespace.
-    let _mute = bed
-        .rig
+    let _mute = connected
+        .target
         .hooks()
         .on_reply(|request, _| when(is_event_request(request), Action::Drop));
-    let second = bed.rig.add(Volume::new(2))?;
-    command::run(&format!("nvme ns-rescan {}", bed.a().node()))?;
+    let second = connected.target.add(Volume::new(2))?;
+    command::run(&format!("nvme ns-rescan {}", connected.a().node()))?;
     second.disk()?;
-    let third = bed.rig.add(Volume::new(3))?;
-    bed.a().set("rescan_controller", 1)?;
+    let third = connected.target.add(Volume::new(3))?;
+    connected.a().set("rescan_controller", 1)?;
     third.disk()?.exercise()
 }
 
 fn io_passthrough(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let disk = bed.disk.node().display().to_string();
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let disk = connected.disk.node().display().to_string();
     let (data, file) = (pattern(1, 64 * KIB), scratch::path("data"));
     fs::write(&file, &data)?;
     let file = file.display().to_string();
     command::run(&format!("nvme write {disk} -s 8 -c 15 -z 65536 -d {file}"))?;
-    bed.volume.expect(32 * KIB, &data)?;
-    for node in [disk, bed.a().node()] {
+    connected.volume.expect(32 * KIB, &data)?;
+    for node in [disk, connected.a().node()] {
         let read =
             format!("nvme io-passthru {node} --opcode=2 -n 1 -r -b -l 65536 --cdw10=8 --cdw12=15");
         let output = command::attempt(&read)?;
@@ -225,8 +237,11 @@ fn expect_complaint(line: &str, complaint: &str) -> Result<()> {
 }
 
 fn passthrough_errors(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let (controller, disk) = (bed.a().node(), bed.disk.node().display().to_string());
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let (controller, disk) = (
+        connected.a().node(),
+        connected.disk.node().display().to_string(),
+    );
     expect_complaint(
         &format!("nvme admin-passthru {controller} --opcode=0xf0"),
         "Invalid Command Opcode",
@@ -241,7 +256,7 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
     )?;
 
     // A status that block I/O would retry goes straight to the caller.
-    let flushes = Tally::failing(&bed.rig.hooks(), is_flush, RETRYABLE);
+    let flushes = CommandCounter::failing(&connected.target.hooks(), is_flush, RETRYABLE);
     expect_complaint(
         &format!("nvme io-passthru {disk} --opcode=0 -n 1"),
         "NVMe status",
@@ -253,7 +268,7 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
     );
 
     // The number of queues is the driver's business.
-    let changes = Tally::watching(&bed.rig.hooks(), is_set_features);
+    let changes = CommandCounter::watching(&connected.target.hooks(), is_set_features);
     expect_complaint(
         &format!("nvme admin-passthru {controller} --opcode=9 --cdw10=7"),
         "",
@@ -263,18 +278,18 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
         "Set Features for the number of queues reached the target"
     );
 
-    bed.rig.set_port_up(0, false)?;
-    bed.a().wait_for("connecting")?;
+    connected.target.set_port_up(0, false)?;
+    connected.a().wait_for("connecting")?;
     fabrics::expect_errno(fs::File::open(&controller), rustix::io::Errno::AGAIN)
 }
 
 fn unprivileged_passthrough(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let node = scratch::path("node");
-    stack::copy_node(&bed.disk.node(), &node)?;
+    stack::copy_node(&connected.disk.node(), &node)?;
     fs::set_permissions(&node, Permissions::from_mode(0o444))?;
 
-    let writes = Tally::watching(&bed.rig.hooks(), changes_medium);
+    let writes = CommandCounter::watching(&connected.target.hooks(), changes_medium);
     for (verb, flags, allowed) in [
         ("admin-passthru", "--opcode=6 --cdw10=1 -r -l 4096", true),
         ("admin-passthru", "--opcode=0xf0", false),
@@ -299,16 +314,16 @@ fn unprivileged_passthrough(setup: Setup) -> Result<()> {
 
 fn by_id_links(setup: Setup) -> Result<()> {
     udev::start()?;
-    let bed = Bed::connect(setup, "")?;
-    let by_serial = format!("{}_{}", MODEL.replace(' ', "_"), bed.rig.serial);
-    let links = [bed.volume.wwid(), format!("{by_serial}_1"), by_serial]
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let by_serial = format!("{}_{}", MODEL.replace(' ', "_"), connected.target.serial);
+    let links = [connected.volume.wwid(), format!("{by_serial}_1"), by_serial]
         .map(|name| format!("/dev/disk/by-id/nvme-{name}"));
     for link in &links {
         wait::until(link, || {
-            fs::canonicalize(link).is_ok_and(|node| node == bed.disk.node())
+            fs::canonicalize(link).is_ok_and(|node| node == connected.disk.node())
         })?;
     }
-    bed.a().delete()?;
+    connected.a().delete()?;
     wait::until("the links to go", || {
         links.iter().all(|link| fs::symlink_metadata(link).is_err())
     })

@@ -23,12 +23,12 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn flush_waits(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    sysfs::expect(bed.disk.attribute("queue/write_cache"), "write back")?;
-    bed.disk.exercise()?;
-    let trap = Trap::set(&bed.rig.hooks(), is_flush);
-    let mut flush = bed.disk.start_flush();
-    let request = trap.caught()?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    sysfs::expect(connected.disk.attribute("queue/write_cache"), "write back")?;
+    connected.disk.exercise()?;
+    let held = HeldCommand::set(&connected.target.hooks(), is_flush);
+    let mut flush = connected.disk.start_flush();
+    let request = held.caught()?;
     ensure!(
         !flush.ends_within(millis(200)),
         "fsync returned before the flush had run"
@@ -36,21 +36,21 @@ fn flush_waits(setup: Setup) -> Result<()> {
     request.resume();
     flush.join("fsync")??;
 
-    let _failure = bed.rig.hooks().once(is_flush, Action::Fail(FINAL));
+    let _failure = connected.target.hooks().once(is_flush, Action::Fail(FINAL));
     ensure!(
-        bed.disk.file().sync_all().is_err(),
+        connected.disk.file().sync_all().is_err(),
         "fsync hid a failed flush"
     );
     Ok(())
 }
 
 fn fua(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let forced = Tally::watching(&bed.rig.hooks(), is_fua_write);
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let forced = CommandCounter::watching(&connected.target.hooks(), is_fua_write);
     let data = pattern(1, 4 * KIB);
-    bed.disk.write(0, &data)?;
+    connected.disk.write(0, &data)?;
     ensure!(forced.count() == 0, "a plain write had FUA");
-    Disk::open_with(&bed.disk.name, OFlags::SYNC)?.write(0, &data)?;
+    Disk::open_with(&connected.disk.name, OFlags::SYNC)?.write(0, &data)?;
     ensure!(
         forced.count() == 1,
         "{} FUA writes for one synchronous write",
@@ -62,12 +62,16 @@ fn fua(setup: Setup) -> Result<()> {
 fn no_write_cache(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         write_cache: false,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let bed = Bed::on(Rig::configured(setup, 1, config)?, Volume::new(1), "")?;
-    let flushes = Tally::watching(&bed.rig.hooks(), is_flush);
-    bed.disk.exercise()?;
-    bed.disk.file().sync_all()?;
+    let connected = ConnectedDisk::on(
+        TestTarget::configured(setup, 1, config)?,
+        Volume::new(1),
+        "",
+    )?;
+    let flushes = CommandCounter::watching(&connected.target.hooks(), is_flush);
+    connected.disk.exercise()?;
+    connected.disk.file().sync_all()?;
     ensure!(
         flushes.count() == 0,
         "a target with no cache was told to flush"
@@ -76,40 +80,43 @@ fn no_write_cache(setup: Setup) -> Result<()> {
 }
 
 fn durable_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let synchronous = Disk::open_with(&bed.disk.name, OFlags::SYNC)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let synchronous = Disk::open_with(&connected.disk.name, OFlags::SYNC)?;
     for size in [4 * KIB, 256 * KIB] {
         let data = pattern(size as u64, size);
         synchronous.write(0, &data)?;
-        bed.disk.file().sync_all()?;
-        bed.volume.expect(0, &data)?;
+        connected.disk.file().sync_all()?;
+        connected.volume.expect(0, &data)?;
     }
     Ok(())
 }
 
 /// Checks that `clear` zeroes the range that it is given, and not a byte more.
-fn expect_cleared(bed: &Bed, clear: impl FnOnce(usize, usize) -> Result<()>) -> Result<()> {
+fn expect_cleared(
+    connected: &ConnectedDisk,
+    clear: impl FnOnce(usize, usize) -> Result<()>,
+) -> Result<()> {
     let (offset, length) = (12 * KIB, MIB + 4 * KIB);
     let mut data = pattern(1, MIB + 64 * KIB);
-    bed.volume.poke(0, &data)?;
-    let writes = bed
-        .rig
+    connected.volume.poke(0, &data)?;
+    let writes = connected
+        .target
         .is_scriptable()
-        .then(|| Tally::watching(&bed.rig.hooks(), is_write));
-    bed.expect_no_reconnect(|| clear(offset, length))?;
+        .then(|| CommandCounter::watching(&connected.target.hooks(), is_write));
+    connected.expect_no_reconnect(|| clear(offset, length))?;
     ensure!(
         writes.is_none_or(|writes| writes.count() == 0),
         "the zeroes were sent as data"
     );
     data[offset..offset + length].fill(0);
-    bed.volume.expect(0, &data)
+    connected.volume.expect(0, &data)
 }
 
 /// Both targets make discarded blocks read as zero.
 fn discard(setup: Setup, options: &str) -> Result<()> {
-    let bed = Bed::connect(setup, options)?;
-    let node = bed.disk.node();
-    expect_cleared(&bed, |offset, length| {
+    let connected = ConnectedDisk::connect(setup, options)?;
+    let node = connected.disk.node();
+    expect_cleared(&connected, |offset, length| {
         command::run(&format!(
             "blkdiscard -f -o {offset} -l {length} {}",
             node.display()
@@ -121,56 +128,56 @@ fn discard(setup: Setup, options: &str) -> Result<()> {
 fn write_zeroes(setup: Setup) -> Result<()> {
     // More blocks than the 16-bit count of one command can hold.
     let volume = Volume::new(1).with_size(40 * MIB).with_block_size(512);
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "")?;
     // On a block device this mode fails rather than falls back to writing.
     let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
     let zero = |offset: usize, length: usize| {
-        fallocate(bed.disk.file(), mode, offset as u64, length as u64).context("write zeroes")
+        fallocate(connected.disk.file(), mode, offset as u64, length as u64).context("write zeroes")
     };
-    expect_cleared(&bed, zero)?;
+    expect_cleared(&connected, zero)?;
 
     let mut edge = pattern(2, 8 * KIB);
-    bed.volume.poke(36 * MIB - 4 * KIB, &edge)?;
+    connected.volume.poke(36 * MIB - 4 * KIB, &edge)?;
     zero(0, 36 * MIB)?;
     edge[..4 * KIB].fill(0);
-    bed.volume.expect(36 * MIB - 4 * KIB, &edge)
+    connected.volume.expect(36 * MIB - 4 * KIB, &edge)
 }
 
 fn errors_reach_the_caller(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    bed.expect_no_reconnect(|| {
+    let connected = ConnectedDisk::connect(setup, "")?;
+    connected.expect_no_reconnect(|| {
         for (status, errno) in [
             (Status::INTERNAL, Errno::IO),
             (Status::CAPACITY_EXCEEDED, Errno::NOSPC),
             (Status::WRITE_FAULT, Errno::NODATA),
             (Status::RESERVATION_CONFLICT, Errno::BADE),
         ] {
-            let _failure = bed
-                .rig
+            let _failure = connected
+                .target
                 .hooks()
                 .once(is_probe_write, Action::Fail(status.with_dnr()));
-            expect_errno(bed.disk.write(PROBE, &[1; 4 * KIB]), errno)
+            expect_errno(connected.disk.write(PROBE, &[1; 4 * KIB]), errno)
                 .with_context(|| format!("after {status:?}"))?;
         }
         // A target may fail a write without asking for its data.
-        let _early = bed
-            .rig
+        let _early = connected
+            .target
             .hooks()
             .on_capsule(|r| when(is_probe_write(r), Action::Fail(FINAL)));
         ensure!(
-            bed.disk.write(PROBE, &[1; 64 * KIB]).is_err(),
+            connected.disk.write(PROBE, &[1; 64 * KIB]).is_err(),
             "a refused write succeeded"
         );
-        bed.disk.exercise()
+        connected.disk.exercise()
     })
 }
 
 fn write_protected(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let mut namespace = nvmeof_target::Namespace::memory(MIB as u64);
     namespace.write_protected = true;
-    rig.subsystem().add_namespace(1, namespace)?;
-    let controller = rig.connect(0, "")?;
+    target.subsystem().add_namespace(1, namespace)?;
+    let controller = target.connect(0, "")?;
     let disk = Disk::open(&format!("{controller}n1"))?;
     sysfs::expect(disk.attribute("ro"), 1)?;
     sysfs::expect(controller.path(1)?.directory.join("ro"), 1)?;

@@ -13,12 +13,12 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn many_namespaces(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let nsids = (1..=scaled(23, 3)).chain([1000]);
     let volumes = nsids
-        .map(|nsid| rig.add(Volume::new(nsid).with_size(64 * KIB + 4 * KIB * nsid as usize)))
+        .map(|nsid| target.add(Volume::new(nsid).with_size(64 * KIB + 4 * KIB * nsid as usize)))
         .collect::<Result<Vec<_>>>()?;
-    let controller = rig.connect(0, "")?;
+    let controller = target.connect(0, "")?;
     for volume in &volumes {
         let disk = volume.disk()?;
         sysfs::expect(disk.attribute("nsid"), volume.nsid)?;
@@ -56,10 +56,10 @@ fn partition_table(partitions: &[(u32, u32)]) -> [u8; 512] {
 
 fn partitions(setup: Setup) -> Result<()> {
     const PARTITIONS: [(u32, u32); 2] = [(256, 100), (1024, 300)];
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     volume.poke(0, &partition_table(&PARTITIONS))?;
-    let controller = rig.connect(0, "")?;
+    let controller = target.connect(0, "")?;
     let disk = volume.disk()?;
     for (number, (start, length)) in (1..).zip(PARTITIONS) {
         let partition = Disk::open(&format!("{}p{number}", disk.name))?;
@@ -81,17 +81,17 @@ fn partitions(setup: Setup) -> Result<()> {
 
 fn blocks_beyond_32_bits(setup: Setup) -> Result<()> {
     let volume = Volume::new(1).with_size(17 << 40);
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "")?;
     ensure!(
-        bed.disk.size()? == bed.volume.size,
+        connected.disk.size()? == connected.volume.size,
         "the size is {}",
-        bed.disk.size()?
+        connected.disk.size()?
     );
     let data = pattern(1, 8 * KIB);
-    for offset in [(16 << 40) - 4 * KIB, bed.volume.size - data.len()] {
-        bed.disk.write(offset, &data)?;
-        bed.volume.expect(offset, &data)?;
-        bed.disk.expect(offset, &data)?;
+    for offset in [(16 << 40) - 4 * KIB, connected.volume.size - data.len()] {
+        connected.disk.write(offset, &data)?;
+        connected.volume.expect(offset, &data)?;
+        connected.disk.expect(offset, &data)?;
     }
     Ok(())
 }

@@ -20,21 +20,21 @@ pub(super) fn register(tests: &mut Registry) {
 /// order of arrival the real-time one would end last. The small reads make the driver cut its PDUs.
 fn priority_classes(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
-    let bed = namespace.enter(|| {
+    let connected = namespace.enter(|| {
         let volume = Volume::new(1).with_block_size(BLOCK as u32);
-        Bed::on(Rig::new(setup, 1)?, volume, "nr_io_queues=1")
+        ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "nr_io_queues=1")
     })?;
     namespace.limit_rate("40mbit")?;
-    bed.expect_no_reconnect(|| {
+    connected.expect_no_reconnect(|| {
         fio(&format!(
             "--filename={} --rw=write --direct=1 --ioengine=libaio --bs=1m --size=4m \
              --name=idle --prioclass=3 --iodepth=4 \
              --name=real-time --prioclass=1 --iodepth=2 --offset={IDLE_END} \
              --name=small --bs=4k --size=32k --verify_backlog=1 --offset={REAL_TIME_END}",
-            bed.disk.node().display()
+            connected.disk.node().display()
         ))
     })?;
-    let records = bed.rig.port(0).records();
+    let records = connected.target.port(0).records();
     let large_writes: Vec<usize> = records
         .iter()
         .filter(|record| record.kind == Kind::Write)

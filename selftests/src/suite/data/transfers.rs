@@ -57,39 +57,42 @@ pub(super) fn register(tests: &mut Registry) {
 
 fn sweep_with(setup: Setup, block_size: u32, options: &str) -> Result<()> {
     let volume = Volume::new(1).with_block_size(block_size);
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, options)?;
-    sysfs::expect(bed.disk.attribute("queue/logical_block_size"), block_size)?;
-    sweep(&bed, scaled(4 * MIB, MIB))
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, options)?;
+    sysfs::expect(
+        connected.disk.attribute("queue/logical_block_size"),
+        block_size,
+    )?;
+    sweep(&connected, scaled(4 * MIB, MIB))
 }
 
-pub(crate) fn sweep(bed: &Bed, largest: usize) -> Result<()> {
-    let block = bed.volume.block_size as usize;
+pub(crate) fn sweep(connected: &ConnectedDisk, largest: usize) -> Result<()> {
+    let block = connected.volume.block_size as usize;
     let sizes = SIZES
         .into_iter()
         .filter(|size| size % block == 0 && *size <= largest);
-    bed.expect_no_reconnect(|| {
+    connected.expect_no_reconnect(|| {
         sizes.into_iter().try_for_each(|size| {
-            transfer(bed, 3 * block, size).with_context(|| format!("with {size} bytes"))
+            transfer(connected, 3 * block, size).with_context(|| format!("with {size} bytes"))
         })
     })
 }
 
-fn transfer(bed: &Bed, offset: usize, size: usize) -> Result<()> {
+fn transfer(connected: &ConnectedDisk, offset: usize, size: usize) -> Result<()> {
     const MARGIN: usize = 512;
     let mut around = pattern(size as u64, size + 2 * MARGIN);
-    bed.volume.poke(offset - MARGIN, &around)?;
+    connected.volume.poke(offset - MARGIN, &around)?;
     let middle = &mut around[MARGIN..MARGIN + size];
-    bed.disk.expect(offset, middle)?;
+    connected.disk.expect(offset, middle)?;
     middle.reverse();
-    bed.disk.write(offset, middle)?;
-    bed.volume.expect(offset - MARGIN, &around)
+    connected.disk.write(offset, middle)?;
+    connected.volume.expect(offset - MARGIN, &around)
 }
 
 fn write_queues_take_the_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,nr_write_queues=1")?;
-    let writes = Tally::watching(&bed.rig.hooks(), is_write);
-    let reads = Tally::watching(&bed.rig.hooks(), is_read);
-    bed.disk.exercise()?;
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,nr_write_queues=1")?;
+    let writes = CommandCounter::watching(&connected.target.hooks(), is_write);
+    let reads = CommandCounter::watching(&connected.target.hooks(), is_read);
+    connected.disk.exercise()?;
     let (writes, reads) = (writes.queues(), reads.queues());
     ensure!(
         writes.is_disjoint(&reads),
@@ -99,39 +102,39 @@ fn write_queues_take_the_writes(setup: Setup) -> Result<()> {
 }
 
 fn ipv6(setup: Setup) -> Result<()> {
-    let mut rig = Rig::new(setup, 0)?;
-    rig.add_port(std::net::Ipv6Addr::LOCALHOST.into())?;
-    let bed = Bed::on(rig, Volume::new(1), "host_traddr=::1")?;
-    let port = bed.rig.address(0).port();
+    let mut target = TestTarget::new(setup, 0)?;
+    target.add_port(std::net::Ipv6Addr::LOCALHOST.into())?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), "host_traddr=::1")?;
+    let port = connected.target.address(0).port();
     let address = format!("traddr=::1,trsvcid={port},host_traddr=::1,src_addr=");
-    let found = bed.a().get("address")?;
+    let found = connected.a().get("address")?;
     ensure!(found.starts_with(&address), "the address is {found}");
-    sweep(&bed, MIB)
+    sweep(&connected, MIB)
 }
 
 /// No in-capsule data, several R2Ts for a write, several PDUs for an R2T and for a read.
 fn small_pdus(setup: Setup, options: &str) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    rig.port(0).configure(|port| {
+    let target = TestTarget::new(setup, 1)?;
+    target.port(0).configure(|port| {
         port.in_capsule_data = 0;
         port.tcp.max_h2c_data = 4100;
         port.tcp.max_r2t = 10_000;
         port.tcp.max_c2h_data = 3004;
     })?;
-    let bed = Bed::on(rig, Volume::new(1).with_block_size(512), options)?;
-    sweep(&bed, scaled(256 * KIB, 64 * KIB))
+    let connected = ConnectedDisk::on(target, Volume::new(1).with_block_size(512), options)?;
+    sweep(&connected, scaled(256 * KIB, 64 * KIB))
 }
 
 fn in_capsule(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let room = bed.rig.port(0).config().in_capsule_data;
-    let solicited = Tally::r2ts(&bed.rig.hooks());
-    bed.disk.write(0, &pattern(1, room))?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let room = connected.target.port(0).config().in_capsule_data;
+    let solicited = CommandCounter::r2ts(&connected.target.hooks());
+    connected.disk.write(0, &pattern(1, room))?;
     ensure!(
         solicited.count() == 0,
         "a write of {room} bytes waited for an R2T"
     );
-    bed.disk.write(0, &pattern(2, room + 4 * KIB))?;
+    connected.disk.write(0, &pattern(2, room + 4 * KIB))?;
     ensure!(
         solicited.count() == 1,
         "a longer write had {} R2Ts",
@@ -149,15 +152,15 @@ fn scattered_buffers(setup: Setup) -> Result<()> {
         Transport::Tcp => DIGESTS,
         Transport::Rxe | Transport::Siw => "",
     };
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, options)?;
-    let file = bed.disk.file();
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, options)?;
+    let file = connected.disk.file();
     for pieces in [3, scaled(300, 40)] {
         let mut memory = Aligned::copy_of(&pattern(pieces as u64, pieces * STRIDE));
         let parts = || memory.chunks(STRIDE).map(|chunk| &chunk[512..512 + PIECE]);
         let joined: Vec<u8> = parts().flatten().copied().collect();
         let written = pwritev(file, &parts().map(IoSlice::new).collect::<Vec<_>>(), 512)?;
         ensure!(written == joined.len(), "a short write");
-        bed.volume.expect(512, &joined)?;
+        connected.volume.expect(512, &joined)?;
 
         let before = memory.to_vec();
         let mut slices: Vec<_> = memory
@@ -169,17 +172,17 @@ fn scattered_buffers(setup: Setup) -> Result<()> {
         expect_same(&memory, &before)?;
 
         file.write_all_at(&memory[512..], 0)?;
-        bed.volume.expect(0, &memory[512..])?;
+        connected.volume.expect(0, &memory[512..])?;
     }
     Ok(())
 }
 
 fn a_queue_for_each_cpu(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let writes = Tally::watching(&bed.rig.hooks(), is_write);
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let writes = CommandCounter::watching(&connected.target.hooks(), is_write);
     for cpu in 0..machine::cpus() {
         machine::pin_to(cpu)?;
-        bed.disk.exercise()?;
+        connected.disk.exercise()?;
     }
     let used = writes.queues();
     ensure!(
@@ -191,7 +194,10 @@ fn a_queue_for_each_cpu(setup: Setup) -> Result<()> {
 }
 
 fn stable_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "data_digest")?;
-    sysfs::expect(bed.a().path(1)?.directory.join("queue/stable_writes"), 1)?;
-    sysfs::expect(bed.disk.attribute("queue/stable_writes"), 1)
+    let connected = ConnectedDisk::connect(setup, "data_digest")?;
+    sysfs::expect(
+        connected.a().path(1)?.directory.join("queue/stable_writes"),
+        1,
+    )?;
+    sysfs::expect(connected.disk.attribute("queue/stable_writes"), 1)
 }

@@ -46,29 +46,32 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("ext4_remount", ext4_remount).debug();
 }
 
-fn connect(setup: Setup, options: &str) -> Result<Bed> {
+fn connect(setup: Setup, options: &str) -> Result<ConnectedDisk> {
     // The smallest size that mkfs.xfs accepts is 300 MiB.
     let volume = Volume::new(1).with_size(320 * MIB).with_block_size(512);
     let config = ControllerConfig {
         mdts: 10,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    Bed::on(Rig::configured(setup, 1, config)?, volume, options)
+    ConnectedDisk::on(TestTarget::configured(setup, 1, config)?, volume, options)
 }
 
 fn raw(setup: Setup, options: &str) -> Result<()> {
-    let bed = connect(setup, options)?;
-    let mut line = format!("{DIRECT_WRITES} --filename={}", bed.disk.node().display());
+    let connected = connect(setup, options)?;
+    let mut line = format!(
+        "{DIRECT_WRITES} --filename={}",
+        connected.disk.node().display()
+    );
     for (index, (name, job)) in JOBS.iter().enumerate() {
         line += &format!(" --name={name} --offset={}m {job}", 16 * index);
     }
-    bed.expect_no_reconnect(|| fio(&line))
+    connected.expect_no_reconnect(|| fio(&line))
 }
 
 fn files(setup: Setup, options: &str, file_system: FileSystem) -> Result<()> {
-    let bed = connect(setup, options)?;
-    let node = bed.disk.node();
-    bed.expect_no_reconnect(|| {
+    let connected = connect(setup, options)?;
+    let node = connected.disk.node();
+    connected.expect_no_reconnect(|| {
         file_system.make(&node)?;
         let mount = file_system.mount(&node)?;
         let mut line = format!("{DIRECT_WRITES} --directory={}", mount.point.display());
@@ -82,40 +85,40 @@ fn files(setup: Setup, options: &str, file_system: FileSystem) -> Result<()> {
 }
 
 fn full_queues(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "queue_size=16,nr_io_queues=1")?;
-    bed.expect_no_reconnect(|| {
+    let connected = ConnectedDisk::connect(setup, "queue_size=16,nr_io_queues=1")?;
+    connected.expect_no_reconnect(|| {
         fio(&format!(
             "--name=deep --filename={} {DIRECT_WRITES} --bsrange=4k-32k --size=3m --numjobs=2 \
              --offset_increment=4m --iodepth=64 --iodepth_batch=32 --verify_backlog=64",
-            bed.disk.node().display()
+            connected.disk.node().display()
         ))
     })
 }
 
 /// What is written through one controller is there for the next.
 fn ext4_remount(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let data = pattern(1, 300 * KIB + 1);
-    FileSystem::Ext4.make(&bed.disk.node())?;
-    let mount = FileSystem::Ext4.mount(&bed.disk.node())?;
+    FileSystem::Ext4.make(&connected.disk.node())?;
+    let mount = FileSystem::Ext4.mount(&connected.disk.node())?;
     fs::write(mount.point.join("file"), &data)?;
     mount.unmount()?;
-    bed.a().delete()?;
+    connected.a().delete()?;
 
-    bed.rig.connect(0, "")?;
-    let mount = FileSystem::Ext4.mount(&bed.volume.disk()?.node())?;
+    connected.target.connect(0, "")?;
+    let mount = FileSystem::Ext4.mount(&connected.volume.disk()?.node())?;
     expect_same(&fs::read(mount.point.join("file"))?, &data)?;
     mount.unmount()
 }
 
 /// Polled I/O takes the poll queue, and ends although its submitter never sleeps.
 fn polled(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,nr_poll_queues=1")?;
-    let writes = Tally::watching(&bed.rig.hooks(), is_write);
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,nr_poll_queues=1")?;
+    let writes = CommandCounter::watching(&connected.target.hooks(), is_write);
     fio(&format!(
         "--name=polled --filename={} --ioengine=io_uring --hipri --direct=1 --rw=randwrite \
          --bs=4k --size=256k --iodepth=8",
-        bed.disk.node().display()
+        connected.disk.node().display()
     ))?;
     let queues = writes.queues();
     ensure!(queues.iter().eq(&[2]), "writes used queues {queues:?}");

@@ -9,7 +9,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use super::directory::{self, controller_of};
+use super::service::{self, controller_of};
 use crate::suite::prelude::*;
 use crate::system::scratch;
 
@@ -69,17 +69,17 @@ impl Requests {
 }
 
 fn udev_rule_connects(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let controller = directory::connect(&rig, "keep_alive_tmo=30")?;
+    let target = TestTarget::new(setup, 1)?;
+    let controller = service::connect(&target, "keep_alive_tmo=30")?;
     let requests = Requests::record()?;
-    let announced = directory::add_subsystem(&rig, "announced")?;
+    let announced = service::add_subsystem(&target, "announced")?;
     requests.serve(0, controller)?;
     controller_of(&announced)?.expect("state", "live")?;
 
     // No event says that the log has changed, so only the rule for a reconnect can do this.
-    controller_of(&rig.nqn)?.delete()?;
+    controller_of(&target.nqn)?.delete()?;
     controller.reset()?;
     requests.serve(1, controller)?;
-    controller_of(&rig.nqn)?.expect("state", "live")?;
+    controller_of(&target.nqn)?.expect("state", "live")?;
     controller.expect("state", "live")
 }

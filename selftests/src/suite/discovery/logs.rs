@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nvmeof_target::proto::opcode::log;
 use nvmeof_target::Kind;
 
-use super::directory::{self, controller_of, controllers_of, flags, records};
+use super::service::{self, controller_of, controllers_of, flags, records};
 use crate::host::fabrics::DISCOVERY_NQN;
 use crate::suite::prelude::*;
 
@@ -20,21 +20,21 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("unique_nqn", unique_nqn);
 }
 
-fn listed_subsystems(rig: &Rig) -> Result<BTreeSet<String>> {
-    let mut records = records(rig, "")?;
+fn listed_subsystems(target: &TestTarget) -> Result<BTreeSet<String>> {
+    let mut records = records(target, "")?;
     records.retain(|record| record["subtype"] == "nvme subsystem");
     let nqn = |record: &serde_json::Value| record["subnqn"].as_str().map(String::from);
     Ok(records.iter().filter_map(nqn).collect())
 }
 
 fn large_log(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     // Each of nvmet's takes a few calls to configfs.
-    let count = if rig.is_scriptable() { 200 } else { 40 };
-    let added = (0..count).map(|index| directory::add_subsystem(&rig, &index.to_string()));
+    let count = if target.is_scriptable() { 200 } else { 40 };
+    let added = (0..count).map(|index| service::add_subsystem(&target, &index.to_string()));
     let mut wanted = added.collect::<Result<BTreeSet<_>>>()?;
-    wanted.insert(rig.nqn.clone());
-    let found = listed_subsystems(&rig)?;
+    wanted.insert(target.nqn.clone());
+    let found = listed_subsystems(&target)?;
     ensure!(
         found == wanted,
         "{} of {} are listed",
@@ -43,7 +43,7 @@ fn large_log(setup: Setup) -> Result<()> {
     );
 
     // nvme-stas and libnvme read 4 KiB at a time, but anyone may ask for all of it at once.
-    let node = directory::connect(&rig, "")?.node();
+    let node = service::connect(&target, "")?.node();
     let length = (count + 3) * KIB;
     let read = format!(
         "nvme get-log {node} -i 0x70 -l {length} -x {} -b",
@@ -63,31 +63,31 @@ fn large_log(setup: Setup) -> Result<()> {
 
 /// The generation counter makes the reader start again.
 fn log_changes_while_read(setup: Setup) -> Result<()> {
-    let rig = Arc::new(Rig::new(setup, 1)?);
+    let target = Arc::new(TestTarget::new(setup, 1)?);
     let is_first = AtomicBool::new(true);
     let is_entries = move |request: &Request| {
         request.kind() == Kind::GetLog(log::DISCOVERY)
             && request.command().cdw12.get() != 0
             && is_first.swap(false, Relaxed)
     };
-    let trap = Trap::set(&rig.hooks(), is_entries);
-    let reader = rig.clone();
+    let held = HeldCommand::set(&target.hooks(), is_entries);
+    let reader = target.clone();
     let listing = Task::spawn(move || listed_subsystems(&reader));
-    let held = trap.caught()?;
-    let late = directory::add_subsystem(&rig, "late")?;
-    held.resume();
+    let request = held.caught()?;
+    let late = service::add_subsystem(&target, "late")?;
+    request.resume();
     let found = listing.join("nvme discover")??;
     ensure!(
-        found == [rig.nqn.clone(), late].into(),
+        found == [target.nqn.clone(), late].into(),
         "the log has {found:?}"
     );
     Ok(())
 }
 
 fn follows_referrals(setup: Setup) -> Result<()> {
-    let (near, far) = (Rig::new(setup, 1)?, Rig::new(setup, 1)?);
+    let (near, far) = (TestTarget::new(setup, 1)?, TestTarget::new(setup, 1)?);
     let volume = far.add(Volume::new(1))?;
-    directory::refer(&near, &far)?;
+    service::refer(&near, &far)?;
     command::run(&format!(
         "nvme connect-all {}",
         flags(setup, near.address(0))
@@ -100,10 +100,10 @@ fn follows_referrals(setup: Setup) -> Result<()> {
 }
 
 fn unique_nqn(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let nqn = directory::rename(&rig, "directory")?;
+    let target = TestTarget::new(setup, 1)?;
+    let nqn = service::rename(&target, "directory")?;
     // nvme-cli learns the name through the well-known one, and connects again.
-    let records = records(&rig, "--persistent")?;
+    let records = records(&target, "--persistent")?;
     let is_own = |record: &serde_json::Value| {
         record["subnqn"] == nqn && record["subtype"] == "current discovery subsystem"
     };
@@ -118,10 +118,10 @@ fn unique_nqn(setup: Setup) -> Result<()> {
     }
     sysfs::expect(controller.subsystem()?.join("subsystype"), "discovery")?;
 
-    let second = rig.connect(0, &format!("nqn={nqn},discovery"))?;
+    let second = target.connect(0, &format!("nqn={nqn},discovery"))?;
     ensure!(
         second.subsystem()? != controller.subsystem()?,
         "two discovery controllers share a subsystem"
     );
-    fabrics::expect_refusal(&rig.options(0, "discovery"), rustix::io::Errno::INVAL)
+    fabrics::expect_refusal(&target.options(0, "discovery"), rustix::io::Errno::INVAL)
 }

@@ -3,9 +3,9 @@
 //! Discovery: the log, persistent controllers, and the events on which user space acts.
 
 mod autoconnect;
-mod directory;
 mod logs;
 mod persistent;
+mod service;
 
 use crate::harness::Registry;
 

@@ -2,7 +2,7 @@
 
 //! Discovery controllers that stay connected.
 
-use super::directory::{self, records};
+use super::service::{self, records};
 use crate::suite::prelude::*;
 use crate::system::uevent::Uevents;
 
@@ -16,28 +16,28 @@ pub(super) fn register(tests: &mut Registry) {
 
 /// Each change that follows a read of the log raises an event, also after a reconnect.
 fn change_events(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let controller = directory::connect(&rig, "keep_alive_tmo=30")?;
+    let target = TestTarget::new(setup, 1)?;
+    let controller = service::connect(&target, "keep_alive_tmo=30")?;
     let name = controller.to_string();
     for round in 0..3 {
         if round == 2 {
             controller.reset()?;
         }
         let events = Uevents::listen()?;
-        let nqn = directory::add_subsystem(&rig, &round.to_string())?;
+        let nqn = service::add_subsystem(&target, &round.to_string())?;
         let event = events.expect(&name, "NVME_AEN", LOG_CHANGED)?;
         for (key, value) in [
             ("ACTION", "change"),
             ("SUBSYSTEM", "nvme"),
             ("NVME_TRTYPE", setup.transport.option()),
-            ("NVME_TRADDR", &rig.address(0).ip().to_string()),
-            ("NVME_TRSVCID", &rig.address(0).port().to_string()),
+            ("NVME_TRADDR", &target.address(0).ip().to_string()),
+            ("NVME_TRSVCID", &target.address(0).port().to_string()),
             ("NVME_HOST_TRADDR", "none"),
             ("NVME_HOST_IFACE", "none"),
         ] {
             ensure!(event.get(key) == value, "{key} is not {value} in {event:?}");
         }
-        let records = records(&rig, &format!("--device {name}"))?;
+        let records = records(&target, &format!("--device {name}"))?;
         let is_listed = records.iter().any(|record| record["subnqn"] == nqn);
         ensure!(is_listed, "{nqn} is not in {records:?}");
     }
@@ -46,16 +46,16 @@ fn change_events(setup: Setup) -> Result<()> {
 
 /// The service comes back under another unique NQN, as it may after an upgrade.
 fn rediscover(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    directory::rename(&rig, "before")?;
+    let target = TestTarget::new(setup, 1)?;
+    service::rename(&target, "before")?;
     let events = Uevents::listen()?;
-    let controller = directory::connect(&rig, "keep_alive_tmo=30")?;
+    let controller = service::connect(&target, "keep_alive_tmo=30")?;
     let name = controller.to_string();
     events.expect(&name, "NVME_EVENT", "connected")?;
-    rig.set_port_up(0, false)?;
+    target.set_port_up(0, false)?;
     events.expect(&name, "NVME_EVENT", "connection_lost")?;
-    let nqn = directory::rename(&rig, "after")?;
-    rig.set_port_up(0, true)?;
+    let nqn = service::rename(&target, "after")?;
+    target.set_port_up(0, true)?;
     events.expect(&name, "NVME_EVENT", "rediscover")?;
     // Whoever acts on the event opens the node at once.
     std::fs::File::open(controller.node()).context("the node does not open")?;
@@ -65,13 +65,13 @@ fn rediscover(setup: Setup) -> Result<()> {
 
 /// One that was made without a keep-alive gets one when it proves to be persistent.
 fn keep_alive(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let keep_alives = Tally::watching(&rig.hooks(), is_keep_alive);
+    let target = TestTarget::new(setup, 1)?;
+    let keep_alives = CommandCounter::watching(&target.hooks(), is_keep_alive);
     let target_timeout = || {
-        let controllers = rig.port(0).controllers();
+        let controllers = target.port(0).controllers();
         controllers.last().map(|found| found.keep_alive_timeout())
     };
-    let controller = directory::connect(&rig, "")?;
+    let controller = service::connect(&target, "")?;
     controller.expect("kato", 0)?;
     ensure!(target_timeout() == Some(secs(0)), "the target has a timer");
     controller.reset()?;
@@ -80,11 +80,11 @@ fn keep_alive(setup: Setup) -> Result<()> {
     controller.delete()?;
 
     let (events, seen) = (Uevents::listen()?, keep_alives.count());
-    let name = directory::connect(&rig, &short_timers())?.to_string();
+    let name = service::connect(&target, &short_timers())?.to_string();
     keep_alives.wait_for(seen + 1)?;
-    rig.port(0).silence();
+    target.port(0).silence();
     let lost = events.expect(&name, "NVME_EVENT", "connection_lost")?;
     ensure!(lost.get("NVME_REASON").contains("keep-alive"), "{lost:?}");
-    rig.port(0).wake();
+    target.port(0).wake();
     events.expect(&name, "NVME_EVENT", "rediscover").map(drop)
 }

@@ -9,33 +9,35 @@ use crate::system::stack;
 
 pub(super) fn late_write(setup: Setup) -> Result<()> {
     let kato = short_kato() + secs(1);
-    let bed = Bed::with_standby(setup, &format!("keep_alive_tmo={}", kato.as_secs()))?;
+    let connected =
+        ConnectedDisk::with_standby(setup, &format!("keep_alive_tmo={}", kato.as_secs()))?;
     let (old, new) = (pattern(1, 4 * KIB), pattern(2, 4 * KIB));
 
     // Right after a Keep Alive, so that the target's timer has its whole period to run.
-    Tally::watching(&bed.rig.port(0).hooks(), is_keep_alive).wait_for(1)?;
-    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
-    let (disk, writes) = (bed.disk.clone(), [old.clone(), new.clone()]);
+    CommandCounter::watching(&connected.target.port(0).hooks(), is_keep_alive).wait_for(1)?;
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
+    let (disk, writes) = (connected.disk.clone(), [old.clone(), new.clone()]);
     let application = Task::spawn(move || writes.iter().try_for_each(|x| disk.write(PROBE, x)));
-    let stale = trap.caught()?;
+    let stale = held.caught()?;
     let expiry = stale
         .controller()
         .and_then(|controller| controller.keep_alive_deadline());
     let late = expiry.context("the target has no keep-alive timer")? - secs(1);
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     sleep(late.saturating_duration_since(Instant::now()));
     stale.resume();
-    bed.volume
+    connected
+        .volume
         .expect(PROBE, &old)
         .context("the target did not apply the old write")?;
 
     let (result, took) = application.join_timed("the two writes")?;
     result.context("a write failed")?;
     ensure!(
-        bed.volume.peek(PROBE, old.len())? != old,
+        connected.volume.peek(PROBE, old.len())? != old,
         "the block holds the older write"
     );
-    bed.disk.expect(PROBE, &new)?;
+    connected.disk.expect(PROBE, &new)?;
     observe(format!(
         "the block holds the newer write; the older was held {took:.1?}"
     ));
@@ -43,16 +45,16 @@ pub(super) fn late_write(setup: Setup) -> Result<()> {
 }
 
 pub(super) fn lost_flush(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    bed.shorten_fences()?;
-    bed.disk.write(PROBE, &pattern(1, 4 * KIB))?;
-    let trap = Trap::set(&bed.rig.port(0).hooks(), is_flush);
-    let flush = bed.disk.start_flush();
-    drop(trap.caught()?);
-    bed.rig.set_port_up(0, false)?;
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    connected.shorten_fences()?;
+    connected.disk.write(PROBE, &pattern(1, 4 * KIB))?;
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_flush);
+    let flush = connected.disk.start_flush();
+    drop(held.caught()?);
+    connected.target.set_port_up(0, false)?;
     flush.join("fsync")?.context("fsync failed")?;
     ensure!(
-        bed.rig.port(1).counters().flushes > 0,
+        connected.target.port(1).counters().flushes > 0,
         "fsync succeeded, but no flush ran"
     );
     observe("fsync succeeded after a flush had run on the other path");
@@ -60,21 +62,21 @@ pub(super) fn lost_flush(setup: Setup) -> Result<()> {
 }
 
 pub(super) fn other_volume(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let trap = Trap::set(&bed.rig.hooks(), is_probe_write);
-    let write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
-    drop(trap.caught()?);
-    bed.rig.set_port_up(0, false)?;
-    bed.rig.remove(&bed.volume)?;
-    let other = bed.rig.add(Volume::new(1))?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
+    let write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    drop(held.caught()?);
+    connected.target.set_port_up(0, false)?;
+    connected.target.remove(&connected.volume)?;
+    let other = connected.target.add(Volume::new(1))?;
     let names_namespace = |r: &Request| matches!(r.kind(), Kind::Identify(_)) && r.nsid() == 1;
-    let slow = Tally::applying(&bed.rig.hooks(), names_namespace, || {
+    let slow = CommandCounter::applying(&connected.target.hooks(), names_namespace, || {
         Action::Delay(millis(300))
     });
     // With the fence over, only the check of identity stands in the write's way.
     sleep(SHORT_FENCE * 2);
-    bed.rig.set_port_up(0, true)?;
+    connected.target.set_port_up(0, true)?;
 
     let result = write.join("the write")?;
     let untouched = other.expect(PROBE, &[0; 4 * KIB]).is_ok();
@@ -85,7 +87,8 @@ pub(super) fn other_volume(setup: Setup) -> Result<()> {
     );
     drop(slow);
     other.disk()?.exercise()?;
-    bed.disk
+    connected
+        .disk
         .expect_read_error()
         .context("through the old disk")?;
     observe("the write failed; the new volume is untouched and has its own disk");
@@ -93,11 +96,12 @@ pub(super) fn other_volume(setup: Setup) -> Result<()> {
 }
 
 pub(super) fn reversed_data(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    rig.port(0)
+    let target = TestTarget::new(setup, 1)?;
+    target
+        .port(0)
         .configure(|port| port.tcp.max_c2h_data = 4 * KIB)?;
-    let bed = Bed::on(rig, Volume::new(1), "reconnect_delay=1")?;
-    let data = bed.fill_probe(8 * KIB)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), "reconnect_delay=1")?;
+    let data = connected.fill_probe(8 * KIB)?;
     let swap = |_: &Request, pdus: &mut Vec<Pdu>| {
         pdus.swap(0, 1);
         // Leave the offsets as the only sign of trouble.
@@ -107,8 +111,11 @@ pub(super) fn reversed_data(setup: Setup) -> Result<()> {
             }
         }
     };
-    let fault = Tally::tampering_once(&bed.rig.hooks(), is_probe_read, swap);
-    let result = bed.disk.start_read(PROBE, data.len()).join("the read")?;
+    let fault = CommandCounter::tampering_once(&connected.target.hooks(), is_probe_read, swap);
+    let result = connected
+        .disk
+        .start_read(PROBE, data.len())
+        .join("the read")?;
     ensure!(fault.count() == 1, "the read never reached the target");
     match result {
         Ok(found) if found == data => observe("the read returned the right data"),
@@ -121,25 +128,30 @@ pub(super) fn reversed_data(setup: Setup) -> Result<()> {
 pub(super) fn mdts_zero(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         mdts: 0,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let bed = Bed::on(Rig::configured(setup, 1, config)?, Volume::new(1), "")?;
+    let connected = ConnectedDisk::on(
+        TestTarget::configured(setup, 1, config)?,
+        Volume::new(1),
+        "",
+    )?;
     let mut cap = 0;
     for queue in [
-        bed.a().path(1)?.directory.join("queue"),
-        bed.disk.attribute("queue"),
+        connected.a().path(1)?.directory.join("queue"),
+        connected.disk.attribute("queue"),
     ] {
         cap = sysfs::number(queue.join("max_hw_sectors_kb"))?;
         ensure!(cap <= 4096, "commands may be as long as {cap} KiB");
         sysfs::write(queue.join("max_sectors_kb"), cap)?;
     }
     let too_long = |request: &Request| request.command().dptr.length() as usize > 4 * MIB;
-    let _refusal = Tally::failing(&bed.rig.hooks(), too_long, FINAL);
+    let _refusal = CommandCounter::failing(&connected.target.hooks(), too_long, FINAL);
     let data = pattern(1, 9 * MIB);
-    bed.disk
+    connected
+        .disk
         .write(0, &data)
         .context("a write of 9 MiB failed")?;
-    bed.disk.expect(0, &data)?;
+    connected.disk.expect(0, &data)?;
     observe(format!("commands are capped at {cap} KiB"));
     Ok(())
 }
@@ -147,10 +159,10 @@ pub(super) fn mdts_zero(setup: Setup) -> Result<()> {
 /// md splits a bio in the middle of a segment, so the driver gets one that starts mid-vector.
 pub(super) fn raid0(setup: Setup) -> Result<()> {
     const CHUNK: usize = 16 * KIB;
-    let rig = Rig::new(setup, 1)?;
-    let member = |nsid| rig.add(Volume::new(nsid).with_block_size(512));
+    let target = TestTarget::new(setup, 1)?;
+    let member = |nsid| target.add(Volume::new(nsid).with_block_size(512));
     let volumes = [member(1)?, member(2)?];
-    rig.connect(0, "")?;
+    target.connect(0, "")?;
     let nodes = [volumes[0].disk()?.node(), volumes[1].disk()?.node()];
     let array = Disk::open(stack::start_raid0(&[&nodes[0], &nodes[1]], CHUNK / KIB)?)?;
 

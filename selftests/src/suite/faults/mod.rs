@@ -2,10 +2,10 @@
 
 //! Small inputs that initiators get wrong. Each row can also judge the C driver.
 
+mod environment;
 mod integrity;
 mod reclaim;
 mod stalls;
-mod surroundings;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -99,7 +99,7 @@ const ROWS: &[Row] = &[
         ..Row::new(
             "row09_offline_cpu",
             "Connect with the third of four CPUs offline",
-            surroundings::offline_cpu,
+            environment::offline_cpu,
         )
     },
     Row {
@@ -123,7 +123,7 @@ const ROWS: &[Row] = &[
     Row::new(
         "row13_sysfs_during_restarts",
         "Every sysfs file is read in a loop while the target restarts",
-        surroundings::sysfs_during_restarts,
+        environment::sysfs_during_restarts,
     ),
     Row::new(
         "row14_raid0",
@@ -136,7 +136,7 @@ const ROWS: &[Row] = &[
         ..Row::new(
             "row15_swap",
             "Swap and dirty pages on remote disks under forced reclaim, with resets",
-            surroundings::swap,
+            environment::swap,
         )
     },
     Row {
@@ -145,13 +145,13 @@ const ROWS: &[Row] = &[
         ..Row::new(
             "row17_network_namespace",
             "Connect from a network namespace, reset, delete the namespace",
-            surroundings::network_namespace,
+            environment::network_namespace,
         )
     },
     Row::new(
         "row18_signals",
         "The connecting process gets a handled signal; another gets SIGKILL",
-        surroundings::signals,
+        environment::signals,
     ),
     Row::new(
         "row19_new_ana_group",

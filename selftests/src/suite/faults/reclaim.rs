@@ -29,18 +29,18 @@ fn works_without_io(workqueue: &str) -> bool {
 }
 
 pub(super) fn recovery_starts_no_io(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let expect_scope = |step: &str, workqueue, filter: fn(&Request) -> bool| {
-        bed.rig.set_port_up(0, false)?;
-        bed.a().wait_for("connecting")?;
-        let trap = Trap::set(&bed.rig.hooks(), filter);
-        bed.rig.set_port_up(0, true)?;
-        let request = trap.caught()?;
+        connected.target.set_port_up(0, false)?;
+        connected.a().wait_for("connecting")?;
+        let held = HeldCommand::set(&connected.target.hooks(), filter);
+        connected.target.set_port_up(0, true)?;
+        let request = held.caught()?;
         wait::until(&format!("{step} to be seen in a NOIO scope"), || {
             works_without_io(workqueue)
         })?;
         request.resume();
-        bed.disk.exercise()
+        connected.disk.exercise()
     };
     expect_scope("the reconnect", "nvmeof-recovery", is_identify_controller)?;
     expect_scope("the scan", "nvmeof-admin", is_namespace_list)?;
@@ -48,10 +48,10 @@ pub(super) fn recovery_starts_no_io(setup: Setup) -> Result<()> {
 }
 
 pub(super) fn sockets_use_reserves(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     fs::write(TRACE, "")?;
     sysfs::write(SLAB_EVENT, 1)?;
-    let written = bed.disk.write(PROBE, &pattern(1, 4 * KIB));
+    let written = connected.disk.write(PROBE, &pattern(1, 4 * KIB));
     sysfs::write(SLAB_EVENT, 0)?;
     written?;
 

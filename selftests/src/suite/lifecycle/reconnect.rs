@@ -32,14 +32,14 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn target_restarts(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup.closing_under_load(), "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::connect(setup.closing_under_load(), "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
     for _ in 0..2 {
-        bed.rig.set_port_up(0, false)?;
-        bed.a().wait_for("connecting")?;
-        bed.rig.set_port_up(0, true)?;
-        bed.a().wait_for("live")?;
+        connected.target.set_port_up(0, false)?;
+        connected.a().wait_for("connecting")?;
+        connected.target.set_port_up(0, true)?;
+        connected.a().wait_for("live")?;
         load.advance()?;
     }
     load.finish()
@@ -48,81 +48,86 @@ fn target_restarts(setup: Setup) -> Result<()> {
 /// The target's timer runs from the Connect command, and more than half of it passes before the
 /// host may send a Keep Alive.
 fn keep_alive_after_slow_start(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let slow = Action::Delay(millis(3100));
-    let _slow = rig.hooks().once(is_identify_controller, slow);
-    let keep_alives = Tally::watching(&rig.hooks(), is_keep_alive);
-    rig.connect(0, "keep_alive_tmo=6")?;
+    let _slow = target.hooks().once(is_identify_controller, slow);
+    let keep_alives = CommandCounter::watching(&target.hooks(), is_keep_alive);
+    target.connect(0, "keep_alive_tmo=6")?;
     keep_alives.wait_for(1)?;
-    let endings = rig.port(0).endings();
+    let endings = target.port(0).endings();
     ensure!(endings.is_empty(), "connections ended: {endings:?}");
     Ok(())
 }
 
 fn one_queue_lost(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     for pick in [<[_]>::first, <[_]>::last] {
-        let before = bed.a().number("cntlid")?;
-        pick(&bed.rig.port(0).queues()).context("no queue")?.reset();
-        bed.a().wait_for_reconnect(before)?;
-        bed.disk.exercise()?;
+        let before = connected.a().number("cntlid")?;
+        pick(&connected.target.port(0).queues())
+            .context("no queue")?
+            .reset();
+        connected.a().wait_for_reconnect(before)?;
+        connected.disk.exercise()?;
     }
     Ok(())
 }
 
 fn keep_alive_holds(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, &short_timers())?;
-    bed.expect_no_reconnect(|| {
+    let connected = ConnectedDisk::connect(setup, &short_timers())?;
+    connected.expect_no_reconnect(|| {
         // nvmet may take two periods to notice that Keep Alives have stopped.
         sleep(short_kato() * 2 + millis(500));
-        bed.disk.exercise()
+        connected.disk.exercise()
     })
 }
 
 fn keep_alive_unanswered(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, &short_timers())?;
-    let before = bed.a().number("cntlid")?;
+    let connected = ConnectedDisk::connect(setup, &short_timers())?;
+    let before = connected.a().number("cntlid")?;
     // The target runs them, so its own timer is content.
-    let hooks = bed.rig.hooks();
+    let hooks = connected.target.hooks();
     let mute = hooks.on_reply(|request, _| when(is_keep_alive(request), Action::Drop));
     let started = Instant::now();
-    bed.a().wait_for_reconnect(before)?;
+    connected.a().wait_for_reconnect(before)?;
     drop(mute);
     wait::within("noticing", started.elapsed(), short_kato() * 2 + secs(3))?;
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// After an error the host must try again or reconnect, before the target gives it up.
 fn keep_alive_fails(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "keep_alive_tmo=4,reconnect_delay=1")?;
-    let keep_alives = Tally::watching(&bed.rig.hooks(), is_keep_alive);
-    let _failure = bed.rig.hooks().once(is_keep_alive, Action::Fail(FINAL));
+    let connected = ConnectedDisk::connect(setup, "keep_alive_tmo=4,reconnect_delay=1")?;
+    let keep_alives = CommandCounter::watching(&connected.target.hooks(), is_keep_alive);
+    let _failure = connected
+        .target
+        .hooks()
+        .once(is_keep_alive, Action::Fail(FINAL));
     keep_alives.wait_for(2)?;
-    let endings = bed.rig.port(0).endings();
+    let endings = connected.target.port(0).endings();
     ensure!(
         !endings.contains(&nvmeof_target::Ending::KeepAliveExpired),
         "the target's keep-alive timer expired"
     );
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// Without TBKAS, other commands do not stand in for a Keep Alive.
 fn keep_alive_despite_traffic(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, &short_timers())?;
-    let keep_alives = Tally::watching(&bed.rig.hooks(), is_keep_alive);
-    let load = Load::with_workers(&bed.disk, 1, millis(50))?;
-    bed.expect_no_reconnect(|| keep_alives.wait_for(3))?;
+    let connected = ConnectedDisk::connect(setup, &short_timers())?;
+    let keep_alives = CommandCounter::watching(&connected.target.hooks(), is_keep_alive);
+    let load = Load::with_workers(&connected.disk, 1, millis(50))?;
+    connected.expect_no_reconnect(|| keep_alives.wait_for(3))?;
     load.finish()
 }
 
 fn io_timeout(setup: Setup) -> Result<()> {
     let timeout = stretch(secs(1));
     Driver::current().set("io_timeout", timeout.as_secs())?;
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let before = bed.a().number("cntlid")?;
-    let data = bed.fill_probe(4 * KIB)?;
-    let _loss = bed.rig.hooks().once(is_probe_read, Action::Drop);
-    let (found, took) = bed
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let before = connected.a().number("cntlid")?;
+    let data = connected.fill_probe(4 * KIB)?;
+    let _loss = connected.target.hooks().once(is_probe_read, Action::Drop);
+    let (found, took) = connected
         .disk
         .start_read(PROBE, data.len())
         .join_timed("the read")?;
@@ -131,50 +136,52 @@ fn io_timeout(setup: Setup) -> Result<()> {
         took >= timeout.mul_f32(0.9),
         "the read was given up after {took:.1?}"
     );
-    bed.a().wait_for_reconnect(before)
+    connected.a().wait_for_reconnect(before)
 }
 
 fn admin_timeout(setup: Setup) -> Result<()> {
     Driver::current().set("admin_timeout", stretch(secs(1)).as_secs())?;
-    let rig = Rig::new(setup, 1)?;
-    let _loss = rig.hooks().once(is_identify_controller, Action::Drop);
-    let outcome = rig
+    let target = TestTarget::new(setup, 1)?;
+    let _loss = target.hooks().once(is_identify_controller, Action::Drop);
+    let outcome = target
         .start_connect(0, "keep_alive_tmo=120")
         .join("the connect")??;
     ensure!(outcome.is_err(), "the connect succeeded without Identify");
-    rig.connect(0, "")?.expect("state", "live")
+    target.connect(0, "")?.expect("state", "live")
 }
 
 /// A reconnect makes a new controller, which may be smaller or larger than the last.
 fn limits_change(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
     for (queues, mqes, mdts, room) in [(1, 15, 3, 0), (64, 1023, 8, 16 * KIB)] {
-        let before = bed.a().number("cntlid")?;
-        bed.rig.subsystem().configure(|config| {
+        let before = connected.a().number("cntlid")?;
+        connected.target.subsystem().configure(|config| {
             (config.io_queues, config.mqes, config.mdts) = (queues, mqes, mdts);
         })?;
-        bed.rig
+        connected
+            .target
             .port(0)
             .configure(|port| port.in_capsule_data = room)?;
-        bed.rig.port(0).reset_connections();
-        bed.a().wait_for_reconnect(before)?;
-        bed.a()
+        connected.target.port(0).reset_connections();
+        connected.a().wait_for_reconnect(before)?;
+        connected
+            .a()
             .expect("queue_count", machine::cpus().min(queues.into()) + 1)?;
         load.advance()?;
-        let data = bed.fill_probe(256 * KIB)?;
-        bed.disk.expect(PROBE, &data)?;
+        let data = connected.fill_probe(256 * KIB)?;
+        connected.disk.expect(PROBE, &data)?;
     }
     load.finish()
 }
 
 fn backs_off(setup: Setup) -> Result<()> {
     const DELAY: Duration = secs(2);
-    let bed = Bed::connect(setup, "reconnect_delay=2")?;
-    let attempts = Tally::refusing_connections(&bed.rig.hooks());
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=2")?;
+    let attempts = CommandCounter::refusing_connections(&connected.target.hooks());
     let lost = Instant::now();
-    bed.rig.port(0).reset_connections();
+    connected.target.port(0).reset_connections();
     sleep(secs(7));
     let times = attempts.times();
     let gaps: Vec<Duration> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -198,50 +205,57 @@ fn backs_off(setup: Setup) -> Result<()> {
 }
 
 fn refused_for_good(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.rig.target().remove_subsystem(bed.rig.subsystem());
-    bed.disk.expect_read_error()?;
-    bed.a().wait_until_gone()
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    connected
+        .target
+        .userspace_target()
+        .remove_subsystem(connected.target.subsystem());
+    connected.disk.expect_read_error()?;
+    connected.a().wait_until_gone()
 }
 
 /// A target that restarts may open its port before it admits the host.
 fn refused_once(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=3")?;
-    let subsystem = Path::new(nvmet::ROOT).join("subsystems").join(&bed.rig.nqn);
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=3")?;
+    let subsystem = Path::new(nvmet::ROOT)
+        .join("subsystems")
+        .join(&connected.target.nqn);
     let admit = |any: u8| sysfs::write(subsystem.join("attr_allow_any_host"), any);
     admit(0)?;
-    let reset = sysfs::try_write(bed.a().attribute("reset_controller"), 1);
+    let reset = sysfs::try_write(connected.a().attribute("reset_controller"), 1);
     admit(1)?;
     fabrics::expect_errno(reset, rustix::io::Errno::NETRESET)?;
-    bed.a().wait_for("live")?;
-    bed.disk.exercise()
+    connected.a().wait_for("live")?;
+    connected.disk.exercise()
 }
 
 fn no_reconnect(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "ctrl_loss_tmo=0")?;
-    let before = bed.rig.port(0).counters().connections;
-    bed.rig.port(0).reset_connections();
-    bed.a().wait_until_gone()?;
+    let connected = ConnectedDisk::connect(setup, "ctrl_loss_tmo=0")?;
+    let before = connected.target.port(0).counters().connections;
+    connected.target.port(0).reset_connections();
+    connected.a().wait_until_gone()?;
     ensure!(
-        bed.rig.port(0).counters().connections == before,
+        connected.target.port(0).counters().connections == before,
         "the driver tried to reconnect"
     );
     Ok(())
 }
 
 fn reset_with_target_down(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let refusals = Tally::refusing_connections(&bed.rig.hooks());
-    let file = bed.a().attribute("reset_controller");
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let refusals = CommandCounter::refusing_connections(&connected.target.hooks());
+    let file = connected.a().attribute("reset_controller");
     let reset = Task::spawn(move || sysfs::try_write(file, 1));
     fabrics::expect_errno(reset.join("the reset")?, rustix::io::Errno::NETRESET)?;
-    let read = bed.disk.start_read(0, 4 * KIB);
-    let requeues = bed.disk.attribute("diag/io_requeue_no_usable_path_count");
+    let read = connected.disk.start_read(0, 4 * KIB);
+    let requeues = connected
+        .disk
+        .attribute("diag/io_requeue_no_usable_path_count");
     wait::until("the read to wait", || {
         sysfs::number(&requeues).is_ok_and(|count| count > 0)
     })?;
     drop(refusals);
     read.join("the read")??;
-    bed.a().wait_for("live")?;
-    bed.disk.exercise()
+    connected.a().wait_for("live")?;
+    connected.disk.exercise()
 }

@@ -37,10 +37,10 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn connect_and_disconnect(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     for _ in 0..scaled(4, 2) {
-        let controller = rig.connect(0, "")?;
+        let controller = target.connect(0, "")?;
         let (disk, subsystem) = (volume.disk()?, controller.subsystem()?);
         disk.exercise()?;
         controller.delete()?;
@@ -56,56 +56,56 @@ fn connect_and_disconnect(setup: Setup) -> Result<()> {
 }
 
 fn disconnect_shuts_down(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let shutdowns = Tally::watching(&bed.rig.hooks(), is_shutdown);
-    bed.a().delete()?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let shutdowns = CommandCounter::watching(&connected.target.hooks(), is_shutdown);
+    connected.a().delete()?;
     ensure!(
         shutdowns.count() == 1,
         "{} shutdown requests",
         shutdowns.count()
     );
     wait::until("every connection to close", || {
-        bed.rig.port(0).queues().is_empty()
+        connected.target.port(0).queues().is_empty()
     })
 }
 
 fn reset_under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let mut load = Load::start(&connected.disk)?;
     for _ in 0..scaled(5, 2) {
-        bed.a().reset()?;
-        bed.a().expect("state", "live")?;
+        connected.a().reset()?;
+        connected.a().expect("state", "live")?;
         load.advance()?;
     }
     load.finish()
 }
 
 fn delete_under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let node = File::open(bed.a().node())?;
-    let mut load = Load::start(&bed.disk)?;
-    bed.a().delete()?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let node = File::open(connected.a().node())?;
+    let mut load = Load::start(&connected.disk)?;
+    connected.a().delete()?;
     let error = wait::for_value("the load to fail", || load.check().err())?;
     ensure!(error.root_cause().is::<std::io::Error>(), "{error:#}");
 
     // Handles outlive the controller, and never lead to its successor.
-    bed.rig.connect(0, "")?;
-    bed.volume.disk()?.exercise()?;
+    connected.target.connect(0, "")?;
+    connected.volume.disk()?.exercise()?;
     drop(node);
-    bed.disk.expect_read_error()
+    connected.disk.expect_read_error()
 }
 
 fn delete_while_reconnecting(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let port = bed.rig.port(0);
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let port = connected.target.port(0);
     let before = port.counters().connections;
     port.set_greeting(Greeting::Never);
     port.reset_connections();
     wait::until("a reconnect attempt", || {
         port.counters().connections > before
     })?;
-    let read = bed.disk.start_read(PROBE, 4 * KIB);
-    wait::within("the disconnect", bed.a().delete()?, secs(10))?;
+    let read = connected.disk.start_read(PROBE, 4 * KIB);
+    wait::within("the disconnect", connected.a().delete()?, secs(10))?;
     ensure!(
         read.join("the waiting read")?.is_err(),
         "a read succeeded with no target"
@@ -115,14 +115,14 @@ fn delete_while_reconnecting(setup: Setup) -> Result<()> {
 
 fn delete_during_scan(setup: Setup) -> Result<()> {
     Driver::current().set("shutdown_timeout", 1)?;
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     // First the namespace scan is stuck, then the partition scan.
     let steps: [fn(&Request) -> bool; 2] = [is_identify_namespace, is_read];
     for step in steps {
-        let trap = Trap::set(&rig.hooks(), step);
-        let controller = rig.connect(0, "")?;
-        let _unanswered = trap.caught()?;
+        let held = HeldCommand::set(&target.hooks(), step);
+        let controller = target.connect(0, "")?;
+        let _unanswered = held.caught()?;
         wait::within("the disconnect", controller.delete()?, secs(10))?;
         ensure!(!volume.has_disk(), "the disk outlived its controller");
     }
@@ -132,16 +132,16 @@ fn delete_during_scan(setup: Setup) -> Result<()> {
 /// udev joins in, by opening and reading each disk that appears.
 fn reset_races_delete(setup: Setup) -> Result<()> {
     udev::start()?;
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     for round in 0..scaled(8, 3) {
-        let controller = rig.connect(0, "")?;
+        let controller = target.connect(0, "")?;
         // Whichever of these loses the race fails, which is as it should be.
         let rivals = ["reset_controller", "rescan_controller", "reset_controller"]
             .map(|name| Task::spawn(move || controller.set(name, 1).is_ok()));
         sleep(stretch(millis(round * round * 2)));
         if round % 2 == 1 {
-            rig.port(0).reset_connections();
+            target.port(0).reset_connections();
         }
         controller.delete()?;
         for rival in rivals {
@@ -154,16 +154,16 @@ fn reset_races_delete(setup: Setup) -> Result<()> {
 
 /// Drops the connection at the first command of a connect, then at the second, and so on.
 fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     for step in (0..).step_by(scaled(1, 3)) {
         let mut seen = 0;
-        let _fault = rig.hooks().on_command(move |_| {
+        let _fault = target.hooks().on_command(move |_| {
             seen += 1;
             when(seen == step + 1, Action::Disconnect)
         });
         let started = Instant::now();
-        let outcome = rig
+        let outcome = target
             .start_connect(0, "nr_io_queues=2,reconnect_delay=1")
             .join("the connect")??;
         // A host that overlooks the reset also fails, but only after a timeout.
@@ -181,11 +181,11 @@ fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
 }
 
 fn connect_without_memory(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     let mut refused = 0;
     for round in 0..scaled(24, 6) {
-        let request = rig.options(0, "nr_io_queues=2,queue_size=16,reconnect_delay=1");
+        let request = target.options(0, "nr_io_queues=2,queue_size=16,reconnect_delay=1");
         let mut device = fabrics::open()?;
         let connect = Task::spawn(move || {
             let _failing = memory::FailingThread::new(1 + round * round)?;
@@ -196,23 +196,23 @@ fn connect_without_memory(setup: Setup) -> Result<()> {
     }
     ensure!(refused > 0, "no connect noticed a failed allocation");
     observe(format!("{refused} connects were refused"));
-    rig.connect(0, "")?;
+    target.connect(0, "")?;
     volume.disk()?.exercise()
 }
 
 /// Of identical requests one wins, while different ones all do and share one disk.
 fn simultaneous_connects(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 3)?;
-    let volume = rig.add(Volume::new(1))?;
-    let connects = [0, 0, 0, 1, 2].map(|port| rig.start_connect(port, "nr_io_queues=1"));
-    let mut connected = 0;
+    let target = TestTarget::new(setup, 3)?;
+    let volume = target.add(Volume::new(1))?;
+    let connects = [0, 0, 0, 1, 2].map(|port| target.start_connect(port, "nr_io_queues=1"));
+    let mut successes = 0;
     for connect in connects {
         match connect.join("a connect")?? {
-            Ok(controller) => connected += controller.path(1).map(|_| 1)?,
+            Ok(controller) => successes += controller.path(1).map(|_| 1)?,
             error => fabrics::expect_errno(error, rustix::io::Errno::ALREADY)?,
         }
     }
-    ensure!(connected == 3, "{connected} controllers for three ports");
+    ensure!(successes == 3, "{successes} controllers for three ports");
     volume.disk()?.exercise()?;
     let disks = Disk::with_wwid(&volume.wwid());
     ensure!(disks.len() == 1, "one namespace has the disks {disks:?}");
@@ -226,12 +226,12 @@ fn unload(setup: Setup) -> Result<()> {
         ensure!(driver.is_loaded(), "the module was unloaded with {reason}");
         Ok(())
     };
-    let Bed {
-        rig,
+    let ConnectedDisk {
+        target,
         volume,
         disk,
         controllers,
-    } = Bed::connect(setup, "")?;
+    } = ConnectedDisk::connect(setup, "")?;
     drop(disk);
     expect_refusal("a controller")?;
     let disk = volume.disk()?;
@@ -249,6 +249,6 @@ fn unload(setup: Setup) -> Result<()> {
         ensure!(!Path::new(path).exists(), "{path} outlived the module");
     }
     driver.load()?;
-    rig.connect(0, "")?;
+    target.connect(0, "")?;
     volume.disk()?.exercise()
 }

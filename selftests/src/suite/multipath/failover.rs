@@ -37,28 +37,28 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup.closing_under_load(), "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
-    for (port, controller) in bed.controllers.iter().enumerate() {
-        bed.rig.set_port_up(port, false)?;
+    let connected = ConnectedDisk::two_paths(setup.closing_under_load(), "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
+    for (port, controller) in connected.controllers.iter().enumerate() {
+        connected.target.set_port_up(port, false)?;
         controller.wait_for("connecting")?;
         load.advance()?;
-        bed.rig.set_port_up(port, true)?;
+        connected.target.set_port_up(port, true)?;
         controller.wait_for("live")?;
     }
     load.finish()
 }
 
 fn paths_come_and_go(setup: Setup) -> Result<()> {
-    let mut bed = Bed::two_paths(setup, "")?;
-    bed.a().set_policy("round-robin")?;
-    let mut load = Load::start(&bed.disk)?;
+    let mut connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.a().set_policy("round-robin")?;
+    let mut load = Load::start(&connected.disk)?;
     for port in [0, 1, 0, 1].into_iter().take(scaled(4, 2)) {
-        bed.controllers[port].delete()?;
+        connected.controllers[port].delete()?;
         load.advance()?;
-        bed.controllers[port] = bed.rig.connect(port, "")?;
-        let path = bed.controllers[port].path(1)?;
+        connected.controllers[port] = connected.target.connect(port, "")?;
+        let path = connected.controllers[port].path(1)?;
         wait::until("the new path to be used", || {
             path.reads().is_ok_and(|reads| reads > 0)
         })?;
@@ -67,11 +67,12 @@ fn paths_come_and_go(setup: Setup) -> Result<()> {
 }
 
 fn path_error_fails_over(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
+    let connected = ConnectedDisk::with_standby(setup, "")?;
     let data = pattern(1, 4 * KIB);
-    let hooks = bed.rig.port(0).hooks();
-    let refusals = Tally::failing(&hooks, is_probe_write, Status::INTERNAL_PATH_ERROR);
-    bed.disk
+    let hooks = connected.target.port(0).hooks();
+    let refusals = CommandCounter::failing(&hooks, is_probe_write, Status::INTERNAL_PATH_ERROR);
+    connected
+        .disk
         .start_write(PROBE, &data)
         .join("the write")?
         .context("the write failed")?;
@@ -79,62 +80,75 @@ fn path_error_fails_over(setup: Setup) -> Result<()> {
         refusals.count() > 0,
         "the write never tried the optimized path"
     );
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 fn fua_survives_failover(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    let forced = Tally::watching(&bed.rig.port(1).hooks(), is_fua_write);
-    bed.rig
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    let forced = CommandCounter::watching(&connected.target.port(1).hooks(), is_fua_write);
+    connected
+        .target
         .view(0)
         .quietly()
         .set_ana_state(1, Ana::Inaccessible);
-    let disk = Disk::open_with(&bed.disk.name, OFlags::SYNC)?;
+    let disk = Disk::open_with(&connected.disk.name, OFlags::SYNC)?;
     let data = pattern(1, 4 * KIB);
     disk.start_write(PROBE, &data).join("the write")??;
-    let flushed = bed.rig.port(1).counters().flushes > 0;
+    let flushed = connected.target.port(1).counters().flushes > 0;
     ensure!(forced.count() == 1 || flushed, "the write lost its FUA bit");
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 fn retries_stay_on_their_path(setup: Setup) -> Result<()> {
     Driver::current().set("max_retries", 3)?;
-    let bed = Bed::two_paths(setup, "")?;
-    bed.a().set_policy("round-robin")?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.a().set_policy("round-robin")?;
     for (status, attempts) in [(RETRYABLE, 4), (FINAL, 1)] {
-        let tallies =
-            [0, 1].map(|port| Tally::failing(&bed.rig.port(port).hooks(), is_probe_read, status));
-        let result = bed.disk.start_read(PROBE, 4 * KIB).join("the read")?;
+        let counters = [0, 1].map(|port| {
+            CommandCounter::failing(&connected.target.port(port).hooks(), is_probe_read, status)
+        });
+        let result = connected.disk.start_read(PROBE, 4 * KIB).join("the read")?;
         ensure!(result.is_err(), "the read succeeded");
-        let mut counts = tallies.map(|tally| tally.count());
+        let mut counts = counters.map(|counter| counter.count());
         counts.sort();
         ensure!(
             counts == [0, attempts],
             "{status:?} was tried {counts:?} times"
         );
     }
-    let _once = bed.rig.hooks().once(is_probe_read, Action::Fail(RETRYABLE));
-    bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)
+    let _once = connected
+        .target
+        .hooks()
+        .once(is_probe_read, Action::Fail(RETRYABLE));
+    connected
+        .disk
+        .expect(PROBE, &connected.fill_probe(4 * KIB)?)
 }
 
 fn retry_delay(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         crdt: [1, 7, 300],
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let bed = Bed::on(Rig::configured(setup, 1, config)?, Volume::new(1), "")?;
-    bed.a().reset()?;
-    let controllers = bed.rig.port(0).controllers();
+    let connected = ConnectedDisk::on(
+        TestTarget::configured(setup, 1, config)?,
+        Volume::new(1),
+        "",
+    )?;
+    connected.a().reset()?;
+    let controllers = connected.target.port(0).controllers();
     ensure!(
         controllers.last().is_some_and(|c| c.acre()),
         "ACRE is off after a reconnect"
     );
-    let attempts = Tally::watching(&bed.rig.hooks(), is_probe_read);
-    let _busy = bed
-        .rig
+    let attempts = CommandCounter::watching(&connected.target.hooks(), is_probe_read);
+    let _busy = connected
+        .target
         .hooks()
         .once(is_probe_read, Action::Fail(Status::INTERRUPTED.with_crd(2)));
-    bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)?;
+    connected
+        .disk
+        .expect(PROBE, &connected.fill_probe(4 * KIB)?)?;
     let [first, second] = attempts.times()[..] else {
         bail!("the read was sent {} times", attempts.count());
     };
@@ -147,9 +161,13 @@ fn retry_delay(setup: Setup) -> Result<()> {
 }
 
 fn failovers_are_bounded(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let attempts = Tally::failing(&bed.rig.hooks(), is_probe_read, Status::INTERNAL_PATH_ERROR);
-    let result = bed.disk.start_read(PROBE, 4 * KIB).join("the read")?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let attempts = CommandCounter::failing(
+        &connected.target.hooks(),
+        is_probe_read,
+        Status::INTERNAL_PATH_ERROR,
+    );
+    let result = connected.disk.start_read(PROBE, 4 * KIB).join("the read")?;
     ensure!(result.is_err(), "the read succeeded");
     ensure!(
         (32..=33).contains(&attempts.count()),
@@ -157,7 +175,7 @@ fn failovers_are_bounded(setup: Setup) -> Result<()> {
         attempts.count()
     );
     drop(attempts);
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// Checks that a read waits for `bound` from `since`, and then fails.
@@ -172,53 +190,57 @@ fn expect_failure_after(disk: &Disk, since: Instant, bound: Duration) -> Result<
 }
 
 fn fast_io_fail(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "fast_io_fail_tmo=2,reconnect_delay=1")?;
+    let connected = ConnectedDisk::connect(setup, "fast_io_fail_tmo=2,reconnect_delay=1")?;
     let lost = Instant::now();
-    bed.rig.set_port_up(0, false)?;
-    expect_failure_after(&bed.disk, lost, secs(2))?;
-    bed.disk.expect_read_error()?;
-    bed.a().expect("state", "connecting")?;
-    let failures = sysfs::number(bed.disk.attribute("diag/io_fail_no_available_path_count"))?;
+    connected.target.set_port_up(0, false)?;
+    expect_failure_after(&connected.disk, lost, secs(2))?;
+    connected.disk.expect_read_error()?;
+    connected.a().expect("state", "connecting")?;
+    let failures = sysfs::number(
+        connected
+            .disk
+            .attribute("diag/io_fail_no_available_path_count"),
+    )?;
     ensure!(failures > 0, "the failures were not counted");
-    bed.rig.set_port_up(0, true)?;
-    bed.a().wait_for("live")?;
-    bed.disk.exercise()
+    connected.target.set_port_up(0, true)?;
+    connected.a().wait_for("live")?;
+    connected.disk.exercise()
 }
 
 /// The bound is in seconds, not in attempts: these are further apart than it.
 fn ctrl_loss(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "ctrl_loss_tmo=2,reconnect_delay=20")?;
+    let connected = ConnectedDisk::connect(setup, "ctrl_loss_tmo=2,reconnect_delay=20")?;
     let lost = Instant::now();
-    bed.rig.set_port_up(0, false)?;
-    expect_failure_after(&bed.disk, lost, secs(2))?;
-    bed.a().wait_until_gone()?;
-    ensure!(!bed.disk.exists(), "the disk outlived its last path");
+    connected.target.set_port_up(0, false)?;
+    expect_failure_after(&connected.disk, lost, secs(2))?;
+    connected.a().wait_until_gone()?;
+    ensure!(!connected.disk.exists(), "the disk outlived its last path");
     Ok(())
 }
 
 fn delayed_removal_path_returns(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     sysfs::write(
-        bed.disk.attribute("delayed_removal_secs"),
+        connected.disk.attribute("delayed_removal_secs"),
         stretch(secs(15)).as_secs(),
     )?;
-    bed.a().delete()?;
-    ensure!(bed.disk.exists(), "the disk went with its last path");
+    connected.a().delete()?;
+    ensure!(connected.disk.exists(), "the disk went with its last path");
     let data = pattern(1, 4 * KIB);
-    let mut write = bed.disk.start_write(PROBE, &data);
+    let mut write = connected.disk.start_write(PROBE, &data);
     ensure!(!write.ends_within(millis(500)), "the write did not wait");
-    bed.rig.connect(0, "")?;
+    connected.target.connect(0, "")?;
     write.join("the write")?.context("the write failed")?;
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 fn delayed_removal_expires(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    sysfs::write(bed.disk.attribute("delayed_removal_secs"), 2)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    sysfs::write(connected.disk.attribute("delayed_removal_secs"), 2)?;
     let deleted = Instant::now();
-    bed.a().delete()?;
-    expect_failure_after(&bed.disk, deleted, secs(2))?;
-    wait::until("the disk to go", || !bed.disk.exists())
+    connected.a().delete()?;
+    expect_failure_after(&connected.disk, deleted, secs(2))?;
+    wait::until("the disk to go", || !connected.disk.exists())
 }
 
 fn switch_cpu(cpu: usize, online: bool) -> Result<()> {
@@ -226,14 +248,14 @@ fn switch_cpu(cpu: usize, online: bool) -> Result<()> {
 }
 
 fn cpu_offline_under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let mut load = Load::start(&connected.disk)?;
     for online in [false, true] {
         for cpu in 1..machine::cpus() {
             switch_cpu(cpu, online)?;
             load.advance()?;
         }
-        bed.a().reset()?;
+        connected.a().reset()?;
         load.advance()?;
     }
     load.finish()
@@ -241,11 +263,11 @@ fn cpu_offline_under_load(setup: Setup) -> Result<()> {
 
 /// Hotplug waits for a CPU's requests, and a reconnect needs the lock that hotplug holds.
 fn cpu_offline_with_no_path(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, &short_timers())?;
+    let connected = ConnectedDisk::connect(setup, &short_timers())?;
     let cpu = machine::cpus() - 1;
-    let trap = Trap::set(&bed.rig.hooks(), is_probe_write);
+    let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
     let start_write = |offset: usize| {
-        let disk = bed.disk.clone();
+        let disk = connected.disk.clone();
         Task::spawn(move || {
             machine::pin_to(cpu)?;
             anyhow::Ok(disk.write(offset, &pattern(1, 4 * KIB))?)
@@ -253,9 +275,9 @@ fn cpu_offline_with_no_path(setup: Setup) -> Result<()> {
     };
     // One write is behind the fence, and one was never sent.
     let fenced = start_write(PROBE);
-    drop(trap.caught()?);
-    bed.rig.set_port_up(0, false)?;
-    bed.a().wait_for("connecting")?;
+    drop(held.caught()?);
+    connected.target.set_port_up(0, false)?;
+    connected.a().wait_for("connecting")?;
     let mut parked = start_write(0);
     ensure!(
         !parked.ends_within(stretch(millis(200))),
@@ -263,8 +285,8 @@ fn cpu_offline_with_no_path(setup: Setup) -> Result<()> {
     );
 
     switch_cpu(cpu, false)?;
-    bed.rig.set_port_up(0, true)?;
+    connected.target.set_port_up(0, true)?;
     parked.join("the parked write")??;
     fenced.join("the fenced write")??;
-    bed.volume.expect(PROBE, &pattern(1, 4 * KIB))
+    connected.volume.expect(PROBE, &pattern(1, 4 * KIB))
 }

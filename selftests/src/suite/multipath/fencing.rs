@@ -34,34 +34,34 @@ pub(super) fn register(tests: &mut Registry) {
 type Pending = Task<io::Result<()>>;
 
 /// Starts a write, which path A takes and never answers.
-fn strand_write(bed: &Bed) -> Result<Pending> {
-    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
-    let write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
-    trap.caught().map(|_| write)
+fn hold_write(connected: &ConnectedDisk) -> Result<Pending> {
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
+    let write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    held.caught().map(|_| write)
 }
 
 /// Takes port A down, and returns a time just before that.
-fn lose_a(bed: &Bed) -> Result<Instant> {
+fn lose_a(connected: &ConnectedDisk) -> Result<Instant> {
     let lost = Instant::now();
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     Ok(lost)
 }
 
 fn expect_held(lost: Instant, released: Instant, hold: Duration) -> Result<()> {
-    let held = released - lost;
+    let delay = released - lost;
     // Timers count in jiffies.
     ensure!(
-        held + millis(20) >= hold,
-        "it was held {held:.1?}, not {hold:.1?}"
+        delay + millis(20) >= hold,
+        "it was held {delay:.1?}, not {hold:.1?}"
     );
-    wait::within("the hold", held, hold + secs(2))
+    wait::within("the hold", delay, hold + secs(2))
 }
 
 /// Loses a write on A, and checks when it is sent again on B.
-fn expect_hold(bed: &Bed, hold: Duration) -> Result<()> {
-    let retries = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
-    let write = strand_write(bed)?;
-    let lost = lose_a(bed)?;
+fn expect_hold(connected: &ConnectedDisk, hold: Duration) -> Result<()> {
+    let retries = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_write);
+    let write = hold_write(connected)?;
+    let lost = lose_a(connected)?;
     write.join("the write")?.context("the write failed")?;
     expect_held(
         lost,
@@ -71,26 +71,32 @@ fn expect_hold(bed: &Bed, hold: Duration) -> Result<()> {
 }
 
 fn holds_only_what_it_must(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, &short_timers())?;
-    let data = bed.fill_probe(4 * KIB)?;
-    let (a, b) = (bed.rig.port(0).hooks(), bed.rig.port(1).hooks());
-    let stranded = Tally::applying(
+    let connected = ConnectedDisk::with_standby(setup, &short_timers())?;
+    let data = connected.fill_probe(4 * KIB)?;
+    let (a, b) = (
+        connected.target.port(0).hooks(),
+        connected.target.port(1).hooks(),
+    );
+    let stranded = CommandCounter::applying(
         &a,
         |r| changes_medium(r) || is_probe_read(r),
         || Action::Drop,
     );
-    let discard = format!("blkdiscard -f -o 10M -l 4096 {}", bed.disk.node().display());
+    let discard = format!(
+        "blkdiscard -f -o 10M -l 4096 {}",
+        connected.disk.node().display()
+    );
     let discard = Task::spawn(move || command::run(&discard));
     stranded.wait_for(1)?;
-    let write = bed.disk.start_write(12 * MIB, &data);
-    let read = bed.disk.start_read(PROBE, data.len());
+    let write = connected.disk.start_write(12 * MIB, &data);
+    let read = connected.disk.start_read(PROBE, data.len());
     stranded.wait_for(3)?;
     let is_stranded = |r: &Request| changes_medium(r) && !(is_write(r) && r.command().lba() < 256);
-    let retries = Tally::watching(&b, is_stranded);
+    let retries = CommandCounter::watching(&b, is_stranded);
 
-    let lost = lose_a(&bed)?;
+    let lost = lose_a(&connected)?;
     expect_same(&read.join("the read")??, &data)?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     ensure!(
         lost.elapsed() < short_kato() * 2,
         "other I/O waited for the fence"
@@ -110,16 +116,16 @@ fn holds_only_what_it_must(setup: Setup) -> Result<()> {
 }
 
 fn write_zeroes(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    bed.a().shorten_fence(secs(1))?;
-    let trap = Trap::set(&bed.rig.port(0).hooks(), changes_medium);
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    connected.a().shorten_fence(secs(1))?;
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), changes_medium);
     let (disk, mode) = (
-        bed.disk.clone(),
+        connected.disk.clone(),
         FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
     );
     let zeroes = Task::spawn(move || fallocate(disk.file(), mode, PROBE as u64, 4096));
-    drop(trap.caught()?);
-    let lost = lose_a(&bed)?;
+    drop(held.caught()?);
+    let lost = lose_a(&connected)?;
     zeroes.join("write zeroes")??;
     expect_held(lost, Instant::now(), secs(1))
 }
@@ -128,20 +134,21 @@ fn with_tbkas_and_cqt(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         tbkas: true,
         cqt: 400,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let bed = Bed::standby_on(Rig::configured(setup, 2, config)?, &short_timers())?;
+    let connected =
+        ConnectedDisk::standby_on(TestTarget::configured(setup, 2, config)?, &short_timers())?;
     // The margin only stands in for a missing CQT.
-    bed.a().set("fence_margin_ms", 20_000)?;
-    expect_hold(&bed, short_kato() * 3 + millis(400))
+    connected.a().set("fence_margin_ms", 20_000)?;
+    expect_hold(&connected, short_kato() * 3 + millis(400))
 }
 
 fn tuned(setup: Setup) -> Result<()> {
     // `auto` would hold for two minutes.
     for (fencing, hold) in [("off", Duration::ZERO), ("1200", millis(1200))] {
-        let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
-        bed.a().set("fencing", fencing)?;
-        expect_hold(&bed, hold).with_context(|| format!("with fencing={fencing}"))?;
+        let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=60")?;
+        connected.a().set("fencing", fencing)?;
+        expect_hold(&connected, hold).with_context(|| format!("with fencing={fencing}"))?;
     }
     Ok(())
 }
@@ -149,10 +156,10 @@ fn tuned(setup: Setup) -> Result<()> {
 /// A write that has been reported as failed must not land afterwards.
 fn delays_failure(setup: Setup) -> Result<()> {
     for options in ["fast_io_fail_tmo=0", "ctrl_loss_tmo=0"] {
-        let bed = Bed::connect(setup, options)?;
-        bed.a().shorten_fence(millis(1500))?;
-        let write = strand_write(&bed)?;
-        let lost = lose_a(&bed)?;
+        let connected = ConnectedDisk::connect(setup, options)?;
+        connected.a().shorten_fence(millis(1500))?;
+        let write = hold_write(&connected)?;
+        let lost = lose_a(&connected)?;
         ensure!(
             write.join("the write")?.is_err(),
             "the write succeeded with no target"
@@ -164,34 +171,36 @@ fn delays_failure(setup: Setup) -> Result<()> {
 
 /// A new controller on the same port says nothing about the old one.
 fn outlasts_reconnect(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     // Longer than any wait of the test, so I/O that waited for it would count as hung.
-    bed.a().shorten_fence(wait::patience() * 2)?;
-    let mut write = strand_write(&bed)?;
-    let before = bed.a().number("cntlid")?;
-    bed.rig.port(0).reset_connections();
+    connected.a().shorten_fence(wait::default_timeout() * 2)?;
+    let mut write = hold_write(&connected)?;
+    let before = connected.a().number("cntlid")?;
+    connected.target.port(0).reset_connections();
     // A write that went out before the host saw the reset would rightly be fenced too.
-    bed.a().wait_for_reconnect(before)?;
-    bed.disk.exercise()?;
+    connected.a().wait_for_reconnect(before)?;
+    connected.disk.exercise()?;
     // Nor does the shutdown of that new controller.
-    bed.a().reset()?;
-    let held = !write.ends_within(secs(1));
-    bed.a().shorten_fence(Duration::ZERO)?;
+    connected.a().reset()?;
+    let waited = !write.ends_within(secs(1));
+    connected.a().shorten_fence(Duration::ZERO)?;
     write.join("the write, once the fence was shortened")??;
-    ensure!(held, "the write did not wait for the fence");
+    ensure!(waited, "the write did not wait for the fence");
     Ok(())
 }
 
 fn ends_at_shutdown(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
-    let write = strand_write(&bed)?;
-    bed.a().reset()?;
+    let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=60")?;
+    let write = hold_write(&connected)?;
+    connected.a().reset()?;
     write.join("the write after a reset")??;
     wait::until("A to be used again", || {
-        bed.spread_of_reads(1).is_ok_and(|spread| spread[0] > 0)
+        connected
+            .spread_of_reads(1)
+            .is_ok_and(|spread| spread[0] > 0)
     })?;
-    let write = strand_write(&bed)?;
-    bed.a().delete()?;
+    let write = hold_write(&connected)?;
+    connected.a().delete()?;
     Ok(write.join("the write after a disconnect")??)
 }
 
@@ -199,16 +208,16 @@ fn ends_at_shutdown(setup: Setup) -> Result<()> {
 fn survives_disconnect(setup: Setup) -> Result<()> {
     const HOLD: Duration = secs(11);
     Driver::current().set("shutdown_timeout", 1)?;
-    let bed = Bed::with_standby(setup, "keep_alive_tmo=60")?;
-    bed.a().shorten_fence(HOLD)?;
-    let retries = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
-    let write = strand_write(&bed)?;
-    bed.rig.port(0).silence();
+    let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=60")?;
+    connected.a().shorten_fence(HOLD)?;
+    let retries = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_write);
+    let write = hold_write(&connected)?;
+    connected.target.port(0).silence();
     let started = Instant::now();
-    wait::within("the disconnect", bed.a().delete()?, secs(10))?;
+    wait::within("the disconnect", connected.a().delete()?, secs(10))?;
     write.join("the write")??;
-    let held = *retries.times().first().context("B saw no write")? - started;
-    ensure!(held >= HOLD, "the write was held only {held:.1?}");
+    let delay = *retries.times().first().context("B saw no write")? - started;
+    ensure!(delay >= HOLD, "the write was held only {delay:.1?}");
     Ok(())
 }
 
@@ -216,16 +225,16 @@ fn survives_disconnect(setup: Setup) -> Result<()> {
 fn sent_pages_are_not_reused(setup: Setup) -> Result<()> {
     Driver::current().set("io_timeout", 1)?;
     let namespace = NetNamespace::create()?;
-    let mut rig = namespace.enter(|| Rig::new(setup, 1))?;
-    rig.add_port(rig.address(0).ip())?;
-    rig.set_ana(1, 1, Ana::NonOptimized)?;
-    let volume = rig.add(Volume::new(1))?;
-    let slow = namespace.enter(|| rig.connect(0, "keep_alive_tmo=60,ctrl_loss_tmo=0"))?;
+    let mut target = namespace.enter(|| TestTarget::new(setup, 1))?;
+    target.add_port(target.address(0).ip())?;
+    target.set_ana(1, 1, Ana::NonOptimized)?;
+    let volume = target.add(Volume::new(1))?;
+    let slow = namespace.enter(|| target.connect(0, "keep_alive_tmo=60,ctrl_loss_tmo=0"))?;
     let disk = volume.disk()?;
-    rig.connect(1, "")?.path(1)?;
+    target.connect(1, "")?.path(1)?;
     slow.shorten_fence(millis(1))?;
 
-    let trap = Trap::set(&rig.port(0).hooks(), is_probe_write);
+    let held = HeldCommand::set(&target.port(0).hooks(), is_probe_write);
     namespace.delay_packets(secs(4))?;
     let data = pattern(1, 16 * KIB);
     let mut buffer = Aligned::copy_of(&data);
@@ -236,7 +245,7 @@ fn sent_pages_are_not_reused(setup: Setup) -> Result<()> {
         buffer.fill(0xee);
         anyhow::Ok(buffer)
     });
-    let late = trap.caught()?;
+    let late = held.caught()?;
     let _buffer = write.join("the write")??;
     expect_same(late.data(), &data).context("the network sent a page that had been given back")
 }

@@ -55,21 +55,21 @@ fn conflicting_path(setup: Setup) -> Result<()> {
         ("no sharing", |namespace| namespace.shared = false),
         ("another block size", |namespace| namespace.block_size = 512),
     ];
-    let rig = Rig::new(setup, 2)?;
-    let volume = rig.add(Volume::new(1))?;
-    rig.add(Volume::new(2))?;
-    let good = rig.connect(0, "")?;
+    let target = TestTarget::new(setup, 2)?;
+    let volume = target.add(Volume::new(1))?;
+    target.add(Volume::new(2))?;
+    let good = target.connect(0, "")?;
     let disk = volume.disk()?;
     good.set_policy("round-robin")?;
-    let genuine = rig.subsystem().namespace(1).context("no namespace")?;
-    let strays = Tally::watching(&rig.port(1).hooks(), |r| r.is_io() && r.nsid() == 1);
+    let genuine = target.subsystem().namespace(1).context("no namespace")?;
+    let strays = CommandCounter::watching(&target.port(1).hooks(), |r| r.is_io() && r.nsid() == 1);
     for (index, (conflict, change)) in conflicts.into_iter().enumerate() {
-        rig.view(1).change_namespace(1, |namespace| {
+        target.view(1).change_namespace(1, |namespace| {
             *namespace = genuine.clone();
             change(namespace);
         })?;
         let mut log = KernelLog::from_now()?;
-        let other = rig.connect(1, "nr_io_queues=1")?;
+        let other = target.connect(1, "nr_io_queues=1")?;
         // Later complaints may fall to the rate limit.
         if index == 0 {
             expect_complaint(&mut log, ABOUT_NAMESPACE)?;
@@ -89,14 +89,14 @@ fn conflicting_path(setup: Setup) -> Result<()> {
 fn repeated_controller_id(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         controller_id: Some(9),
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let rig = Rig::configured(setup, 2, config)?;
-    let volume = rig.add(Volume::new(1))?;
-    rig.connect(0, "")?;
+    let target = TestTarget::configured(setup, 2, config)?;
+    let volume = target.add(Volume::new(1))?;
+    target.connect(0, "")?;
     let mut log = KernelLog::from_now()?;
     ensure!(
-        fabrics::request(rig.options(1, ""))?.is_err(),
+        fabrics::request(target.options(1, ""))?.is_err(),
         "the ID was accepted twice"
     );
     expect_complaint(&mut log, &["cntlid", "controller id"])?;
@@ -105,38 +105,41 @@ fn repeated_controller_id(setup: Setup) -> Result<()> {
 
 /// One UUID under a second NSID, and in a second subsystem.
 fn repeated_identifier(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let elsewhere = Rig::new(setup, 1)?;
-    for (rig, controller) in [(&bed.rig, bed.a()), (&elsewhere, elsewhere.connect(0, "")?)] {
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let elsewhere = TestTarget::new(setup, 1)?;
+    for (target, controller) in [
+        (&connected.target, connected.a()),
+        (&elsewhere, elsewhere.connect(0, "")?),
+    ] {
         let mut log = KernelLog::from_now()?;
-        rig.add(Volume {
-            uuid: bed.volume.uuid,
+        target.add(Volume {
+            uuid: connected.volume.uuid,
             ..Volume::new(2)
         })?;
         expect_complaint(&mut log, ABOUT_NAMESPACE)?;
-        rig.add(Volume::new(3))?.disk()?;
+        target.add(Volume::new(3))?.disk()?;
         ensure!(
             controller.find_path(2).is_none(),
             "{controller} accepted the copy"
         );
     }
-    let disks = Disk::with_wwid(&bed.volume.wwid());
+    let disks = Disk::with_wwid(&connected.volume.wwid());
     ensure!(
-        disks == [bed.disk.name.clone()],
+        disks == [connected.disk.name.clone()],
         "the UUID belongs to {disks:?}"
     );
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 fn come_and_go(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let load = Load::start(&connected.disk)?;
     for _ in 0..2 {
-        let volume = bed.rig.add(Volume::new(2))?;
+        let volume = connected.target.add(Volume::new(2))?;
         let disk = volume.disk()?;
-        bed.a().path(2).and(bed.b().path(2))?;
+        connected.a().path(2).and(connected.b().path(2))?;
         disk.exercise()?;
-        bed.rig.remove(&volume)?;
+        connected.target.remove(&volume)?;
         wait::until("the disk to go", || !volume.has_disk())?;
         disk.expect_read_error()?;
     }
@@ -150,16 +153,18 @@ fn wait_for_size(disk: &Disk, size: usize) -> Result<()> {
 }
 
 fn resize(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let load = Load::start(&connected.disk)?;
     let data = pattern(1, 4 * KIB);
     for size in [32 * MIB, 8 * MIB] {
-        bed.rig.resize(&bed.volume.clone().with_size(size))?;
-        wait_for_size(&bed.disk, size)?;
-        bed.disk.write(size - data.len(), &data)?;
-        bed.volume.expect(size - data.len(), &data)?;
+        connected
+            .target
+            .resize(&connected.volume.clone().with_size(size))?;
+        wait_for_size(&connected.disk, size)?;
+        connected.disk.write(size - data.len(), &data)?;
+        connected.volume.expect(size - data.len(), &data)?;
         ensure!(
-            bed.disk.write(size, &data).is_err(),
+            connected.disk.write(size, &data).is_err(),
             "a write beyond the end succeeded"
         );
     }
@@ -167,55 +172,59 @@ fn resize(setup: Setup) -> Result<()> {
 }
 
 fn other_size_parked(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    bed.a().set_policy("round-robin")?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.a().set_policy("round-robin")?;
     let grow = |port| {
-        bed.rig
+        connected
+            .target
             .view(port)
             .change_namespace(1, |namespace| namespace.size *= 2)
     };
     grow(0)?;
-    wait_for_size(&bed.disk, 32 * MIB)?;
+    wait_for_size(&connected.disk, 32 * MIB)?;
     for _ in 0..8 {
-        bed.disk
+        connected
+            .disk
             .expect(24 * MIB, &[0; 4 * KIB])
             .context("in the part that only A has")?;
     }
     grow(1)?;
     wait::until("B to be used again", || {
-        bed.spread_of_reads(4).is_ok_and(|spread| spread[1] > 0)
+        connected
+            .spread_of_reads(4)
+            .is_ok_and(|spread| spread[1] > 0)
     })
 }
 
 fn leaves_one_path(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    let namespace = bed.rig.view(0).remove_namespace(1)?;
-    wait::until("the path to go", || bed.a().find_path(1).is_none())?;
-    bed.disk.exercise()?;
-    bed.rig.view(0).add_namespace(1, namespace)?;
-    bed.a().path(1)?;
-    bed.b().delete()?;
-    bed.disk.exercise()
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    let namespace = connected.target.view(0).remove_namespace(1)?;
+    wait::until("the path to go", || connected.a().find_path(1).is_none())?;
+    connected.disk.exercise()?;
+    connected.target.view(0).add_namespace(1, namespace)?;
+    connected.a().path(1)?;
+    connected.b().delete()?;
+    connected.disk.exercise()
 }
 
 /// Only a definite answer may remove a namespace.
 fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     let steps: [fn(&Request) -> bool; 3] =
         [is_namespace_list, is_identify_namespace, is_descriptor_list];
     for step in steps {
         for lose_connection in [false, true] {
-            let trap = Trap::set(&bed.rig.hooks(), step);
-            bed.a().set("rescan_controller", 1)?;
-            let (request, before) = (trap.caught()?, bed.a().number("cntlid")?);
+            let held = HeldCommand::set(&connected.target.hooks(), step);
+            connected.a().set("rescan_controller", 1)?;
+            let (request, before) = (held.caught()?, connected.a().number("cntlid")?);
             if lose_connection {
                 request.queue().reset();
-                bed.a().wait_for_reconnect(before)?;
+                connected.a().wait_for_reconnect(before)?;
             } else {
                 request.reply(Status::INTERNAL_PATH_ERROR);
                 sleep(stretch(millis(100)));
             }
-            bed.disk.exercise()?;
+            connected.disk.exercise()?;
         }
     }
     Ok(())
@@ -223,34 +232,38 @@ fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
 
 /// Scans that fail on another namespace say nothing about this one.
 fn bad_neighbour(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let hooks = bed.rig.hooks();
-    let failures = Tally::failing(&hooks, |r| is_descriptor_list(r) && r.nsid() == 2, FINAL);
-    bed.rig.add(Volume::new(2))?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let hooks = connected.target.hooks();
+    let failures =
+        CommandCounter::failing(&hooks, |r| is_descriptor_list(r) && r.nsid() == 2, FINAL);
+    connected.target.add(Volume::new(2))?;
     for scans in 1..=12 {
         failures.wait_for(scans)?;
-        bed.a().set("rescan_controller", 1)?;
+        connected.a().set("rescan_controller", 1)?;
     }
     let _error = hooks.once(is_probe_read, Action::Fail(Status::INTERNAL_PATH_ERROR));
     let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
-    bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)
+    connected
+        .disk
+        .expect(PROBE, &connected.fill_probe(4 * KIB)?)
 }
 
 /// What a scan has read before the event must not let writes through to the new volume.
 fn replaced_during_scan(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let hooks = bed.rig.hooks();
-    let scan = Trap::set(&hooks, is_identify_namespace);
-    bed.a().set("rescan_controller", 1)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let hooks = connected.target.hooks();
+    let scan = HeldCommand::set(&hooks, is_identify_namespace);
+    connected.a().set("rescan_controller", 1)?;
     let stale = scan.caught()?;
-    let events = Tally::watching(&hooks, is_event_request);
-    bed.rig
+    let events = CommandCounter::watching(&hooks, is_event_request);
+    connected
+        .target
         .subsystem()
         .change_namespace(1, |namespace| namespace.identity = Identity::random())?;
     events.wait_for(1)?;
 
-    let writes = Tally::watching(&hooks, changes_medium);
-    let write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    let writes = CommandCounter::watching(&hooks, changes_medium);
+    let write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
     let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
     stale.resume();
     ensure!(write.join("the write")?.is_err(), "the write succeeded");
@@ -261,25 +274,25 @@ fn replaced_during_scan(setup: Setup) -> Result<()> {
 fn returns_without_io_queues(setup: Setup) -> Result<()> {
     const CNTRLTYPE: usize = 111;
     const ADMINISTRATIVE: u8 = 3;
-    let bed = Bed::connect(setup, "")?;
-    let _kind = Tally::editing(&bed.rig.hooks(), is_identify_controller, |id| {
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let _kind = CommandCounter::editing(&connected.target.hooks(), is_identify_controller, |id| {
         id[CNTRLTYPE] = ADMINISTRATIVE
     });
-    bed.a().reset()?;
-    let read = bed.disk.start_read(0, 4 * KIB).join("the read")?;
+    connected.a().reset()?;
+    let read = connected.disk.start_read(0, 4 * KIB).join("the read")?;
     ensure!(read.is_err(), "the read succeeded");
-    wait::until("the disk to go", || !bed.disk.exists())
+    wait::until("the disk to go", || !connected.disk.exists())
 }
 
 fn change_during_scan(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let trap = Trap::set(&bed.rig.hooks(), |r| {
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let held = HeldCommand::set(&connected.target.hooks(), |r| {
         is_identify_namespace(r) && r.nsid() == 3
     });
-    let third = bed.rig.add(Volume::new(3))?;
-    let request = trap.caught()?;
+    let third = connected.target.add(Volume::new(3))?;
+    let request = held.caught()?;
     // The scan has its list already, and this one is not on it.
-    let second = bed.rig.add(Volume::new(2))?;
+    let second = connected.target.add(Volume::new(2))?;
     sleep(millis(100));
     request.resume();
     third.disk()?;
@@ -287,16 +300,17 @@ fn change_during_scan(setup: Setup) -> Result<()> {
 }
 
 fn other_block_size(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.rig.set_port_up(0, false)?;
-    bed.a().wait_for("connecting")?;
-    let writes = Tally::watching(&bed.rig.hooks(), changes_medium);
-    let mut write = bed.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    connected.target.set_port_up(0, false)?;
+    connected.a().wait_for("connecting")?;
+    let writes = CommandCounter::watching(&connected.target.hooks(), changes_medium);
+    let mut write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
     ensure!(!write.ends_within(millis(200)), "the write did not wait");
-    bed.rig
+    connected
+        .target
         .subsystem()
         .change_namespace(1, |namespace| namespace.block_size = 512)?;
-    bed.rig.set_port_up(0, true)?;
+    connected.target.set_port_up(0, true)?;
     ensure!(
         write.join("the write")?.is_err(),
         "a write made for the old format succeeded"
@@ -305,8 +319,8 @@ fn other_block_size(setup: Setup) -> Result<()> {
         writes.count() == 0,
         "a write made for the old format was sent"
     );
-    wait::until("the old disk to go", || !bed.disk.exists())?;
-    let disk = bed.volume.disk()?;
+    wait::until("the old disk to go", || !connected.disk.exists())?;
+    let disk = connected.volume.disk()?;
     let size = sysfs::number(disk.attribute("queue/logical_block_size"))?;
     ensure!(size == 512, "the new disk has blocks of {size} bytes");
     disk.exercise()

@@ -14,12 +14,12 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
 }
 
-fn connect(setup: Setup, policy: &str) -> Result<Bed> {
-    let bed = Bed::two_paths(setup, "")?;
-    bed.a().set_policy(policy)?;
+fn connect(setup: Setup, policy: &str) -> Result<ConnectedDisk> {
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.a().set_policy(policy)?;
     // Keep the reads of the partition table out of the counts.
     sleep(stretch(millis(200)));
-    Ok(bed)
+    Ok(connected)
 }
 
 fn numa(setup: Setup) -> Result<()> {
@@ -32,8 +32,8 @@ fn numa(setup: Setup) -> Result<()> {
 }
 
 fn round_robin(setup: Setup) -> Result<()> {
-    let bed = connect(setup, "round-robin")?;
-    let spread = bed.spread_of_reads(40)?;
+    let connected = connect(setup, "round-robin")?;
+    let spread = connected.spread_of_reads(40)?;
     ensure!(
         spread.iter().all(|reads| *reads >= 15),
         "reads were spread {spread:?}"
@@ -42,14 +42,17 @@ fn round_robin(setup: Setup) -> Result<()> {
 }
 
 fn queue_depth(setup: Setup) -> Result<()> {
-    let bed = connect(setup, "queue-depth")?;
-    let trap = Trap::set(&bed.rig.hooks(), is_probe_write);
-    let write = bed.disk.start_write(PROBE, &[0; 4 * KIB]);
-    let request = trap.caught()?;
-    let busy = usize::from(request.port().id() == bed.rig.port(1).id());
-    let depth = bed.controllers[busy].path(1)?.directory.join("queue_depth");
+    let connected = connect(setup, "queue-depth")?;
+    let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
+    let write = connected.disk.start_write(PROBE, &[0; 4 * KIB]);
+    let request = held.caught()?;
+    let busy = usize::from(request.port().id() == connected.target.port(1).id());
+    let depth = connected.controllers[busy]
+        .path(1)?
+        .directory
+        .join("queue_depth");
     sysfs::expect(&depth, 1)?;
-    let spread = bed.spread_of_reads(10)?;
+    let spread = connected.spread_of_reads(10)?;
     ensure!(
         spread[busy] == 0,
         "reads were spread {spread:?} while path {busy} was busy"
@@ -63,18 +66,22 @@ fn queue_depth(setup: Setup) -> Result<()> {
 
 fn latency(setup: Setup) -> Result<()> {
     const READS: usize = 100;
-    let bed = connect(setup, "latency")?;
+    let connected = connect(setup, "latency")?;
     let mut shares = Vec::new();
     for fast in [0, 1] {
         // Long enough that the emulator's own delays do not blur the ratio of ten.
-        bed.rig.port(fast).set_service_delay(millis(4));
-        bed.rig.port(1 - fast).set_service_delay(millis(60));
+        connected.target.port(fast).set_service_delay(millis(4));
+        connected
+            .target
+            .port(1 - fast)
+            .set_service_delay(millis(60));
         // Only by probing the slow path can the driver learn of the swap.
         wait::until("the faster path to be preferred", || {
-            bed.spread_of_reads(10)
+            connected
+                .spread_of_reads(10)
                 .is_ok_and(|spread| spread[fast] >= 8)
         })?;
-        let spread = bed.spread_of_reads(READS)?;
+        let spread = connected.spread_of_reads(READS)?;
         ensure!(
             spread[fast] >= 90,
             "reads were spread {spread:?} with path {fast} faster"
@@ -88,8 +95,8 @@ fn latency(setup: Setup) -> Result<()> {
 }
 
 fn changes_under_load(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let mut load = Load::start(&connected.disk)?;
     for policy in [
         "queue-depth",
         "latency",
@@ -97,11 +104,11 @@ fn changes_under_load(setup: Setup) -> Result<()> {
         "numa",
         "queue-depth",
     ] {
-        bed.a().set_policy(policy)?;
+        connected.a().set_policy(policy)?;
         load.advance()?;
     }
     load.finish()?;
-    for controller in &bed.controllers {
+    for controller in &connected.controllers {
         let path = controller.path(1)?;
         wait::until("an idle path's depth to be 0", || {
             path.number("queue_depth").is_ok_and(|n| n == 0)

@@ -11,7 +11,7 @@ use crate::host::Aligned;
 use crate::suite::prelude::*;
 
 /// Long enough that only the early probe can notice the silence.
-const PATIENT: &str = "keep_alive_tmo=120";
+const LONG_KATO: &str = "keep_alive_tmo=120";
 
 pub(super) fn register(tests: &mut Registry) {
     tests.ours("silent_path_is_avoided", avoided).debug();
@@ -29,24 +29,28 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 /// Runs `work`, in which a read leaves a silent path. Only on RDMA may that cost the connection.
-fn moving_reads(bed: &Bed, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    match bed.rig.setup.transport {
-        Transport::Tcp => bed.expect_no_reconnect(work),
+fn moving_reads(connected: &ConnectedDisk, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    match connected.target.setup.transport {
+        Transport::Tcp => connected.expect_no_reconnect(work),
         Transport::Rxe | Transport::Siw => work(),
     }
 }
 
 fn avoided(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, PATIENT)?;
-    moving_reads(&bed, || {
-        let writes = Tally::watching(&bed.rig.port(0).hooks(), is_write);
-        bed.rig.port(0).silence();
-        bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)?;
+    let connected = ConnectedDisk::with_standby(setup, LONG_KATO)?;
+    moving_reads(&connected, || {
+        let writes = CommandCounter::watching(&connected.target.port(0).hooks(), is_write);
+        connected.target.port(0).silence();
+        connected
+            .disk
+            .expect(PROBE, &connected.fill_probe(4 * KIB)?)?;
         // A write that went to A now would have to wait for it.
-        bed.disk.exercise()?;
-        bed.rig.port(0).wake();
+        connected.disk.exercise()?;
+        connected.target.port(0).wake();
         wait::until("A to be used again", || {
-            bed.spread_of_reads(2).is_ok_and(|spread| spread[1] == 0)
+            connected
+                .spread_of_reads(2)
+                .is_ok_and(|spread| spread[1] == 0)
         })?;
         ensure!(writes.count() == 0, "the silent path was given a new write");
         Ok(())
@@ -54,49 +58,53 @@ fn avoided(setup: Setup) -> Result<()> {
 }
 
 fn keeps_its_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, PATIENT)?;
-    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_write);
+    let connected = ConnectedDisk::with_standby(setup, LONG_KATO)?;
+    let moved = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_write);
     let data = pattern(1, 4 * KIB);
-    bed.expect_no_reconnect(|| {
-        bed.rig.port(0).silence();
-        let mut write = bed.disk.start_write(PROBE, &data);
+    connected.expect_no_reconnect(|| {
+        connected.target.port(0).silence();
+        let mut write = connected.disk.start_write(PROBE, &data);
         ensure!(
             !write.ends_within(millis(2500)),
             "the write ended while A could still run it"
         );
-        bed.rig.port(0).wake();
+        connected.target.port(0).wake();
         Ok(write.join("the write")??)
     })?;
     ensure!(moved.count() == 0, "the write was sent twice");
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 fn sole_path_stays(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, PATIENT)?;
-    let data = bed.fill_probe(4 * KIB)?;
-    bed.expect_no_reconnect(|| {
-        bed.rig.port(0).silence();
-        let mut read = bed.disk.start_read(PROBE, data.len());
+    let connected = ConnectedDisk::connect(setup, LONG_KATO)?;
+    let data = connected.fill_probe(4 * KIB)?;
+    connected.expect_no_reconnect(|| {
+        connected.target.port(0).silence();
+        let mut read = connected.disk.start_read(PROBE, data.len());
         ensure!(
             !read.ends_within(millis(2500)),
             "the read ended with no answer"
         );
-        bed.rig.port(0).wake();
+        connected.target.port(0).wake();
         expect_same(&read.join("the read")??, &data)
     })
 }
 
 /// The probe is answered, so the read stays where it is.
 fn slow_target_stays(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, PATIENT)?;
-    let probes = Tally::watching(&bed.rig.port(0).hooks(), is_keep_alive);
-    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_read);
-    let _slow = bed
-        .rig
+    let connected = ConnectedDisk::with_standby(setup, LONG_KATO)?;
+    let probes = CommandCounter::watching(&connected.target.port(0).hooks(), is_keep_alive);
+    let moved = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_read);
+    let _slow = connected
+        .target
         .port(0)
         .hooks()
         .once(is_probe_read, Action::Delay(millis(2500)));
-    bed.expect_no_reconnect(|| bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?))?;
+    connected.expect_no_reconnect(|| {
+        connected
+            .disk
+            .expect(PROBE, &connected.fill_probe(4 * KIB)?)
+    })?;
     ensure!(moved.count() == 0, "the read was moved off a healthy path");
     ensure!(
         (1..=10).contains(&probes.count()),
@@ -107,10 +115,10 @@ fn slow_target_stays(setup: Setup) -> Result<()> {
 }
 
 /// Has a read served by B, lets `release` bring A's late data, and checks the read's pages.
-fn expect_pages_untouched(bed: &Bed, release: impl FnOnce()) -> Result<()> {
-    let data = bed.fill_probe(64 * KIB)?;
-    let moved = Tally::watching(&bed.rig.port(1).hooks(), is_probe_read);
-    let disk = bed.disk.clone();
+fn expect_pages_untouched(connected: &ConnectedDisk, release: impl FnOnce()) -> Result<()> {
+    let data = connected.fill_probe(64 * KIB)?;
+    let moved = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_read);
+    let disk = connected.disk.clone();
     let read = Task::spawn(move || {
         let mut buffer = Aligned::filled(0, 64 * KIB);
         disk.file()
@@ -124,26 +132,29 @@ fn expect_pages_untouched(bed: &Bed, release: impl FnOnce()) -> Result<()> {
     release();
     // One queue carries both, so the late data comes before the data of these reads.
     wait::until("A to be used again", || {
-        bed.spread_of_reads(2).is_ok_and(|spread| spread[1] == 0)
+        connected
+            .spread_of_reads(2)
+            .is_ok_and(|spread| spread[1] == 0)
     })?;
     expect_same(std::hint::black_box(&buffer), &[0xee; 64 * KIB])
         .context("late data reached the pages of a completed read")
 }
 
 fn late_data_is_dropped(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1"))?;
-    bed.rig.port(0).silence();
-    moving_reads(&bed, || {
-        expect_pages_untouched(&bed, || bed.rig.port(0).wake())
+    let connected = ConnectedDisk::with_standby(setup, &format!("{LONG_KATO},nr_io_queues=1"))?;
+    connected.target.port(0).silence();
+    moving_reads(&connected, || {
+        expect_pages_untouched(&connected, || connected.target.port(0).wake())
     })
 }
 
 /// The driver is already copying into the read's pages when the path stops.
 fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, &format!("{PATIENT},nr_io_queues=1,{DIGESTS}"))?;
-    let hooks = bed.rig.port(0).hooks();
+    let connected =
+        ConnectedDisk::with_standby(setup, &format!("{LONG_KATO},nr_io_queues=1,{DIGESTS}"))?;
+    let hooks = connected.target.port(0).hooks();
     let (sender, remainder) = std::sync::mpsc::channel();
-    let _half = Tally::tampering_once(&hooks, is_probe_read, move |request, pdus| {
+    let _half = CommandCounter::tampering_once(&hooks, is_probe_read, move |request, pdus| {
         let mut bytes: Vec<u8> = pdus
             .iter()
             .flat_map(|pdu| pdu.to_bytes(request.queue()))
@@ -152,9 +163,11 @@ fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
         *pdus = vec![Pdu::Raw(bytes)];
     });
     let holder = Holder::new();
-    let held = holder.clone();
-    let deaf = Tally::applying(&hooks, is_keep_alive, move || Action::Hold(held.clone()));
-    expect_pages_untouched(&bed, || {
+    let for_hook = holder.clone();
+    let deaf = CommandCounter::applying(&hooks, is_keep_alive, move || {
+        Action::Hold(for_hook.clone())
+    });
+    expect_pages_untouched(&connected, || {
         for (queue, bytes) in remainder.try_iter() {
             queue.send(vec![Pdu::Raw(bytes)]);
         }

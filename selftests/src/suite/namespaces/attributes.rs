@@ -19,9 +19,12 @@ pub(super) fn register(tests: &mut Registry) {
 
 fn rotating_medium(setup: Setup) -> Result<()> {
     let device = null_blk::with(&[("size", 16), ("rotational", 1)])?;
-    let bed = Bed::on(Rig::new(setup, 1)?, Volume::on_device(device), "")?;
-    let file = bed.rig.add(Volume::new(2))?.disk()?;
-    for (disk, rotational, cache) in [(&bed.disk, 1, "write through"), (&file, 0, "write back")] {
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, Volume::on_device(device), "")?;
+    let file = connected.target.add(Volume::new(2))?.disk()?;
+    for (disk, rotational, cache) in [
+        (&connected.disk, 1, "write through"),
+        (&file, 0, "write back"),
+    ] {
         sysfs::expect(disk.attribute("queue/rotational"), rotational)?;
         sysfs::expect(disk.attribute("queue/write_cache"), cache)?;
         disk.exercise()?;
@@ -30,62 +33,68 @@ fn rotating_medium(setup: Setup) -> Result<()> {
 }
 
 fn rotation_set_by_hand(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    sysfs::write(bed.disk.attribute("queue/rotational"), 1)?;
-    bed.rig.connect(0, "duplicate_connect,data_digest")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    sysfs::write(connected.disk.attribute("queue/rotational"), 1)?;
+    connected
+        .target
+        .connect(0, "duplicate_connect,data_digest")?;
     wait::until("the limits to change", || {
-        sysfs::expect(bed.disk.attribute("queue/stable_writes"), 1).is_ok()
+        sysfs::expect(connected.disk.attribute("queue/stable_writes"), 1).is_ok()
     })?;
-    sysfs::expect(bed.disk.attribute("queue/rotational"), 1)
+    sysfs::expect(connected.disk.attribute("queue/rotational"), 1)
 }
 
 fn not_ready(setup: Setup) -> Result<()> {
     const NSTAT: usize = 14;
-    let bed = Bed::connect(setup, "")?;
-    let starting = Tally::editing(&bed.rig.hooks(), is_identify_independent, |id| {
-        id[NSTAT] = 0
-    });
-    let new = bed.rig.add(Volume::new(2))?;
-    bed.a().reset()?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let starting =
+        CommandCounter::editing(&connected.target.hooks(), is_identify_independent, |id| {
+            id[NSTAT] = 0
+        });
+    let new = connected.target.add(Volume::new(2))?;
+    connected.a().reset()?;
     // A scan asks about both, so a third question shows that one has ended.
     let asked = starting.count();
     for questions in [2, 4] {
-        bed.a().set("rescan_controller", 1)?;
+        connected.a().set("rescan_controller", 1)?;
         starting.wait_for(asked + questions)?;
     }
     ensure!(!new.has_disk(), "a namespace that is not ready has a disk");
-    bed.disk.exercise().context("the disk that was in use")?;
+    connected
+        .disk
+        .exercise()
+        .context("the disk that was in use")?;
 
     drop(starting);
-    bed.rig.subsystem().change_namespace(2, |_| {})?;
+    connected.target.subsystem().change_namespace(2, |_| {})?;
     new.disk()?.exercise()
 }
 
 /// Identify Namespace then has to do, also for another command set.
 fn refused(setup: Setup) -> Result<()> {
     const NCAP: usize = 8;
-    let rig = Rig::new(setup, 1)?;
-    let refusals = Tally::failing(&rig.hooks(), is_identify_independent, FINAL);
-    let bed = Bed::on(rig, Volume::new(1), "")?;
+    let target = TestTarget::new(setup, 1)?;
+    let refusals = CommandCounter::failing(&target.hooks(), is_identify_independent, FINAL);
+    let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
     refusals.wait_for(1)?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
 
     let mut description = vec![0; 4 * KIB];
     description[NCAP] = 1;
     let is_second = |request: &Request| is_identify_namespace(request) && request.nsid() == 2;
-    let _answer = Tally::applying(&bed.rig.hooks(), is_second, move || {
+    let _answer = CommandCounter::applying(&connected.target.hooks(), is_second, move || {
         Action::Reply(Reply::with_data(description.clone()))
     });
-    add_key_value(&bed, 2).map(drop)
+    add_key_value(&connected, 2).map(drop)
 }
 
 /// That is no answer, so the namespace keeps its node.
 fn fail_for_a_while(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let node = add_key_value(&bed, 2)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let node = add_key_value(&connected, 2)?;
     let is_second = |request: &Request| is_identify_independent(request) && request.nsid() == 2;
-    let failures = Tally::failing(&bed.rig.hooks(), is_second, RETRYABLE);
-    bed.a().set("rescan_controller", 1)?;
+    let failures = CommandCounter::failing(&connected.target.hooks(), is_second, RETRYABLE);
+    connected.a().set("rescan_controller", 1)?;
     // More than one scan's retries.
     failures.wait_for(8)?;
     ensure!(node.exists(), "{} has gone", node.display());
@@ -93,10 +102,13 @@ fn fail_for_a_while(setup: Setup) -> Result<()> {
 }
 
 /// Returns its generic node.
-fn add_key_value(bed: &Bed, nsid: u32) -> Result<PathBuf> {
+fn add_key_value(connected: &ConnectedDisk, nsid: u32) -> Result<PathBuf> {
     let namespace = Namespace::key_value(1 << 20);
     let wwid = format!("uuid.{}", dashed(&namespace.identity.uuid));
-    bed.rig.subsystem().add_namespace(nsid, namespace)?;
+    connected
+        .target
+        .subsystem()
+        .add_namespace(nsid, namespace)?;
     let name = wait::for_value("the namespace", || Disk::with_wwid(&wwid).pop())?;
     let node = Path::new("/dev").join(name.replace("nvme", "ng"));
     wait::until("its generic node", || node.exists())?;

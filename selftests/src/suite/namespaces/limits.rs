@@ -11,7 +11,7 @@ use rustix::fs::{fallocate, FallocateFlags};
 use rustix::io::{pwritev2, Errno, ReadWriteFlags};
 use rustix::mount::{mount, MountFlags};
 
-use super::{add_shaped, connect, rig_with};
+use super::{add_configured, connect, target_with};
 use crate::host::fabrics::expect_errno;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
@@ -46,20 +46,20 @@ fn expect_queue(disk: &Disk, limits: &[(&str, usize)]) -> Result<()> {
 }
 
 /// Has the namespace report NAWUPF and NABSPF, here in blocks.
-fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> Tally {
-    Tally::editing(hooks, is_identify_namespace, move |id| {
+fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> CommandCounter {
+    CommandCounter::editing(hooks, is_identify_namespace, move |id| {
         (id[24], id[36], id[44]) = (id[24] | 0b10, unit - 1, boundary - 1);
     })
 }
 
 /// The limit is the same on every transport, so no later path can break a promise.
 fn atomic_writes_with_metadata(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 1)?;
-    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+    let target = target_with(setup, 1)?;
+    let volume = add_configured(&target, Volume::new(1), |namespace| {
         namespace.metadata = Some(nvmeof_target::Metadata::new(8, 1));
     })?;
-    let _atomics = report_atomics(&rig.hooks(), 64, 64);
-    rig.connect(0, "")?;
+    let _atomics = report_atomics(&target.hooks(), 64, 64);
+    target.connect(0, "")?;
     let (disk, data) = (volume.disk()?, pattern(1, 64 * KIB));
     let limits = [
         ("atomic_write_max_bytes", 124 * KIB),
@@ -71,11 +71,11 @@ fn atomic_writes_with_metadata(setup: Setup) -> Result<()> {
 }
 
 fn atomic_writes(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 2)?;
-    let volume = rig.add(Volume::new(1))?;
-    let _a = report_atomics(&rig.port(0).hooks(), 24, 32);
-    let b = report_atomics(&rig.port(1).hooks(), 32, 8);
-    let a = rig.connect(0, "")?;
+    let target = target_with(setup, 2)?;
+    let volume = target.add(Volume::new(1))?;
+    let _a = report_atomics(&target.port(0).hooks(), 24, 32);
+    let b = report_atomics(&target.port(1).hooks(), 32, 8);
+    let a = target.connect(0, "")?;
     let disk = volume.disk()?;
     let expect_limits = |most, unit, boundary| {
         let limits = [
@@ -89,7 +89,7 @@ fn atomic_writes(setup: Setup) -> Result<()> {
     expect_limits(96, 64, 128)?;
     sysfs::write(disk.attribute("queue/max_sectors_kb"), 8)?;
     let (writes, data) = (
-        Tally::watching(&rig.hooks(), is_write),
+        CommandCounter::watching(&target.hooks(), is_write),
         pattern(1, 64 * KIB),
     );
     write_atomically(&disk, PROBE, &data)?;
@@ -101,14 +101,14 @@ fn atomic_writes(setup: Setup) -> Result<()> {
     volume.expect(PROBE, &data)?;
 
     // One that was accepted for the first path is not torn by a second that promises less.
-    let trap = Trap::set(&rig.hooks(), is_probe_write);
+    let held = HeldCommand::set(&target.hooks(), is_probe_write);
     let waiting = disk.clone();
     let write = Task::spawn(move || write_atomically(&waiting, PROBE, &[7; 64 * KIB]));
-    let request = trap.caught()?;
-    let second = rig.connect(1, "")?;
+    let request = held.caught()?;
+    let second = target.connect(1, "")?;
     second.path(1)?.wait_for_ana("non-optimized")?;
     wait::until("the smaller limits", || expect_limits(32, 32, 32).is_ok())?;
-    rig.set_ana(0, 1, Ana::Inaccessible)?;
+    target.set_ana(0, 1, Ana::Inaccessible)?;
     a.path(1)?.wait_for_ana("inaccessible")?;
     request.reply(Status::ANA_INACCESSIBLE);
     expect_errno(write.join("the write")?, Errno::INVAL)?;
@@ -117,7 +117,7 @@ fn atomic_writes(setup: Setup) -> Result<()> {
 
     // The block layer knows only boundaries that are a power of two.
     drop(b);
-    let _b = report_atomics(&rig.port(1).hooks(), 8, 12);
+    let _b = report_atomics(&target.port(1).hooks(), 8, 12);
     second.set("rescan_controller", 1)?;
     wait::until("atomic writes of one block", || {
         expect_limits(4, 4, 128).is_ok()
@@ -125,65 +125,68 @@ fn atomic_writes(setup: Setup) -> Result<()> {
 }
 
 fn atomic_blocks(setup: Setup) -> Result<()> {
-    let bed = Bed::on(
-        Rig::new(setup, 1)?,
+    let connected = ConnectedDisk::on(
+        TestTarget::new(setup, 1)?,
         Volume::new(1).with_block_size(2048),
         "",
     )?;
-    expect_queue(&bed.disk, &[("atomic_write_unit_max_bytes", 2048)])?;
-    write_atomically(&bed.disk, PROBE, &[1; 2048])?;
-    expect_errno(write_atomically(&bed.disk, PROBE, &[2; 4096]), Errno::INVAL)?;
-    bed.volume.expect(PROBE, &[1; 2048])
+    expect_queue(&connected.disk, &[("atomic_write_unit_max_bytes", 2048)])?;
+    write_atomically(&connected.disk, PROBE, &[1; 2048])?;
+    expect_errno(
+        write_atomically(&connected.disk, PROBE, &[2; 4096]),
+        Errno::INVAL,
+    )?;
+    connected.volume.expect(PROBE, &[1; 2048])
 }
 
 fn discard_limits(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 1)?;
-    let (volume, hooks) = (rig.add(Volume::new(1))?, rig.hooks());
+    let target = target_with(setup, 1)?;
+    let (volume, hooks) = (target.add(Volume::new(1))?, target.hooks());
     let identify = |cns| move |request: &Request| request.kind() == Kind::Identify(cns);
     // WZSL is 32 KiB; DMRL is 1, DMRSL 48 blocks and DMSL 32. ONCS does not name the commands.
-    let _limits = Tally::editing(&hooks, identify(cns::COMMAND_SET_CONTROLLER), |id| {
+    let _limits = CommandCounter::editing(&hooks, identify(cns::COMMAND_SET_CONTROLLER), |id| {
         (id[1], id[3], id[4], id[8]) = (3, 1, 48, 32);
     });
-    let _commands = Tally::editing(&hooks, is_identify_controller, |id| id[520] = 0);
-    let _large = Tally::editing(&hooks, is_identify_namespace, |id| id[24] |= 0x20);
+    let _commands = CommandCounter::editing(&hooks, is_identify_controller, |id| id[520] = 0);
+    let _large = CommandCounter::editing(&hooks, is_identify_namespace, |id| id[24] |= 0x20);
     // The large sizes came with NVMe 2.1.
-    let _version = Tally::editing(&hooks, is_identify_controller, |id| id[81] = 1);
+    let _version = CommandCounter::editing(&hooks, is_identify_controller, |id| id[81] = 1);
     let granularity = |blocks| {
-        Tally::editing(&hooks, identify(cns::COMMAND_SET_NAMESPACE), move |id| {
+        CommandCounter::editing(&hooks, identify(cns::COMMAND_SET_NAMESPACE), move |id| {
             id[268] = blocks
         })
     };
     let npdgl = granularity(16);
-    let bed = connect(rig, volume, "")?;
+    let connected = connect(target, volume, "")?;
     let limits = [
         ("discard_max_hw_bytes", 128 * KIB),
         ("discard_granularity", 64 * KIB),
         ("write_zeroes_max_bytes", 32 * KIB),
         ("write_zeroes_unmap_max_hw_bytes", 32 * KIB),
     ];
-    expect_queue(&bed.disk, &limits)?;
+    expect_queue(&connected.disk, &limits)?;
 
     // A granularity above the limit must not lift the limit.
     drop(npdgl);
     let _npdgl = granularity(64);
-    bed.a().set("rescan_controller", 1)?;
+    connected.a().set("rescan_controller", 1)?;
     wait::until("the granularity to be dropped", || {
-        expect_queue(&bed.disk, &[("discard_granularity", 4 * KIB)]).is_ok()
+        expect_queue(&connected.disk, &[("discard_granularity", 4 * KIB)]).is_ok()
     })?;
-    bed.volume.poke(0, &pattern(1, MIB))?;
+    connected.volume.poke(0, &pattern(1, MIB))?;
     command::run(&format!(
         "blkdiscard -f -l 512K {}",
-        bed.disk.node().display()
+        connected.disk.node().display()
     ))?;
     let zero = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    fallocate(bed.disk.file(), zero, 512 << 10, 512 << 10)?;
-    let counters = bed.rig.port(0).counters();
+    fallocate(connected.disk.file(), zero, 512 << 10, 512 << 10)?;
+    let counters = connected.target.port(0).counters();
     let commands = (counters.discards, counters.write_zeroes);
     ensure!(
         commands == (4, 16),
         "{commands:?} discards and writes of zeroes"
     );
-    bed.volume.expect(0, &vec![0; MIB])
+    connected.volume.expect(0, &vec![0; MIB])
 }
 
 fn thin_and_full(setup: Setup) -> Result<()> {
@@ -194,45 +197,45 @@ fn thin_and_full(setup: Setup) -> Result<()> {
         file: pool.join("volume"),
         ..Volume::new(1)
     };
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "")?;
     let data = pattern(1, 256 * KIB);
-    bed.expect_no_reconnect(|| {
-        bed.disk.write(0, &data)?;
-        expect_errno(bed.disk.write(PROBE, &data[..4 * KIB]), Errno::NOSPC)?;
-        bed.disk.expect(0, &data)?;
+    connected.expect_no_reconnect(|| {
+        connected.disk.write(0, &data)?;
+        expect_errno(connected.disk.write(PROBE, &data[..4 * KIB]), Errno::NOSPC)?;
+        connected.disk.expect(0, &data)?;
         command::run(&format!(
             "blkdiscard -f -l 64K {}",
-            bed.disk.node().display()
+            connected.disk.node().display()
         ))?;
-        Ok(bed.disk.write(PROBE, &data[..64 * KIB])?)
+        Ok(connected.disk.write(PROBE, &data[..64 * KIB])?)
     })
 }
 
 fn write_protection(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let becomes = |protected: bool| {
         wait::until("the disk's flag to follow", || {
-            sysfs::expect(bed.disk.attribute("ro"), u8::from(protected)).is_ok()
+            sysfs::expect(connected.disk.attribute("ro"), u8::from(protected)).is_ok()
         })
     };
     for protected in [true, false] {
-        if bed.rig.is_scriptable() {
+        if connected.target.is_scriptable() {
             // With no event, the write that is refused tells of it. Lifting it needs a rescan.
-            let subsystem = bed.rig.subsystem().quietly();
+            let subsystem = connected.target.subsystem().quietly();
             subsystem.change_namespace(1, |namespace| namespace.write_protected = protected)?;
             match protected {
-                true => expect_errno(bed.disk.write(0, &[1; 4 * KIB]), Errno::IO)?,
-                false => bed.a().set("rescan_controller", 1)?,
+                true => expect_errno(connected.disk.write(0, &[1; 4 * KIB]), Errno::IO)?,
+                false => connected.a().set("rescan_controller", 1)?,
             }
         } else {
-            let (node, value) = (bed.a().node(), u8::from(protected));
+            let (node, value) = (connected.a().node(), u8::from(protected));
             command::run(&format!("nvme set-feature {node} -n 1 -f 0x84 -V {value}"))?;
         }
         becomes(protected)?;
         if protected {
-            expect_errno(bed.disk.write(0, &[1; 4 * KIB]), Errno::PERM)?;
-            bed.disk.expect(0, &[0; 4 * KIB])?;
+            expect_errno(connected.disk.write(0, &[1; 4 * KIB]), Errno::PERM)?;
+            connected.disk.expect(0, &[0; 4 * KIB])?;
         }
     }
-    bed.disk.exercise()
+    connected.disk.exercise()
 }

@@ -10,7 +10,7 @@ use rustix::fs::{fallocate, FallocateFlags};
 use rustix::io::Errno;
 
 use super::python::Python;
-use super::{add_shaped, connect, rig_with, wait_for_line};
+use super::{add_configured, connect, target_with, wait_for_line};
 use crate::fixture::Transport;
 use crate::host::fabrics::expect_errno;
 use crate::host::Aligned;
@@ -32,12 +32,12 @@ pub(super) fn register(tests: &mut Registry) {
     tests.only(ours, rxe, "metadata_without_memory", without_memory);
 }
 
-fn protected_bed(setup: Setup, paths: usize, options: &str) -> Result<Bed> {
-    let rig = rig_with(setup, paths)?;
-    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+fn connect_protected(setup: Setup, paths: usize, options: &str) -> Result<ConnectedDisk> {
+    let target = target_with(setup, paths)?;
+    let volume = add_configured(&target, Volume::new(1), |namespace| {
         namespace.metadata = Some(Metadata::new(8, 1));
     })?;
-    connect(rig, volume, options)
+    connect(target, volume, options)
 }
 
 fn leaves_it_to_the_target(request: &Request) -> bool {
@@ -56,9 +56,9 @@ const FORMATS: &[(u32, u16, u8, bool, bool, &str)] = &[
 ];
 
 fn formats(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 1)?;
+    let target = target_with(setup, 1)?;
     // PDUs then end in the middle of blocks and of metadata.
-    rig.port(0).configure(|port| {
+    target.port(0).configure(|port| {
         (port.tcp.max_c2h_data, port.tcp.max_h2c_data) = (4100, 4100);
     })?;
     let mut volumes = Vec::new();
@@ -66,13 +66,13 @@ fn formats(setup: Setup) -> Result<()> {
         let mut metadata = Metadata::new(size, kind);
         (metadata.protection_first, metadata.long_guard) = (first, long);
         let volume = Volume::new(nsid).with_block_size(block_size);
-        volumes.push(add_shaped(&rig, volume, |namespace| {
+        volumes.push(add_configured(&target, volume, |namespace| {
             namespace.metadata = Some(metadata)
         })?);
     }
-    let stripped = Tally::watching(&rig.hooks(), leaves_it_to_the_target);
+    let stripped = CommandCounter::watching(&target.hooks(), leaves_it_to_the_target);
     let is_tcp = setup.transport == Transport::Tcp;
-    rig.connect(0, if is_tcp { DIGESTS } else { "" })?;
+    target.connect(0, if is_tcp { DIGESTS } else { "" })?;
     for (volume, &(_, size, kind, .., profile)) in volumes.iter().zip(FORMATS) {
         let check = || {
             let disk = volume.disk()?;
@@ -89,7 +89,7 @@ fn formats(setup: Setup) -> Result<()> {
             disk.expect(MIB - BLOCK, &[0; 3 * BLOCK])?;
             match kind {
                 0 => Ok(()),
-                _ => expect_corruption_noticed(&rig, volume, &disk),
+                _ => expect_corruption_noticed(&target, volume, &disk),
             }
         };
         check().with_context(|| format!("NSID {}", volume.nsid))?;
@@ -101,13 +101,14 @@ fn formats(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-fn expect_corruption_noticed(rig: &Rig, volume: &Volume, disk: &Disk) -> Result<()> {
+fn expect_corruption_noticed(target: &TestTarget, volume: &Volume, disk: &Disk) -> Result<()> {
     let data = pattern(2, 2 * BLOCK);
     disk.write(PROBE, &data)?;
     let probe = (volume.nsid, PROBE as u64 / u64::from(volume.block_size));
     let is_probe = move |r: &Request| is_read(r) && (r.nsid(), r.command().lba()) == probe;
     // The target has checked this block and found it good, so only the host can notice.
-    let on_the_way = Tally::editing(&rig.hooks(), is_probe, |data| data[BLOCK + 200] ^= 1);
+    let on_the_way =
+        CommandCounter::editing(&target.hooks(), is_probe, |data| data[BLOCK + 200] ^= 1);
     expect_errno(disk.read(PROBE, data.len()), Errno::ILSEQ).context("corrupted on the way")?;
     drop(on_the_way);
     disk.expect(PROBE, &data)?;
@@ -116,28 +117,28 @@ fn expect_corruption_noticed(rig: &Rig, volume: &Volume, disk: &Disk) -> Result<
 }
 
 fn failover(setup: Setup) -> Result<()> {
-    let bed = protected_bed(setup, 2, "")?;
-    bed.shorten_fences()?;
+    let connected = connect_protected(setup, 2, "")?;
+    connected.shorten_fences()?;
     let data = pattern(1, 6 * BLOCK);
-    bed.disk.write(0, &data)?;
-    let lost = Tally::applying(
-        &bed.rig.port(0).hooks(),
+    connected.disk.write(0, &data)?;
+    let lost = CommandCounter::applying(
+        &connected.target.port(0).hooks(),
         |r| is_read(r) || is_write(r),
         || Action::Drop,
     );
     // A buffer whose pages end in the middle of blocks.
     let mut buffer = Aligned::filled(0, data.len() + 100);
     buffer[100..].copy_from_slice(&data);
-    let disk = bed.disk.clone();
+    let disk = connected.disk.clone();
     let write = Task::spawn(move || rustix::io::pwrite(disk.file(), &buffer[100..], PROBE as u64));
-    let read = bed.disk.start_read(0, data.len());
+    let read = connected.disk.start_read(0, data.len());
     lost.wait_for(2)?;
-    bed.a().delete()?;
+    connected.a().delete()?;
     expect_same(&read.join("the read")??, &data)?;
     ensure!(write.join("the write")?? == data.len(), "a short write");
-    bed.volume.expect(PROBE, &data)?;
-    bed.disk.expect(PROBE, &data)?;
-    expect_corruption_noticed(&bed.rig, &bed.volume, &bed.disk)
+    connected.volume.expect(PROBE, &data)?;
+    connected.disk.expect(PROBE, &data)?;
+    expect_corruption_noticed(&connected.target, &connected.volume, &connected.disk)
 }
 
 /// io_uring lets a program give and take the protection information itself.
@@ -145,22 +146,26 @@ fn of_the_user(setup: Setup) -> Result<()> {
     const ALL_CHECKS: u64 = 0b111;
     const EILSEQ: i64 = -84;
 
-    let bed = protected_bed(setup, 1, "")?;
-    let mut python = Python::open(&bed.disk)?;
+    let connected = connect_protected(setup, 1, "")?;
+    let mut python = Python::open(&connected.disk)?;
     let tagged = [8192, 0, 0x1234, 50, 0, 0x1234, 51];
     python.expect("transfer", &[1, 50, ALL_CHECKS, 0x1234], &tagged)?;
     python.expect("transfer", &[0, 50, ALL_CHECKS, 0x1234], &tagged)?;
     python.expect("transfer", &[0, 50, ALL_CHECKS, 0x4321], &[EILSEQ])?;
     python.expect("transfer", &[1, 50, ALL_CHECKS, 0x4321, 0xbad], &[EILSEQ])?;
-    let namespace = bed.rig.subsystem().namespace(1).context("no namespace")?;
+    let namespace = connected
+        .target
+        .subsystem()
+        .namespace(1)
+        .context("no namespace")?;
     let stored = namespace.metadata.context("no metadata")?.read(51, 1)?;
     expect_same(&stored, &[0, 0, 0x12, 0x34, 0, 0, 0, 51])
 }
 
 /// Buffered I/O, merged requests, flushes and discards.
 fn file_system(setup: Setup) -> Result<()> {
-    let bed = protected_bed(setup, 1, "")?;
-    let (node, data) = (bed.disk.node(), pattern(1, MIB + 5));
+    let connected = connect_protected(setup, 1, "")?;
+    let (node, data) = (connected.disk.node(), pattern(1, MIB + 5));
     FileSystem::Ext4.make(&node)?;
     let mount = FileSystem::Ext4.mount(&node)?;
     fs::write(mount.point.join("file"), &data)?;
@@ -169,19 +174,19 @@ fn file_system(setup: Setup) -> Result<()> {
     expect_same(&fs::read(mount.point.join("file"))?, &data)?;
     mount.unmount()?;
     ensure!(
-        bed.rig.port(0).counters().failed == 0,
+        connected.target.port(0).counters().failed == 0,
         "the target refused a command"
     );
     Ok(())
 }
 
 fn left_to_the_target(setup: Setup) -> Result<()> {
-    let bed = protected_bed(setup, 1, "")?;
-    let stripped = Tally::watching(&bed.rig.hooks(), leaves_it_to_the_target);
+    let connected = connect_protected(setup, 1, "")?;
+    let stripped = CommandCounter::watching(&connected.target.hooks(), leaves_it_to_the_target);
     let data = pattern(1, 2 * BLOCK);
-    sysfs::write(bed.disk.attribute("integrity/write_generate"), 0)?;
-    bed.disk.write(PROBE, &data)?;
-    bed.disk.expect(PROBE, &data)?;
+    sysfs::write(connected.disk.attribute("integrity/write_generate"), 0)?;
+    connected.disk.write(PROBE, &data)?;
+    connected.disk.expect(PROBE, &data)?;
     ensure!(
         stripped.count() == 1,
         "{} commands had PRACT",
@@ -189,22 +194,22 @@ fn left_to_the_target(setup: Setup) -> Result<()> {
     );
 
     // This is how the rest of a damaged block is rescued.
-    bed.volume.poke(PROBE, &[!data[0]])?;
-    sysfs::write(bed.disk.attribute("integrity/read_verify"), 0)?;
-    expect_same(&bed.disk.read(PROBE, data.len())?[1..], &data[1..])
+    connected.volume.poke(PROBE, &[!data[0]])?;
+    sysfs::write(connected.disk.attribute("integrity/read_verify"), 0)?;
+    expect_same(&connected.disk.read(PROBE, data.len())?[1..], &data[1..])
 }
 
 /// I/O that was prepared for one format must not meet another.
 fn reformatted(setup: Setup) -> Result<()> {
-    let bed = protected_bed(setup, 1, "")?;
+    let connected = connect_protected(setup, 1, "")?;
     let reformat = |metadata| {
-        let subsystem = bed.rig.subsystem();
+        let subsystem = connected.target.subsystem();
         subsystem.change_namespace(1, |namespace| namespace.metadata = Some(metadata))
     };
     reformat(Metadata::new(16, 3))?;
-    wait::until("the old disk to go", || !bed.disk.exists())?;
-    bed.disk.expect_read_error()?;
-    let disk = bed.volume.disk()?;
+    wait::until("the old disk to go", || !connected.disk.exists())?;
+    connected.disk.expect_read_error()?;
+    let disk = connected.volume.disk()?;
     sysfs::expect(disk.attribute("metadata_bytes"), 16)?;
     disk.exercise()?;
 
@@ -216,29 +221,29 @@ fn reformatted(setup: Setup) -> Result<()> {
 
 /// Whichever transport made the disk, the other joins it and carries the same metadata.
 fn mixed_paths(setup: Setup) -> Result<()> {
-    let mut rig = rig_with(setup, 1)?;
-    rig.add_port_over(Transport::Tcp)?;
-    let volume = add_shaped(&rig, Volume::new(1), |namespace| {
+    let mut target = target_with(setup, 1)?;
+    target.add_port_over(Transport::Tcp)?;
+    let volume = add_configured(&target, Volume::new(1), |namespace| {
         namespace.metadata = Some(Metadata::new(16, 1));
     })?;
-    let mut controller = rig.connect(0, "")?;
+    let mut controller = target.connect(0, "")?;
     let disk = volume.disk()?;
     for (seed, port) in [(1, 1), (2, 0)] {
         let data = pattern(seed, MIB);
         disk.write(0, &data)?;
-        let next = rig.connect(port, "")?;
+        let next = target.connect(port, "")?;
         next.path(1)?.wait_for_ana("optimized")?;
         std::mem::replace(&mut controller, next).delete()?;
         disk.expect(0, &data)?;
-        expect_corruption_noticed(&rig, &volume, &disk)?;
+        expect_corruption_noticed(&target, &volume, &disk)?;
     }
     Ok(())
 }
 
 /// Over RDMA these blocks are copied, and the submitter then has only the driver's reserve for it.
 fn without_memory(setup: Setup) -> Result<()> {
-    let bed = protected_bed(setup, 1, "")?;
-    let (disk, data) = (bed.disk.clone(), pattern(1, MIB));
+    let connected = connect_protected(setup, 1, "")?;
+    let (disk, data) = (connected.disk.clone(), pattern(1, MIB));
     memory::fail_exposed_atomic_allocations(100)?;
     let written = data.clone();
     let task = Task::spawn(move || {
@@ -249,5 +254,5 @@ fn without_memory(setup: Setup) -> Result<()> {
     });
     task.join("the I/O")??;
     memory::stop_failing_allocations()?;
-    bed.volume.expect(0, &data)
+    connected.volume.expect(0, &data)
 }

@@ -22,39 +22,45 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 /// Two paths of which A is optimized, or else one.
-fn rig_with(setup: Setup, paths: usize) -> Result<Rig> {
+fn target_with(setup: Setup, paths: usize) -> Result<TestTarget> {
     let config = ControllerConfig {
         extended_formats: true,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let rig = Rig::configured(setup, paths, config)?;
+    let target = TestTarget::configured(setup, paths, config)?;
     if paths > 1 {
-        rig.set_ana(1, 1, Ana::NonOptimized)?;
+        target.set_ana(1, 1, Ana::NonOptimized)?;
     }
-    Ok(rig)
+    Ok(target)
 }
 
-/// Adds `volume` to our target, changed by `shape`, before any host can see it.
-fn add_shaped(rig: &Rig, volume: Volume, shape: impl FnOnce(&mut Namespace)) -> Result<Volume> {
-    let volume = rig.add(volume)?;
-    rig.subsystem().change_namespace(volume.nsid, shape)?;
+/// Adds `volume` to our target, changed by `configure`, before any host can see it.
+fn add_configured(
+    target: &TestTarget,
+    volume: Volume,
+    configure: impl FnOnce(&mut Namespace),
+) -> Result<Volume> {
+    let volume = target.add(volume)?;
+    target
+        .subsystem()
+        .change_namespace(volume.nsid, configure)?;
     Ok(volume)
 }
 
-/// Connects to a volume that `rig` already has, through every port.
-fn connect(rig: Rig, volume: Volume, options: &str) -> Result<Bed> {
+/// Connects to a volume that `target` already has, through every port.
+fn connect(target: TestTarget, volume: Volume, options: &str) -> Result<ConnectedDisk> {
     let mut controllers = Vec::new();
-    for port in 0..rig.port_count() {
-        let controller = rig.connect(port, options)?;
+    for port in 0..target.port_count() {
+        let controller = target.connect(port, options)?;
         let state = ["optimized", "non-optimized"][port];
         controller.path(volume.nsid)?.wait_for_ana(state)?;
         controllers.push(controller);
     }
-    Ok(Bed {
+    Ok(ConnectedDisk {
         disk: volume.disk()?,
         controllers,
         volume,
-        rig,
+        target,
     })
 }
 

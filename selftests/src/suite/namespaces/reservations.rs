@@ -7,7 +7,7 @@ use nvmeof_target::Reply;
 use rustix::io::Errno;
 
 use super::python::Python;
-use super::{connect, rig_with};
+use super::{connect, target_with};
 use crate::host::fabrics::{expect_errno, NQN_PREFIX};
 use crate::suite::prelude::*;
 
@@ -23,8 +23,8 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("reservation_faults", faults);
 }
 
-fn reservable(rig: &Rig) -> Result<Volume> {
-    rig.add(Volume {
+fn reservable(target: &TestTarget) -> Result<Volume> {
+    target.add(Volume {
         reservable: true,
         ..Volume::new(1)
     })
@@ -32,20 +32,20 @@ fn reservable(rig: &Rig) -> Result<Volume> {
 
 /// The two paths are two hosts. They share the disk, so ANA decides which of them acts.
 fn two_hosts(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 2)?;
-    let volume = reservable(&rig)?;
+    let target = target_with(setup, 2)?;
+    let volume = reservable(&target)?;
     let other = format!("hostnqn={NQN_PREFIX}other,hostid=5e1f7e57-0000-4000-8000-0000000000b2");
-    let bed = Bed {
-        controllers: vec![rig.connect(0, "")?, rig.connect(1, &other)?],
+    let connected = ConnectedDisk {
+        controllers: vec![target.connect(0, "")?, target.connect(1, &other)?],
         disk: volume.disk()?,
         volume,
-        rig,
+        target,
     };
     let act_as = |host: usize| {
-        bed.set_ana(host, Ana::Optimized)?;
-        bed.set_ana(1 - host, Ana::NonOptimized)
+        connected.set_ana(host, Ana::Optimized)?;
+        connected.set_ana(1 - host, Ana::NonOptimized)
     };
-    let mut python = Python::open(&bed.disk)?;
+    let mut python = Python::open(&connected.disk)?;
 
     act_as(0)?;
     python.expect("keys", &[4], &[0, 0])?;
@@ -56,12 +56,15 @@ fn two_hosts(setup: Setup) -> Result<()> {
     python.expect("reserve", &[0xa, 7], &[EINVAL])?;
     python.expect("reserve", &[0xa, WRITE_EXCLUSIVE], &[0])?;
     python.expect("reservation", &[], &[0, 0xa, 3, 1])?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     // Only our target can keep a write back until its host has been preempted.
     let mut late = None;
-    if bed.rig.is_scriptable() {
-        let trap = Trap::set(&bed.rig.hooks(), is_probe_write);
-        late = Some((bed.disk.start_write(PROBE, &[0xa; 4 * KIB]), trap.caught()?));
+    if connected.target.is_scriptable() {
+        let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
+        late = Some((
+            connected.disk.start_write(PROBE, &[0xa; 4 * KIB]),
+            held.caught()?,
+        ));
     }
 
     act_as(1)?;
@@ -69,19 +72,19 @@ fn two_hosts(setup: Setup) -> Result<()> {
     python.expect("keys", &[4], &[0, 2, 0xa, 0xb])?;
     python.expect("keys", &[0], &[0, 2])?;
     python.expect("reserve", &[0xb, WRITE_EXCLUSIVE], &[CONFLICT])?;
-    expect_errno(bed.disk.write(PROBE, &[0xb; 4 * KIB]), Errno::BADE)?;
+    expect_errno(connected.disk.write(PROBE, &[0xb; 4 * KIB]), Errno::BADE)?;
     python.expect("preempt", &[0xb, 0xa, EXCLUSIVE_ACCESS, 1], &[0])?;
     python.expect("reservation", &[], &[0, 0xb, 5, 2])?;
-    bed.disk.write(PROBE, &[0xb; 4 * KIB])?;
+    connected.disk.write(PROBE, &[0xb; 4 * KIB])?;
     if let Some((write, request)) = late {
         request.resume();
         expect_errno(write.join("the late write")?, Errno::BADE)?;
     }
 
     act_as(0)?;
-    expect_errno(bed.disk.write(PROBE, &[0xa; 4 * KIB]), Errno::BADE)?;
-    expect_errno(bed.disk.read(PROBE, 4 * KIB), Errno::BADE)?;
-    bed.volume.expect(PROBE, &[0xb; 4 * KIB])?;
+    expect_errno(connected.disk.write(PROBE, &[0xa; 4 * KIB]), Errno::BADE)?;
+    expect_errno(connected.disk.read(PROBE, 4 * KIB), Errno::BADE)?;
+    connected.volume.expect(PROBE, &[0xb; 4 * KIB])?;
     python.expect("register", &[0, 0xa], &[0])?;
     python.expect("preempt", &[0xa, 0xb, WRITE_EXCLUSIVE], &[0])?;
     python.expect("keys", &[4], &[0, 1, 0xa])?;
@@ -91,7 +94,7 @@ fn two_hosts(setup: Setup) -> Result<()> {
     python.expect("register", &[0, 0xa], &[0])?;
     python.expect("clear", &[0xa], &[0])?;
     python.expect("keys", &[4], &[0, 0])?;
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 fn is_report(request: &Request) -> bool {
@@ -103,16 +106,16 @@ fn is_acquire(request: &Request) -> bool {
 }
 
 fn faults(setup: Setup) -> Result<()> {
-    let rig = rig_with(setup, 2)?;
-    let volume = reservable(&rig)?;
-    let bed = connect(rig, volume, "")?;
-    bed.shorten_fences()?;
-    let mut python = Python::open(&bed.disk)?;
+    let target = target_with(setup, 2)?;
+    let volume = reservable(&target)?;
+    let connected = connect(target, volume, "")?;
+    connected.shorten_fences()?;
+    let mut python = Python::open(&connected.disk)?;
     python.expect("register", &[0, 1], &[0])?;
 
     // More registrants than the first report has room for, and than any has.
     let claim = |count: u16| {
-        Tally::editing(&bed.rig.hooks(), is_report, move |data| {
+        CommandCounter::editing(&connected.target.hooks(), is_report, move |data| {
             data[5..7].copy_from_slice(&count.to_le_bytes());
         })
     };
@@ -125,8 +128,8 @@ fn faults(setup: Setup) -> Result<()> {
     drop(reports);
 
     // A controller with 64-bit host identifiers.
-    let short = bed
-        .rig
+    let short = connected
+        .target
         .hooks()
         .on_command(|request| match request.command() {
             _ if !is_report(request) => Action::Pass,
@@ -141,7 +144,8 @@ fn faults(setup: Setup) -> Result<()> {
     drop(short);
 
     // A change that may have run is not repeated, and fails only after the fence.
-    let acquires = Tally::applying(&bed.rig.hooks(), is_acquire, || Action::Disconnect);
+    let acquires =
+        CommandCounter::applying(&connected.target.hooks(), is_acquire, || Action::Disconnect);
     python.expect("reserve", &[1, WRITE_EXCLUSIVE], &[PATH_FAILED])?;
     let times = acquires.times();
     ensure!(times.len() == 1, "it was sent {} times", times.len());

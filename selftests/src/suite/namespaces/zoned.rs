@@ -6,7 +6,7 @@ use std::fs;
 
 use nvmeof_target::{Kind, Metadata, Zones};
 
-use super::{add_shaped, connect, rig_with, wait_for_line};
+use super::{add_configured, connect, target_with, wait_for_line};
 use crate::fixture::null_blk;
 use crate::host::fio;
 use crate::suite::prelude::*;
@@ -31,16 +31,16 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("zones_change", resized);
 }
 
-fn zoned_bed(setup: Setup, paths: usize, metadata: Option<Metadata>) -> Result<Bed> {
-    let rig = rig_with(setup, paths)?;
+fn connect_zoned(setup: Setup, paths: usize, metadata: Option<Metadata>) -> Result<ConnectedDisk> {
+    let target = target_with(setup, paths)?;
     let volume = match setup.backend {
-        Backend::Nvmet => rig.add(Volume::on_device(null_blk::zoned(ZONES, ZONE)?))?,
-        Backend::Userspace => add_shaped(&rig, Volume::new(1), |namespace| {
+        Backend::Nvmet => target.add(Volume::on_device(null_blk::zoned(ZONES, ZONE)?))?,
+        Backend::Userspace => add_configured(&target, Volume::new(1), |namespace| {
             namespace.zones = Some(Zones::new((ZONE / BLOCK) as u64));
             namespace.metadata = metadata;
         })?,
     };
-    connect(rig, volume, "")
+    connect(target, volume, "")
 }
 
 fn blkzone(disk: &Disk, action: &str, zone: usize) -> Result<String> {
@@ -67,8 +67,8 @@ fn expect_zone(disk: &Disk, zone: usize, state: &str, written: usize) -> Result<
 }
 
 fn management(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 1, None)?;
-    let disk = &bed.disk;
+    let connected = connect_zoned(setup, 1, None)?;
+    let disk = &connected.disk;
     sysfs::expect(disk.attribute("queue/zoned"), "host-managed")?;
     sysfs::expect(disk.attribute("queue/nr_zones"), ZONES)?;
     sysfs::expect(disk.attribute("queue/chunk_sectors"), ZONE / 512)?;
@@ -99,79 +99,83 @@ fn management(setup: Setup) -> Result<()> {
 
 /// Each write takes the next path, and some are split at a zone's end or for their size.
 fn ordered_writes(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 2, None)?;
-    bed.set_ana(1, Ana::Optimized)?;
-    bed.a().set_policy("round-robin")?;
+    let connected = connect_zoned(setup, 2, None)?;
+    connected.set_ana(1, Ana::Optimized)?;
+    connected.a().set_policy("round-robin")?;
     let data = pattern(1, 2 * ZONE + BLOCK);
-    sysfs::write(bed.disk.attribute("queue/max_sectors_kb"), 96)?;
-    bed.disk.write(8 * ZONE, &data)?;
-    bed.disk.expect(8 * ZONE, &data)?;
+    sysfs::write(connected.disk.attribute("queue/max_sectors_kb"), 96)?;
+    connected.disk.write(8 * ZONE, &data)?;
+    connected.disk.expect(8 * ZONE, &data)?;
     fio(&format!(
         "--name=zones --filename={} --direct=1 --zonemode=zbd --ioengine=libaio --iodepth=16 \
          --rw=write --bs=64k --size=2m",
-        bed.disk.node().display()
+        connected.disk.node().display()
     ))
 }
 
 /// The writes behind one that is retried, and then lost, wait for it. Another zone does not.
 fn failover(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 2, None)?;
-    bed.shorten_fences()?;
-    sysfs::write(bed.disk.attribute("queue/max_sectors_kb"), 8)?;
-    let _retry = bed
-        .rig
+    let connected = connect_zoned(setup, 2, None)?;
+    connected.shorten_fences()?;
+    sysfs::write(connected.disk.attribute("queue/max_sectors_kb"), 8)?;
+    let _retry = connected
+        .target
         .hooks()
         .once(is_probe_write, Action::Fail(RETRYABLE));
-    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
     let data = pattern(1, 64 * KIB);
-    let write = bed.disk.start_write(PROBE, &data);
-    drop(trap.caught()?);
-    bed.disk
+    let write = connected.disk.start_write(PROBE, &data);
+    drop(held.caught()?);
+    connected
+        .disk
         .start_write(0, &data)
         .join("a write to another zone")??;
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     write.join("the write")??;
-    bed.volume.expect(PROBE, &data)?;
+    connected.volume.expect(PROBE, &data)?;
     ensure!(
-        bed.rig.port(1).counters().failed == 0,
+        connected.target.port(1).counters().failed == 0,
         "a write came out of turn"
     );
 
     // Writes that wait for their turn fail with the last path, and do not keep the disk.
-    let trap = Trap::set(&bed.rig.hooks(), is_write);
-    let write = bed.disk.start_write(2 * ZONE, &data);
-    drop(trap.caught()?);
-    Controller::delete_together(&bed.controllers);
+    let held = HeldCommand::set(&connected.target.hooks(), is_write);
+    let write = connected.disk.start_write(2 * ZONE, &data);
+    drop(held.caught()?);
+    Controller::delete_together(&connected.controllers);
     ensure!(
         write.join("the write")?.is_err(),
         "a write succeeded with no path"
     );
-    wait::until("the disk to go", || !bed.disk.exists())
+    wait::until("the disk to go", || !connected.disk.exists())
 }
 
 /// The write no longer fits one command, and its pieces must not overtake the first.
 fn narrower_path(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 2, Some(Metadata::new(8, 1)))?;
-    bed.shorten_fences()?;
-    let trap = Trap::set(&bed.rig.port(0).hooks(), is_probe_write);
+    let connected = connect_zoned(setup, 2, Some(Metadata::new(8, 1)))?;
+    connected.shorten_fences()?;
+    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
     let data = pattern(1, 64 * KIB);
-    let write = bed.disk.start_write(PROBE, &data);
-    drop(trap.caught()?);
+    let write = connected.disk.start_write(PROBE, &data);
+    drop(held.caught()?);
 
-    bed.rig.subsystem().configure(|config| config.mdts = 2)?;
-    bed.b().reset()?;
+    connected
+        .target
+        .subsystem()
+        .configure(|config| config.mdts = 2)?;
+    connected.b().reset()?;
     wait::until("the disk to narrow", || {
-        sysfs::expect(bed.disk.attribute("queue/max_hw_sectors_kb"), 12).is_ok()
+        sysfs::expect(connected.disk.attribute("queue/max_hw_sectors_kb"), 12).is_ok()
     })?;
-    let hooks = bed.rig.port(1).hooks();
+    let hooks = connected.target.port(1).hooks();
     let _slow = hooks.once(is_probe_write, Action::Delay(millis(300)));
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     write.join("the write")??;
-    bed.disk.expect(PROBE, &data)
+    connected.disk.expect(PROBE, &data)
 }
 
 /// Only the kernel can append to a disk. So nvmet exports the disk, and is told to append.
-struct Appender(Bed);
+struct Appender(ConnectedDisk);
 
 impl Appender {
     fn new(disk: &Disk) -> Result<Self> {
@@ -179,8 +183,8 @@ impl Appender {
             backend: Backend::Nvmet,
             ..Setup::DEFAULT
         };
-        Bed::on(
-            Rig::new(setup, 1)?,
+        ConnectedDisk::on(
+            TestTarget::new(setup, 1)?,
             Volume::on_device(disk.node()),
             "nr_io_queues=1",
         )
@@ -218,15 +222,15 @@ impl Appender {
 
 fn append(setup: Setup) -> Result<()> {
     // Our target also has to move the reference tags.
-    let bed = zoned_bed(setup, 1, Some(Metadata::new(8, 1)))?;
-    let appender = Appender::new(&bed.disk)?;
+    let connected = connect_zoned(setup, 1, Some(Metadata::new(8, 1)))?;
+    let appender = Appender::new(&connected.disk)?;
     let data = pattern(1, 12 * BLOCK);
-    bed.disk.write(3 * ZONE, &data[..BLOCK])?;
+    connected.disk.write(3 * ZONE, &data[..BLOCK])?;
     appender.expect(3, &data[BLOCK..2 * BLOCK], Some(3 * ZONE + BLOCK))?;
     appender.expect(3, &data[2 * BLOCK..], Some(3 * ZONE + 2 * BLOCK))?;
-    bed.disk.expect(3 * ZONE, &data)?;
-    bed.disk.write(3 * ZONE + data.len(), &data)?;
-    expect_zone(&bed.disk, 3, "oi", 2 * data.len())
+    connected.disk.expect(3 * ZONE, &data)?;
+    connected.disk.write(3 * ZONE + data.len(), &data)?;
+    expect_zone(&connected.disk, 3, "oi", 2 * data.len())
 }
 
 fn is_append(request: &Request) -> bool {
@@ -234,17 +238,17 @@ fn is_append(request: &Request) -> bool {
 }
 
 fn lost_append(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 2, None)?;
+    let connected = connect_zoned(setup, 2, None)?;
     let fence = secs(2);
-    bed.a().shorten_fence(fence)?;
-    let (appender, hooks) = (Appender::new(&bed.disk)?, bed.rig.hooks());
+    connected.a().shorten_fence(fence)?;
+    let (appender, hooks) = (Appender::new(&connected.disk)?, connected.target.hooks());
     let data = pattern(1, BLOCK);
-    bed.disk.write(ZONE, &data)?;
+    connected.disk.write(ZONE, &data)?;
 
     // One that has certainly not run is sent again.
     let _refusal = hooks.once(is_append, Action::Fail(Status::ANA_TRANSITION));
     appender.expect(1, &data, Some(ZONE + BLOCK))?;
-    bed.a().path(1)?.wait_for_ana("optimized")?;
+    connected.a().path(1)?.wait_for_ana("optimized")?;
 
     let elsewhere = hooks.on_reply(|request, reply| {
         reply.result += u64::from(is_append(request)) * (ZONE / BLOCK) as u64;
@@ -255,7 +259,7 @@ fn lost_append(setup: Setup) -> Result<()> {
         .context("an append outside its zone")?;
     drop(elsewhere);
 
-    let appends = Tally::watching(&hooks, is_append);
+    let appends = CommandCounter::watching(&hooks, is_append);
     let _loss = hooks.on_reply(|request, _| when(is_append(request), Action::Disconnect));
     appender.expect(1, &data, None).context("a lost append")?;
     let times = appends.times();
@@ -268,7 +272,7 @@ fn lost_append(setup: Setup) -> Result<()> {
         times[0].elapsed() + millis(20) >= fence,
         "it failed before the fence had ended"
     );
-    expect_zone(&bed.disk, 1, "oi", 4 * BLOCK)
+    expect_zone(&connected.disk, 1, "oi", 4 * BLOCK)
 }
 
 fn is_report(request: &Request) -> bool {
@@ -286,22 +290,25 @@ const BAD_REPORTS: &[(&str, usize, u8)] = &[
 ];
 
 fn bad_reports(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 1, None)?;
-    let (hooks, mut log) = (bed.rig.hooks(), KernelLog::from_now()?);
+    let connected = connect_zoned(setup, 1, None)?;
+    let (hooks, mut log) = (connected.target.hooks(), KernelLog::from_now()?);
     for &(complaint, offset, value) in BAD_REPORTS {
-        let _fault = Tally::editing(&hooks, is_report, move |data| data[offset] = value);
+        let _fault = CommandCounter::editing(&hooks, is_report, move |data| data[offset] = value);
         ensure!(
-            blkzone(&bed.disk, "report", 0).is_err(),
+            blkzone(&connected.disk, "report", 0).is_err(),
             "accepted: {complaint}"
         );
         wait_for_line(&mut log, complaint)?;
     }
     // A count beyond the data, and one zone at a time.
     for count in [u64::MAX, 1] {
-        let _fault = Tally::editing(&hooks, is_report, move |data| {
+        let _fault = CommandCounter::editing(&hooks, is_report, move |data| {
             data[..8].copy_from_slice(&count.to_le_bytes());
         });
-        let report = command::run(&format!("blkzone report {}", bed.disk.node().display()))?;
+        let report = command::run(&format!(
+            "blkzone report {}",
+            connected.disk.node().display()
+        ))?;
         ensure!(
             report.lines().count() == ZONES,
             "with a count of {count}: {report}"
@@ -309,24 +316,28 @@ fn bad_reports(setup: Setup) -> Result<()> {
     }
 
     // A disk appears only once its zones make sense.
-    let fault = Tally::editing(&hooks, is_report, |data| data[65] = 0);
-    let mut second = bed.rig.subsystem().namespace(1).context("no namespace")?;
+    let fault = CommandCounter::editing(&hooks, is_report, |data| data[65] = 0);
+    let mut second = connected
+        .target
+        .subsystem()
+        .namespace(1)
+        .context("no namespace")?;
     let volume = Volume::new(2);
     second.identity.uuid = volume.uuid;
-    bed.rig.subsystem().add_namespace(2, second)?;
+    connected.target.subsystem().add_namespace(2, second)?;
     wait_for_line(&mut log, "cannot use the zones")?;
     ensure!(!volume.has_disk(), "a disk with bad zones appeared");
     drop(fault);
-    bed.a().set("rescan_controller", 1)?;
+    connected.a().set("rescan_controller", 1)?;
     sysfs::expect(volume.disk()?.attribute("queue/nr_zones"), ZONES)
 }
 
 /// The block layer's table of zones must never be smaller than the disk.
 fn resized(setup: Setup) -> Result<()> {
-    let bed = zoned_bed(setup, 2, None)?;
-    let volume = bed.volume.clone().with_size(2 * ZONES * ZONE);
-    bed.rig.resize(&volume)?;
-    wait::until("the old disk to go", || !bed.disk.exists())?;
+    let connected = connect_zoned(setup, 2, None)?;
+    let volume = connected.volume.clone().with_size(2 * ZONES * ZONE);
+    connected.target.resize(&volume)?;
+    wait::until("the old disk to go", || !connected.disk.exists())?;
     let disk = volume.disk()?;
     sysfs::expect(disk.attribute("queue/nr_zones"), 2 * ZONES)?;
     wait::until("both paths", || {

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{debugfs, fields, quiet_bed};
+use super::{connect_quiet, debugfs, fields};
 use crate::suite::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
@@ -79,8 +79,8 @@ impl Sums {
 }
 
 fn counts_are_exact(setup: Setup) -> Result<()> {
-    let bed = quiet_bed(Rig::new(setup, 1)?, "")?;
-    let controller = bed.a();
+    let connected = connect_quiet(TestTarget::new(setup, 1)?, "")?;
+    let controller = connected.a();
     let lines = sysfs::read(debugfs(controller, "queues"))?.lines().count();
     controller.expect("queue_count", lines)?;
 
@@ -96,12 +96,12 @@ fn counts_are_exact(setup: Setup) -> Result<()> {
     };
     let (before, timed_before) = (Sums::counters(controller)?, timed()?);
     for _ in 0..7 {
-        bed.disk.read(PROBE, 8 * KIB)?;
+        connected.disk.read(PROBE, 8 * KIB)?;
     }
     for _ in 0..3 {
-        bed.disk.write(PROBE, &pattern(1, 64 * KIB))?;
+        connected.disk.write(PROBE, &pattern(1, 64 * KIB))?;
     }
-    bed.disk.start_flush().join("fsync")??;
+    connected.disk.start_flush().join("fsync")??;
     let counted = Sums::counters(controller)?.since(&before);
     counted.expect(&[
         ("reads", 7),
@@ -140,20 +140,23 @@ fn counts_are_exact(setup: Setup) -> Result<()> {
 }
 
 fn failures_are_counted(setup: Setup) -> Result<()> {
-    let bed = quiet_bed(Rig::new(setup, 1)?, "reconnect_delay=1")?;
-    let (controller, hooks) = (bed.a(), bed.rig.hooks());
+    let connected = connect_quiet(TestTarget::new(setup, 1)?, "reconnect_delay=1")?;
+    let (controller, hooks) = (connected.a(), connected.target.hooks());
     let before = Sums::counters(controller)?;
     let counted = || Ok::<_, anyhow::Error>(Sums::counters(controller)?.since(&before));
     let _retry = hooks.once(is_probe_read, Action::Fail(RETRYABLE));
     let _error = hooks.once(is_probe_read, Action::Fail(FINAL));
-    ensure!(bed.disk.read(PROBE, 4 * KIB).is_err(), "the read succeeded");
+    ensure!(
+        connected.disk.read(PROBE, 4 * KIB).is_err(),
+        "the read succeeded"
+    );
     counted()?.expect(&[("errors", 2), ("reads", 0), ("in_flight", 0)])?;
 
-    let trap = Trap::set(&hooks, is_probe_read);
-    let read = bed.disk.start_read(PROBE, 4 * KIB);
-    let _held = trap.caught()?;
+    let held = HeldCommand::set(&hooks, is_probe_read);
+    let read = connected.disk.start_read(PROBE, 4 * KIB);
+    let _held = held.caught()?;
     counted()?.expect(&[("in_flight", 1), ("lost", 0)])?;
-    bed.rig.port(0).reset_connections();
+    connected.target.port(0).reset_connections();
     read.join("the read")??;
     counted()?.expect(&[("in_flight", 0), ("lost", 1), ("reads", 1), ("errors", 2)])
 }
@@ -161,12 +164,12 @@ fn failures_are_counted(setup: Setup) -> Result<()> {
 fn latency_is_measured(setup: Setup) -> Result<()> {
     const DELAY: Duration = millis(100);
 
-    let bed = quiet_bed(Rig::new(setup, 1)?, "")?;
-    let controller = bed.a();
+    let connected = connect_quiet(TestTarget::new(setup, 1)?, "")?;
+    let controller = connected.a();
     let before = Sums::latency(controller, "read")?;
-    bed.rig.port(0).set_service_delay(DELAY);
+    connected.target.port(0).set_service_delay(DELAY);
     let started = Instant::now();
-    bed.disk.read(PROBE, 4 * KIB)?;
+    connected.disk.read(PROBE, 4 * KIB)?;
     let took = started.elapsed();
     let timed = Sums::latency(controller, "read")?.since(&before);
     let latency = timed.get("total_ns");
@@ -183,7 +186,7 @@ fn latency_is_measured(setup: Setup) -> Result<()> {
     // Without the block layer's time stamp, a read is counted but not timed.
     sysfs::write(controller.path(1)?.directory.join("queue/iostats"), 0)?;
     let counters = Sums::counters(controller)?;
-    bed.disk.read(PROBE, 4 * KIB)?;
+    connected.disk.read(PROBE, 4 * KIB)?;
     let reads = Sums::counters(controller)?.since(&counters);
     reads.expect(&[("reads", 1)])?;
     let timed = Sums::latency(controller, "read")?.since(&before);
@@ -194,15 +197,15 @@ fn latency_is_measured(setup: Setup) -> Result<()> {
 fn batches_share_a_send(setup: Setup) -> Result<()> {
     let config = ControllerConfig {
         mdts: 4,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    let bed = quiet_bed(Rig::configured(setup, 1, config)?, "nr_io_queues=1")?;
+    let connected = connect_quiet(TestTarget::configured(setup, 1, config)?, "nr_io_queues=1")?;
     // Sleeping flushes a plug, so not every try need succeed.
     let mut counts = Vec::new();
     for _ in 0..10 {
-        let before = Sums::counters(bed.a())?;
-        bed.disk.read(0, 1280 * KIB)?;
-        let counted = Sums::counters(bed.a())?.since(&before);
+        let before = Sums::counters(connected.a())?;
+        connected.disk.read(0, 1280 * KIB)?;
+        let counted = Sums::counters(connected.a())?.since(&before);
         if counted.get("reads") >= 20 && (1..=4).contains(&counted.get("sends")) {
             return Ok(());
         }
@@ -213,8 +216,8 @@ fn batches_share_a_send(setup: Setup) -> Result<()> {
 
 /// No counter goes back, and nothing breaks, while the queues come and go under a reader.
 fn reading_through_resets(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (controller, finished) = (bed.a(), AtomicBool::new(false));
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (controller, finished) = (connected.a(), AtomicBool::new(false));
     let watch = || -> Result<u64> {
         let mut reads = 0;
         while !finished.load(Relaxed) {
@@ -232,7 +235,7 @@ fn reading_through_resets(setup: Setup) -> Result<()> {
     };
     let disturb = || -> Result<()> {
         for _ in 0..2 {
-            bed.disk.exercise()?;
+            connected.disk.exercise()?;
             controller.reset()?;
         }
         controller.delete().map(drop)
@@ -248,8 +251,8 @@ fn reading_through_resets(setup: Setup) -> Result<()> {
 }
 
 fn open_file_holds_module(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let controller = rig.connect(0, "")?;
+    let target = TestTarget::new(setup, 1)?;
+    let controller = target.connect(0, "")?;
     let mut file = File::open(debugfs(controller, "queues"))?;
     controller.delete()?;
     let read = file.read(&mut [0; 64]);

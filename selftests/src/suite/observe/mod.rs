@@ -30,11 +30,11 @@ fn fields(line: &str) -> BTreeMap<&str, &str> {
 
 /// Connects, and waits until the kernel has read the partition table, so that all later I/O is the
 /// test's own.
-fn quiet_bed(rig: Rig, options: &str) -> Result<Bed> {
-    let bed = Bed::on(rig, Volume::new(1), options)?;
+fn connect_quiet(target: TestTarget, options: &str) -> Result<ConnectedDisk> {
+    let connected = ConnectedDisk::on(target, Volume::new(1), options)?;
     // The table is read before the links are made.
     wait::until("the disk to settle", || {
-        sysfs::list(bed.disk.attribute("multipath")).len() == bed.controllers.len()
+        sysfs::list(connected.disk.attribute("multipath")).len() == connected.controllers.len()
     })?;
-    Ok(bed)
+    Ok(connected)
 }

@@ -5,7 +5,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use super::{debugfs, quiet_bed};
+use super::{connect_quiet, debugfs};
 use crate::suite::prelude::*;
 use crate::system::uevent::Uevents;
 use crate::system::{kmsg, scratch};
@@ -21,9 +21,9 @@ pub(super) fn register(tests: &mut Registry) {
 fn shows_load(setup: Setup) -> Result<()> {
     const DELAY: Duration = millis(5);
 
-    let bed = Bed::with_standby(setup, "")?;
-    bed.rig.port(0).set_service_delay(DELAY);
-    let load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    connected.target.port(0).set_service_delay(DELAY);
+    let load = Load::start(&connected.disk)?;
     let report = wait::for_value("a report with reads and writes", || {
         let report = command::json("nvmeof-top -o json -n 1 -i 0.3").ok()?;
         let timed = |op: &str| report["controllers"][0]["io"]["latency_ns"][op]["p50"].is_u64();
@@ -34,13 +34,13 @@ fn shows_load(setup: Setup) -> Result<()> {
     let positive = |value: &serde_json::Value| value.as_f64().is_some_and(|rate| rate > 0.0);
     let median = busy["io"]["latency_ns"]["write"]["p50"].as_u64();
     ensure!(
-        busy["name"] == bed.a().to_string()
+        busy["name"] == connected.a().to_string()
             && busy["state"] == "live"
-            && busy["nqn"] == bed.rig.nqn
+            && busy["nqn"] == connected.target.nqn
             && positive(&busy["io"]["iops"])
             && positive(&busy["paths"][0]["iops"])
             && median.map(Duration::from_nanos) > Some(DELAY)
-            && busy["paths"][0]["disk"] == bed.disk.name,
+            && busy["paths"][0]["disk"] == connected.disk.name,
         "the busy controller is {busy}"
     );
     ensure!(
@@ -50,8 +50,11 @@ fn shows_load(setup: Setup) -> Result<()> {
     );
 
     let metrics = command::run("nvmeof-top -o prometheus")?;
-    let (controller, path) = (bed.a(), bed.a().path(1)?.name());
-    let (served, owner) = (bed.rig.port(0).counters(), format!("\"{controller}\""));
+    let (controller, path) = (connected.a(), connected.a().path(1)?.name());
+    let (served, owner) = (
+        connected.target.port(0).counters(),
+        format!("\"{controller}\""),
+    );
     let (writes, bytes) = (served.writes, served.bytes_written);
     for line in [
         format!("nvmeof_latency_seconds_count{{controller={owner},op=\"write\"}} {writes}"),
@@ -61,7 +64,7 @@ fn shows_load(setup: Setup) -> Result<()> {
         ensure!(is_there, "no {line} in {metrics}");
     }
 
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     wait::until("the reconnect to be refused", || {
         let error = controller.get("last_error").unwrap_or_default();
         error.contains("refused") || error.contains("rejected")
@@ -108,8 +111,8 @@ fn hostile_text(setup: Setup) -> Result<()> {
     const NQN_END: &[u8] = b"\nX=2\x07\",\xfe";
 
     let (events, mut log) = (Uevents::listen()?, KernelLog::from_now()?);
-    let rig = Rig::new(setup, 1)?;
-    let _fault = Tally::editing(&rig.hooks(), is_identify_controller, |id| {
+    let target = TestTarget::new(setup, 1)?;
+    let _fault = CommandCounter::editing(&target.hooks(), is_identify_controller, |id| {
         let nqn = [fabrics::NQN_PREFIX.as_bytes(), NQN_END].concat();
         for (field, padding, text) in [
             (4..24, b' ', &b"\r\nX=3'\x7f"[..]),
@@ -121,8 +124,8 @@ fn hostile_text(setup: Setup) -> Result<()> {
             id[field][..text.len()].copy_from_slice(text);
         }
     });
-    let bed = quiet_bed(rig, "")?;
-    let (controller, subsystem) = (bed.a(), bed.a().subsystem()?);
+    let connected = connect_quiet(target, "")?;
+    let (controller, subsystem) = (connected.a(), connected.a().subsystem()?);
     let shown = [
         ("model", "model", MODEL_SHOWN),
         ("serial", "serial", r"\x0d\x0aX=3'\x7f"),
@@ -157,8 +160,8 @@ fn hostile_text(setup: Setup) -> Result<()> {
         debugfs(controller, "latency"),
         controller.attribute("uevent"),
         subsystem.join("uevent"),
-        bed.disk.attribute("uevent"),
-        bed.disk.attribute("wwid"),
+        connected.disk.attribute("uevent"),
+        connected.disk.attribute("wwid"),
     ] {
         expect_text(&file.display().to_string(), &fs::read(&file)?)?;
     }
@@ -166,7 +169,7 @@ fn hostile_text(setup: Setup) -> Result<()> {
     // A loss and a reconnect, for their uevents and their lines in the log.
     let name = controller.to_string();
     let mut raised = vec![events.expect(&name, "NVME_EVENT", "connected")?];
-    bed.rig.port(0).reset_connections();
+    connected.target.port(0).reset_connections();
     for event in ["connection_lost", "connected"] {
         raised.push(events.expect(&name, "NVME_EVENT", event)?);
     }

@@ -2,7 +2,7 @@
 
 //! Trace events.
 
-use super::{fields, quiet_bed};
+use super::{connect_quiet, fields};
 use crate::suite::prelude::*;
 use crate::system::tracer::Tracer;
 
@@ -26,18 +26,24 @@ fn io_lines(tracer: &Tracer, event: &str, controller: Controller) -> Result<Vec<
 }
 
 fn commands_are_traced(setup: Setup) -> Result<()> {
-    let bed = quiet_bed(Rig::new(setup, 1)?, "")?;
-    let (controller, tracer) = (bed.a(), Tracer::start(COMMANDS)?);
-    bed.disk.write(PROBE, &pattern(1, 8 * KIB))?;
-    let _error = bed.rig.hooks().once(is_probe_read, Action::Fail(FINAL));
-    ensure!(bed.disk.read(PROBE, 4 * KIB).is_err(), "the read succeeded");
+    let connected = connect_quiet(TestTarget::new(setup, 1)?, "")?;
+    let (controller, tracer) = (connected.a(), Tracer::start(COMMANDS)?);
+    connected.disk.write(PROBE, &pattern(1, 8 * KIB))?;
+    let _error = connected
+        .target
+        .hooks()
+        .once(is_probe_read, Action::Fail(FINAL));
+    ensure!(
+        connected.disk.read(PROBE, 4 * KIB).is_err(),
+        "the read succeeded"
+    );
     controller.set("rescan_controller", 1)?;
     wait::until("the scan's Identify in the trace", || {
         let is_identify = |line: &String| line.starts_with("queue=0 tag=-1 opcode=0x06 ");
         lines(&tracer, "submit", controller).is_ok_and(|lines| lines.iter().any(is_identify))
     })?;
     tracer.switch(COMMANDS, false)?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
 
     let submitted = io_lines(&tracer, "submit", controller)?;
     let completed = io_lines(&tracer, "complete", controller)?;
@@ -67,17 +73,20 @@ fn commands_are_traced(setup: Setup) -> Result<()> {
 
 fn failover_is_traced(setup: Setup) -> Result<()> {
     let tracer = Tracer::start(&["nvmeof"])?;
-    let bed = Bed::with_standby(setup, "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let (controller, path) = (bed.a(), bed.a().path(1)?.name());
-    bed.a().path(1)?.wait_for_ana("optimized")?;
-    let (hooks, id) = (bed.rig.port(0).hooks(), controller.number("cntlid")?);
-    let traps = [is_probe_read, is_probe_write].map(|filter| Trap::set(&hooks, filter));
-    let write = bed.disk.start_write(PROBE, &pattern(1, 8 * KIB));
-    let _held = traps[1].caught()?;
-    let read = bed.disk.start_read(PROBE, 4 * KIB);
-    let _held = traps[0].caught()?;
-    bed.rig.port(0).reset_connections();
+    let connected = ConnectedDisk::with_standby(setup, "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let (controller, path) = (connected.a(), connected.a().path(1)?.name());
+    connected.a().path(1)?.wait_for_ana("optimized")?;
+    let (hooks, id) = (
+        connected.target.port(0).hooks(),
+        controller.number("cntlid")?,
+    );
+    let held = [is_probe_read, is_probe_write].map(|filter| HeldCommand::set(&hooks, filter));
+    let write = connected.disk.start_write(PROBE, &pattern(1, 8 * KIB));
+    let _held = held[1].caught()?;
+    let read = connected.disk.start_read(PROBE, 4 * KIB);
+    let _held = held[0].caught()?;
+    connected.target.port(0).reset_connections();
     read.join("the read")??;
     write.join("the write")??;
     controller.wait_for_reconnect(id)?;
@@ -94,9 +103,9 @@ fn failover_is_traced(setup: Setup) -> Result<()> {
     }
     let standby = format!(
         "path={} group=1 state=non-optimized",
-        bed.b().path(1)?.name()
+        connected.b().path(1)?.name()
     );
-    let states = lines(&tracer, "ana_state", bed.b())?;
+    let states = lines(&tracer, "ana_state", connected.b())?;
     ensure!(states.contains(&standby), "no {standby:?} in {states:?}");
 
     let states = lines(&tracer, "state", controller)?;

@@ -37,7 +37,7 @@ fn layouts(room: Region, size: usize) -> [(&'static str, Vec<Region>); 4] {
 
 /// Writes and reads back in every layout, with `send` carrying the commands.
 fn round_trips(
-    bed: &Bed,
+    connected: &ConnectedDisk,
     room: Region,
     vectors: bool,
     mut send: impl FnMut(Order) -> Result<io::Result<Answer>>,
@@ -55,37 +55,41 @@ fn round_trips(
         let contents = || -> Vec<u8> { pieces.iter().flat_map(|piece| piece.read()).collect() };
         room.write(&pattern(fastrand::u64(..), room.size()));
         transfer(nvm::WRITE)?;
-        bed.volume.expect(PROBE, &contents()).context(name)?;
-        let fresh = bed.fill_probe(size)?;
+        connected.volume.expect(PROBE, &contents()).context(name)?;
+        let fresh = connected.fill_probe(size)?;
         transfer(nvm::READ)?;
         expect_same(&contents(), &fresh).context(name)?;
     }
     Ok(())
 }
 
-fn expect_serial(bed: &Bed, identify: Region) -> Result<()> {
-    expect_same(&identify.read()[4..12], bed.rig.serial.as_bytes())
+fn expect_serial(connected: &ConnectedDisk, identify: Region) -> Result<()> {
+    expect_same(&identify.read()[4..12], connected.target.serial.as_bytes())
 }
 
 fn ioctls(setup: Setup, abi: Abi) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let controller = open(&bed.a().node())?;
-    let disk = open(&format!("/dev/{}", bed.disk.name))?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let controller = open(&connected.a().node())?;
+    let disk = open(&format!("/dev/{}", connected.disk.name))?;
     let room = Region::new(scaled(40, 6) * BLOCK);
-    round_trips(&bed, room, false, |o| Ok(o.run(&controller, Form::Io, abi)))?;
-    for node in [disk, generic(&bed)?, controller.clone()] {
+    round_trips(&connected, room, false, |o| {
+        Ok(o.run(&controller, Form::Io, abi))
+    })?;
+    for node in [disk, generic(&connected)?, controller.clone()] {
         for form in [Form::Admin, Form::Admin64] {
             let identify = Region::new(4 * KIB);
             succeeded(identify_into(identify).run(&node, form, abi))?;
-            expect_serial(&bed, identify)?;
+            expect_serial(&connected, identify)?;
         }
         if Arc::ptr_eq(&node, &controller) {
             return expect_errno(namespace_id(&node, abi), Errno::NOTTY);
         }
         ensure!(namespace_id(&node, abi)? == 1, "the NSID is wrong");
-        round_trips(&bed, room, false, |o| Ok(o.run(&node, Form::Io, abi)))?;
-        round_trips(&bed, room, true, |o| Ok(o.run(&node, Form::Io64, abi)))?;
-        round_trips(&bed, room, false, |order| {
+        round_trips(&connected, room, false, |o| Ok(o.run(&node, Form::Io, abi)))?;
+        round_trips(&connected, room, true, |o| {
+            Ok(o.run(&node, Form::Io64, abi))
+        })?;
+        round_trips(&connected, room, false, |order| {
             let Data::Flat(data) = order.data else {
                 bail!("SUBMIT_IO has no vectors");
             };
@@ -97,8 +101,8 @@ fn ioctls(setup: Setup, abi: Abi) -> Result<()> {
 }
 
 fn ring(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,nr_poll_queues=1")?;
-    let (node, controller) = (generic(&bed)?, open(&bed.a().node())?);
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,nr_poll_queues=1")?;
+    let (node, controller) = (generic(&connected)?, open(&connected.a().node())?);
     let room = Region::new(scaled(20, 6) * BLOCK);
     let fixed = |mut ring: Ring| ring.register(room).map(|()| ring);
     for (name, mut ring) in [
@@ -111,7 +115,7 @@ fn ring(setup: Setup) -> Result<()> {
             ring.start_io(&node, &order)?;
             reap(&mut ring)
         };
-        round_trips(&bed, room, true, send).context(name)?;
+        round_trips(&connected, room, true, send).context(name)?;
         let halves = vec![room.part(0..100), room.part(200..4196)];
         let mut identify = identify_into(room.part(0..4096));
         for data in [identify.data.clone(), Data::Vectored(halves)] {
@@ -119,7 +123,7 @@ fn ring(setup: Setup) -> Result<()> {
             identify.data = data;
             ring.start_admin(&controller, &identify)?;
             succeeded(reap(&mut ring)?).context(name)?;
-            expect_serial(&bed, room).context(name)?;
+            expect_serial(&connected, room).context(name)?;
         }
     }
     Ok(())
@@ -127,30 +131,32 @@ fn ring(setup: Setup) -> Result<()> {
 
 /// With more commands than tags, so that some are issued again by a worker.
 fn through_fio(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "queue_size=16,nr_io_queues=1,nr_poll_queues=1")?;
-    bed.a().set_policy("round-robin")?;
-    bed.expect_no_reconnect(|| {
+    let connected =
+        ConnectedDisk::two_paths(setup, "queue_size=16,nr_io_queues=1,nr_poll_queues=1")?;
+    connected.a().set_policy("round-robin")?;
+    connected.expect_no_reconnect(|| {
         fio(&format!(
             "--filename={} --ioengine=io_uring_cmd --cmd_type=nvme --rw=randwrite \
              --bsrange=4k-64k --size=2M --iodepth=64 \
              --name=plain --name=fixed --offset=2M --fixedbufs \
              --name=polled --offset=4M --hipri --fixedbufs --registerfiles",
-            generic_path(&bed.disk.name)
+            generic_path(&connected.disk.name)
         ))
     })
 }
 
 fn vectors_take_turns(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    bed.a().set_policy("round-robin")?;
-    let (node, room) = (generic(&bed)?, Region::new(2 * BLOCK));
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.a().set_policy("round-robin")?;
+    let (node, room) = (generic(&connected)?, Region::new(2 * BLOCK));
     let halves = vec![room.part(0..512), room.part(1024..BLOCK + 512)];
     let read = Order::new(on_probe(nvm::READ, BLOCK), Data::Vectored(halves));
-    let seen = [0, 1].map(|port| Tally::watching(&bed.rig.port(port).hooks(), is_probe_read));
+    let seen = [0, 1]
+        .map(|port| CommandCounter::watching(&connected.target.port(port).hooks(), is_probe_read));
     for _ in 0..40 {
         succeeded(read.run(&node, Form::Io64, Abi::Native))?;
     }
-    let counts = seen.each_ref().map(Tally::count);
+    let counts = seen.each_ref().map(CommandCounter::count);
     ensure!(counts.iter().all(|n| *n >= 15), "the paths got {counts:?}");
     Ok(())
 }
@@ -159,14 +165,14 @@ fn vectors_take_turns(setup: Setup) -> Result<()> {
 fn many_odd_vectors(setup: Setup) -> Result<()> {
     const VECTORS: usize = 1024;
     const SIZE: usize = 512;
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let room = Region::new((VECTORS + 1) * BLOCK);
     let starts = (1..=VECTORS).map(|page| page * BLOCK - 1);
     let pieces: Vec<_> = starts.map(|start| room.part(start..start + SIZE)).collect();
-    let wanted = bed.fill_probe(VECTORS * SIZE)?;
+    let wanted = connected.fill_probe(VECTORS * SIZE)?;
     let command = on_probe(nvm::READ, wanted.len());
     let read = Order::new(command, Data::Vectored(pieces.clone()));
-    succeeded(run(&generic(&bed)?, Form::Io64, read)?)?;
+    succeeded(run(&generic(&connected)?, Form::Io64, read)?)?;
     let found: Vec<u8> = pieces.iter().flat_map(|piece| piece.read()).collect();
     expect_same(&found, &wanted)
 }
@@ -174,8 +180,8 @@ fn many_odd_vectors(setup: Setup) -> Result<()> {
 /// A failure goes to the caller as it is, though block I/O would be retried or take the other path.
 fn statuses_and_results(setup: Setup) -> Result<()> {
     const RESULT: u64 = 0x1122_3344_5566_7788;
-    let bed = Bed::two_paths(setup, "")?;
-    let (node, mut ring) = (generic(&bed)?, Ring::new()?);
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let (node, mut ring) = (generic(&connected)?, Ring::new()?);
     let flush = Order::new(Command::flush(1), Data::None);
     for status in [
         Status::SUCCESS,
@@ -187,7 +193,7 @@ fn statuses_and_results(setup: Setup) -> Result<()> {
             result: RESULT,
             ..status.into()
         };
-        let seen = Tally::applying(&bed.rig.hooks(), is_flush, move || {
+        let seen = CommandCounter::applying(&connected.target.hooks(), is_flush, move || {
             Action::Reply(reply.clone())
         });
         ring.start_io(&node, &flush)?;
@@ -206,16 +212,16 @@ fn statuses_and_results(setup: Setup) -> Result<()> {
 
 fn data_despite_the_opcode(setup: Setup) -> Result<()> {
     const VENDOR: u8 = 0xc0;
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let data = pattern(1, BLOCK);
     let reply = Reply::with_data(data.clone());
     let is_vendors = |request: &Request| request.command().opcode == VENDOR;
-    let _answer = Tally::applying(&bed.rig.hooks(), is_vendors, move || {
+    let _answer = CommandCounter::applying(&connected.target.hooks(), is_vendors, move || {
         Action::Reply(reply.clone())
     });
     for (node, form) in [
-        (open(&bed.a().node())?, Form::Admin),
-        (generic(&bed)?, Form::Io),
+        (open(&connected.a().node())?, Form::Admin),
+        (generic(&connected)?, Form::Io),
     ] {
         let block = Region::new(BLOCK);
         let order = Order::flat(Command::new(VENDOR, 1), block);
@@ -227,14 +233,18 @@ fn data_despite_the_opcode(setup: Setup) -> Result<()> {
 
 fn logged_on_request(setup: Setup) -> Result<()> {
     const SWITCH: &str = "passthru_err_log_enabled";
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let unknown = Order::new(Command::new(0xc0, 1), Data::None);
     for (node, form, switch) in [
-        (generic(&bed)?, Form::Io, bed.disk.attribute(SWITCH)),
         (
-            open(&bed.a().node())?,
+            generic(&connected)?,
+            Form::Io,
+            connected.disk.attribute(SWITCH),
+        ),
+        (
+            open(&connected.a().node())?,
             Form::Admin,
-            bed.a().attribute(SWITCH),
+            connected.a().attribute(SWITCH),
         ),
     ] {
         for (setting, wanted) in [("on", true), ("off", false)] {
@@ -249,24 +259,24 @@ fn logged_on_request(setup: Setup) -> Result<()> {
             );
         }
     }
-    bed.a().expect("diag/command_error_count", 2)?;
+    connected.a().expect("diag/command_error_count", 2)?;
     Ok(())
 }
 
 /// An I/O command on a controller's node cannot say which of several namespaces it may use.
 fn one_namespace(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (node, read) = (open(&bed.a().node())?, read_into(Region::new(BLOCK)));
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (node, read) = (open(&connected.a().node())?, read_into(Region::new(BLOCK)));
     succeeded(run(&node, Form::Io, read.clone())?)?;
-    bed.rig.add(Volume::new(2))?.disk()?;
+    connected.target.add(Volume::new(2))?.disk()?;
     expect_errno(run(&node, Form::Io, read)?, Errno::INVAL)
 }
 
 fn bad_calls(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let (node, controller) = (generic(&bed)?, open(&bed.a().node())?);
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let (node, controller) = (generic(&connected)?, open(&connected.a().node())?);
     let (block, mut ring) = (Region::new(BLOCK), Ring::new()?);
-    let reads = Tally::watching(&bed.rig.hooks(), is_probe_read);
+    let reads = CommandCounter::watching(&connected.target.hooks(), is_probe_read);
     let with_data = |data| Order::new(on_probe(nvm::READ, BLOCK), data);
     let mut other_namespace = read_into(block);
     other_namespace.command.nsid = 2.into();
@@ -310,14 +320,14 @@ fn permissions(setup: Setup) -> Result<()> {
     // An MBR with one partition, of 256 blocks from block 256 on.
     volume.poke(450, &[0x83, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0])?;
     volume.poke(510, &[0x55, 0xaa])?;
-    let bed = Bed::on(Rig::new(setup, 1)?, volume, "")?;
-    let (writable, controller) = (generic(&bed)?, open(&bed.a().node())?);
-    let readable = Arc::new(File::open(generic_path(&bed.disk.name))?);
+    let connected = ConnectedDisk::on(TestTarget::new(setup, 1)?, volume, "")?;
+    let (writable, controller) = (generic(&connected)?, open(&connected.a().node())?);
+    let readable = Arc::new(File::open(generic_path(&connected.disk.name))?);
     let bare = |command| Order::new(command, Data::None);
     let managed = bare(Command::set_features(feature::HOST_BEHAVIOR, 0));
     expect_errno(run(&controller, Form::Admin, managed)?, Errno::ACCESS)?;
 
-    let data = bed.fill_probe(BLOCK)?;
+    let data = connected.fill_probe(BLOCK)?;
     let written = data.clone();
     as_nobody(move || {
         let (block, mut ring) = (Region::new(BLOCK), Ring::new()?);
@@ -366,13 +376,13 @@ fn permissions(setup: Setup) -> Result<()> {
         let write = submit_io(&readable, Abi::Native, &other.command, block);
         expect_errno(write, Errno::ACCESS)
     })?;
-    bed.volume.expect(PROBE, &data)?;
-    on_a_partition(&bed)
+    connected.volume.expect(PROBE, &data)?;
+    on_a_partition(&connected)
 }
 
 /// A command could reach beyond the partition.
-fn on_a_partition(bed: &Bed) -> Result<()> {
-    let partition = open(&format!("/dev/{}p1", bed.disk.name))?;
+fn on_a_partition(connected: &ConnectedDisk) -> Result<()> {
+    let partition = open(&format!("/dev/{}p1", connected.disk.name))?;
     let read = read_into(Region::new(BLOCK));
     succeeded(run(&partition, Form::Io, read.clone())?)?;
     as_nobody(move || expect_errno(read.run(&partition, Form::Io, Abi::Native), Errno::ACCESS))

@@ -26,82 +26,85 @@ fn format() -> Order {
 
 /// The I/O is on one controller, and the command goes to the other.
 fn format_excludes_io(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    let (hooks, node) = (bed.rig.hooks(), generic(&bed)?);
-    let slow = Trap::set(&hooks, is_probe_write);
-    let earlier = bed.disk.start_write(PROBE, &pattern(1, BLOCK));
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    let (hooks, node) = (connected.target.hooks(), generic(&connected)?);
+    let slow = HeldCommand::set(&hooks, is_probe_write);
+    let earlier = connected.disk.start_write(PROBE, &pattern(1, BLOCK));
     let slow = slow.caught()?;
 
-    let (formats, trap) = (
-        Tally::watching(&hooks, is_format),
-        Trap::set(&hooks, is_format),
+    let (formats, held) = (
+        CommandCounter::watching(&hooks, is_format),
+        HeldCommand::set(&hooks, is_format),
     );
-    let formatting = start(&open(&bed.b().node())?, Form::Admin, format());
+    let formatting = start(&open(&connected.b().node())?, Form::Admin, format());
     sleep(millis(300));
     ensure!(formats.count() == 0, "the format overtook a write");
     slow.resume();
-    let running = trap.caught()?;
+    let running = held.caught()?;
     earlier.join("the earlier write")??;
 
-    let io = Tally::watching(&hooks, Request::is_io);
+    let io = CommandCounter::watching(&hooks, Request::is_io);
     let data = pattern(2, BLOCK);
-    let later = bed.disk.start_write(PROBE, &data);
+    let later = connected.disk.start_write(PROBE, &data);
     let mut ring = Ring::new()?;
     let flush = Order::new(Command::flush(1), Data::None);
     ring.start_io(&node, &flush)?;
     let flushing = start(&node, Form::Io, flush);
-    bed.a().set("rescan_controller", 1)?;
+    connected.a().set("rescan_controller", 1)?;
     sleep(millis(300));
     ensure!(io.count() == 0, "I/O ran beside the format");
 
-    let unannounced = bed.rig.subsystem().quietly();
+    let unannounced = connected.target.subsystem().quietly();
     unannounced.change_namespace(1, |namespace| namespace.block_size = 512)?;
     running.reply(Reply::success());
     succeeded(formatting.join("the format")?)?;
-    sysfs::expect(bed.disk.attribute("queue/logical_block_size"), 512)?;
+    sysfs::expect(connected.disk.attribute("queue/logical_block_size"), 512)?;
     later.join("the later write")??;
     succeeded(flushing.join("the later ioctl")?)?;
     succeeded(reap(&mut ring)?)?;
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 /// Recovery needs nothing that the pause holds, and the pause ends with the command.
 fn format_is_lost(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
-    let _fault = bed.rig.hooks().once(is_format, Action::Disconnect);
-    expect_errno(run(&generic(&bed)?, Form::Admin, format())?, Errno::INTR)?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
+    let _fault = connected.target.hooks().once(is_format, Action::Disconnect);
+    expect_errno(
+        run(&generic(&connected)?, Form::Admin, format())?,
+        Errno::INTR,
+    )?;
     load.advance()?;
     load.finish()
 }
 
 fn expect_held(lost: Instant, hold: Duration) -> Result<()> {
-    let held = lost.elapsed();
+    let delay = lost.elapsed();
     // Timers count in jiffies.
     ensure!(
-        held + millis(20) >= hold,
-        "it ended after {held:.1?}, not {hold:.1?}"
+        delay + millis(20) >= hold,
+        "it ended after {delay:.1?}, not {hold:.1?}"
     );
     Ok(())
 }
 
 fn lost_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "")?;
-    bed.a().set("fencing", "100000")?;
-    let (node, mut ring) = (generic(&bed)?, Ring::new()?);
+    let connected = ConnectedDisk::with_standby(setup, "")?;
+    connected.a().set("fencing", "100000")?;
+    let (node, mut ring) = (generic(&connected)?, Ring::new()?);
     let is_probe = |request: &Request| is_probe_read(request) || is_probe_write(request);
-    let seen = Tally::applying(&bed.rig.hooks(), is_probe, || Action::Drop);
+    let seen = CommandCounter::applying(&connected.target.hooks(), is_probe, || Action::Drop);
     let mut write = start(&node, Form::Io, write_of(&pattern(1, BLOCK)));
     ring.start_io(&node, &write_of(&pattern(2, 16 * BLOCK)))?;
     let read = start(&node, Form::Io, read_into(Region::new(BLOCK)));
     seen.wait_for(3)?;
 
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     expect_errno(read.join("the read")?, Errno::INTR)?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     let early = write.ends_within(millis(300)) || ring.reap().is_some();
-    bed.a().set("fencing", "0")?;
+    connected.a().set("fencing", "0")?;
     ensure!(!early, "a write was reported while the fence stood");
     expect_errno(write.join("the write")?, Errno::INTR)?;
     expect_errno(reap(&mut ring)?, Errno::INTR)?;
@@ -111,43 +114,51 @@ fn lost_writes(setup: Setup) -> Result<()> {
 
 /// A timeout costs the connection, so an unprivileged user cannot shorten it.
 fn timeout(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
-    let (node, old_id) = (generic(&bed)?, bed.a().number("cntlid")?);
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let (node, old_id) = (generic(&connected)?, connected.a().number("cntlid")?);
     let mut read = read_into(Region::new(BLOCK));
     read.timeout_ms = 1;
-    let slow = Tally::applying(&bed.rig.hooks(), is_probe_read, || {
+    let slow = CommandCounter::applying(&connected.target.hooks(), is_probe_read, || {
         Action::Delay(millis(1500))
     });
     let (theirs, order) = (node.clone(), read.clone());
     as_nobody(move || succeeded(order.run(&theirs, Form::Io, Abi::Native)).map(drop))?;
     drop(slow);
 
-    let _never = bed.rig.hooks().once(is_probe_read, Action::Drop);
+    let _never = connected.target.hooks().once(is_probe_read, Action::Drop);
     expect_errno(run(&node, Form::Io, read)?, Errno::INTR)?;
-    bed.a().wait_for_reconnect(old_id)?;
-    bed.disk.exercise()
+    connected.a().wait_for_reconnect(old_id)?;
+    connected.disk.exercise()
 }
 
-fn set_keep_alive(bed: &Bed, time: Duration) -> Result<io::Result<Answer>> {
+fn set_keep_alive(connected: &ConnectedDisk, time: Duration) -> Result<io::Result<Answer>> {
     let command = Command::set_keep_alive_timer(time.as_millis() as u32);
-    let node = open(&bed.a().node())?;
+    let node = open(&connected.a().node())?;
     run(&node, Form::Admin, Order::new(command, Data::None))
 }
 
 fn keep_alive_timer(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "keep_alive_tmo=120")?;
-    expect_errno(set_keep_alive(&bed, Duration::ZERO)?, Errno::INVAL)?;
-    bed.a().expect("kato", 120)?;
-    bed.expect_no_reconnect(|| {
-        succeeded(set_keep_alive(&bed, short_kato())?)?;
+    let connected = ConnectedDisk::connect(setup, "keep_alive_tmo=120")?;
+    expect_errno(set_keep_alive(&connected, Duration::ZERO)?, Errno::INVAL)?;
+    connected.a().expect("kato", 120)?;
+    connected.expect_no_reconnect(|| {
+        succeeded(set_keep_alive(&connected, short_kato())?)?;
         // nvmet takes a second period to notice, after the traffic in the first.
-        sleep(short_kato() * if bed.rig.is_scriptable() { 1 } else { 2 } + millis(500));
-        bed.disk.exercise()
+        sleep(
+            short_kato()
+                * if connected.target.is_scriptable() {
+                    1
+                } else {
+                    2
+                }
+                + millis(500),
+        );
+        connected.disk.exercise()
     })?;
-    bed.a().reset()?;
-    bed.a().expect("kato", short_kato().as_secs())?;
+    connected.a().reset()?;
+    connected.a().expect("kato", short_kato().as_secs())?;
     let question = Order::new(Command::get_features(0x0f), Data::None);
-    let asked = succeeded(run(&open(&bed.a().node())?, Form::Admin, question)?)?;
+    let asked = succeeded(run(&open(&connected.a().node())?, Form::Admin, question)?)?;
     ensure!(
         millis(asked) == short_kato(),
         "a reset asked for {asked} ms"
@@ -157,22 +168,22 @@ fn keep_alive_timer(setup: Setup) -> Result<()> {
 
 /// The command is never answered, so the target may be using either timeout.
 fn fence_follows_keep_alive(setup: Setup) -> Result<()> {
-    let bed = Bed::with_standby(setup, "keep_alive_tmo=120")?;
+    let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=120")?;
     let longer = short_kato() + secs(1);
-    succeeded(set_keep_alive(&bed, short_kato())?)?;
-    bed.a().set("fence_margin_ms", 0)?;
-    let hooks = bed.rig.port(0).hooks();
-    let trap = Trap::set(&hooks, is_probe_write);
-    let write = bed.disk.start_write(PROBE, &pattern(1, BLOCK));
-    trap.caught()?;
+    succeeded(set_keep_alive(&connected, short_kato())?)?;
+    connected.a().set("fence_margin_ms", 0)?;
+    let hooks = connected.target.port(0).hooks();
+    let held = HeldCommand::set(&hooks, is_probe_write);
+    let write = connected.disk.start_write(PROBE, &pattern(1, BLOCK));
+    held.caught()?;
 
-    let trap = Trap::set(&hooks, is_set_features);
+    let held = HeldCommand::set(&hooks, is_set_features);
     let command = Command::set_keep_alive_timer(longer.as_millis() as u32);
-    let node = open(&bed.a().node())?;
+    let node = open(&connected.a().node())?;
     let change = start(&node, Form::Admin, Order::new(command, Data::None));
-    trap.caught()?;
+    held.caught()?;
     let lost = Instant::now();
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     write.join("the write")??;
     expect_held(lost, longer * 2)?;
     expect_errno(change.join("Set Features")?, Errno::INTR)

@@ -24,79 +24,89 @@ pub(super) fn register(tests: &mut Registry) {
 
 fn subsystem_reset(setup: Setup) -> Result<()> {
     const CAP_NSSRS: u64 = 1 << 36;
-    let bed = Bed::connect(setup, "")?;
-    let node = open(&bed.a().node())?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let node = open(&connected.a().node())?;
     expect_errno(Control::SubsystemReset.run(&node), Errno::NOTTY)?;
 
-    let _capable = bed.rig.hooks().on_reply(|request, reply| {
+    let _capable = connected.target.hooks().on_reply(|request, reply| {
         if request.kind() == Kind::PropertyGet(0) {
             reply.result |= CAP_NSSRS;
         }
         Action::Pass
     });
-    bed.a().reset()?;
+    connected.a().reset()?;
     let is_reset = |request: &Request| {
         request.kind() == Kind::PropertySet(0x20) && request.command().cdw12.get() == 0x4e56_4d65
     };
-    let resets = Tally::applying(&bed.rig.hooks(), is_reset, || {
+    let resets = CommandCounter::applying(&connected.target.hooks(), is_reset, || {
         Action::Reply(Reply::success())
     });
-    let old_id = bed.a().number("cntlid")?;
+    let old_id = connected.a().number("cntlid")?;
     Control::SubsystemReset.run(&node)?;
-    bed.a().wait_for_reconnect(old_id)?;
+    connected.a().wait_for_reconnect(old_id)?;
     ensure!(resets.count() == 1, "{} resets came", resets.count());
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
-fn pausing_for(setup: Setup, firmware_pause: Duration, mtfa: u16) -> Result<Rig> {
+fn pausing_for(setup: Setup, firmware_pause: Duration, mtfa: u16) -> Result<TestTarget> {
     let config = ControllerConfig {
         firmware_pause,
         mtfa,
-        ..Rig::config()
+        ..TestTarget::config()
     };
-    Rig::configured(setup, 1, config)
+    TestTarget::configured(setup, 1, config)
 }
 
 /// The pause is longer than both the keep-alive timeout and the I/O timeout.
 fn firmware_activation(setup: Setup) -> Result<()> {
-    let rig = pausing_for(setup, short_kato() * 2, 600)?;
-    let bed = Bed::on(rig, Volume::new(1), &short_timers())?;
-    let (node, image) = (bed.a().node(), scratch::path("image"));
+    let target = pausing_for(setup, short_kato() * 2, 600)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), &short_timers())?;
+    let (node, image) = (connected.a().node(), scratch::path("image"));
     fs::write(
         &image,
         [NEW_FIRMWARE.as_bytes(), &pattern(1, 8184)].concat(),
     )?;
     command::run(&format!("nvme fw-download {node} --fw={}", image.display()))?;
-    bed.a().set("io_timeout", short_kato().as_millis())?;
-    let data = bed.fill_probe(BLOCK)?;
-    let (mut load, mut log) = (Load::start(&bed.disk)?, KernelLog::from_now()?);
+    connected.a().set("io_timeout", short_kato().as_millis())?;
+    let data = connected.fill_probe(BLOCK)?;
+    let (mut load, mut log) = (Load::start(&connected.disk)?, KernelLog::from_now()?);
 
-    bed.expect_no_reconnect(|| {
+    connected.expect_no_reconnect(|| {
         let commit = format!("nvme fw-commit {node} --slot=1 --action=3");
         let commit = Task::spawn(move || command::run(&commit));
         wait::until("the notice", || {
             let lines = log.take_driver_lines();
             lines.iter().any(|line| line.contains("activating"))
         })?;
-        let target = bed.rig.subsystem().controllers().remove(0);
+        let controller = connected.target.subsystem().controllers().remove(0);
         let is_early =
-            move |request: &Request| is_probe_read(request) && target.status().is_paused();
-        let early = Tally::watching(&bed.rig.hooks(), is_early);
-        let read = start(&generic(&bed)?, Form::Io, read_into(Region::new(BLOCK)));
-        bed.disk.expect(PROBE, &data)?;
+            move |request: &Request| is_probe_read(request) && controller.status().is_paused();
+        let early = CommandCounter::watching(&connected.target.hooks(), is_early);
+        let read = start(
+            &generic(&connected)?,
+            Form::Io,
+            read_into(Region::new(BLOCK)),
+        );
+        connected.disk.expect(PROBE, &data)?;
         succeeded(read.join("a user's read")?)?;
         ensure!(early.count() == 0, "I/O was sent during the pause");
         commit.join("fw-commit")??;
         load.advance()
     })?;
-    bed.a().expect("firmware_rev", NEW_FIRMWARE)?;
-    sysfs::expect(bed.a().subsystem()?.join("firmware_rev"), NEW_FIRMWARE)?;
+    connected.a().expect("firmware_rev", NEW_FIRMWARE)?;
+    sysfs::expect(
+        connected.a().subsystem()?.join("firmware_rev"),
+        NEW_FIRMWARE,
+    )?;
     load.finish()
 }
 
 fn overruns_mtfa(setup: Setup) -> Result<()> {
-    let bed = Bed::on(pausing_for(setup, secs(3600), 3)?, Volume::new(1), "")?;
-    let (node, old_id) = (open(&bed.a().node())?, bed.a().number("cntlid")?);
+    let connected = ConnectedDisk::on(pausing_for(setup, secs(3600), 3)?, Volume::new(1), "")?;
+    let (node, old_id) = (
+        open(&connected.a().node())?,
+        connected.a().number("cntlid")?,
+    );
     let command = |opcode, cdw10: u32| Command {
         cdw10: cdw10.into(),
         ..Command::new(opcode, 0)
@@ -106,17 +116,17 @@ fn overruns_mtfa(setup: Setup) -> Result<()> {
     succeeded(run(&node, Form::Admin, download)?)?;
     let commit = Order::new(command(admin::FIRMWARE_COMMIT, 3 << 3), Data::None);
     succeeded(run(&node, Form::Admin, commit)?)?;
-    bed.a().wait_for_reconnect(old_id)?;
-    let reason = bed.a().get("last_error")?;
+    connected.a().wait_for_reconnect(old_id)?;
+    let reason = connected.a().get("last_error")?;
     ensure!(reason.contains("firmware"), "last_error is {reason:?}");
-    bed.a().expect("firmware_rev", NEW_FIRMWARE)?;
-    bed.disk.exercise()
+    connected.a().expect("firmware_rev", NEW_FIRMWARE)?;
+    connected.disk.exercise()
 }
 
 fn telemetry_and_nvme_mi(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    bed.disk.exercise()?;
-    let (node, path) = (bed.a().node(), scratch::path("log"));
+    let connected = ConnectedDisk::connect(setup, "")?;
+    connected.disk.exercise()?;
+    let (node, path) = (connected.a().node(), scratch::path("log"));
     let file = path.display();
     command::run(&format!("nvme telemetry-log {node} --output-file={file}"))?;
     let log = fs::read(&path)?;
@@ -152,14 +162,17 @@ fn discovery() -> Vec<u8> {
 
 fn opal(setup: Setup) -> Result<()> {
     const SUPPORTED_AND_ENABLED: u32 = 0b111;
-    let bed = Bed::connect(setup, "")?;
-    let node = generic(&bed)?;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let node = generic(&connected)?;
     expect_errno(opal_status(&node), Errno::OPNOTSUPP)?;
 
-    let _security = Tally::editing(&bed.rig.hooks(), is_identify_controller, |id| id[256] |= 1);
+    let _security =
+        CommandCounter::editing(&connected.target.hooks(), is_identify_controller, |id| {
+            id[256] |= 1
+        });
     let sent = Arc::new(Mutex::new(Vec::new()));
     let record = sent.clone();
-    let _drive = bed.rig.hooks().on_command(move |request| {
+    let _drive = connected.target.hooks().on_command(move |request| {
         let command = request.command();
         match (request.is_io(), command.opcode, command.cdw10.get()) {
             (false, admin::SECURITY_RECEIVE, 0x0100_0100) => {
@@ -176,13 +189,13 @@ fn opal(setup: Setup) -> Result<()> {
             _ => Action::Pass,
         }
     });
-    bed.a().reset()?;
-    for node in [&*node, bed.disk.file()] {
+    connected.a().reset()?;
+    for node in [&*node, connected.disk.file()] {
         let flags = opal_status(node)?;
         ensure!(flags == SUPPORTED_AND_ENABLED, "the flags are {flags:#x}");
     }
     ensure!(opal_stack_reset(&node)? == 0, "the stack reset failed");
     expect_same(&sent.lock().unwrap(), &[0x12, 0x34, 0, 0, 0, 0, 0, 2])?;
-    expect_errno(opal_status(&*open(&bed.a().node())?), Errno::NOTTY)?;
+    expect_errno(opal_status(&*open(&connected.a().node())?), Errno::NOTTY)?;
     as_nobody(move || expect_errno(opal_status(&node), Errno::ACCESS))
 }

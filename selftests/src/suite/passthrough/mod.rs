@@ -42,8 +42,8 @@ fn generic_path(name: &str) -> String {
     format!("/dev/{}", name.replacen("nvme", "ng", 1))
 }
 
-fn generic(bed: &Bed) -> Result<Arc<File>> {
-    open(&generic_path(&bed.disk.name))
+fn generic(connected: &ConnectedDisk) -> Result<Arc<File>> {
+    open(&generic_path(&connected.disk.name))
 }
 
 /// A command on `size` bytes of NSID 1, from [`PROBE`] on.

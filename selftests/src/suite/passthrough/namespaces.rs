@@ -20,10 +20,10 @@ pub(super) fn register(tests: &mut Registry) {
 }
 
 fn generic_node(setup: Setup) -> Result<()> {
-    let bed = Bed::two_paths(setup, "")?;
-    let path = generic_path(&bed.disk.name);
+    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let path = generic_path(&connected.disk.name);
     let in_class = path.replace("/dev", "/sys/class/nvme-generic");
-    let parent = fs::canonicalize(bed.a().subsystem()?)?;
+    let parent = fs::canonicalize(connected.a().subsystem()?)?;
     let directory = fs::canonicalize(&in_class)?;
     ensure!(
         directory.parent() == Some(&parent),
@@ -32,12 +32,12 @@ fn generic_node(setup: Setup) -> Result<()> {
     let list = command::run("nvme list")?;
     ensure!(list.contains(&path), "nvme list printed {list}");
 
-    let (node, data) = (generic(&bed)?, bed.fill_probe(BLOCK)?);
-    bed.a().delete()?;
+    let (node, data) = (generic(&connected)?, connected.fill_probe(BLOCK)?);
+    connected.a().delete()?;
     let block = Region::new(BLOCK);
     succeeded(run(&node, Form::Io, read_into(block))?)?;
     expect_same(&block.read(), &data)?;
-    bed.b().delete()?;
+    connected.b().delete()?;
     wait::until("the node to go", || {
         !Path::new(&path).exists() && !Path::new(&in_class).exists()
     })
@@ -59,11 +59,11 @@ fn on_key(opcode: u8, key: &[u8; 12], value: Option<Region>) -> Order {
 fn key_value(setup: Setup) -> Result<()> {
     const KEY: &[u8; 12] = b"a longer key";
     const NO_SUCH_KEY: u16 = 0x4087;
-    let bed = Bed::two_paths(setup, "")?;
+    let connected = ConnectedDisk::two_paths(setup, "")?;
     let namespace = Namespace::key_value(1 << 20);
     let store = namespace.key_value.clone().context("no store")?;
     let wwid = format!("uuid.{}", dashed(&namespace.identity.uuid));
-    bed.rig.subsystem().add_namespace(2, namespace)?;
+    connected.target.subsystem().add_namespace(2, namespace)?;
     let name = wait::for_value("the namespace", || Disk::with_wwid(&wwid).pop())?;
     sysfs::expect(format!("/sys/block/{name}/csi"), 1)?;
     sysfs::expect(format!("/sys/block/{name}/hidden"), 1)?;
@@ -93,32 +93,36 @@ fn key_value(setup: Setup) -> Result<()> {
     })?;
     let status = run(&node, Form::Io, get)??.status;
     ensure!(status == NO_SUCH_KEY, "a deleted key gives {status:#x}");
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// The generic node is how such a namespace is used, or formatted into something better.
 fn unusable_format(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let tiny_blocks = Tally::editing(&rig.hooks(), is_identify_namespace, |id| id[130] = 8);
-    let bed = Bed::on(rig, Volume::new(1), "")?;
-    ensure!(bed.disk.size()? == 0, "the disk has blocks");
-    let (block, data) = (Region::new(BLOCK), bed.fill_probe(BLOCK)?);
-    succeeded(run(&generic(&bed)?, Form::Io, read_into(block))?)?;
+    let target = TestTarget::new(setup, 1)?;
+    let tiny_blocks =
+        CommandCounter::editing(&target.hooks(), is_identify_namespace, |id| id[130] = 8);
+    let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
+    ensure!(connected.disk.size()? == 0, "the disk has blocks");
+    let (block, data) = (Region::new(BLOCK), connected.fill_probe(BLOCK)?);
+    succeeded(run(&generic(&connected)?, Form::Io, read_into(block))?)?;
     expect_same(&block.read(), &data)?;
 
     drop(tiny_blocks);
-    bed.a().set("rescan_controller", 1)?;
+    connected.a().set("rescan_controller", 1)?;
     wait::until("the disk to get its size", || {
-        bed.disk.size().is_ok_and(|size| size == bed.volume.size)
+        connected
+            .disk
+            .size()
+            .is_ok_and(|size| size == connected.volume.size)
     })?;
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// On the wire each block is followed by its metadata, whichever way the caller has them.
 fn metadata_buffer(setup: Setup) -> Result<()> {
     const EXTENDED: u8 = 1 << 4;
-    let rig = Rig::new(setup, 1)?;
-    let _format = Tally::editing(&rig.hooks(), is_identify_namespace, |id| {
+    let target = TestTarget::new(setup, 1)?;
+    let _format = CommandCounter::editing(&target.hooks(), is_identify_namespace, |id| {
         (id[26], id[128]) = (EXTENDED, 8)
     });
     let (data, metadata) = (pattern(1, 2 * BLOCK), pattern(2, 16));
@@ -130,13 +134,13 @@ fn metadata_buffer(setup: Setup) -> Result<()> {
     ]
     .concat();
     let expected = wire.clone();
-    let _medium = rig.hooks().on_command(move |request| match () {
+    let _medium = target.hooks().on_command(move |request| match () {
         () if is_probe_read(request) => Action::Reply(Reply::with_data(expected.clone())),
         () if request.data() == expected => Action::Reply(Reply::success()),
         () => Action::Pass,
     });
-    let bed = Bed::on(rig, Volume::new(1), "")?;
-    let (node, mut ring) = (generic(&bed)?, Ring::new()?);
+    let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
+    let (node, mut ring) = (generic(&connected)?, Ring::new()?);
 
     let mut write = write_of(&data);
     write.metadata = Some(Region::copy_of(&metadata));

@@ -23,11 +23,11 @@ fn is_vendor_command(request: &Request) -> bool {
 
 /// Nodes that stay open then fail cleanly, and keep the module.
 fn delete_in_flight(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_poll_queues=1")?;
-    bed.shorten_fences()?;
-    let (node, controller) = (generic(&bed)?, open(&bed.a().node())?);
+    let connected = ConnectedDisk::connect(setup, "nr_poll_queues=1")?;
+    connected.shorten_fences()?;
+    let (node, controller) = (generic(&connected)?, open(&connected.a().node())?);
     let is_ours = |request: &Request| is_probe(request) || is_vendor_command(request);
-    let seen = Tally::applying(&bed.rig.hooks(), is_ours, || Action::Drop);
+    let seen = CommandCounter::applying(&connected.target.hooks(), is_ours, || Action::Drop);
     let (room, mut plain, mut polled) = (Region::new(BLOCK), Ring::new()?, Ring::polled()?);
     polled.register(room)?;
     polled.start_io(&node, &read_into(room))?;
@@ -36,8 +36,8 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
     let write = start(&node, Form::Io64, write_of(&pattern(2, 16 * BLOCK)));
     seen.wait_for(4)?;
 
-    bed.a().set("delete_controller", 1)?;
-    bed.a().wait_until_gone()?;
+    connected.a().set("delete_controller", 1)?;
+    connected.a().wait_until_gone()?;
     expect_errno(write.join("the write")?, Errno::INTR)?;
     for ended in [reap(&mut polled)?, reap(&mut plain)?, reap(&mut plain)?] {
         expect_errno(ended, Errno::INTR)?;
@@ -48,7 +48,7 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
     polled.start_io(&node, &read_into(room))?;
     expect_errno(reap(&mut polled)?, Errno::INVAL)?;
 
-    drop((seen, bed, controller));
+    drop((seen, connected, controller));
     let driver = Driver::current();
     let unloaded = command::attempt(&format!("rmmod {}", driver.module()))?;
     ensure!(!unloaded.status.success(), "the module left an open node");
@@ -59,9 +59,9 @@ fn delete_in_flight(setup: Setup) -> Result<()> {
 /// A command may fail meanwhile, but every one ends, and none that succeeds has wrong data.
 fn resets_and_removal(setup: Setup) -> Result<()> {
     const DEPTH: usize = 8;
-    let bed = Bed::connect(setup, "keep_alive_tmo=120")?;
-    bed.shorten_fences()?;
-    let (node, data) = (generic(&bed)?, bed.fill_probe(2 * BLOCK)?);
+    let connected = ConnectedDisk::connect(setup, "keep_alive_tmo=120")?;
+    connected.shorten_fences()?;
+    let (node, data) = (generic(&connected)?, connected.fill_probe(2 * BLOCK)?);
     let buffers = [(); DEPTH].map(|()| Region::new(data.len()));
     let mut ring = Ring::new()?;
     let mut burst = |event: &dyn Fn() -> Result<()>| -> Result<bool> {
@@ -79,51 +79,51 @@ fn resets_and_removal(setup: Setup) -> Result<()> {
         Ok(good == DEPTH)
     };
     for _ in 0..scaled(2, 1) {
-        burst(&|| bed.a().reset())?;
+        burst(&|| connected.a().reset())?;
         ensure!(burst(&|| Ok(()))?, "reads fail right after a reset");
     }
-    burst(&|| bed.rig.remove(&bed.volume))?;
-    wait::until("the disk to go", || !bed.disk.exists())?;
+    burst(&|| connected.target.remove(&connected.volume))?;
+    wait::until("the disk to go", || !connected.disk.exists())?;
     expect_errno(run(&node, Form::Io, read_into(buffers[0]))?, Errno::AGAIN)
 }
 
 /// The data that then arrives must find its pages, also those of a bounce buffer.
 fn ring_closed(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_poll_queues=1")?;
-    let (node, data) = (generic(&bed)?, bed.fill_probe(BLOCK)?);
+    let connected = ConnectedDisk::connect(setup, "nr_poll_queues=1")?;
+    let (node, data) = (generic(&connected)?, connected.fill_probe(BLOCK)?);
     let room = Region::new(3 * BLOCK);
     let mut fixed = Ring::polled()?;
     fixed.register(room)?;
-    let mut held = Vec::new();
+    let mut requests = Vec::new();
     for (mut ring, at) in [(fixed, 0), (Ring::new()?, BLOCK + 1)] {
-        let trap = Trap::set(&bed.rig.hooks(), is_probe_read);
+        let held = HeldCommand::set(&connected.target.hooks(), is_probe_read);
         ring.start_io(&node, &read_into(room.part(at..at + BLOCK)))?;
-        held.push(trap.caught()?);
+        requests.push(held.caught()?);
     }
     drop(node);
-    bed.expect_no_reconnect(|| {
-        held.into_iter().for_each(Request::resume);
+    connected.expect_no_reconnect(|| {
+        requests.into_iter().for_each(Request::resume);
         wait::until("the data", || room.read()[..BLOCK] == data)?;
-        bed.disk.exercise()
+        connected.disk.exercise()
     })
 }
 
 /// Whoever sees the process gone may write the same blocks again.
 fn process_killed(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let trap = Trap::set(&bed.rig.hooks(), is_probe_write);
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
     let mut child = command::prepare(&format!(
         "nvme write {} --start-block={} --data-size={BLOCK} --data=/dev/urandom",
-        generic_path(&bed.disk.name),
+        generic_path(&connected.disk.name),
         PROBE / BLOCK
     ))
     .spawn()?;
-    let write = trap.caught()?;
+    let write = held.caught()?;
     child.kill()?;
     let mut exit = Task::spawn(move || child.wait());
     let early = exit.ends_within(millis(500));
     write.resume();
     ensure!(!early, "the process went before its write had");
     exit.join("the process")??;
-    bed.expect_no_reconnect(|| bed.disk.exercise())
+    connected.expect_no_reconnect(|| connected.disk.exercise())
 }

@@ -23,16 +23,16 @@ fn expect_few_lines(log: &mut KernelLog) -> Result<()> {
 
 /// Answers every event request at once for two seconds, and returns how many there were.
 fn flood(setup: Setup, reply: Reply) -> Result<usize> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let mut log = KernelLog::from_now()?;
-    let events = Tally::applying(&rig.hooks(), is_event_request, move || {
+    let events = CommandCounter::applying(&target.hooks(), is_event_request, move || {
         Action::Reply(reply.clone())
     });
-    let bed = Bed::on(rig, Volume::new(1), "")?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
     sleep(secs(2));
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     expect_few_lines(&mut log)?;
-    wait::within("the disconnect", bed.a().delete()?, secs(10))?;
+    wait::within("the disconnect", connected.a().delete()?, secs(10))?;
     observe(format!("{} event requests", events.count()));
     Ok(events.count())
 }
@@ -54,11 +54,14 @@ fn event_request_fails(setup: Setup) -> Result<()> {
 }
 
 fn error_flood(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
+    let connected = ConnectedDisk::connect(setup, "")?;
     let mut log = KernelLog::from_now()?;
-    let _errors = Tally::failing(&bed.rig.hooks(), is_probe_read, FINAL);
+    let _errors = CommandCounter::failing(&connected.target.hooks(), is_probe_read, FINAL);
     for _ in 0..150 {
-        ensure!(bed.disk.read(PROBE, 4 * KIB).is_err(), "a read succeeded");
+        ensure!(
+            connected.disk.read(PROBE, 4 * KIB).is_err(),
+            "a read succeeded"
+        );
     }
     expect_few_lines(&mut log)
 }

@@ -3,15 +3,15 @@
 //! A target that sends what it should not. The command or the connection may fail, but the
 //! kernel must not warn, hang or pass wrong data on, and it must work again afterwards.
 
-mod descriptions;
 mod floods;
 mod pdus;
+mod structures;
 
 use crate::harness::Registry;
 
 pub(super) fn register(tests: &mut Registry) {
     pdus::register(tests);
-    descriptions::register(tests);
+    structures::register(tests);
     floods::register(tests);
 }
 

@@ -24,35 +24,30 @@ const LONG_WRITE: usize = 64 * KIB;
 type Case = (&'static str, fn(&Request, &mut Vec<Pdu>));
 
 #[derive(Clone, Copy)]
-enum Victim {
+enum Io {
     Read,
     Write(usize),
 }
 
 pub(super) fn register(tests: &mut Registry) {
-    for (name, options, victim, cases) in [
-        ("pdu_types", "", Victim::Read, TYPES),
-        ("pdu_lengths", "", Victim::Read, LENGTHS),
-        ("pdu_digests", DIGESTS, Victim::Read, WITH_DIGESTS),
-        (
-            "command_ids",
-            "nr_write_queues=1",
-            Victim::Read,
-            COMMAND_IDS,
-        ),
-        ("read_data", "", Victim::Read, READ_DATA),
+    for (name, options, io, cases) in [
+        ("pdu_types", "", Io::Read, TYPES),
+        ("pdu_lengths", "", Io::Read, LENGTHS),
+        ("pdu_digests", DIGESTS, Io::Read, WITH_DIGESTS),
+        ("command_ids", "nr_write_queues=1", Io::Read, COMMAND_IDS),
+        ("read_data", "", Io::Read, READ_DATA),
         (
             "implied_success",
             "disable_sqflow,data_digest",
-            Victim::Read,
+            Io::Read,
             IMPLIED_SUCCESS,
         ),
-        ("r2t", "", Victim::Write(LONG_WRITE), R2TS),
-        ("in_capsule_write", "", Victim::Write(4 * KIB), IN_CAPSULE),
-        ("termination", "", Victim::Read, TERMINATIONS),
+        ("r2t", "", Io::Write(LONG_WRITE), R2TS),
+        ("in_capsule_write", "", Io::Write(4 * KIB), IN_CAPSULE),
+        ("termination", "", Io::Read, TERMINATIONS),
     ] {
         tests
-            .tcp(name, move |setup| run_cases(setup, options, victim, cases))
+            .tcp(name, move |setup| run_cases(setup, options, io, cases))
             .debug();
     }
     tests.tcp("last_flag_completes_nothing", last_flag_completes_nothing);
@@ -72,9 +67,9 @@ const TYPES: &[Case] = &[
         header(r, &mut p[0], TYPE, [0x06])
     }),
     ("a second ICResp", |_, p| {
-        let mut greeting = vec![0; 128];
-        put(&mut greeting, 0, [0x01, 0, 128, 0, 128]);
-        p.insert(0, Pdu::Raw(greeting));
+        let mut icresp = vec![0; 128];
+        put(&mut icresp, 0, [0x01, 0, 128, 0, 128]);
+        p.insert(0, Pdu::Raw(icresp));
     }),
     ("zeroes", |_, p| p.insert(0, Pdu::Raw(vec![0; 256]))),
 ];
@@ -287,31 +282,33 @@ fn cut(request: &Request, pdus: &mut Vec<Pdu>, length: usize) {
     ];
 }
 
-fn connect(setup: Setup, options: &str) -> Result<Bed> {
-    let rig = Rig::new(setup, 1)?;
-    rig.port(0)
+fn connect(setup: Setup, options: &str) -> Result<ConnectedDisk> {
+    let target = TestTarget::new(setup, 1)?;
+    target
+        .port(0)
         .configure(|port| port.tcp.max_c2h_data = READ / 2)?;
-    let bed = Bed::on(
-        rig,
+    let connected = ConnectedDisk::on(
+        target,
         Volume::new(1),
         &format!("nr_io_queues=1,reconnect_delay=1,{options}"),
     )?;
-    bed.a().shorten_fence(millis(100))?;
+    connected.a().shorten_fence(millis(100))?;
     // A made-up command ID must not be that of a read of the partition table.
     sleep(stretch(millis(200)));
-    Ok(bed)
+    Ok(connected)
 }
 
-fn run_cases(setup: Setup, options: &str, victim: Victim, cases: &[Case]) -> Result<()> {
-    let bed = connect(setup, options)?;
+fn run_cases(setup: Setup, options: &str, io: Io, cases: &[Case]) -> Result<()> {
+    let connected = connect(setup, options)?;
     let mut log = KernelLog::from_now()?;
     let mut failures = Vec::new();
     for (name, edit) in cases {
-        if let Err(error) = run_case(&bed, victim, *edit) {
+        if let Err(error) = run_case(&connected, io, *edit) {
             failures.push(format!("{name}: {error:#}"));
-            bed.rig.port(0).reset_connections();
+            connected.target.port(0).reset_connections();
         }
-        bed.disk
+        connected
+            .disk
             .exercise()
             .with_context(|| format!("after {name}"))?;
     }
@@ -323,26 +320,26 @@ fn run_cases(setup: Setup, options: &str, victim: Victim, cases: &[Case]) -> Res
     Ok(())
 }
 
-fn run_case(bed: &Bed, victim: Victim, edit: fn(&Request, &mut Vec<Pdu>)) -> Result<()> {
-    let is_victim = |request: &Request| is_probe_read(request) || is_probe_write(request);
-    let queues = bed.rig.port(0).queues();
-    let attempts = Tally::watching(&bed.rig.hooks(), is_victim);
-    let fault = Tally::tampering_once(&bed.rig.hooks(), is_victim, edit);
-    let failed = match victim {
-        Victim::Read => {
-            let data = bed.fill_probe(READ)?;
-            let result = bed.disk.start_read(PROBE, READ).join("the read")?;
+fn run_case(connected: &ConnectedDisk, io: Io, edit: fn(&Request, &mut Vec<Pdu>)) -> Result<()> {
+    let is_probe = |request: &Request| is_probe_read(request) || is_probe_write(request);
+    let queues = connected.target.port(0).queues();
+    let attempts = CommandCounter::watching(&connected.target.hooks(), is_probe);
+    let fault = CommandCounter::tampering_once(&connected.target.hooks(), is_probe, edit);
+    let failed = match io {
+        Io::Read => {
+            let data = connected.fill_probe(READ)?;
+            let result = connected.disk.start_read(PROBE, READ).join("the read")?;
             result
                 .as_ref()
                 .map_or(Ok(()), |found| expect_same(found, &data))?;
             result.is_err()
         }
-        Victim::Write(length) => {
+        Io::Write(length) => {
             let data = pattern(fastrand::u64(..), length);
-            let result = bed.disk.start_write(PROBE, &data).join("the write")?;
+            let result = connected.disk.start_write(PROBE, &data).join("the write")?;
             result
                 .as_ref()
-                .map_or(Ok(()), |()| bed.volume.expect(PROBE, &data))?;
+                .map_or(Ok(()), |()| connected.volume.expect(PROBE, &data))?;
             result.is_err()
         }
     };
@@ -363,12 +360,16 @@ fn run_case(bed: &Bed, victim: Victim, edit: fn(&Request, &mut Vec<Pdu>)) -> Res
 }
 
 fn last_flag_completes_nothing(setup: Setup) -> Result<()> {
-    let bed = connect(setup, "")?;
-    let _fault = Tally::tampering_once(&bed.rig.hooks(), is_probe_read, |request, pdus| {
-        pdus[RESPONSE] = Pdu::Response(Completion::new(request.id(), FINAL, 0));
-        pdus.insert(RESPONSE, Pdu::Pause(millis(200)));
-    });
-    let result = bed.disk.start_read(PROBE, READ).join("the read")?;
+    let connected = connect(setup, "")?;
+    let _fault = CommandCounter::tampering_once(
+        &connected.target.hooks(),
+        is_probe_read,
+        |request, pdus| {
+            pdus[RESPONSE] = Pdu::Response(Completion::new(request.id(), FINAL, 0));
+            pdus.insert(RESPONSE, Pdu::Pause(millis(200)));
+        },
+    );
+    let result = connected.disk.start_read(PROBE, READ).join("the read")?;
     ensure!(
         result.is_err(),
         "the read succeeded before its status had come"
@@ -377,11 +378,11 @@ fn last_flag_completes_nothing(setup: Setup) -> Result<()> {
 }
 
 fn host_sends_termination(setup: Setup) -> Result<()> {
-    let bed = connect(setup, "")?;
-    run_case(&bed, Victim::Read, |r, p| {
+    let connected = connect(setup, "")?;
+    run_case(&connected, Io::Read, |r, p| {
         header(r, &mut p[0], TYPE, [0x55])
     })?;
-    let endings = bed.rig.port(0).endings();
+    let endings = connected.target.port(0).endings();
     let told = endings
         .iter()
         .any(|ending| matches!(ending, Ending::HostTerminated { .. }));
@@ -394,10 +395,10 @@ fn host_sends_termination(setup: Setup) -> Result<()> {
 
 /// Valid replies, which stop at each byte of the headers and digests.
 fn replies_in_fragments(setup: Setup) -> Result<()> {
-    let bed = connect(setup, DIGESTS)?;
-    let is_victim = |request: &Request| is_probe_read(request) || is_probe_write(request);
-    let _fragments = bed.rig.hooks().on_send(move |request, pdus| {
-        if is_victim(request) {
+    let connected = connect(setup, DIGESTS)?;
+    let is_probe = |request: &Request| is_probe_read(request) || is_probe_write(request);
+    let _fragments = connected.target.hooks().on_send(move |request, pdus| {
+        if is_probe(request) {
             let whole = std::mem::take(pdus);
             for bytes in whole.iter().map(|pdu| pdu.to_bytes(request.queue())) {
                 let (head, rest) = bytes.split_at(bytes.len().min(32));
@@ -413,28 +414,31 @@ fn replies_in_fragments(setup: Setup) -> Result<()> {
         }
     });
     let data = pattern(1, LONG_WRITE);
-    bed.expect_no_reconnect(|| {
-        bed.disk.write(PROBE, &data)?;
-        bed.disk.expect(PROBE, &data[..READ])
+    connected.expect_no_reconnect(|| {
+        connected.disk.write(PROBE, &data)?;
+        connected.disk.expect(PROBE, &data[..READ])
     })?;
-    bed.volume.expect(PROBE, &data)
+    connected.volume.expect(PROBE, &data)
 }
 
 /// With both digests on, no single flipped bit may reach the application.
 fn random_corruption(setup: Setup) -> Result<()> {
-    let bed = connect(setup, DIGESTS)?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = connect(setup, DIGESTS)?;
+    let mut load = Load::start(&connected.disk)?;
     let mut random = fastrand::Rng::with_seed(1);
     for round in 0..scaled(12, 4) {
         let span = if round % 3 == 0 { usize::MAX } else { 28 };
         let (position, bit) = (random.usize(..span), random.u8(..8));
-        let fault =
-            Tally::tampering_once(&bed.rig.hooks(), Request::is_io, move |request, pdus| {
+        let fault = CommandCounter::tampering_once(
+            &connected.target.hooks(),
+            Request::is_io,
+            move |request, pdus| {
                 let mut bytes = flatten(request, pdus);
                 let position = position % bytes.len();
                 bytes[position] ^= 1 << bit;
                 *pdus = vec![Pdu::Raw(bytes)];
-            });
+            },
+        );
         fault.wait_for(1)?;
         load.advance()?;
     }

@@ -53,7 +53,7 @@ fn no_adapter(setup: Setup) -> Result<()> {
     let adapter = Adapter::RXE.nth(1);
     adapter.add()?;
     adapter.remove()?;
-    let request = Rig::new(setup, 1)?.options(0, &format!("traddr={}", adapter.address));
+    let request = TestTarget::new(setup, 1)?.options(0, &format!("traddr={}", adapter.address));
     fabrics::expect_refusal(&request, Errno::CONNREFUSED)?;
     sysfs::expect(
         format!("{}/last_error", fabrics::CONTROL),
@@ -62,19 +62,20 @@ fn no_adapter(setup: Setup) -> Result<()> {
 }
 
 fn refusals(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 2)?;
-    rig.port(0)
+    let target = TestTarget::new(setup, 2)?;
+    target
+        .port(0)
         .configure(|port| port.greeting = no_resources())?;
-    rig.set_port_up(1, false)?;
+    target.set_port_up(1, false)?;
     for (request, errno, words) in [
-        (rig.options(0, ""), Errno::CONNRESET, "out of resources"),
+        (target.options(0, ""), Errno::CONNRESET, "out of resources"),
         (
-            rig.options(1, ""),
+            target.options(1, ""),
             Errno::CONNRESET,
             "is a target listening",
         ),
         (
-            rig.options(0, "host_traddr=192.0.2.77"),
+            target.options(0, "host_traddr=192.0.2.77"),
             Errno::ADDRNOTAVAIL,
             "source address",
         ),
@@ -89,37 +90,44 @@ fn refusals(setup: Setup) -> Result<()> {
 /// The second I/O queue is refused, at the first connect of one controller and at a reconnect of
 /// another.
 fn queue_refused(setup: Setup) -> Result<()> {
-    let mut bed = Bed::on(Rig::new(setup, 1)?, Volume::new(1), "nr_io_queues=2")?;
+    let mut connected =
+        ConnectedDisk::on(TestTarget::new(setup, 1)?, Volume::new(1), "nr_io_queues=2")?;
     expect_queue_pairs(3)?;
-    let _fault = bed.rig.hooks().on_accept(|queue, _| match queue.hello() {
-        [_, _, 2, 0, ..] => no_resources(),
-        _ => Greeting::Prompt,
-    });
-    bed.a().reset()?;
+    let _fault = connected
+        .target
+        .hooks()
+        .on_accept(|queue, _| match queue.hello() {
+            [_, _, 2, 0, ..] => no_resources(),
+            _ => Greeting::Prompt,
+        });
+    connected.a().reset()?;
     expect_queue_pairs(2)?;
-    Load::start(&bed.disk)?.finish_after(millis(300))?;
+    Load::start(&connected.disk)?.finish_after(millis(300))?;
 
-    let second = bed.rig.connect(0, "nr_io_queues=2,duplicate_connect")?;
+    let second = connected
+        .target
+        .connect(0, "nr_io_queues=2,duplicate_connect")?;
     second.path(1)?;
     second.expect("queue_count", 2)?;
-    std::mem::replace(&mut bed.controllers[0], second).delete()?;
-    bed.disk.exercise()?;
+    std::mem::replace(&mut connected.controllers[0], second).delete()?;
+    connected.disk.exercise()?;
     second.delete()?;
     expect_queue_pairs(0)
 }
 
 fn granted_depth(setup: Setup) -> Result<()> {
     const ENTRIES: usize = 4;
-    let rig = Rig::new(setup, 1)?;
-    rig.port(0)
+    let target = TestTarget::new(setup, 1)?;
+    target
+        .port(0)
         .configure(|port| port.rdma.granted_depth = ENTRIES as u16)?;
-    let bed = Bed::on(rig, Volume::new(1), "nr_io_queues=1")?;
-    let data = bed.fill_probe(4 * KIB)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), "nr_io_queues=1")?;
+    let data = connected.fill_probe(4 * KIB)?;
     let holder = Holder::new();
-    let held = holder.clone();
-    let hold = move || Action::Hold(held.clone());
-    let seen = Tally::applying(&bed.rig.hooks(), is_probe_read, hold);
-    let start = |_| bed.disk.start_read(PROBE, data.len());
+    let for_hook = holder.clone();
+    let hold = move || Action::Hold(for_hook.clone());
+    let seen = CommandCounter::applying(&connected.target.hooks(), is_probe_read, hold);
+    let start = |_| connected.disk.start_read(PROBE, data.len());
     let reads: Vec<_> = (0..3 * ENTRIES).map(start).collect();
     seen.wait_for(ENTRIES - 1)?;
     sleep(millis(300));
@@ -141,46 +149,48 @@ fn granted_depth(setup: Setup) -> Result<()> {
 
 /// The packets with which the driver gets siw's attention do no harm, however many there are.
 fn slow_first_reply(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let is_connect = |request: &Request| matches!(request.kind(), Kind::Connect(_));
-    let slow = Tally::applying(&rig.hooks(), is_connect, || Action::Delay(millis(300)));
-    let bed = Bed::on(rig, Volume::new(1), "nr_io_queues=1")?;
-    bed.disk.exercise()?;
+    let slow = CommandCounter::applying(&target.hooks(), is_connect, || Action::Delay(millis(300)));
+    let connected = ConnectedDisk::on(target, Volume::new(1), "nr_io_queues=1")?;
+    connected.disk.exercise()?;
     ensure!(slow.count() == 2, "{} Connect commands came", slow.count());
     Ok(())
 }
 
 /// A target on the same machine is often overtaken by the first command while siw still accepts.
 fn first_command_is_seen(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "queue_size=16,keep_alive_tmo=60")?;
-    (0..10).try_for_each(|_| bed.a().reset())?;
-    bed.disk.exercise()
+    let connected = ConnectedDisk::connect(setup, "queue_size=16,keep_alive_tmo=60")?;
+    (0..10).try_for_each(|_| connected.a().reset())?;
+    connected.disk.exercise()
 }
 
 fn ipv6(adapter: Adapter) -> impl Fn(Setup) -> Result<()> + Clone {
     move |setup| {
-        let mut rig = Rig::new(setup, 0)?;
-        rig.add_port(adapter.address6.into())?;
+        let mut target = TestTarget::new(setup, 0)?;
+        target.add_port(adapter.address6.into())?;
         let options = format!("host_traddr={},tos=32", adapter.address6);
-        Bed::on(rig, Volume::new(1), &options)?.disk.exercise()
+        ConnectedDisk::on(target, Volume::new(1), &options)?
+            .disk
+            .exercise()
     }
 }
 
 /// Each of an RDMA and a TCP path carries the load while the other is down.
 fn mixed_paths(setup: Setup) -> Result<()> {
-    let mut rig = Rig::new(setup, 1)?;
-    rig.add_port_over(Transport::Tcp)?;
-    let bed = Bed::on(rig, Volume::new(1), "reconnect_delay=1")?;
-    bed.a().expect("transport", "rdma")?;
-    bed.b().expect("transport", "tcp")?;
-    bed.shorten_fences()?;
-    bed.a().set_policy("round-robin")?;
-    let mut load = Load::start(&bed.disk)?;
-    for (port, controller) in bed.controllers.iter().enumerate() {
-        bed.rig.set_port_up(port, false)?;
+    let mut target = TestTarget::new(setup, 1)?;
+    target.add_port_over(Transport::Tcp)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), "reconnect_delay=1")?;
+    connected.a().expect("transport", "rdma")?;
+    connected.b().expect("transport", "tcp")?;
+    connected.shorten_fences()?;
+    connected.a().set_policy("round-robin")?;
+    let mut load = Load::start(&connected.disk)?;
+    for (port, controller) in connected.controllers.iter().enumerate() {
+        connected.target.set_port_up(port, false)?;
         controller.wait_for("connecting")?;
         load.advance()?;
-        bed.rig.set_port_up(port, true)?;
+        connected.target.set_port_up(port, true)?;
         controller.wait_for("live")?;
     }
     load.finish()
@@ -188,12 +198,12 @@ fn mixed_paths(setup: Setup) -> Result<()> {
 
 /// Nothing that is sent is acknowledged, not even by the peer's adapter.
 fn dead_peer(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,queue_size=16")?;
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,queue_size=16")?;
     sysfs::write(Driver::current().parameter("shutdown_timeout"), 1)?;
     Adapter::SIW.unreachable(|| {
-        let read = bed.disk.start_read(PROBE, 4 * KIB);
+        let read = connected.disk.start_read(PROBE, 4 * KIB);
         sleep(millis(200));
-        wait::within("the disconnect", bed.a().delete()?, secs(5))?;
+        wait::within("the disconnect", connected.a().delete()?, secs(5))?;
         ensure!(read.join("the read")?.is_err(), "the peer answered");
         expect_queue_pairs(0)
     })
@@ -201,18 +211,18 @@ fn dead_peer(setup: Setup) -> Result<()> {
 
 /// The only path loses its adapter under load, and gets a new one.
 fn device_removal(setup: Setup, adapter: Adapter) -> Result<()> {
-    let bed = Bed::connect(setup.closing_under_load(), "reconnect_delay=1")?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
+    let connected = ConnectedDisk::connect(setup.closing_under_load(), "reconnect_delay=1")?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
     load.advance()?;
     Task::spawn(move || adapter.remove()).join("the adapter's removal")??;
-    expect_reason(bed.a(), "no RDMA device")?;
-    ensure!(bed.disk.exists(), "the disk went with the adapter");
+    expect_reason(connected.a(), "no RDMA device")?;
+    ensure!(connected.disk.exists(), "the disk went with the adapter");
 
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     adapter.add()?;
-    bed.rig.set_port_up(0, true)?;
-    bed.a().wait_for("live")?;
+    connected.target.set_port_up(0, true)?;
+    connected.a().wait_for("live")?;
     load.advance()?;
     load.finish()
 }

@@ -28,19 +28,19 @@ fn key_of(request: &Request) -> u32 {
 }
 
 fn inline_writes(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "")?;
-    let room = bed.rig.port(0).config().in_capsule_data;
+    let connected = ConnectedDisk::connect(setup, "")?;
+    let room = connected.target.port(0).config().in_capsule_data;
     for (length, kind) in [
         (room, Sgl::IN_CAPSULE),
         (room + 4 * KIB, Sgl::KEYED_INVALIDATE),
     ] {
         let chosen = move |request: &Request| request.command().dptr.kind == kind;
-        let writes = Tally::watching(&bed.rig.hooks(), move |r: &Request| {
+        let writes = CommandCounter::watching(&connected.target.hooks(), move |r: &Request| {
             is_write(r) && chosen(r)
         });
         let data = pattern(length as u64, length);
-        bed.disk.write(PROBE, &data)?;
-        bed.volume.expect(PROBE, &data)?;
+        connected.disk.write(PROBE, &data)?;
+        connected.volume.expect(PROBE, &data)?;
         ensure!(
             writes.count() == 1,
             "a write of {length} bytes had no descriptor of kind {kind:#x}"
@@ -50,24 +50,24 @@ fn inline_writes(setup: Setup) -> Result<()> {
 }
 
 /// A target that takes nothing in a capsule, and leaves every key for the host to invalidate.
-fn without_shortcuts(setup: Setup) -> Result<Bed> {
-    let rig = Rig::new(setup, 1)?;
-    rig.port(0).configure(|port| {
+fn connect_without_inline_or_invalidate(setup: Setup) -> Result<ConnectedDisk> {
+    let target = TestTarget::new(setup, 1)?;
+    target.port(0).configure(|port| {
         port.in_capsule_data = 0;
         port.rdma.remote_invalidate = false;
     })?;
-    Bed::on(rig, Volume::new(1), "nr_io_queues=1,reconnect_delay=1")
+    ConnectedDisk::on(target, Volume::new(1), "nr_io_queues=1,reconnect_delay=1")
 }
 
 fn local_invalidation(setup: Setup) -> Result<()> {
-    let bed = without_shortcuts(setup)?;
-    bed.expect_no_reconnect(|| {
-        let mut load = Load::start(&bed.disk)?;
+    let connected = connect_without_inline_or_invalidate(setup)?;
+    connected.expect_no_reconnect(|| {
+        let mut load = Load::start(&connected.disk)?;
         load.advance()?;
         load.finish()?;
         command::run(&format!(
             "blkdiscard -f -l 1M {}",
-            bed.disk.node().display()
+            connected.disk.node().display()
         ))
         .map(drop)
     })
@@ -75,11 +75,14 @@ fn local_invalidation(setup: Setup) -> Result<()> {
 
 /// Once a read has ended, its key must lead nowhere.
 fn stale_key(setup: Setup) -> Result<()> {
-    let bed = without_shortcuts(setup)?;
-    let (data, id) = (bed.fill_probe(4 * KIB)?, bed.a().number("cntlid")?);
-    let trap = Trap::set(&bed.rig.hooks(), is_probe_read);
-    let read = bed.disk.start_read(PROBE, data.len());
-    let request = trap.caught()?;
+    let connected = connect_without_inline_or_invalidate(setup)?;
+    let (data, id) = (
+        connected.fill_probe(4 * KIB)?,
+        connected.a().number("cntlid")?,
+    );
+    let held = HeldCommand::set(&connected.target.hooks(), is_probe_read);
+    let read = connected.disk.start_read(PROBE, data.len());
+    let request = held.caught()?;
     let (queue, command_id) = (request.queue().clone(), request.id());
     request.resume();
     expect_same(&read.join("the read")??, &data)?;
@@ -90,33 +93,34 @@ fn stale_key(setup: Setup) -> Result<()> {
         last: true,
         success: false,
     }]);
-    bed.a()
+    connected
+        .a()
         .wait_for_reconnect(id)
         .context("the adapter accepted a write with the old key")?;
-    bed.disk.expect(PROBE, &data)
+    connected.disk.expect(PROBE, &data)
 }
 
 /// One read is answered without data, by a reply that invalidates the key of another.
 fn wrong_key(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
-    let data = bed.fill_probe(4 * KIB)?;
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
+    let data = connected.fill_probe(4 * KIB)?;
     let hold_a_read = || -> Result<_> {
-        let trap = Trap::set(&bed.rig.hooks(), is_probe_read);
-        Ok((bed.disk.start_read(PROBE, data.len()), trap.caught()?))
+        let held = HeldCommand::set(&connected.target.hooks(), is_probe_read);
+        Ok((connected.disk.start_read(PROBE, data.len()), held.caught()?))
     };
     let ((first, answered), (second, other)) = (hold_a_read()?, hold_a_read()?);
     answered.queue().send(vec![Pdu::InvalidatingResponse {
         completion: Completion::new(answered.id(), Status::SUCCESS, 0),
         key: key_of(&other),
     }]);
-    expect_reason(bed.a(), "invalidates another key")?;
+    expect_reason(connected.a(), "invalidates another key")?;
     expect_same(&first.join("the first read")??, &data)?;
     expect_same(&second.join("the second read")??, &data)
 }
 
 fn bad_replies(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
-    let data = bed.fill_probe(4 * KIB)?;
+    let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,reconnect_delay=1")?;
+    let data = connected.fill_probe(4 * KIB)?;
     let stranger = Completion::new(0xffff, Status::SUCCESS, 0);
     for (reply, words) in [
         (Pdu::Raw(vec![0; 15]), "only 15 bytes"),
@@ -124,9 +128,10 @@ fn bad_replies(setup: Setup) -> Result<()> {
         (Pdu::Raw(vec![0; 17]), "RDMA"),
     ] {
         let replace = move |_: &Request, pdus: &mut Vec<Pdu>| *pdus = vec![reply.clone()];
-        let _fault = Tally::tampering_once(&bed.rig.hooks(), is_probe_read, replace);
-        bed.disk.expect(PROBE, &data)?;
-        expect_reason(bed.a(), words)?;
+        let _fault =
+            CommandCounter::tampering_once(&connected.target.hooks(), is_probe_read, replace);
+        connected.disk.expect(PROBE, &data)?;
+        expect_reason(connected.a(), words)?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::host::fabrics::{expect_errno, expect_refusal};
 use crate::suite::prelude::*;
 
 /// No keep-alive is sent until the admin queue has authenticated, which a busy emulator is slow at.
-pub(super) const PATIENT: &str = "keep_alive_tmo=60";
+pub(super) const LONG_KATO: &str = "keep_alive_tmo=60";
 
 pub(super) fn register(tests: &mut Registry) {
     let nvmet = Backend::Nvmet;
@@ -44,8 +44,13 @@ pub(super) fn expect_line(lines: &[String], words: &str) -> Result<()> {
 }
 
 /// Checks that a connect fails with `errno` for the reason `words`, and leaves nothing.
-pub(super) fn expect_failure(rig: &Rig, options: &str, errno: Errno, words: &str) -> Result<()> {
-    let result = rig.start_connect(0, options).join("the connect")??;
+pub(super) fn expect_failure(
+    target: &TestTarget,
+    options: &str,
+    errno: Errno,
+    words: &str,
+) -> Result<()> {
+    let result = target.start_connect(0, options).join("the connect")??;
     let reason = sysfs::read(format!("{}/last_error", fabrics::CONTROL))?;
     expect_errno(result, errno).with_context(|| format!("wanting {words:?}, with {reason:?}"))?;
     ensure!(reason.contains(words), "{reason:?} lacks {words:?}");
@@ -54,8 +59,11 @@ pub(super) fn expect_failure(rig: &Rig, options: &str, errno: Errno, words: &str
 }
 
 fn hashes_and_groups(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let (host, volume) = (NvmetHost::with_secrets(&rig)?, rig.add(Volume::new(1))?);
+    let target = TestTarget::new(setup, 1)?;
+    let (host, volume) = (
+        NvmetHost::with_secrets(&target)?,
+        target.add(Volume::new(1))?,
+    );
     let mut log = KernelLog::from_now()?;
     for (bits, group, is_mutual) in [
         (256, "null", false),
@@ -73,7 +81,7 @@ fn hashes_and_groups(setup: Setup) -> Result<()> {
             true => (mutual(HOST, CONTROLLER), "host and controller"),
             false => (one_way(HOST), "host"),
         };
-        let controller = rig.connect(0, &format!("{secrets},nr_io_queues=1,{PATIENT}"))?;
+        let controller = target.connect(0, &format!("{secrets},nr_io_queues=1,{LONG_KATO}"))?;
         let data = pattern(bits, 4096);
         volume.poke(PROBE, &data)?;
         volume.disk()?.expect(PROBE, &data)?;
@@ -95,13 +103,13 @@ fn secret_forms(setup: Setup) -> Result<()> {
         format!("DHHC-1:02:{}JHpSEg==:", "iI".repeat(32)),
         format!("DHHC-1:03:{}mVe76VM=:", "mZ".repeat(42)),
     ];
-    let rig = Rig::new(setup, 1)?;
-    let host = NvmetHost::admit(&rig)?;
+    let target = TestTarget::new(setup, 1)?;
+    let host = NvmetHost::admit(&target)?;
     for (own, other) in secrets.iter().zip(secrets.iter().cycle().skip(1)) {
         host.set_secret(own)?;
         host.set_controller_secret(other)?;
         let options = format!("dhchap_secret={own},dhchap_ctrl_secret={other},nr_io_queues=1");
-        let controller = rig.connect(0, &options)?;
+        let controller = target.connect(0, &options)?;
         controller.expect("dhchap_secret", own)?;
         controller.expect("dhchap_ctrl_secret", other)?;
         controller.delete()?;
@@ -110,107 +118,119 @@ fn secret_forms(setup: Setup) -> Result<()> {
 }
 
 fn wrong_secrets(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let (host, mut log) = (NvmetHost::admit(&rig)?, KernelLog::from_now()?);
+    let target = TestTarget::new(setup, 1)?;
+    let (host, mut log) = (NvmetHost::admit(&target)?, KernelLog::from_now()?);
     let (both, rejected) = (mutual(HOST, CONTROLLER), Errno::KEYREJECTED);
-    let refused = |options: &str| expect_failure(&rig, options, rejected, "secret is wrong");
+    let refused = |options: &str| expect_failure(&target, options, rejected, "secret is wrong");
 
     refused(&both).context("a target without secrets")?;
     host.set_secret(HOST.text)?;
     refused(&both).context("a target without a secret of its own")?;
     host.set_controller_secret(CONTROLLER.text)?;
     refused(&one_way(NEXT_HOST)).context("a wrong secret")?;
-    expect_failure(&rig, "", Errno::NOKEY, "no dhchap_secret")?;
+    expect_failure(&target, "", Errno::NOKEY, "no dhchap_secret")?;
     let mistaken = mutual(HOST, NEXT_CONTROLLER);
-    expect_failure(&rig, &mistaken, rejected, "not match dhchap_ctrl_secret")?;
+    expect_failure(&target, &mistaken, rejected, "not match dhchap_ctrl_secret")?;
 
-    rig.connect(0, &both)?.delete()?;
+    target.connect(0, &both)?.delete()?;
     expect_no_secret(&log.take())
 }
 
 fn rotation(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let (host, mut log) = (NvmetHost::with_secrets(&rig)?, KernelLog::from_now()?);
-    let options = format!("{},{PATIENT}", mutual(HOST, CONTROLLER));
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
-    let mut load = Load::start(&bed.disk)?;
+    let target = TestTarget::new(setup, 1)?;
+    let (host, mut log) = (NvmetHost::with_secrets(&target)?, KernelLog::from_now()?);
+    let options = format!("{},{LONG_KATO}", mutual(HOST, CONTROLLER));
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
+    let mut load = Load::start(&connected.disk)?;
     log.take();
-    bed.expect_no_reconnect(|| {
+    connected.expect_no_reconnect(|| {
         host.set_secret(NEXT_HOST.text)?;
-        bed.a().set("dhchap_secret", NEXT_HOST.text)?;
+        connected.a().set("dhchap_secret", NEXT_HOST.text)?;
         expect_line(&log.take(), "authenticated with hmac(sha256)")?;
         load.advance()?;
 
         host.set_controller_secret(NEXT_CONTROLLER.text)?;
         host.choose("hmac(sha512)", "ffdhe2048")?;
-        bed.a().set("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
+        connected
+            .a()
+            .set("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
         let lines = log.take();
         expect_no_secret(&lines)?;
         expect_line(&lines, "with hmac(sha512) and group ffdhe2048")?;
         load.advance()
     })?;
-    bed.a().expect("dhchap_secret", NEXT_HOST.text)?;
-    bed.a().expect("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
+    connected.a().expect("dhchap_secret", NEXT_HOST.text)?;
+    connected
+        .a()
+        .expect("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
     load.finish()
 }
 
 /// Between the two writes the controller's secret is wrong, which must not cost the controller.
 fn rotation_of_both(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let host = NvmetHost::with_secrets(&rig)?;
-    let options = format!("{},reconnect_delay=60,{PATIENT}", mutual(HOST, CONTROLLER));
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
-    bed.shorten_fences()?;
-    let mut load = Load::start(&bed.disk)?;
+    let target = TestTarget::new(setup, 1)?;
+    let host = NvmetHost::with_secrets(&target)?;
+    let options = format!(
+        "{},reconnect_delay=60,{LONG_KATO}",
+        mutual(HOST, CONTROLLER)
+    );
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
+    connected.shorten_fences()?;
+    let mut load = Load::start(&connected.disk)?;
     host.set_secret(NEXT_HOST.text)?;
     host.set_controller_secret(NEXT_CONTROLLER.text)?;
-    bed.a().set("dhchap_secret", NEXT_HOST.text)?;
+    connected.a().set("dhchap_secret", NEXT_HOST.text)?;
     wait::until("a reconnect to have been rejected", || {
-        let attempts = bed.a().number("diag/reconnect_count");
+        let attempts = connected.a().number("diag/reconnect_count");
         attempts.is_ok_and(|attempts| attempts >= 2)
     })?;
-    ensure!(!bed.a().is("live"), "an unproven controller is in use");
-    bed.a().set("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
+    ensure!(
+        !connected.a().is("live"),
+        "an unproven controller is in use"
+    );
+    connected
+        .a()
+        .set("dhchap_ctrl_secret", NEXT_CONTROLLER.text)?;
     load.advance()?;
     load.finish()
 }
 
 fn reconnect(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let (host, mut log) = (NvmetHost::admit(&rig)?, KernelLog::from_now()?);
-    let bounce = |rig: &Rig| {
+    let target = TestTarget::new(setup, 1)?;
+    let (host, mut log) = (NvmetHost::admit(&target)?, KernelLog::from_now()?);
+    let bounce = |target: &TestTarget| {
         [false, true]
             .iter()
-            .try_for_each(|up| rig.set_port_up(0, *up))
+            .try_for_each(|up| target.set_port_up(0, *up))
     };
     let for_ever = "reconnect_delay=1,ctrl_loss_tmo=-1";
 
-    let keyless = rig.connect(0, for_ever)?;
+    let keyless = target.connect(0, for_ever)?;
     host.set_secret(HOST.text)?;
     host.set_controller_secret(CONTROLLER.text)?;
-    bounce(&rig)?;
+    bounce(&target)?;
     keyless.wait_until_gone()?;
     expect_line(&log.take(), "no dhchap_secret was given; giving up")?;
 
     let options = format!("{},{for_ever}", mutual(HOST, CONTROLLER));
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
     log.take();
-    bounce(&bed.rig)?;
+    bounce(&connected.target)?;
     wait::until("a reconnect", || {
-        let attempts = bed.a().number("diag/reconnect_count");
-        attempts.is_ok_and(|attempts| attempts > 0) && bed.a().is("live")
+        let attempts = connected.a().number("diag/reconnect_count");
+        attempts.is_ok_and(|attempts| attempts > 0) && connected.a().is("live")
     })?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
     expect_line(&log.take(), "host and controller authenticated")?;
 
     host.set_controller_secret(NEXT_CONTROLLER.text)?;
-    bounce(&bed.rig)?;
-    bed.a().wait_until_gone()?;
+    bounce(&connected.target)?;
+    connected.a().wait_until_gone()?;
     expect_line(&log.take(), "dhchap_ctrl_secret; giving up")
 }
 
 fn malformed_secrets(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let mut log = KernelLog::from_now()?;
     let cases = [
         (HOST.text.replace("RHY", "RHZ"), Errno::KEYREJECTED),
@@ -223,7 +243,7 @@ fn malformed_secrets(setup: Setup) -> Result<()> {
     for (text, errno) in &cases {
         for name in ["dhchap_secret", "dhchap_ctrl_secret"] {
             expect_failure(
-                &rig,
+                &target,
                 &format!("{},{name}={text}", one_way(HOST)),
                 *errno,
                 name,
@@ -231,12 +251,12 @@ fn malformed_secrets(setup: Setup) -> Result<()> {
         }
     }
     let lone = format!("dhchap_ctrl_secret={}", CONTROLLER.text);
-    expect_refusal(&rig.options(0, &lone), Errno::NOKEY)?;
-    let connections = rig.port(0).counters().connections;
+    expect_refusal(&target.options(0, &lone), Errno::NOKEY)?;
+    let connections = target.port(0).counters().connections;
     ensure!(connections == 0, "a bad secret reached the target");
 
-    let plain = rig.connect(0, "")?;
-    let keyed = rig.connect(0, &format!("duplicate_connect,{}", one_way(HOST)))?;
+    let plain = target.connect(0, "")?;
+    let keyed = target.connect(0, &format!("duplicate_connect,{}", one_way(HOST)))?;
     for (text, errno) in &cases {
         let written = sysfs::try_write(keyed.attribute("dhchap_secret"), text);
         expect_errno(written, *errno).context(text.clone())?;

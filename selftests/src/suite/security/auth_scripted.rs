@@ -24,21 +24,21 @@ fn all_queues(controller: Controller) -> Result<Vec<u16>> {
 
 /// More writers than the queues have entries compete with the re-authentication.
 fn every_queue(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let target = Authenticator::on(&rig);
+    let target = TestTarget::new(setup, 1)?;
+    let authenticator = Authenticator::on(&target);
     let options = format!(
         "{},queue_size=16,nr_io_queues=1,nr_poll_queues=1",
         one_way(HOST)
     );
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
-    let queues = target.take_queues(REPLY);
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
+    let queues = authenticator.take_queues(REPLY);
     ensure!(queues == [0, 1, 2], "the queues {queues:?} authenticated");
 
-    let mut load = Load::with_workers(&bed.disk, 20, Duration::ZERO)?;
-    bed.expect_no_reconnect(|| {
-        target.script().host = NEXT_HOST;
-        bed.a().set("dhchap_secret", NEXT_HOST.text)?;
-        let queues = target.take_queues(REPLY);
+    let mut load = Load::with_workers(&connected.disk, 20, Duration::ZERO)?;
+    connected.expect_no_reconnect(|| {
+        authenticator.script().host = NEXT_HOST;
+        connected.a().set("dhchap_secret", NEXT_HOST.text)?;
+        let queues = authenticator.take_queues(REPLY);
         ensure!(queues == [0, 1, 2], "the queues {queues:?} did so again");
         load.advance()
     })?;
@@ -64,14 +64,14 @@ fn bad_messages(setup: Setup) -> Result<()> {
         (SUCCESS1, |m| m[47] ^= 1, REJECTED, "not match", 1),
         (SUCCESS1, |m| m.truncate(16), REJECTED, "not match", 1),
     ];
-    let rig = Rig::new(setup, 1)?;
-    let target = Authenticator::on(&rig);
+    let target = TestTarget::new(setup, 1)?;
+    let authenticator = Authenticator::on(&target);
     let options = format!(
         "{},nr_io_queues=1,keep_alive_tmo=60",
         mutual(HOST, CONTROLLER)
     );
-    target.script().with_group = true;
-    rig.connect(0, &options)?.delete()?;
+    authenticator.script().with_group = true;
+    target.connect(0, &options)?.delete()?;
 
     let step = scaled(1, 5);
     for (index, (kind, damage, errno, words, explanation)) in
@@ -79,7 +79,7 @@ fn bad_messages(setup: Setup) -> Result<()> {
     {
         // Every other case spares the admin queue, and hits the I/O queue.
         let (queue, mut seen) = (index as u16 % 2, 0);
-        target.script().edit = Box::new(move |message| {
+        authenticator.script().edit = Box::new(move |message| {
             if message[1] == kind {
                 if seen == queue {
                     damage(message);
@@ -87,10 +87,10 @@ fn bad_messages(setup: Setup) -> Result<()> {
                 seen += 1;
             }
         });
-        expect_failure(&rig, &options, errno, words)?;
+        expect_failure(&target, &options, errno, words)?;
         let mut told = Vec::new();
         wait::until("the host to say why it gives up", || {
-            told = target.take(FAILURE2);
+            told = authenticator.take(FAILURE2);
             !told.is_empty()
         })?;
         ensure!(
@@ -103,36 +103,39 @@ fn bad_messages(setup: Setup) -> Result<()> {
 
 /// A target cannot get out of proving itself by not asking the host to.
 fn not_demanded(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let options = format!("{},reconnect_delay=1", mutual(HOST, CONTROLLER));
-    expect_failure(&rig, &options, Errno::KEYREJECTED, "not prove itself")?;
+    expect_failure(&target, &options, Errno::KEYREJECTED, "not prove itself")?;
 
-    let target = Authenticator::on(&rig);
-    target.script().demand = DEMAND_CONCAT;
-    expect_failure(&rig, &options, Errno::OPNOTSUPP, "secure concatenation")?;
+    let authenticator = Authenticator::on(&target);
+    authenticator.script().authreq = ASCR;
+    expect_failure(&target, &options, Errno::OPNOTSUPP, "secure concatenation")?;
 
-    target.script().demand = 0;
-    rig.connect(0, &one_way(HOST))?.delete()?;
-    ensure!(target.take(NEGOTIATE).is_empty(), "the host had no need to");
-    let controller = rig.connect(0, &options)?;
-    let queues = target.take_queues(SUCCESS2);
+    authenticator.script().authreq = 0;
+    target.connect(0, &one_way(HOST))?.delete()?;
+    ensure!(
+        authenticator.take(NEGOTIATE).is_empty(),
+        "the host had no need to"
+    );
+    let controller = target.connect(0, &options)?;
+    let queues = authenticator.take_queues(SUCCESS2);
     ensure!(
         queues == all_queues(controller)?,
         "only {queues:?} are proven"
     );
 
-    drop(target);
-    rig.set_port_up(0, false)?;
-    rig.set_port_up(0, true)?;
+    drop(authenticator);
+    target.set_port_up(0, false)?;
+    target.set_port_up(0, true)?;
     controller.wait_until_gone()
 }
 
 /// A lost verdict is taken for a refusal only when it keeps happening.
 fn hang_ups(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let _target = Authenticator::on(&rig);
+    let target = TestTarget::new(setup, 1)?;
+    let _target = Authenticator::on(&target);
     let hang_up = |mut times: u32| {
-        rig.hooks().on_reply(move |request, reply| {
+        target.hooks().on_reply(move |request, reply| {
             let chosen = is_auth_receive(request) && reply.data[1] == SUCCESS1 && times > 0;
             times -= u32::from(chosen);
             when(chosen, Action::Disconnect)
@@ -140,10 +143,10 @@ fn hang_ups(setup: Setup) -> Result<()> {
     };
     let options = format!("{},reconnect_delay=1,ctrl_loss_tmo=-1", one_way(HOST));
     let once = hang_up(1);
-    expect_failure(&rig, &options, Errno::KEYREJECTED, "hung up")?;
+    expect_failure(&target, &options, Errno::KEYREJECTED, "hung up")?;
     drop(once);
 
-    let controller = rig.connect(0, &options)?;
+    let controller = target.connect(0, &options)?;
     let reset = || {
         let written = sysfs::try_write(controller.attribute("reset_controller"), 1);
         fabrics::expect_errno(written, Errno::NETRESET)
@@ -160,22 +163,26 @@ fn hang_ups(setup: Setup) -> Result<()> {
 
 /// The target wants the host to authenticate again, and says so by failing I/O.
 fn lapses(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let target = Authenticator::on(&rig);
-    let bed = Bed::on(rig, Volume::new(1), &one_way(HOST))?;
-    let (data, lapsed) = (bed.fill_probe(4096)?, bed.a().number("cntlid")?);
-    target.take(REPLY);
+    let target = TestTarget::new(setup, 1)?;
+    let authenticator = Authenticator::on(&target);
+    let connected = ConnectedDisk::on(target, Volume::new(1), &one_way(HOST))?;
+    let (data, lapsed) = (connected.fill_probe(4096)?, connected.a().number("cntlid")?);
+    authenticator.take(REPLY);
     let is_stale = move |request: &Request| {
         is_read(request)
             && request
                 .controller()
                 .is_some_and(|c| u64::from(c.id()) == lapsed)
     };
-    let _lapse = Tally::failing(&bed.rig.hooks(), is_stale, Status::AUTH_REQUIRED);
-    expect_same(&bed.disk.start_read(PROBE, 4096).join("the read")??, &data)?;
-    let queues = target.take_queues(REPLY);
+    let _lapse =
+        CommandCounter::failing(&connected.target.hooks(), is_stale, Status::AUTH_REQUIRED);
+    expect_same(
+        &connected.disk.start_read(PROBE, 4096).join("the read")??,
+        &data,
+    )?;
+    let queues = authenticator.take_queues(REPLY);
     ensure!(
-        queues == all_queues(bed.a())?,
+        queues == all_queues(connected.a())?,
         "only {queues:?} did so again"
     );
     Ok(())
@@ -183,44 +190,49 @@ fn lapses(setup: Setup) -> Result<()> {
 
 /// The admin queue is past its exchange by then, and must not stay on the old secret.
 fn changes_in_a_reconnect(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let target = Authenticator::on(&rig);
-    let controller = rig.connect(0, &format!("{},reconnect_delay=1", one_way(HOST)))?;
-    let trap = Trap::set(&rig.hooks(), is_identify_controller);
-    rig.port(0).reset_connections();
-    let held = trap.caught()?;
+    let target = TestTarget::new(setup, 1)?;
+    let authenticator = Authenticator::on(&target);
+    let controller = target.connect(0, &format!("{},reconnect_delay=1", one_way(HOST)))?;
+    let held = HeldCommand::set(&target.hooks(), is_identify_controller);
+    target.port(0).reset_connections();
+    let request = held.caught()?;
 
-    target.script().host = NEXT_HOST;
-    target.take(REPLY);
+    authenticator.script().host = NEXT_HOST;
+    authenticator.take(REPLY);
     controller.set("dhchap_secret", NEXT_HOST.text)?;
-    drop(trap);
-    held.resume();
+    drop(held);
+    request.resume();
     wait::until("the admin queue to authenticate again", || {
-        target.take_queues(REPLY).contains(&0)
+        authenticator.take_queues(REPLY).contains(&0)
     })?;
     controller.wait_for("live")
 }
 
 /// A deletion ends a transaction that the target never answers.
 fn cut_short(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let holder = nvmeof_target::Holder::new();
-    let caught = || holder.take(wait::patience()).context("nothing was held");
+    let caught = || {
+        holder
+            .take(wait::default_timeout())
+            .context("nothing was held")
+    };
     let hold = || {
         let holder = holder.clone();
-        rig.hooks()
+        target
+            .hooks()
             .on_capsule(move |request| when(is_auth_receive(request), Action::Hold(holder.clone())))
     };
-    let _target = Authenticator::on(&rig);
+    let _target = Authenticator::on(&target);
 
     let holding = hold();
-    let connect = rig.start_connect(0, &one_way(HOST));
+    let connect = target.start_connect(0, &one_way(HOST));
     let _request = caught()?;
     Controller::delete_together(&Controller::all());
     ensure!(connect.join("the connect")??.is_err(), "it connected");
     drop(holding);
 
-    let controller = rig.connect(0, &one_way(HOST))?;
+    let controller = target.connect(0, &one_way(HOST))?;
     let _holding = hold();
     let write = Task::spawn(move || controller.set("dhchap_secret", HOST.text));
     let _request = caught()?;

@@ -31,31 +31,31 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("tls_nvme_cli", nvme_cli);
 }
 
-/// A bed whose port requires TLS.
-struct Secure {
+/// A disk whose port requires TLS.
+struct TlsDisk {
     // First, so that the controller goes before its key.
-    bed: Bed,
+    connected: ConnectedDisk,
     key: Key,
     _agent: Tlshd,
 }
 
-impl Secure {
+impl TlsDisk {
     fn connect(setup: Setup, options: &str) -> Result<Self> {
-        let (rig, key, agent) = prepare(setup)?;
-        let bed = Bed::on(rig, Volume::new(1), &format!("{TLS},{options}"))?;
-        bed.shorten_fences()?;
+        let (target, key, agent) = prepare(setup)?;
+        let connected = ConnectedDisk::on(target, Volume::new(1), &format!("{TLS},{options}"))?;
+        connected.shorten_fences()?;
         Ok(Self {
-            bed,
+            connected,
             key,
             _agent: agent,
         })
     }
 }
 
-fn prepare(setup: Setup) -> Result<(Rig, Key, Tlshd)> {
-    let rig = Rig::with_tls(setup, true)?;
-    let key = Key::generate(&rig, Hash::Sha256)?;
-    Ok((rig, key, Tlshd::start()?))
+fn prepare(setup: Setup) -> Result<(TestTarget, Key, Tlshd)> {
+    let target = TestTarget::with_tls(setup, true)?;
+    let key = Key::generate(&target, Hash::Sha256)?;
+    Ok((target, key, Tlshd::start()?))
 }
 
 fn expect_last_error(directory: impl AsRef<std::path::Path>, words: &str) -> Result<()> {
@@ -71,54 +71,57 @@ fn expect_failed_handshake(options: &str) -> Result<()> {
 }
 
 fn sizes(setup: Setup, options: &str, largest: usize) -> Result<()> {
-    let Secure { bed, key, .. } = &Secure::connect(setup, options)?;
-    bed.a().expect("tls_key", key.shown())?;
-    bed.a().expect("tls_mode", "tls")?;
+    let TlsDisk { connected, key, .. } = &TlsDisk::connect(setup, options)?;
+    connected.a().expect("tls_key", key.shown())?;
+    connected.a().expect("tls_mode", "tls")?;
     ensure!(
-        !bed.a().attribute("tls_keyring").exists(),
+        !connected.a().attribute("tls_keyring").exists(),
         "tls_keyring is shown although none was named"
     );
-    sweep(bed, largest)?;
-    bed.expect_no_reconnect(|| Load::with_workers(&bed.disk, 6, Duration::ZERO)?.finish())
+    sweep(connected, largest)?;
+    connected
+        .expect_no_reconnect(|| Load::with_workers(&connected.disk, 6, Duration::ZERO)?.finish())
 }
 
 /// Sending must resume by itself, and kTLS must not be left with the end of a record.
 fn full_socket(setup: Setup) -> Result<()> {
-    let (rig, _key, _agent) = prepare(setup)?;
-    rig.port(0).configure(|port| port.in_capsule_data = MIB)?;
-    let bed = Bed::on(rig, Volume::new(1), &format!("{TLS},keep_alive_tmo=60"))?;
+    let (target, _key, _agent) = prepare(setup)?;
+    target
+        .port(0)
+        .configure(|port| port.in_capsule_data = MIB)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), &format!("{TLS},keep_alive_tmo=60"))?;
     let data = pattern(1, 8 * MIB);
-    bed.expect_no_reconnect(|| {
-        bed.rig.port(0).silence();
-        let mut write = bed.disk.start_write(0, &data);
+    connected.expect_no_reconnect(|| {
+        connected.target.port(0).silence();
+        let mut write = connected.disk.start_write(0, &data);
         ensure!(!write.ends_within(secs(1)), "a silent target took a write");
-        bed.rig.port(0).wake();
+        connected.target.port(0).wake();
         write.join("the write")??;
-        bed.volume.expect(0, &data)
+        connected.volume.expect(0, &data)
     })
 }
 
 fn rotation(setup: Setup) -> Result<()> {
-    let Secure { bed, key, .. } = &Secure::connect(setup, "")?;
-    let (controller, mut load) = (bed.a(), Load::start(&bed.disk)?);
+    let TlsDisk { connected, key, .. } = &TlsDisk::connect(setup, "")?;
+    let (controller, mut load) = (connected.a(), Load::start(&connected.disk)?);
     let replace = |old: &Key| {
-        bed.rig.tls_keys().inspect(|keys| keys.clear());
-        let new = Key::generate(&bed.rig, Hash::Sha256)?;
+        connected.target.tls_keys().inspect(|keys| keys.clear());
+        let new = Key::generate(&connected.target, Hash::Sha256)?;
         old.revoke().map(|()| new)
     };
 
     let second = replace(key)?;
-    bed.expect_no_reconnect(|| load.advance())?;
+    connected.expect_no_reconnect(|| load.advance())?;
     controller.expect("tls_key", key.shown())?;
     controller.reset()?;
     controller.expect("tls_key", second.shown())?;
     load.advance()?;
 
     let third = replace(&second)?;
-    bed.rig.set_port_up(0, false)?;
+    connected.target.set_port_up(0, false)?;
     controller.wait_for("connecting")?;
     controller.expect("tls_key", "")?;
-    bed.rig.set_port_up(0, true)?;
+    connected.target.set_port_up(0, true)?;
     load.advance()?;
     controller.wait_for("live")?;
     controller.expect("tls_key", third.shown())?;
@@ -126,22 +129,23 @@ fn rotation(setup: Setup) -> Result<()> {
 }
 
 fn key_choice(setup: Setup) -> Result<()> {
-    let rig = Rig::with_tls(setup, false)?;
-    let refused = |options: &str, errno| expect_refusal(&rig.options(0, options), errno);
+    let target = TestTarget::with_tls(setup, false)?;
+    let refused = |options: &str, errno| expect_refusal(&target.options(0, options), errno);
     let _agent = Tlshd::start()?;
     refused(TLS, Errno::NOKEY)?;
     refused("tls,tls_key=1", Errno::NOKEY)?;
     refused("tls,keyring=1", Errno::NOKEY)?;
-    let (_weak, empty) = (Key::generate(&rig, Hash::Sha256)?, Key::ring("empty")?);
+    let (_weak, empty) = (Key::generate(&target, Hash::Sha256)?, Key::ring("empty")?);
     refused(&format!("tls,keyring={}", empty.serial), Errno::NOKEY)?;
-    ensure!(rig.port(0).counters().connections == 0, "it connected");
+    ensure!(target.port(0).counters().connections == 0, "it connected");
 
     // Whether SHA-384 works depends on tlshd's GnuTLS, so the target only notes what is offered.
-    let strong = Key::generate(&rig, Hash::Sha384)?;
+    let strong = Key::generate(&target, Hash::Sha384)?;
     let (sender, offers) = std::sync::mpsc::channel();
-    rig.target()
+    target
+        .userspace_target()
         .set_logger(move |line| drop(sender.send(line.to_string())));
-    let keys = rig.tls_keys().context("no keys")?;
+    let keys = target.tls_keys().context("no keys")?;
     keys.clear();
     refused(TLS, Errno::ACCESS)?;
     let offers: Vec<_> = offers.try_iter().filter(|l| l.contains("NVMe")).collect();
@@ -151,10 +155,10 @@ fn key_choice(setup: Setup) -> Result<()> {
     );
 
     // A named key prevails, and asks for TLS although the port would do without.
-    let named = Key::generate(&rig, Hash::Sha256)?;
-    let controller = rig.connect(0, &format!("nr_io_queues=1,tls_key={}", named.serial))?;
+    let named = Key::generate(&target, Hash::Sha256)?;
+    let controller = target.connect(0, &format!("nr_io_queues=1,tls_key={}", named.serial))?;
     controller.expect("tls_key", named.shown())?;
-    let queues = rig.port(0).queues();
+    let queues = target.port(0).queues();
     ensure!(
         queues.len() == 2 && queues.iter().all(|queue| queue.tls_identity().is_some()),
         "a queue is not protected"
@@ -164,46 +168,46 @@ fn key_choice(setup: Setup) -> Result<()> {
 }
 
 fn own_keyring(setup: Setup) -> Result<()> {
-    let (rig, key, _agent) = prepare(setup)?;
+    let (target, key, _agent) = prepare(setup)?;
     let ring = Key::ring("own")?;
     key.move_to(&ring)?;
     let options = format!("{TLS},keyring={}", ring.serial);
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
-    bed.a().expect("tls_key", key.shown())?;
-    bed.a().expect("tls_keyring", "own")?;
-    bed.disk.exercise()
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
+    connected.a().expect("tls_key", key.shown())?;
+    connected.a().expect("tls_keyring", "own")?;
+    connected.disk.exercise()
 }
 
 fn wrong_key(setup: Setup) -> Result<()> {
-    let (rig, key, _agent) = prepare(setup)?;
+    let (target, key, _agent) = prepare(setup)?;
     let ring = Key::ring("counterfeits")?;
-    let _counterfeit = key.counterfeit_in(&ring)?;
+    let _wrong = key.copy_with_other_secret(&ring)?;
     let options = format!("{TLS},keyring={}", ring.serial);
-    expect_failed_handshake(&rig.options(0, &options))
+    expect_failed_handshake(&target.options(0, &options))
 }
 
 fn lost_key(setup: Setup) -> Result<()> {
-    let Secure { bed, key, .. } = &Secure::connect(setup, "ctrl_loss_tmo=-1")?;
+    let TlsDisk { connected, key, .. } = &TlsDisk::connect(setup, "ctrl_loss_tmo=-1")?;
     let options = format!(
         "{TLS},ctrl_loss_tmo=-1,duplicate_connect,tls_key={}",
         key.serial
     );
-    let named = bed.rig.connect(0, &options)?;
+    let named = connected.target.connect(0, &options)?;
     key.revoke()?;
-    bed.disk.exercise()?;
-    bed.rig.port(0).reset_connections();
-    bed.a().wait_until_gone()?;
+    connected.disk.exercise()?;
+    connected.target.port(0).reset_connections();
+    connected.a().wait_until_gone()?;
     named.wait_until_gone()?;
-    bed.disk.expect_read_error()
+    connected.disk.expect_read_error()
 }
 
 fn one_side_only(setup: Setup) -> Result<()> {
-    let (mut rig, _key, _agent) = prepare(setup)?;
-    rig.add_port(rig.address(0).ip())?;
-    let plain_host = fabrics::request(rig.options(0, ""))?;
+    let (mut target, _key, _agent) = prepare(setup)?;
+    target.add_port(target.address(0).ip())?;
+    let plain_host = fabrics::request(target.options(0, ""))?;
     ensure!(plain_host.is_err(), "a port that requires TLS did without");
-    expect_failed_handshake(&rig.options(1, TLS))?;
-    let plain = rig.connect(1, "nr_io_queues=1")?;
+    expect_failed_handshake(&target.options(1, TLS))?;
+    let plain = target.connect(1, "nr_io_queues=1")?;
     for name in ["tls_key", "tls_mode"] {
         ensure!(!plain.attribute(name).exists(), "{name} is shown");
     }
@@ -212,23 +216,25 @@ fn one_side_only(setup: Setup) -> Result<()> {
 
 /// A request is cancelled both before `tlshd` has taken it and after.
 fn handshake_ends(setup: Setup) -> Result<()> {
-    let rig = Rig::with_tls(setup, true)?;
-    let _key = Key::generate(&rig, Hash::Sha256)?;
-    expect_refusal(&rig.options(0, TLS), Errno::SRCH)?;
+    let target = TestTarget::with_tls(setup, true)?;
+    let _key = Key::generate(&target, Hash::Sha256)?;
+    expect_refusal(&target.options(0, TLS), Errno::SRCH)?;
     expect_last_error(fabrics::CONTROL, "tlshd")?;
 
     let agent = Tlshd::start()?;
     agent.freeze(true)?;
     agent.set_timeout(1)?;
-    expect_refusal(&rig.options(0, TLS), Errno::TIMEDOUT)?;
+    expect_refusal(&target.options(0, TLS), Errno::TIMEDOUT)?;
     expect_last_error(fabrics::CONTROL, "the TLS handshake")?;
     agent.freeze(false)?;
 
     agent.set_timeout(3600)?;
-    wait::until("the connections to end", || rig.port(0).queues().is_empty())?;
-    rig.port(0).silence();
-    let connect = rig.start_connect(0, TLS);
-    let unread = format!("ss -Htn sport = :{}", rig.address(0).port());
+    wait::until("the connections to end", || {
+        target.port(0).queues().is_empty()
+    })?;
+    target.port(0).silence();
+    let connect = target.start_connect(0, TLS);
+    let unread = format!("ss -Htn sport = :{}", target.address(0).port());
     wait::until("the ClientHello", || {
         let has_bytes = |line: &str| line.split_whitespace().nth(1) != Some("0");
         command::run(&unread).is_ok_and(|sockets| sockets.lines().any(has_bytes))
@@ -236,21 +242,23 @@ fn handshake_ends(setup: Setup) -> Result<()> {
     let controller = Controller::all().pop().context("no controller")?;
     wait::within("the deletion", controller.delete()?, secs(5))?;
     expect_errno(connect.join("the connect")??, Errno::CONNABORTED)?;
-    rig.port(0).wake();
-    wait::until("the connection to end", || rig.port(0).queues().is_empty())
+    target.port(0).wake();
+    wait::until("the connection to end", || {
+        target.port(0).queues().is_empty()
+    })
 }
 
 fn network_namespace(setup: Setup) -> Result<()> {
     let (namespace, _outside) = (NetNamespace::create()?, Tlshd::start()?);
-    let (bed, _key, _inside) = namespace.enter(|| {
-        let rig = Rig::with_tls(setup, true)?;
-        let key = Key::generate(&rig, Hash::Sha256)?;
-        expect_refusal(&rig.options(0, TLS), Errno::SRCH)?;
+    let (connected, _key, _inside) = namespace.enter(|| {
+        let target = TestTarget::with_tls(setup, true)?;
+        let key = Key::generate(&target, Hash::Sha256)?;
+        expect_refusal(&target.options(0, TLS), Errno::SRCH)?;
         let agent = Tlshd::start()?;
-        Ok((Bed::on(rig, Volume::new(1), TLS)?, key, agent))
+        Ok((ConnectedDisk::on(target, Volume::new(1), TLS)?, key, agent))
     })?;
-    bed.a().reset()?;
-    bed.disk.exercise()
+    connected.a().reset()?;
+    connected.disk.exercise()
 }
 
 /// Before the greeting, between PDUs and within one, and more of them than one turn reads.
@@ -258,13 +266,13 @@ fn tickets(setup: Setup) -> Result<()> {
     let flood = |queue: &nvmeof_target::Queue| {
         (0..20).for_each(|_| queue.send_tls(TlsRecord::Ticket));
     };
-    let (rig, _key, _agent) = prepare(setup)?;
-    let _early = rig.hooks().on_accept(move |queue, _| {
+    let (target, _key, _agent) = prepare(setup)?;
+    let _early = target.hooks().on_accept(move |queue, _| {
         flood(queue);
         Greeting::After(millis(50))
     });
-    let bed = Bed::on(rig, Volume::new(1), TLS)?;
-    let _within = bed.rig.hooks().on_send(move |request, pdus| {
+    let connected = ConnectedDisk::on(target, Volume::new(1), TLS)?;
+    let _within = connected.target.hooks().on_send(move |request, pdus| {
         if is_probe_read(request) {
             let mut head = pdus.remove(0).to_bytes(request.queue());
             let tail = head.split_off(100);
@@ -275,26 +283,33 @@ fn tickets(setup: Setup) -> Result<()> {
             flood(request.queue());
         }
     });
-    bed.expect_no_reconnect(|| {
-        bed.rig.port(0).queues().iter().for_each(flood);
-        bed.disk.exercise()?;
-        bed.disk.expect(PROBE, &bed.fill_probe(4 * KIB)?)
+    connected.expect_no_reconnect(|| {
+        connected.target.port(0).queues().iter().for_each(flood);
+        connected.disk.exercise()?;
+        connected
+            .disk
+            .expect(PROBE, &connected.fill_probe(4 * KIB)?)
     })
 }
 
 fn interruptions(setup: Setup) -> Result<()> {
-    let Secure { bed, .. } = &Secure::connect(setup, "")?;
-    let mut load = Load::start(&bed.disk)?;
+    let TlsDisk { connected, .. } = &TlsDisk::connect(setup, "")?;
+    let mut load = Load::start(&connected.disk)?;
     for (record, reason) in [
         (TlsRecord::KeyUpdate, "key update"),
         (TlsRecord::CloseNotify, "closed the TLS session"),
         (TlsRecord::Forged, "damaged or forged"),
     ] {
-        let id = bed.a().number("cntlid")?;
-        let queue = bed.rig.port(0).queues().pop().context("no queue")?;
+        let id = connected.a().number("cntlid")?;
+        let queue = connected
+            .target
+            .port(0)
+            .queues()
+            .pop()
+            .context("no queue")?;
         queue.send_tls(record);
-        bed.a().wait_for_reconnect(id)?;
-        expect_last_error(bed.a().directory(), reason)?;
+        connected.a().wait_for_reconnect(id)?;
+        expect_last_error(connected.a().directory(), reason)?;
         load.advance()?;
     }
     load.finish()
@@ -302,11 +317,15 @@ fn interruptions(setup: Setup) -> Result<()> {
 
 /// Discovery says that the port has TLS, and the host is given only the configured key.
 fn nvme_cli(setup: Setup) -> Result<()> {
-    let (rig, _agent) = (Rig::with_tls(setup, false)?, Tlshd::start()?);
-    let volume = rig.add(Volume::new(1))?;
+    let (target, _agent) = (TestTarget::with_tls(setup, false)?, Tlshd::start()?);
+    let volume = target.add(Volume::new(1))?;
     let key = command::run("nvme gen-tls-key --hmac 1")?;
-    rig.tls_keys().context("no keys")?.configure(&key)?;
-    let (ip, port, nqn) = (rig.address(0).ip(), rig.address(0).port(), &rig.nqn);
+    target.tls_keys().context("no keys")?.configure(&key)?;
+    let (ip, port, nqn) = (
+        target.address(0).ip(),
+        target.address(0).port(),
+        &target.nqn,
+    );
     let route = format!("-t tcp -a {ip} -s {port} -q {HOST_NQN} -I {HOST_ID}");
 
     let log = command::json(&format!("nvme discover -o json {route}"))?;

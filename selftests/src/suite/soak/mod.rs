@@ -2,7 +2,7 @@
 
 //! Verified I/O over two paths, through a long seeded series of overlapping faults.
 
-mod chaos;
+mod injector;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +14,7 @@ use crate::harness::{Group, Test};
 use crate::host::fio;
 use crate::system::memory;
 use crate::system::stack::FileSystem;
-use chaos::Chaos;
+use injector::FaultInjector;
 
 /// After this many faults, all are undone and I/O must get through.
 const FAULTS_PER_ROUND: u32 = 25;
@@ -82,23 +82,23 @@ fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
 
 fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     let kato = secs(scaled(1, 4));
-    let rig = Rig::new(setup, 2)?;
-    let raw = rig.add(Volume::new(2))?;
-    let files = rig.add(Volume::new(3).with_size(64 * MIB))?;
+    let target = TestTarget::new(setup, 2)?;
+    let raw = target.add(Volume::new(2))?;
+    let files = target.add(Volume::new(3).with_size(64 * MIB))?;
     let options = format!(
         "keep_alive_tmo={},reconnect_delay=1,ctrl_loss_tmo=-1,nr_io_queues=2",
         kato.as_secs()
     );
-    let bed = Bed::on(rig, Volume::new(1), &options)?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
     if Driver::current() == Driver::Rust {
-        for controller in &bed.controllers {
+        for controller in &connected.controllers {
             controller.set("fence_margin_ms", 200)?;
             // A target that closes without memory says nothing. Until keep-alives have begun, only
-            // this timeout notices, and its default is beyond the test's patience.
+            // this timeout notices, and its default is beyond the test's timeout.
             controller.set("admin_timeout", (kato * 10).as_millis())?;
         }
     }
-    bed.a().set_policy("round-robin")?;
+    connected.a().set_policy("round-robin")?;
     let (raw, files) = (raw.disk()?.node(), files.disk()?.node());
     FileSystem::Ext4.make(&files)?;
     let mount = FileSystem::Ext4.mount(&files)?;
@@ -106,18 +106,23 @@ fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     let stop = Arc::new(AtomicBool::new(false));
     let (stopped, directory) = (stop.clone(), mount.point.clone());
     let mut fio = Task::spawn(move || repeat_fio(raw, directory, seed, &stopped));
-    let mut load = Load::with_workers(&bed.disk, scaled(8, 3), millis(scaled(40, 200)))?;
+    let mut load = Load::with_workers(&connected.disk, scaled(8, 3), millis(scaled(40, 200)))?;
 
-    let mut chaos = Chaos::new(&bed, kato, seed);
+    let mut injector = FaultInjector::new(&connected, kato, seed);
     let mut done = 0;
     while done < faults && !fio.ends_within(Duration::ZERO) {
         let count = FAULTS_PER_ROUND.min(faults - done);
         done += count;
-        chaos
+        injector
             .round(count)
-            .and_then(|()| bed.controllers.iter().try_for_each(|c| c.wait_for("live")))
+            .and_then(|()| {
+                connected
+                    .controllers
+                    .iter()
+                    .try_for_each(|c| c.wait_for("live"))
+            })
             .and_then(|()| load.advance())
-            .with_context(|| format!("by fault {done}, in the round {}", chaos.last_round()))?;
+            .with_context(|| format!("by fault {done}, in the round {}", injector.last_round()))?;
         if done % 100 == 0 {
             println!("{done} faults, {} verified overwrites", load.rounds());
         }
@@ -126,12 +131,12 @@ fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     stop.store(true, Ordering::Relaxed);
     let overwrites = load.rounds();
     load.finish_after(kato)?;
-    let runs = fio.finish(wait::patience() * 2, "fio")??;
+    let runs = fio.finish(wait::default_timeout() * 2, "fio")??;
     mount.unmount()?;
     FileSystem::Ext4.check(&files)?;
     observe(format!(
         "{}; {overwrites} verified overwrites, {runs} fio runs",
-        chaos.summary()
+        injector.summary()
     ));
     Ok(())
 }

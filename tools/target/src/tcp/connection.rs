@@ -49,7 +49,7 @@ struct Protocol {
 enum Phase {
     New,
     Asked,
-    Greeted,
+    Initialized,
 }
 
 struct Transfer {
@@ -132,9 +132,9 @@ impl Protocol {
         match (pdu_type, self.phase, self.queue.id()) {
             (PduType::IcReq, Phase::New, _) => Ok(0),
             (PduType::H2cTermReq, ..) => Ok(TermReq::MAX_DATA),
-            (PduType::CapsuleCmd, Phase::Greeted, Some(1..)) => Ok(config.in_capsule_data),
-            (PduType::CapsuleCmd, Phase::Greeted, _) => Ok(ADMIN_IN_CAPSULE_SIZE as usize),
-            (PduType::H2cData, Phase::Greeted, _) => Ok(config.tcp.max_h2c_data),
+            (PduType::CapsuleCmd, Phase::Initialized, Some(1..)) => Ok(config.in_capsule_data),
+            (PduType::CapsuleCmd, Phase::Initialized, _) => Ok(ADMIN_IN_CAPSULE_SIZE as usize),
+            (PduType::H2cData, Phase::Initialized, _) => Ok(config.tcp.max_h2c_data),
             _ => Err(Violation::new(
                 TermStatus::SEQUENCE_ERROR,
                 format!("unexpected {pdu_type:?}"),
@@ -162,7 +162,7 @@ impl Protocol {
         self.queue.set_hello(frame.header, digests);
         self.phase = Phase::Asked;
         let answer = IcResp::new(digests, config.max_h2c_data as u32);
-        Ok(Arrival::Hello(answer.as_bytes().into()))
+        Ok(Arrival::ConnectRequest(answer.as_bytes().into()))
     }
 
     fn capsule(&self, frame: &Frame<'_>) -> Arrival {
@@ -251,8 +251,8 @@ impl Link for Connection {
         Ok(None)
     }
 
-    fn greet(&mut self, answer: Vec<u8>) -> Result<(), Ending> {
-        self.protocol.phase = Phase::Greeted;
+    fn accept(&mut self, answer: Vec<u8>) -> Result<(), Ending> {
+        self.protocol.phase = Phase::Initialized;
         self.push(Pdu::Raw(answer))
     }
 

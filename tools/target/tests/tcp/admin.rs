@@ -6,25 +6,25 @@ use nvmeof_target::proto::opcode::{cns, feature, log};
 use nvmeof_target::proto::registers::Property;
 use nvmeof_target::{AnaState, Command, Identity, Namespace, PortConfig, Status, DISCOVERY_NQN};
 
-use crate::host::{dword, eventually, Host, Rig, Wire, HOST_NQN, NQN};
+use crate::host::{dword, eventually, Connection, Fixture, Host, HOST_NQN, NQN};
 
-fn await_event(admin: &mut Wire) {
+fn await_event(admin: &mut Connection) {
     admin.submit(Command::async_event_request(), &[], 0);
     admin.ok(Command::keep_alive());
 }
 
 #[test]
 fn settings_reach_the_next_controller() {
-    let rig = Rig::new();
-    let mut old = Host::default().admin(rig.port.address());
-    let changed = rig.subsystem.configure(|config| {
+    let fixture = Fixture::new();
+    let mut old = Host::default().admin(fixture.port.address());
+    let changed = fixture.subsystem.configure(|config| {
         config.model = "Model".into();
         (config.mdts, config.mqes, config.maxcmd, config.io_queues) = (0, 15, 9, 3);
         (config.tbkas, config.cqt, config.crdt) = (true, 700, [1, 2, 3]);
         (config.cmic, config.ana, config.write_cache) = (2, false, false);
     });
     changed.unwrap();
-    let mut new = Host::default().admin(rig.port.address());
+    let mut new = Host::default().admin(fixture.port.address());
     assert_eq!(old.identify(cns::CONTROLLER, 0)[76..80], [0xb, 8, 1, 0]);
     let id = new.identify(cns::CONTROLLER, 0);
     assert_eq!(id[76..80], [2, 0, 2, 0]);
@@ -38,24 +38,29 @@ fn settings_reach_the_next_controller() {
     assert_eq!(capabilities & 0xffff, 15);
     assert_eq!(new.ok(Command::set_queue_count(8)), 0x2_0002);
 
-    let mut io = Host::default().greeted(rig.port.address());
+    let mut io = Host::default().initialized(fixture.port.address());
     io.controller = new.controller;
-    assert_eq!(io.join(4, 16).result, 42);
-    assert_eq!(io.join(3, 17).result, 44);
-    assert_eq!(io.join(3, 16).status, Status::SUCCESS);
-    let mut twin = Host::default().greeted(rig.port.address());
+    assert_eq!(io.connect_queue(4, 16).result, 42);
+    assert_eq!(io.connect_queue(3, 17).result, 44);
+    assert_eq!(io.connect_queue(3, 16).status, Status::SUCCESS);
+    let mut twin = Host::default().initialized(fixture.port.address());
     twin.controller = new.controller;
-    let status = twin.join(3, 16).status;
+    let status = twin.connect_queue(3, 16).status;
     assert_eq!(status.kind(), Status::COMMAND_SEQUENCE_ERROR);
 }
 
 #[test]
 fn strangers_are_refused() {
-    let rig = Rig::new();
-    let connect = || Host::default().greeted(rig.port.address()).join(0, 32);
+    let fixture = Fixture::new();
+    let connect = || {
+        Host::default()
+            .initialized(fixture.port.address())
+            .connect_queue(0, 32)
+    };
     let allow = |nqn: &str| {
         let hosts = Some(vec![nqn.into()]);
-        (rig.subsystem
+        (fixture
+            .subsystem
             .configure(|config| config.allowed_hosts = hosts))
         .unwrap();
     };
@@ -63,7 +68,8 @@ fn strangers_are_refused() {
     assert_eq!(connect().status, Status::CONNECT_INVALID_HOST.with_dnr());
     allow(HOST_NQN);
     assert_eq!(connect().status, Status::SUCCESS);
-    (rig.port
+    (fixture
+        .port
         .configure(|config| config.subsystems = Some(Vec::new())))
     .unwrap();
     assert_eq!(connect().result, 0x1_0100);
@@ -71,10 +77,11 @@ fn strangers_are_refused() {
 
 #[test]
 fn thousands_of_namespaces_are_listed_in_pages() {
-    let rig = Rig::new();
-    let mut admin = Host::default().admin(rig.port.address());
+    let fixture = Fixture::new();
+    let mut admin = Host::default().admin(fixture.port.address());
     for nsid in 2..=3000 {
-        (rig.subsystem
+        (fixture
+            .subsystem
             .add_namespace(nsid, Namespace::memory(1 << 40)))
         .unwrap();
     }
@@ -90,14 +97,14 @@ fn thousands_of_namespaces_are_listed_in_pages() {
 
 #[test]
 fn ports_may_disagree_about_a_namespace() {
-    let rig = Rig::new();
-    let other = rig.target.add_port(PortConfig::default()).unwrap();
+    let fixture = Fixture::new();
+    let other = fixture.target.add_port(PortConfig::default()).unwrap();
     let identity = Identity::random();
-    let changed = (rig.subsystem.on_port(&other))
+    let changed = (fixture.subsystem.on_port(&other))
         .change_namespace(1, |disk| (disk.identity, disk.size) = (identity, 1024));
     changed.unwrap();
     for (port, uuid, blocks) in [
-        (&rig.port, rig.disk.identity.uuid, 32768),
+        (&fixture.port, fixture.disk.identity.uuid, 32768),
         (&other, identity.uuid, 2),
     ] {
         let mut admin = Host::default().admin(port.address());
@@ -109,12 +116,16 @@ fn ports_may_disagree_about_a_namespace() {
 
 #[test]
 fn an_event_is_masked_until_its_log_is_read() {
-    let rig = Rig::new();
-    let mut admin = Host::default().admin(rig.port.address());
-    let add = |nsid| rig.subsystem.add_namespace(nsid, Namespace::memory(512));
+    let fixture = Fixture::new();
+    let mut admin = Host::default().admin(fixture.port.address());
+    let add = |nsid| {
+        fixture
+            .subsystem
+            .add_namespace(nsid, Namespace::memory(512))
+    };
     admin.ok(Command::set_async_events(0x900));
     await_event(&mut admin);
-    rig.subsystem.quietly().remove_namespace(1).unwrap();
+    fixture.subsystem.quietly().remove_namespace(1).unwrap();
     assert!(admin.is_quiet());
     add(5).unwrap();
     assert_eq!(admin.completion().result32(), 0x04_0002);
@@ -129,9 +140,9 @@ fn an_event_is_masked_until_its_log_is_read() {
 
 #[test]
 fn ana_states_are_per_port() {
-    let rig = Rig::new();
-    let other = rig.target.add_port(PortConfig::default()).unwrap();
-    let (mut admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let other = fixture.target.add_port(PortConfig::default()).unwrap();
+    let (mut admin, mut io) = fixture.connect();
     let (_admin, mut other_io) = Host::default().connect(other.address());
     admin.ok(Command::set_async_events(0x900));
     for (state, number, status) in [
@@ -142,7 +153,10 @@ fn ana_states_are_per_port() {
         (AnaState::Optimized, 1, Status::SUCCESS),
     ] {
         await_event(&mut admin);
-        rig.subsystem.on_port(&rig.port).set_ana_state(1, state);
+        fixture
+            .subsystem
+            .on_port(&fixture.port)
+            .set_ana_state(1, state);
         assert_eq!(admin.completion().result32(), 0x0c_0302);
         let log = admin.log(log::ANA, 0, 4096);
         let fields = [8, 16, 20, 32, 48].map(|at| dword(&log, at));
@@ -154,8 +168,8 @@ fn ana_states_are_per_port() {
 
 #[test]
 fn logs_and_features_reflect_what_happened() {
-    let rig = Rig::new();
-    let (mut admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let (mut admin, mut io) = fixture.connect();
     io.write_blocks(0, &[1; 512]);
     io.status(Command::flush(9));
     let health = admin.log(log::SMART, 0, 512);
@@ -167,9 +181,9 @@ fn logs_and_features_reflect_what_happened() {
 
     let mut behavior = [0; 512];
     behavior[0] = 1;
-    assert!(!rig.port.controllers()[0].acre());
+    assert!(!fixture.port.controllers()[0].acre());
     admin.run(Command::set_host_behavior(), &behavior, 512);
-    assert!(rig.port.controllers()[0].acre());
+    assert!(fixture.port.controllers()[0].acre());
     admin.ok(Command::set_keep_alive_timer(60_000));
     let timer = Command::get_features(feature::KEEP_ALIVE_TIMER);
     assert_eq!(admin.ok(timer), 60_000);
@@ -177,15 +191,15 @@ fn logs_and_features_reflect_what_happened() {
 
 #[test]
 fn discovery_lists_ports_and_announces_new_ones() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let host = Host {
         nqn: DISCOVERY_NQN,
         ..Host::default()
     };
-    let mut admin = host.admin(rig.port.address());
+    let mut admin = host.admin(fixture.port.address());
     admin.ok(Command::set_async_events(1 << 31));
     await_event(&mut admin);
-    let other = rig.target.add_port(PortConfig::default()).unwrap();
+    let other = fixture.target.add_port(PortConfig::default()).unwrap();
     assert_eq!(admin.completion().result32(), 0x70_f002);
     assert_eq!(dword(&admin.log(log::DISCOVERY, 0, 16), 8), 2);
     let entry = admin.log(log::DISCOVERY, 2048, 1024);
@@ -198,11 +212,11 @@ fn discovery_lists_ports_and_announces_new_ones() {
 
 #[test]
 fn the_admin_queue_takes_the_controller_with_it() {
-    let rig = Rig::new();
-    let (admin, mut io) = rig.connect();
-    let controller = rig.subsystem.controllers().remove(0);
+    let fixture = Fixture::new();
+    let (admin, mut io) = fixture.connect();
+    let controller = fixture.subsystem.controllers().remove(0);
     drop(admin);
     io.expect_reset();
-    eventually(|| rig.subsystem.controllers().is_empty());
+    eventually(|| fixture.subsystem.controllers().is_empty());
     assert!(!controller.is_connected());
 }

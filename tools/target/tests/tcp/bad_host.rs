@@ -5,18 +5,18 @@
 use nvmeof_target::proto::tcp::pdu::TermStatus;
 use nvmeof_target::{Command, Ending, Status};
 
-use crate::host::{eventually, Host, Rig, Wire, C2H_TERM};
+use crate::host::{eventually, Connection, Fixture, Host, C2H_TERM};
 
-fn with_digests(rig: &Rig) -> (Wire, Wire) {
+fn with_digests(fixture: &Fixture) -> (Connection, Connection) {
     let host = Host {
         digests: 3,
         ..Host::default()
     };
-    host.connect(rig.port.address())
+    host.connect(fixture.port.address())
 }
 
-fn termination(wire: &mut Wire) -> (u8, u8) {
-    let header = wire.next().header;
+fn termination(connection: &mut Connection) -> (u8, u8) {
+    let header = connection.next().header;
     assert_eq!(header[0], C2H_TERM);
     (header[8], header[10])
 }
@@ -27,7 +27,7 @@ fn write(blocks: u32) -> Command {
 
 #[test]
 fn a_wrong_header_ends_the_connection() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for (offset, value, expected) in [
         (0, 0x08, (1, 0)),
         (0, 0x00, (2, 0)),
@@ -36,21 +36,21 @@ fn a_wrong_header_ends_the_connection() {
         (3, 80, (1, 3)),
         (7, 0xff, (5, 0)),
     ] {
-        let (_admin, mut io) = rig.connect();
+        let (_admin, mut io) = fixture.connect();
         let mut capsule = io.capsule(write(1), &[1; 512], 512);
         capsule[offset] = value;
         io.write(&capsule);
         assert_eq!(termination(&mut io), expected, "byte {offset}");
     }
-    assert_eq!(rig.first_block(), [0; 512]);
+    assert_eq!(fixture.first_block(), [0; 512]);
     let broken = |ending: &Ending| matches!(ending, Ending::ProtocolError(_));
-    eventually(|| rig.port.endings().into_iter().filter(broken).count() == 6);
+    eventually(|| fixture.port.endings().into_iter().filter(broken).count() == 6);
 }
 
 #[test]
 fn wrong_digests_are_noticed() {
-    let rig = Rig::new();
-    let (_admin, mut io) = with_digests(&rig);
+    let fixture = Fixture::new();
+    let (_admin, mut io) = with_digests(&fixture);
     let mut capsule = io.capsule(write(1), &[1; 512], 512);
     capsule[100] = 2;
     io.write(&capsule);
@@ -67,12 +67,12 @@ fn wrong_digests_are_noticed() {
     capsule[20] ^= 1;
     io.write(&capsule);
     assert_eq!(termination(&mut io).0, 3);
-    assert_eq!(rig.first_block(), [0; 512]);
+    assert_eq!(fixture.first_block(), [0; 512]);
 }
 
 #[test]
 fn data_must_answer_its_r2t() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for (altered, offset, len, last, expected) in [
         (8, 0, 1024, true, (1, 8)),
         (10, 0, 1024, true, (1, 10)),
@@ -81,23 +81,23 @@ fn data_must_answer_its_r2t() {
         (0, 0, 512, true, (1, 1)),
         (0, 0, 1024, false, (1, 1)),
     ] {
-        let (_admin, mut io) = rig.connect();
+        let (_admin, mut io) = fixture.connect();
         io.submit(write(2), &[], 1024);
         let mut r2t = io.next().header;
         r2t[altered] ^= 0x40;
         io.write(&io.h2c_data(&r2t, offset, &vec![1; len], last));
         assert_eq!(termination(&mut io), expected);
     }
-    assert_eq!(rig.first_block(), [0; 512]);
+    assert_eq!(fixture.first_block(), [0; 512]);
 }
 
 #[test]
 fn commands_need_a_controller_and_the_right_length() {
-    let rig = Rig::new();
-    let mut wire = Host::default().greeted(rig.port.address());
-    let status = wire.status(Command::keep_alive());
+    let fixture = Fixture::new();
+    let mut connection = Host::default().initialized(fixture.port.address());
+    let status = connection.status(Command::keep_alive());
     assert_eq!(status.kind(), Status::COMMAND_SEQUENCE_ERROR);
-    let (_admin, mut io) = rig.connect();
+    let (_admin, mut io) = fixture.connect();
     let status = io.run(write(2), &[1; 512], 1024).status;
     assert_eq!(status.kind(), Status::SGL_INVALID_LENGTH);
     let status = io.run(write(2), &[], u32::MAX as usize).status;
@@ -106,8 +106,8 @@ fn commands_need_a_controller_and_the_right_length() {
 
 #[test]
 fn the_hosts_termination_request_is_kept() {
-    let rig = Rig::new();
-    let (admin, mut io) = with_digests(&rig);
+    let fixture = Fixture::new();
+    let (admin, mut io) = with_digests(&fixture);
     let mut request = [0; 24];
     (request[0], request[2], request[4], request[8], request[10]) = (2, 24, 24, 4, 12);
     io.write(&request);
@@ -116,13 +116,13 @@ fn the_hosts_termination_request_is_kept() {
         status: TermStatus::DATA_OUT_OF_RANGE,
         information: 12,
     };
-    eventually(|| rig.port.endings().contains(&expected));
+    eventually(|| fixture.port.endings().contains(&expected));
 }
 
 #[test]
 fn random_commands_are_all_answered() {
-    let rig = Rig::new();
-    let (mut admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let (mut admin, mut io) = fixture.connect();
     let mut seed = 0x2545_f491_4f6c_dd1d_u64;
     let mut random = || {
         seed ^= seed << 13;
@@ -153,5 +153,5 @@ fn random_commands_are_all_answered() {
         admin.run(command, &data, len);
         io.run(command, &data, len);
     }
-    assert_eq!(rig.port.counters().received, 8003);
+    assert_eq!(fixture.port.counters().received, 8003);
 }

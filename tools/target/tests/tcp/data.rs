@@ -10,32 +10,32 @@ use nvmeof_target::proto::opcode::nvm;
 use nvmeof_target::{Command, Gather, Medium, Namespace, PortConfig, Status};
 use zerocopy::IntoBytes;
 
-use crate::host::{pattern, Host, Rig, C2H_DATA, R2T, RESPONSE};
+use crate::host::{pattern, Fixture, Host, C2H_DATA, R2T, RESPONSE};
 
 #[test]
 fn data_survives_every_size_and_digest() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for digests in 0..4 {
         let host = Host {
             digests,
             ..Host::default()
         };
-        let (_admin, mut io) = host.connect(rig.port.address());
+        let (_admin, mut io) = host.connect(fixture.port.address());
         for blocks in [1, 8, 9, 257, 2048] {
             let data = pattern(blocks + u32::from(digests) * 4096, blocks as usize * 512);
             assert_eq!(io.write_blocks(3, &data), Status::SUCCESS);
-            assert!(rig.disk.medium.read(3 * 512, data.len()).unwrap() == data);
+            assert!(fixture.disk.medium.read(3 * 512, data.len()).unwrap() == data);
             assert!(io.read_blocks(3, blocks).data == data);
         }
     }
-    let counters = rig.port.counters();
+    let counters = fixture.port.counters();
     assert_eq!((counters.reads, counters.writes), (20, 20));
     assert_eq!(counters.bytes_written, 4 * 2323 * 512);
 }
 
 #[test]
 fn transfers_are_cut_as_configured() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let mut config = PortConfig {
         address: "[::1]:0".parse().unwrap(),
         in_capsule_data: 0,
@@ -43,7 +43,7 @@ fn transfers_are_cut_as_configured() {
     };
     (config.tcp.max_r2t, config.tcp.max_h2c_data) = (8192, 4096);
     config.tcp.max_c2h_data = 12288;
-    let port = rig.target.add_port(config).unwrap();
+    let port = fixture.target.add_port(config).unwrap();
     let host = Host {
         in_capsule: 0,
         ..Host::default()
@@ -58,12 +58,12 @@ fn transfers_are_cut_as_configured() {
 
 #[test]
 fn a_read_needs_no_response_without_flow_control() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let host = Host {
         disable_sqflow: true,
         ..Host::default()
     };
-    let (_admin, mut io) = host.connect(rig.port.address());
+    let (_admin, mut io) = host.connect(fixture.port.address());
     assert_eq!(io.read_blocks(0, 1).data, [0; 512]);
     assert_eq!(io.seen, [C2H_DATA]);
     io.submit(Command::flush(1), &[], 0);
@@ -75,9 +75,9 @@ fn zeroing_and_discarding_touch_only_their_blocks() {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("zeroing.img");
     File::create(&path).unwrap().set_len(1 << 20).unwrap();
     for disk in [Namespace::memory(1 << 20), Namespace::file(&path).unwrap()] {
-        let rig = Rig::new();
-        (rig.subsystem.change_namespace(1, |old| *old = disk)).unwrap();
-        let (_admin, mut io) = rig.connect();
+        let fixture = Fixture::new();
+        (fixture.subsystem.change_namespace(1, |old| *old = disk)).unwrap();
+        let (_admin, mut io) = fixture.connect();
         let mut data = pattern(2, 64 * 512);
         assert_eq!(io.write_blocks(0, &data), Status::SUCCESS);
 
@@ -103,26 +103,30 @@ fn zeroing_and_discarding_touch_only_their_blocks() {
 #[test]
 fn flushes_reach_the_file() {
     // This device takes writes and refuses `fdatasync`, which shows who calls that.
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let medium = Medium::open("/dev/null").unwrap();
-    (rig.subsystem
+    (fixture
+        .subsystem
         .change_namespace(1, |disk| disk.medium = medium))
     .unwrap();
-    let (_admin, mut io) = rig.connect();
+    let (_admin, mut io) = fixture.connect();
     assert_eq!(io.write_blocks(0, &[1; 512]), Status::SUCCESS);
     assert_eq!(io.status(Command::flush(1)), Status::WRITE_FAULT);
     let forced = Command::write(1, 0, 1, true).unwrap();
     assert_eq!(io.run(forced, &[1; 512], 512).status, Status::WRITE_FAULT);
 
-    (rig.subsystem.configure(|config| config.write_cache = false)).unwrap();
-    let (_admin, mut io) = rig.connect();
+    (fixture
+        .subsystem
+        .configure(|config| config.write_cache = false))
+    .unwrap();
+    let (_admin, mut io) = fixture.connect();
     assert_eq!(io.write_blocks(0, &[1; 512]), Status::WRITE_FAULT);
 }
 
 #[test]
 fn compare_checks_the_medium() {
-    let rig = Rig::new();
-    let (_admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let (_admin, mut io) = fixture.connect();
     let mut compare = Command::read(1, 0, 1).unwrap();
     compare.opcode = nvm::COMPARE;
     assert_eq!(io.run(compare, &[0; 512], 512).status, Status::SUCCESS);
@@ -132,15 +136,16 @@ fn compare_checks_the_medium() {
 
 #[test]
 fn commands_follow_the_live_format() {
-    let rig = Rig::new();
-    let (_admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let (_admin, mut io) = fixture.connect();
     for lba in [32768, u64::MAX] {
         let status = io.read_blocks(lba, 1).status;
         assert_eq!(status.kind(), Status::LBA_OUT_OF_RANGE);
     }
     assert_eq!(io.read_blocks(0, 2049).status.kind(), Status::INVALID_FIELD);
 
-    let change = |change: fn(&mut Namespace)| rig.subsystem.change_namespace(1, change).unwrap();
+    let change =
+        |change: fn(&mut Namespace)| fixture.subsystem.change_namespace(1, change).unwrap();
     change(|disk| disk.block_size = 4096);
     let status = io.write_blocks(1, &[1; 512]);
     assert_eq!(status.kind(), Status::SGL_INVALID_LENGTH);
@@ -149,23 +154,26 @@ fn commands_follow_the_live_format() {
     change(|disk| disk.write_protected = true);
     let status = io.run(write, &[2; 4096], 4096).status;
     assert_eq!(status.kind(), Status::WRITE_PROTECTED);
-    assert_eq!(rig.disk.medium.read(4095, 2).unwrap(), [0, 1]);
+    assert_eq!(fixture.disk.medium.read(4095, 2).unwrap(), [0, 1]);
 
-    rig.subsystem.remove_namespace(1).unwrap();
+    fixture.subsystem.remove_namespace(1).unwrap();
     let status = io.status(Command::flush(1));
     assert_eq!(status.kind(), Status::INVALID_NAMESPACE);
 }
 
 #[test]
 fn a_host_that_reads_late_gets_every_reply() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let data = pattern(3, 1 << 20);
-    rig.disk.medium.write(0, &data).unwrap();
-    let (_admin, mut io) = rig.connect();
+    fixture.disk.medium.write(0, &data).unwrap();
+    let (_admin, mut io) = fixture.connect();
     let read = Command::read(1, 0, 2048).unwrap();
     let ids: Vec<_> = (0..64).map(|_| io.submit(read, &[], 1 << 20)).collect();
-    std::thread::sleep(crate::host::A_WHILE);
-    assert!(rig.port.counters().reads < 64, "the backlog has no bound");
+    std::thread::sleep(crate::host::QUIET_PERIOD);
+    assert!(
+        fixture.port.counters().reads < 64,
+        "the backlog has no bound"
+    );
     for id in ids {
         assert!(io.next().data == data);
         assert_eq!(io.completion().command_id.get(), id);
@@ -174,26 +182,29 @@ fn a_host_that_reads_late_gets_every_reply() {
 
 #[test]
 fn pdus_may_arrive_a_byte_at_a_time() {
-    let rig = Rig::new();
-    let (_admin, mut io) = rig.connect();
+    let fixture = Fixture::new();
+    let (_admin, mut io) = fixture.connect();
     for byte in io.capsule(Command::write(1, 0, 1, false).unwrap(), &[9; 512], 512) {
         io.write(&[byte]);
         std::thread::yield_now();
     }
     assert_eq!(io.completion().status(), Status::SUCCESS);
-    assert_eq!(rig.first_block(), [9; 512]);
+    assert_eq!(fixture.first_block(), [9; 512]);
 }
 
 #[test]
 fn gathered_replies_wait_for_their_batch() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let mut gather = Gather {
         commands: 3,
         group: 2,
         timeout: None,
     };
-    (rig.port.configure(|config| config.gather = Some(gather))).unwrap();
-    let (_admin, mut io) = rig.connect();
+    (fixture
+        .port
+        .configure(|config| config.gather = Some(gather)))
+    .unwrap();
+    let (_admin, mut io) = fixture.connect();
     let mut ids = vec![io.submit_write(1), io.submit_write(2)];
     assert!(io.is_quiet());
     ids.push(io.submit_write(3));
@@ -201,8 +212,11 @@ fn gathered_replies_wait_for_their_batch() {
         assert_eq!(io.completion().command_id.get(), id);
     }
 
-    gather.timeout = Some(crate::host::A_WHILE);
-    (rig.port.configure(|config| config.gather = Some(gather))).unwrap();
-    let (_admin, mut io) = rig.connect();
+    gather.timeout = Some(crate::host::QUIET_PERIOD);
+    (fixture
+        .port
+        .configure(|config| config.gather = Some(gather)))
+    .unwrap();
+    let (_admin, mut io) = fixture.connect();
     io.ok(Command::flush(1));
 }

@@ -10,11 +10,11 @@ use nvmeof_target::proto::opcode::{cns, log};
 use nvmeof_target::{Command, Referral, Transport, DISCOVERY_NQN};
 
 use crate::cli::{Server, PROGRAM};
-use crate::host::{dword, Host, Rig, Wire, NQN};
+use crate::host::{dword, Connection, Fixture, Host, NQN};
 
 const UNIQUE: &str = "nqn.2026-01.test:directory";
 
-fn connect(nqn: &'static str, address: SocketAddr) -> Wire {
+fn connect(nqn: &'static str, address: SocketAddr) -> Connection {
     let host = Host {
         nqn,
         ..Host::default()
@@ -30,7 +30,7 @@ fn text(field: &[u8]) -> String {
 }
 
 /// The subtype, flags, NQN and port of each entry.
-fn entries(admin: &mut Wire) -> Vec<(u8, u8, String, String)> {
+fn entries(admin: &mut Connection) -> Vec<(u8, u8, String, String)> {
     let count = dword(&admin.log(log::DISCOVERY, 0, 16), 8);
     let page = admin.log(log::DISCOVERY, 0, (count + 1) * 1024);
     let entry = |raw: &[u8]| (raw[2], raw[10], text(&raw[256..512]), text(&raw[32..64]));
@@ -38,7 +38,7 @@ fn entries(admin: &mut Wire) -> Vec<(u8, u8, String, String)> {
 }
 
 /// Checks that `change` raises an event and a new generation.
-fn expect_event(admin: &mut Wire, change: impl FnOnce()) {
+fn expect_event(admin: &mut Connection, change: impl FnOnce()) {
     let generation = dword(&admin.log(log::DISCOVERY, 0, 16), 0);
     admin.submit(Command::async_event_request(), &[], 0);
     admin.ok(Command::keep_alive());
@@ -49,16 +49,16 @@ fn expect_event(admin: &mut Wire, change: impl FnOnce()) {
 
 #[test]
 fn a_unique_nqn_is_reported_listed_and_answered_to() {
-    let rig = Rig::new();
-    assert!(rig.target.set_discovery_nqn(NQN).is_err());
-    rig.target.set_discovery_nqn(UNIQUE).unwrap();
-    assert!(rig
+    let fixture = Fixture::new();
+    assert!(fixture.target.set_discovery_nqn(NQN).is_err());
+    fixture.target.set_discovery_nqn(UNIQUE).unwrap();
+    assert!(fixture
         .target
         .add_subsystem(UNIQUE, Default::default())
         .is_err());
-    let port = rig.port.address().port().to_string();
+    let port = fixture.port.address().port().to_string();
     for nqn in [DISCOVERY_NQN, UNIQUE] {
-        let mut admin = connect(nqn, rig.port.address());
+        let mut admin = connect(nqn, fixture.port.address());
         let id = admin.identify(cns::CONTROLLER, 0);
         assert_eq!((id[111], text(&id[768..1024]).as_str()), (2, UNIQUE));
         assert_eq!(
@@ -73,32 +73,41 @@ fn a_unique_nqn_is_reported_listed_and_answered_to() {
 
 #[test]
 fn referrals_and_admissions_change_the_log() {
-    let rig = Rig::new();
-    let mut admin = connect(DISCOVERY_NQN, rig.port.address());
+    let fixture = Fixture::new();
+    let mut admin = connect(DISCOVERY_NQN, fixture.port.address());
     let referral = Referral {
         transport: Transport::Tcp,
         address: "127.0.0.1:8009".parse().unwrap(),
     };
-    expect_event(&mut admin, || rig.target.add_referral(referral).unwrap());
-    assert!(rig.target.add_referral(referral).is_err());
     expect_event(&mut admin, || {
-        let nobody = rig.subsystem.configure(|c| c.allowed_hosts = Some(vec![]));
+        fixture.target.add_referral(referral).unwrap()
+    });
+    assert!(fixture.target.add_referral(referral).is_err());
+    expect_event(&mut admin, || {
+        let nobody = fixture
+            .subsystem
+            .configure(|c| c.allowed_hosts = Some(vec![]));
         nobody.unwrap();
     });
     let wanted = (1, 0, DISCOVERY_NQN.into(), "8009".into());
     assert_eq!(entries(&mut admin), [wanted]);
-    expect_event(&mut admin, || rig.target.remove_referral(referral).unwrap());
+    expect_event(&mut admin, || {
+        fixture.target.remove_referral(referral).unwrap()
+    });
     assert_eq!(entries(&mut admin), []);
 }
 
 #[test]
 fn any_part_of_the_log_can_be_read() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for index in 0..5 {
         let nqn = format!("{NQN}{index}");
-        rig.target.add_subsystem(&nqn, Default::default()).unwrap();
+        fixture
+            .target
+            .add_subsystem(&nqn, Default::default())
+            .unwrap();
     }
-    let mut admin = connect(DISCOVERY_NQN, rig.port.address());
+    let mut admin = connect(DISCOVERY_NQN, fixture.port.address());
     let whole = admin.log(log::DISCOVERY, 0, 10240);
     assert_eq!((dword(&whole, 8), whole[6144], whole[7168]), (6, 3, 0));
     for (offset, len) in [(4, 8), (1020, 8), (1284, 3000), (7000, 2000), (9220, 4)] {

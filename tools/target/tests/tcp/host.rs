@@ -18,10 +18,10 @@ pub(crate) const NQN: &str = "nqn.2026-01.test:disk";
 pub(crate) const HOST_NQN: &str = "nqn.2026-01.test:host";
 
 /// How long anything that must happen may take.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long something that must not happen is watched for.
-pub(crate) const A_WHILE: Duration = Duration::from_millis(100);
+pub(crate) const QUIET_PERIOD: Duration = Duration::from_millis(100);
 
 pub(crate) const C2H_TERM: u8 = 3;
 pub(crate) const RESPONSE: u8 = 5;
@@ -29,7 +29,7 @@ pub(crate) const C2H_DATA: u8 = 7;
 pub(crate) const R2T: u8 = 9;
 
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(2));
@@ -47,14 +47,14 @@ pub(crate) fn dword(bytes: &[u8], offset: usize) -> u32 {
 }
 
 /// A target with one port and a 16 MiB namespace.
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) target: Target,
     pub(crate) subsystem: Subsystem,
     pub(crate) port: Port,
     pub(crate) disk: Namespace,
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new() -> Self {
         let target = Target::new();
         let subsystem = target.add_subsystem(NQN, Default::default()).unwrap();
@@ -70,7 +70,7 @@ impl Rig {
     }
 
     /// Returns an admin and an I/O queue.
-    pub(crate) fn connect(&self) -> (Wire, Wire) {
+    pub(crate) fn connect(&self) -> (Connection, Connection) {
         Host::default().connect(self.port.address())
     }
 
@@ -102,11 +102,11 @@ impl Default for Host {
 
 impl Host {
     /// Opens a connection and sends the ICReq.
-    pub(crate) fn open(self, address: SocketAddr) -> Wire {
+    pub(crate) fn open(self, address: SocketAddr) -> Connection {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
-        let mut wire = Wire {
+        let mut connection = Connection {
             stream,
             host: self,
             max_h2c_data: 0,
@@ -116,30 +116,30 @@ impl Host {
         };
         let mut request = [0; 128];
         (request[2], request[4], request[11]) = (128, 128, self.digests);
-        wire.write(&request);
-        wire
+        connection.write(&request);
+        connection
     }
 
-    pub(crate) fn greeted(self, address: SocketAddr) -> Wire {
-        let mut wire = self.open(address);
-        wire.read_greeting();
-        wire
+    pub(crate) fn initialized(self, address: SocketAddr) -> Connection {
+        let mut connection = self.open(address);
+        connection.read_icresp();
+        connection
     }
 
-    pub(crate) fn admin(self, address: SocketAddr) -> Wire {
-        let mut admin = self.greeted(address);
-        let reply = admin.join(0, 32);
+    pub(crate) fn admin(self, address: SocketAddr) -> Connection {
+        let mut admin = self.initialized(address);
+        let reply = admin.connect_queue(0, 32);
         assert_eq!(reply.status, Status::SUCCESS);
         admin.controller = reply.result as u16;
         admin.ok(Command::property_set(Property::Configuration, 0x46_0001));
         admin
     }
 
-    pub(crate) fn connect(self, address: SocketAddr) -> (Wire, Wire) {
+    pub(crate) fn connect(self, address: SocketAddr) -> (Connection, Connection) {
         let admin = self.admin(address);
-        let mut io = self.greeted(address);
+        let mut io = self.initialized(address);
         io.controller = admin.controller;
-        assert_eq!(io.join(1, 128).status, Status::SUCCESS);
+        assert_eq!(io.connect_queue(1, 128).status, Status::SUCCESS);
         (admin, io)
     }
 }
@@ -151,27 +151,27 @@ pub(crate) struct Received {
     pub(crate) wrong_digests: u8,
 }
 
-pub(crate) struct Wire {
+pub(crate) struct Connection {
     pub(crate) stream: TcpStream,
     host: Host,
     max_h2c_data: usize,
     pub(crate) controller: u16,
     last_id: u16,
-    /// The types of the PDUs that the last [`Wire::run`] got.
+    /// The types of the PDUs that the last [`Connection::run`] got.
     pub(crate) seen: Vec<u8>,
 }
 
-impl Wire {
+impl Connection {
     pub(crate) fn write(&mut self, bytes: &[u8]) {
         self.stream.write_all(bytes).unwrap();
     }
 
-    pub(crate) fn read_greeting(&mut self) -> Vec<u8> {
-        let greeting = self.next().header;
-        assert_eq!(greeting[..8], [1, 0, 128, 0, 128, 0, 0, 0]);
-        self.host.digests = greeting[11];
-        self.max_h2c_data = dword(&greeting, 12) as usize;
-        greeting
+    pub(crate) fn read_icresp(&mut self) -> Vec<u8> {
+        let icresp = self.next().header;
+        assert_eq!(icresp[..8], [1, 0, 128, 0, 128, 0, 0, 0]);
+        self.host.digests = icresp[11];
+        self.max_h2c_data = dword(&icresp, 12) as usize;
+        icresp
     }
 
     pub(crate) fn encode(&self, kind: u8, flags: u8, fields: &[u8], data: &[u8]) -> Vec<u8> {
@@ -296,7 +296,7 @@ impl Wire {
         }
     }
 
-    pub(crate) fn join(&mut self, queue_id: u16, depth: u16) -> Reply {
+    pub(crate) fn connect_queue(&mut self, queue_id: u16, depth: u16) -> Reply {
         let host = self.host;
         let mut data = ConnectData::new_zeroed();
         data.fill(
@@ -353,9 +353,9 @@ impl Wire {
 
     /// Returns whether the connection stays open and silent for a while.
     pub(crate) fn is_quiet(&mut self) -> bool {
-        self.stream.set_read_timeout(Some(A_WHILE)).unwrap();
+        self.stream.set_read_timeout(Some(QUIET_PERIOD)).unwrap();
         let result = self.stream.peek(&mut [0]);
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 

@@ -9,7 +9,7 @@ use nvmeof_psk::{Psk, Suite};
 use nvmeof_target::{Port, PortConfig, TlsConfig, TlsKeys, Transport};
 use openssl::base64::decode_block;
 
-use crate::host::{eventually, Host, Rig, HOST_NQN, NQN, PATIENCE};
+use crate::host::{eventually, Fixture, Host, HOST_NQN, NQN, TIMEOUT};
 
 const KEYS: [&str; 2] = [
     "NVMeTLSkey-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:",
@@ -50,20 +50,20 @@ fn psk((suite, digest, secret): (Suite, &str, &str)) -> Psk {
     }
 }
 
-fn tls_port(rig: &Rig, optional: bool) -> (Port, TlsKeys) {
+fn tls_port(fixture: &Fixture, optional: bool) -> (Port, TlsKeys) {
     let keys = TlsKeys::default();
     let tls = TlsConfig {
         keys: keys.clone(),
         optional,
     };
-    let port = rig.target.add_tls_port(PortConfig::default(), tls);
+    let port = fixture.target.add_tls_port(PortConfig::default(), tls);
     (port.unwrap(), keys)
 }
 
 /// Exchanges greetings over TLS, and returns the name of the cipher suite.
-fn greet(port: &Port, psk: Psk) -> Option<&'static str> {
+fn exchange_icreq(port: &Port, psk: Psk) -> Option<&'static str> {
     let tcp = TcpStream::connect(port.address()).unwrap();
-    tcp.set_read_timeout(Some(PATIENCE)).unwrap();
+    tcp.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut stream = nvmeof_psk::client(psk).unwrap().connect(tcp).ok()?;
     let mut pdu = [0; 128];
     (pdu[2], pdu[4]) = (128, 128);
@@ -75,27 +75,31 @@ fn greet(port: &Port, psk: Psk) -> Option<&'static str> {
 
 #[test]
 fn configured_keys_give_the_psks_that_hosts_derive() {
-    let rig = Rig::new();
-    let (port, keys) = tls_port(&rig, false);
+    let fixture = Fixture::new();
+    let (port, keys) = tls_port(&fixture, false);
     KEYS.iter().for_each(|key| keys.configure(key).unwrap());
     for derived in DERIVED {
         let suite = match derived.0 {
             Suite::Sha256 => "TLS_AES_128_GCM_SHA256",
             Suite::Sha384 => "TLS_AES_256_GCM_SHA384",
         };
-        assert_eq!(greet(&port, psk(derived)), Some(suite), "{derived:?}");
+        assert_eq!(
+            exchange_icreq(&port, psk(derived)),
+            Some(suite),
+            "{derived:?}"
+        );
     }
     let mut wrong = psk(DERIVED[0]);
     wrong.secret[0] ^= 1;
-    assert_eq!(greet(&port, wrong), None);
+    assert_eq!(exchange_icreq(&port, wrong), None);
     keys.clear();
-    assert_eq!(greet(&port, psk(DERIVED[0])), None);
+    assert_eq!(exchange_icreq(&port, psk(DERIVED[0])), None);
 }
 
 #[test]
 fn an_exported_psk_works_until_it_is_removed() {
-    let rig = Rig::new();
-    let (port, keys) = tls_port(&rig, false);
+    let fixture = Fixture::new();
+    let (port, keys) = tls_port(&fixture, false);
     let long = "n".repeat(223);
     let identity = format!("NVMe0R01 {long} {long}");
     keys.import(&format!("{identity} {}\n", KEYS[0])).unwrap();
@@ -104,17 +108,17 @@ fn an_exported_psk_works_until_it_is_removed() {
         secret: (0..32).collect(),
         suite: Suite::Sha256,
     };
-    assert!(greet(&port, psk.clone()).is_some());
+    assert!(exchange_icreq(&port, psk.clone()).is_some());
     assert!(keys.remove(&identity));
-    assert!(greet(&port, psk).is_none());
+    assert!(exchange_icreq(&port, psk).is_none());
 }
 
 #[test]
 fn a_plain_host_is_served_only_if_tls_is_optional() {
-    let rig = Rig::new();
-    Host::default().admin(tls_port(&rig, true).0.address());
-    let (port, _) = tls_port(&rig, false);
-    let _wire = Host::default().open(port.address());
+    let fixture = Fixture::new();
+    Host::default().admin(tls_port(&fixture, true).0.address());
+    let (port, _) = tls_port(&fixture, false);
+    let _connection = Host::default().open(port.address());
     eventually(|| !port.endings().is_empty());
     assert!(port.endings()[0].to_string().contains("requires TLS"));
 }
@@ -141,6 +145,8 @@ fn bad_settings_are_refused_without_showing_the_key() {
         transport: Transport::Rdma,
         ..PortConfig::default()
     };
-    let added = Rig::new().target.add_tls_port(config, TlsConfig::default());
+    let added = Fixture::new()
+        .target
+        .add_tls_port(config, TlsConfig::default());
     assert!(added.is_err_and(|error| error.to_string().contains("only a TCP port")));
 }

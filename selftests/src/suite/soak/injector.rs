@@ -81,17 +81,24 @@ impl Fault {
     }
 
     /// `length` is at most one keep-alive timeout.
-    fn inflict(self, bed: &Bed, length: Duration, late_writes: &AtomicUsize) -> Result<()> {
+    fn inject(
+        self,
+        connected: &ConnectedDisk,
+        length: Duration,
+        late_writes: &AtomicUsize,
+    ) -> Result<()> {
         match self {
             Self::PortDown(port) => {
-                bed.rig.set_port_up(port, false)?;
+                connected.target.set_port_up(port, false)?;
                 sleep(length / 2);
-                bed.rig.set_port_up(port, true)
+                connected.target.set_port_up(port, true)
             }
             Self::LateWrites(port) => {
                 // The target drops a delayed command once its keep-alive timer has expired.
-                let port = bed.rig.port(port);
-                let late = Tally::applying(&port.hooks(), is_write, move || Action::Delay(length));
+                let port = connected.target.port(port);
+                let late = CommandCounter::applying(&port.hooks(), is_write, move || {
+                    Action::Delay(length)
+                });
                 let deadline = Instant::now() + length / 2;
                 while late.count() == 0 && Instant::now() < deadline {
                     sleep(millis(10));
@@ -102,19 +109,19 @@ impl Fault {
             }
             Self::Silence(port) => {
                 // Some end before the host has noticed, and some after it has given up.
-                bed.rig.port(port).silence();
+                connected.target.port(port).silence();
                 sleep(length * 2);
-                bed.rig.port(port).wake();
+                connected.target.port(port).wake();
                 Ok(())
             }
             Self::Ana(port, state) => {
-                bed.rig.set_ana(port, 1, state)?;
+                connected.target.set_ana(port, 1, state)?;
                 sleep(length / 2);
-                bed.rig.set_ana(port, 1, Ana::Optimized)
+                connected.target.set_ana(port, 1, Ana::Optimized)
             }
             Self::Reset(port) => {
                 // Another fault may well make the reset fail, but not hang.
-                let controller = bed.controllers[port];
+                let controller = connected.controllers[port];
                 Task::spawn(move || controller.set("reset_controller", 1))
                     .join("a reset")
                     .map(drop)
@@ -129,7 +136,7 @@ impl Fault {
                 })
             }
             Self::NoMemory(percent) => {
-                match bed.rig.setup.transport {
+                match connected.target.setup.transport {
                     Transport::Tcp => memory::fail_atomic_allocations(percent)?,
                     // The adapters' workers must be spared. rxe never connects again once it has
                     // had no memory for a packet, and iw_cm waits for ever for a dropped event.
@@ -144,8 +151,8 @@ impl Fault {
     }
 }
 
-pub(super) struct Chaos<'a> {
-    bed: &'a Bed,
+pub(super) struct FaultInjector<'a> {
+    connected: &'a ConnectedDisk,
     kato: Duration,
     random: fastrand::Rng,
     last_round: Vec<Fault>,
@@ -153,10 +160,10 @@ pub(super) struct Chaos<'a> {
     late_writes: AtomicUsize,
 }
 
-impl<'a> Chaos<'a> {
-    pub(super) fn new(bed: &'a Bed, kato: Duration, seed: u64) -> Self {
+impl<'a> FaultInjector<'a> {
+    pub(super) fn new(connected: &'a ConnectedDisk, kato: Duration, seed: u64) -> Self {
         Self {
-            bed,
+            connected,
             kato,
             random: fastrand::Rng::with_seed(seed),
             last_round: Vec::new(),
@@ -170,7 +177,7 @@ impl<'a> Chaos<'a> {
         let join = |fault: ScopedJoinHandle<'_, Result<()>>| {
             fault.join().map_err(|_| anyhow!("a fault panicked"))?
         };
-        let (bed, late_writes) = (self.bed, &self.late_writes);
+        let (connected, late_writes) = (self.connected, &self.late_writes);
         self.last_round.clear();
         thread::scope(|scope| {
             let mut running = BTreeMap::new();
@@ -178,7 +185,7 @@ impl<'a> Chaos<'a> {
                 let fault = Fault::choose(&mut self.random);
                 let length = self.kato * self.random.u32(20..100) / 100;
                 running.remove(&fault.resource()).map_or(Ok(()), join)?;
-                let thread = scope.spawn(move || fault.inflict(bed, length, late_writes));
+                let thread = scope.spawn(move || fault.inject(connected, length, late_writes));
                 running.insert(fault.resource(), thread);
                 self.last_round.push(fault);
                 *self.totals.entry(fault.name()).or_default() += 1;

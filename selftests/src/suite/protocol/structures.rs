@@ -24,7 +24,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("short_passthrough_data", short_passthrough_data);
 }
 
-const GREETINGS: &[Case] = &[
+const BAD_ICRESPS: &[Case] = &[
     ("another type", |pdu| pdu[0] = 0x05),
     ("another HLEN", |pdu| pdu[2] = 24),
     ("another PLEN", |pdu| put(pdu, 4, [0xff; 4])),
@@ -111,50 +111,50 @@ const BAD_ANA_LOGS: &[Case] = &[
     ("an unknown state", |log| log[32] = 9),
 ];
 
-fn expect_refusal(rig: &Rig, options: &str, name: &str) -> Result<()> {
-    let outcome = rig
+fn expect_refusal(target: &TestTarget, options: &str, name: &str) -> Result<()> {
+    let outcome = target
         .start_connect(0, options)
         .join("the connect")
         .context(name.to_owned())??;
     ensure!(outcome.is_err(), "a target with {name} was accepted");
     wait::until("the connections to close", || {
-        rig.port(0).queues().is_empty()
+        target.port(0).queues().is_empty()
     })
 }
 
 fn greeting(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    for &(name, edit) in GREETINGS {
-        let _fault = rig.hooks().on_accept(move |_, pdu| {
+    let target = TestTarget::new(setup, 1)?;
+    for &(name, edit) in BAD_ICRESPS {
+        let _fault = target.hooks().on_accept(move |_, pdu| {
             edit(pdu);
             Greeting::Prompt
         });
-        expect_refusal(&rig, "hdr_digest", name)?;
+        expect_refusal(&target, "hdr_digest", name)?;
         ensure!(
-            rig.port(0).counters().received == 0,
+            target.port(0).counters().received == 0,
             "a command followed {name}"
         );
     }
-    rig.connect(0, "hdr_digest").map(drop)
+    target.connect(0, "hdr_digest").map(drop)
 }
 
 fn controller_refused(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     for &(name, edit) in BAD_CONTROLLERS {
-        let fault = Tally::editing(&rig.hooks(), is_identify_controller, edit);
-        expect_refusal(&rig, SMALL, name)?;
+        let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
+        expect_refusal(&target, SMALL, name)?;
         ensure!(fault.count() > 0, "the connect failed before it met {name}");
     }
-    rig.connect(0, SMALL).map(drop)
+    target.connect(0, SMALL).map(drop)
 }
 
 fn controller_extremes(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
     let mut refused = Vec::new();
     for &((name, edit), must_cope) in EXTREME_CONTROLLERS {
-        let _fault = Tally::editing(&rig.hooks(), is_identify_controller, edit);
-        match rig.start_connect(0, SMALL).join("the connect")?? {
+        let _fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
+        match target.start_connect(0, SMALL).join("the connect")?? {
             Ok(controller) => {
                 let data = pattern(fastrand::u64(..), 4 * KIB);
                 let disk = volume.disk().context(name)?;
@@ -174,29 +174,29 @@ fn controller_extremes(setup: Setup) -> Result<()> {
 
 /// Strings that fill their fields and hold control characters.
 fn strings(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let _fault = Tally::editing(&rig.hooks(), is_identify_controller, |id| {
+    let target = TestTarget::new(setup, 1)?;
+    let _fault = CommandCounter::editing(&target.hooks(), is_identify_controller, |id| {
         id[4..24].fill(b'S');
         id[24..64].fill(b'M');
         put(id, 30, *b"\n\x1b[2J%s\xff");
         id[64..72].fill(b'F');
     });
-    let bed = Bed::on(rig, Volume::new(1), SMALL)?;
-    bed.a().expect("serial", "S".repeat(20))?;
-    bed.a().expect("firmware_rev", "F".repeat(8))?;
-    let model = bed.a().get("model")?;
+    let connected = ConnectedDisk::on(target, Volume::new(1), SMALL)?;
+    connected.a().expect("serial", "S".repeat(20))?;
+    connected.a().expect("firmware_rev", "F".repeat(8))?;
+    let model = connected.a().get("model")?;
     let is_text = !model.contains(char::is_control);
     ensure!(is_text && model.ends_with("MMMM"), "the model is {model:?}");
-    bed.disk.exercise()
+    connected.disk.exercise()
 }
 
 /// Each bad namespace is left out, and the good one after them is not.
 fn namespaces(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
+    let target = TestTarget::new(setup, 1)?;
     let formats = BAD_FORMATS.iter().map(|case| (case, true));
     let descriptors = BAD_DESCRIPTORS.iter().map(|case| (case, false));
     let mut log = KernelLog::from_now()?;
-    let controller = rig.connect(0, SMALL)?;
+    let controller = target.connect(0, SMALL)?;
     let mut accepted = Vec::new();
     for (nsid, (&(name, edit), is_format)) in (1..).step_by(2).zip(formats.chain(descriptors)) {
         let step = if is_format {
@@ -204,11 +204,12 @@ fn namespaces(setup: Setup) -> Result<()> {
         } else {
             is_descriptor_list
         };
-        let fault = Tally::editing(&rig.hooks(), move |r| step(r) && r.nsid() == nsid, edit);
-        let bad = rig.add(Volume::new(nsid))?;
+        let fault =
+            CommandCounter::editing(&target.hooks(), move |r| step(r) && r.nsid() == nsid, edit);
+        let bad = target.add(Volume::new(nsid))?;
         fault.wait_for(1)?;
         // Once the next namespace is there, the verdict on this one has been reached.
-        let good = rig.add(Volume::new(nsid + 1).with_ana_group(2))?;
+        let good = target.add(Volume::new(nsid + 1).with_ana_group(2))?;
         controller
             .path(nsid + 1)
             .with_context(|| format!("after one with {name}"))?;
@@ -218,7 +219,7 @@ fn namespaces(setup: Setup) -> Result<()> {
         {
             accepted.push(name);
         }
-        rig.remove(&bad).and(rig.remove(&good))?;
+        target.remove(&bad).and(target.remove(&good))?;
     }
     ensure!(
         accepted.is_empty(),
@@ -228,18 +229,19 @@ fn namespaces(setup: Setup) -> Result<()> {
         log.take_driver_lines().len() > 1,
         "the driver gave no reason"
     );
-    rig.add(Volume::new(99))?.disk()?.exercise()
+    target.add(Volume::new(99))?.disk()?.exercise()
 }
 
 /// Full pages that never advance must not keep the scan going.
 fn namespace_list(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, SMALL)?;
+    let connected = ConnectedDisk::connect(setup, SMALL)?;
     for nsid in [1, u32::MAX] {
         let page = nsid.to_le_bytes().repeat(1024);
-        let lists = Tally::editing(&bed.rig.hooks(), is_namespace_list, move |l| {
-            l.clone_from(&page)
-        });
-        bed.a().set("rescan_controller", 1)?;
+        let lists =
+            CommandCounter::editing(&connected.target.hooks(), is_namespace_list, move |l| {
+                l.clone_from(&page)
+            });
+        connected.a().set("rescan_controller", 1)?;
         lists.wait_for(1)?;
         sleep(stretch(millis(500)));
         ensure!(
@@ -248,18 +250,18 @@ fn namespace_list(setup: Setup) -> Result<()> {
             lists.count()
         );
     }
-    bed.rig.add(Volume::new(2))?.disk()?.exercise()?;
-    bed.volume.disk()?.exercise()
+    connected.target.add(Volume::new(2))?.disk()?.exercise()?;
+    connected.volume.disk()?.exercise()
 }
 
 fn ana_log(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, SMALL)?;
+    let connected = ConnectedDisk::connect(setup, SMALL)?;
     let is_first_piece =
         |request: &Request| is_ana_log(request) && request.command().cdw12.get() == 0;
     let states = [Ana::NonOptimized, Ana::Optimized].into_iter().cycle();
     for (&(name, edit), state) in BAD_ANA_LOGS.iter().zip(states) {
-        let fault = Tally::editing(&bed.rig.hooks(), is_first_piece, edit);
-        bed.rig.set_ana(0, 1, state)?;
+        let fault = CommandCounter::editing(&connected.target.hooks(), is_first_piece, edit);
+        connected.target.set_ana(0, 1, state)?;
         fault.wait_for(1)?;
         sleep(millis(100));
         ensure!(
@@ -268,23 +270,26 @@ fn ana_log(setup: Setup) -> Result<()> {
             fault.count()
         );
         drop(fault);
-        bed.set_ana(0, state)
+        connected
+            .set_ana(0, state)
             .with_context(|| format!("after a log with {name}"))?;
-        bed.disk.exercise()?;
+        connected.disk.exercise()?;
     }
     Ok(())
 }
 
 /// Success with bytes missing would show the caller whatever the buffer held.
 fn short_passthrough_data(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, SMALL)?;
+    let connected = ConnectedDisk::connect(setup, SMALL)?;
     let is_health_log = |request: &Request| request.kind() == nvmeof_target::Kind::GetLog(2);
-    let fault = Tally::editing(&bed.rig.hooks(), is_health_log, |log| log.truncate(256));
-    let output = command::attempt(&format!("nvme smart-log {}", bed.a().node()))?;
+    let fault = CommandCounter::editing(&connected.target.hooks(), is_health_log, |log| {
+        log.truncate(256)
+    });
+    let output = command::attempt(&format!("nvme smart-log {}", connected.a().node()))?;
     ensure!(fault.count() > 0, "the log was never read");
     ensure!(
         !output.status.success(),
         "half a log was passed off as whole"
     );
-    bed.disk.exercise()
+    connected.disk.exercise()
 }

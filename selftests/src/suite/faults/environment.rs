@@ -20,9 +20,9 @@ use crate::system::{memory, rdma};
 
 pub(super) fn offline_cpu(setup: Setup) -> Result<()> {
     machine::set_cpu_online(2, false)?;
-    let rig = Rig::new(setup, 1)?;
-    let volume = rig.add(Volume::new(1))?;
-    fabrics::request(rig.options(0, ""))?.context("the connect failed")?;
+    let target = TestTarget::new(setup, 1)?;
+    let volume = target.add(Volume::new(1))?;
+    fabrics::request(target.options(0, ""))?.context("the connect failed")?;
     let disk = volume.disk()?;
     machine::set_cpu_online(2, true)?;
     for cpu in 0..machine::cpus() {
@@ -49,7 +49,7 @@ fn read_tree(directory: &Path) -> usize {
 }
 
 pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
-    let bed = Bed::connect(setup, "reconnect_delay=1")?;
+    let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     let stop = Arc::new(AtomicBool::new(false));
     let reader = |read: Box<dyn Fn() -> usize + Send>| {
         let stop = stop.clone();
@@ -57,9 +57,9 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
             std::iter::repeat_with(read).take_while(move |_| !stop.load(Ordering::Relaxed));
         Task::spawn(move || rounds.sum::<usize>())
     };
-    let trees = [bed.a().directory(), bed.a().subsystem()?];
+    let trees = [connected.a().directory(), connected.a().subsystem()?];
     // This file looks into the socket, so it gets a reader of its own.
-    let address = bed.a().attribute("address");
+    let address = connected.a().attribute("address");
     let readers = [
         reader(Box::new(move || {
             trees.iter().map(|tree| read_tree(tree)).sum()
@@ -67,13 +67,13 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
         reader(Box::new(move || fs::read(&address).is_ok().into())),
     ];
     for _ in 0..scaled(4, 2) {
-        bed.rig.set_port_up(0, false)?;
-        bed.a().wait_for("connecting")?;
-        bed.rig.set_port_up(0, true)?;
-        bed.a().wait_for("live")?;
+        connected.target.set_port_up(0, false)?;
+        connected.a().wait_for("connecting")?;
+        connected.target.set_port_up(0, true)?;
+        connected.a().wait_for("live")?;
     }
-    bed.disk.exercise()?;
-    bed.a().delete()?;
+    connected.disk.exercise()?;
+    connected.a().delete()?;
     stop.store(true, Ordering::Relaxed);
     let mut reads = 0;
     for reader in readers {
@@ -87,10 +87,10 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
 /// Reclaim is forced rather than caused by a shortage, which would also stop the target: it
 /// lives in the same memory, and cannot take a page off the host's hands without allocating.
 pub(super) fn swap(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let swap = rig.add(Volume::new(1).with_size(128 * MIB))?;
-    let dirty = rig.add(Volume::new(2))?;
-    let controller = rig.connect(0, "reconnect_delay=1,keep_alive_tmo=30")?;
+    let target = TestTarget::new(setup, 1)?;
+    let swap = target.add(Volume::new(1).with_size(128 * MIB))?;
+    let dirty = target.add(Volume::new(2))?;
+    let controller = target.connect(0, "reconnect_delay=1,keep_alive_tmo=30")?;
     controller.shorten_fence(SHORT_FENCE)?;
     let cached = File::options().write(true).open(dirty.disk()?.node())?;
     let swap = Swap::start(&swap.disk()?.node())?;
@@ -127,35 +127,37 @@ pub(super) fn network_namespace(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
     // No other test has this adapter, which goes with the namespace.
     const ADAPTER: u8 = 7;
-    let mut rig = Rig::new(setup, 0)?;
-    let bed = namespace.enter(|| {
-        rig.add_port(setup.transport.prepare(ADAPTER)?)?;
-        Bed::on(rig, Volume::new(1), "reconnect_delay=1")
+    let mut target = TestTarget::new(setup, 0)?;
+    let connected = namespace.enter(|| {
+        target.add_port(setup.transport.prepare(ADAPTER)?)?;
+        ConnectedDisk::on(target, Volume::new(1), "reconnect_delay=1")
     })?;
-    bed.disk.exercise()?;
-    bed.a()
+    connected.disk.exercise()?;
+    connected
+        .a()
         .reset()
         .context("the reset did not reconnect in the namespace")?;
-    bed.disk.exercise()?;
+    connected.disk.exercise()?;
 
     namespace.delete()?;
-    bed.disk
+    connected
+        .disk
         .exercise()
         .context("after the namespace's deletion")?;
-    let before = bed.a().number("cntlid")?;
-    bed.rig.port(0).reset_connections();
-    bed.a().wait_for_reconnect(before)?;
-    bed.disk.exercise()?;
-    bed.a().delete()?;
+    let before = connected.a().number("cntlid")?;
+    connected.target.port(0).reset_connections();
+    connected.a().wait_for_reconnect(before)?;
+    connected.disk.exercise()?;
+    connected.a().delete()?;
     observe("it reconnects there, and goes on doing so after the deletion");
     Ok(())
 }
 
-fn start_connector(rig: &Rig) -> Result<Child> {
+fn start_connector(target: &TestTarget) -> Result<Child> {
     Ok(Command::new(std::env::current_exe()?)
         .arg(format!(
             "--{CONNECTOR_FLAG}={}",
-            rig.options(0, "keep_alive_tmo=60")
+            target.options(0, "keep_alive_tmo=60")
         ))
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
@@ -163,14 +165,14 @@ fn start_connector(rig: &Rig) -> Result<Child> {
 }
 
 pub(super) fn signals(setup: Setup) -> Result<()> {
-    let rig = Rig::new(setup, 1)?;
-    let port = rig.port(0);
-    let connected = || wait::until("a connection", || !port.queues().is_empty());
+    let target = TestTarget::new(setup, 1)?;
+    let port = target.port(0);
+    let wait_for_connection = || wait::until("a connection", || !port.queues().is_empty());
     let closed = || wait::until("the connections to close", || port.queues().is_empty());
 
     port.set_greeting(Greeting::After(secs(1)));
-    let child = start_connector(&rig)?;
-    connected()?;
+    let child = start_connector(&target)?;
+    wait_for_connection()?;
     port.set_greeting(Greeting::Prompt);
     kill_process(Pid::from_child(&child), Signal::USR1)?;
     let output = Task::spawn(|| child.wait_with_output()).join("the signalled connect")??;
@@ -186,11 +188,11 @@ pub(super) fn signals(setup: Setup) -> Result<()> {
     closed()?;
 
     // Kill it first while it waits for the greeting, then while it waits for a command.
-    let stuck = Tally::applying(&rig.hooks(), is_identify_controller, || Action::Drop);
+    let stuck = CommandCounter::applying(&target.hooks(), is_identify_controller, || Action::Drop);
     for (greeting, commands) in [(Greeting::Never, 0), (Greeting::Prompt, 1)] {
         port.set_greeting(greeting);
-        let mut child = start_connector(&rig)?;
-        connected()?;
+        let mut child = start_connector(&target)?;
+        wait_for_connection()?;
         stuck.wait_for(commands)?;
         child.kill()?;
         let (_, took) = Task::spawn(move || child.wait()).join_timed("the killed connect")?;

@@ -14,32 +14,36 @@ use crate::fixture::nvmet;
 use crate::host::fabrics::{DISCOVERY_NQN, HOST_ID, HOST_NQN};
 use crate::suite::prelude::*;
 
-fn nvmet_port(rig: &Rig) -> PathBuf {
-    format!("{}/ports/{}", nvmet::ROOT, rig.address(0).port()).into()
+fn nvmet_port(target: &TestTarget) -> PathBuf {
+    format!("{}/ports/{}", nvmet::ROOT, target.address(0).port()).into()
 }
 
 /// Lists one more subsystem, without namespaces, on the first port. Gives its NQN.
-pub(super) fn add_subsystem(rig: &Rig, name: &str) -> Result<String> {
-    let nqn = format!("{}.{name}", rig.nqn);
-    if rig.is_scriptable() {
-        rig.target().add_subsystem(&nqn, Rig::config())?;
+pub(super) fn add_subsystem(target: &TestTarget, name: &str) -> Result<String> {
+    let nqn = format!("{}.{name}", target.nqn);
+    if target.is_scriptable() {
+        target
+            .userspace_target()
+            .add_subsystem(&nqn, TestTarget::config())?;
     } else {
         let subsystem = PathBuf::from(format!("{}/subsystems/{nqn}", nvmet::ROOT));
         fs::create_dir(&subsystem)?;
         sysfs::write(subsystem.join("attr_allow_any_host"), 1)?;
-        symlink(subsystem, nvmet_port(rig).join("subsystems").join(&nqn))?;
+        symlink(subsystem, nvmet_port(target).join("subsystems").join(&nqn))?;
     }
     Ok(nqn)
 }
 
-/// Has the log of `rig` point to that of `other`.
-pub(super) fn refer(rig: &Rig, other: &Rig) -> Result<()> {
+/// Has the log of `target` point to that of `other`.
+pub(super) fn refer(target: &TestTarget, other: &TestTarget) -> Result<()> {
     let address = other.address(0);
-    if rig.is_scriptable() {
-        let transport = rig.port(0).config().transport;
-        return Ok(rig.target().add_referral(Referral { transport, address })?);
+    if target.is_scriptable() {
+        let transport = target.port(0).config().transport;
+        return Ok(target
+            .userspace_target()
+            .add_referral(Referral { transport, address })?);
     }
-    let referral = nvmet_port(rig).join("referrals/other");
+    let referral = nvmet_port(target).join("referrals/other");
     fs::create_dir(&referral)?;
     [
         ("addr_trtype", other.setup.transport.option()),
@@ -53,18 +57,18 @@ pub(super) fn refer(rig: &Rig, other: &Rig) -> Result<()> {
 }
 
 /// Gives the discovery subsystem a unique NQN, and returns that.
-pub(super) fn rename(rig: &Rig, name: &str) -> Result<String> {
-    let nqn = format!("{}.{name}", rig.nqn);
-    match rig.is_scriptable() {
-        true => rig.target().set_discovery_nqn(&nqn)?,
+pub(super) fn rename(target: &TestTarget, name: &str) -> Result<String> {
+    let nqn = format!("{}.{name}", target.nqn);
+    match target.is_scriptable() {
+        true => target.userspace_target().set_discovery_nqn(&nqn)?,
         false => nvmet::set_discovery_nqn(&nqn)?,
     }
     Ok(nqn)
 }
 
 /// A discovery controller of the first port, which stays until it is deleted.
-pub(super) fn connect(rig: &Rig, options: &str) -> Result<Controller> {
-    rig.connect(
+pub(super) fn connect(target: &TestTarget, options: &str) -> Result<Controller> {
+    target.connect(
         0,
         &format!("nqn={DISCOVERY_NQN},reconnect_delay=1,{options}"),
     )
@@ -77,8 +81,8 @@ pub(super) fn flags(setup: Setup, address: SocketAddr) -> String {
 }
 
 /// The records that `nvme discover` prints for the first port.
-pub(super) fn records(rig: &Rig, more: &str) -> Result<Vec<Value>> {
-    let flags = flags(rig.setup, rig.address(0));
+pub(super) fn records(target: &TestTarget, more: &str) -> Result<Vec<Value>> {
+    let flags = flags(target.setup, target.address(0));
     let log = command::json(&format!("nvme discover {flags} {more} -o json"))?;
     let records = log["records"].as_array();
     Ok(records
