@@ -5,6 +5,7 @@
 //! Constructors leave the command identifier and the data pointer for the transport to fill in.
 
 mod completion;
+mod outcome;
 mod sgl;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,11 @@ mod tests;
 pub use completion::{
     Completion,
     Connected, //
+};
+pub use outcome::{
+    Defect,
+    Outcome,
+    Reply, //
 };
 pub use sgl::Sgl;
 

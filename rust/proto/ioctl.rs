@@ -3,16 +3,16 @@
 //! The passthrough interface of `include/uapi/linux/nvme_ioctl.h`, in the machine's byte order.
 
 use crate::{
-    command::Command,
+    command::{
+        Command,
+        Defect,
+        Reply, //
+    },
     opcode::{
         admin,
         csi,
         feature,
         nvm, //
-    },
-    retry::{
-        Defect,
-        Reply, //
     },
     status::Status,
 };

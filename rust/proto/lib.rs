@@ -4,6 +4,9 @@
 //!
 //! This crate does no I/O, reads no clock and allocates nothing, so the same source runs in the
 //! kernel, in the userspace target and under `cargo test`.
+//!
+//! [`host`] holds the decisions of recovery and multipath. It uses the other modules, which describe
+//! the wire, and they do not use it.
 
 // Kbuild passes `no_std` itself.
 #![cfg_attr(not(any(MODULE, test)), no_std)]
@@ -17,19 +20,16 @@ pub mod auth;
 pub mod command;
 pub mod effects;
 pub mod event;
-pub mod fence;
 pub mod firmware;
+pub mod host;
 pub mod identify;
 pub mod ioctl;
-pub mod lifecycle;
 pub mod metadata;
-pub mod multipath;
 pub mod opcode;
 pub mod options;
 pub mod rdma;
 pub mod registers;
 pub mod reservation;
-pub mod retry;
 pub mod slots;
 pub mod statistics;
 pub mod status;
@@ -37,5 +37,8 @@ pub mod tcp;
 pub mod text;
 pub mod time;
 pub mod value;
-pub mod watchdog;
-pub mod zoned;
+
+mod compat;
+mod zns;
+
+pub use compat::*;

@@ -39,11 +39,9 @@ use crate::{
     command::{
         Command,
         Direction,
-        Sgl, //
-    },
-    retry::{
         Outcome,
-        Reply, //
+        Reply,
+        Sgl, //
     },
     slots::{
         self,

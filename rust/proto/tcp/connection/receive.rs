@@ -10,9 +10,9 @@ use super::{
     Violation, //
 };
 use crate::{
-    command::Direction,
-    retry::{
+    command::{
         Defect,
+        Direction,
         Reply, //
     },
     status::Status,

@@ -10,16 +10,14 @@ mod target;
 use nvmeof_proto::{
     command::{
         Command,
-        Direction, //
+        Direction,
+        Outcome,
+        Reply, //
     },
     opcode::{
         fabrics,
         nvm,
         FABRICS, //
-    },
-    retry::{
-        Outcome,
-        Reply, //
     },
     tcp::{
         connection::*,

@@ -11,12 +11,10 @@ use nvmeof_proto::{
     command::{
         Command,
         Completion,
-        Direction,
-        Sgl, //
-    },
-    retry::{
         Defect,
-        Reply, //
+        Direction,
+        Reply,
+        Sgl, //
     },
     status::Status,
     tcp::{

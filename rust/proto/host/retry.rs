@@ -3,98 +3,21 @@
 //! What becomes of a command: the one place that rules on complete, retry, fail over or fence.
 
 use crate::{
+    command::{
+        Defect,
+        Outcome, //
+    },
     status::{
         BlockError,
         Status, //
     },
     time::millis,
 };
-use core::{
-    fmt,
-    time::Duration, //
-};
+use core::time::Duration;
 
 /// How often one I/O may be sent to a path before it fails, so that bad paths cannot pass it back
 /// and forth for ever.
 pub const MAX_FAILOVERS: u32 = 32;
-
-/// Why the host itself gave a command an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Defect {
-    /// The data did not match its digest.
-    DataDigest,
-    /// Not all of the data arrived.
-    MissingData,
-    /// The adapter cannot reach the data, so the command was not sent.
-    UnreachableData,
-}
-
-impl fmt::Display for Defect {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::DataDigest => "wrong data digest",
-            Self::MissingData => "success with data missing",
-            Self::UnreachableData => "the adapter cannot reach the data",
-        })
-    }
-}
-
-/// A target's answer to a command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reply {
-    /// The status, which is an error if there is a defect.
-    pub status: Status,
-    /// The command's result.
-    pub result: u64,
-    /// What the host found wrong with the answer.
-    pub defect: Option<Defect>,
-}
-
-impl Reply {
-    /// An answer that is taken at its word.
-    #[inline]
-    pub const fn new(status: Status, result: u64) -> Self {
-        Self {
-            status,
-            result,
-            defect: None,
-        }
-    }
-
-    /// The retryable error that stands for `defect`.
-    pub const fn defective(defect: Defect) -> Self {
-        Self {
-            status: match defect {
-                Defect::DataDigest => Status::TRANSIENT_TRANSPORT_ERROR,
-                Defect::MissingData => Status::DATA_TRANSFER_ERROR,
-                // Another path may have an adapter that can.
-                Defect::UnreachableData => Status::HOST_PATH_ERROR,
-            },
-            result: 0,
-            defect: Some(defect),
-        }
-    }
-}
-
-impl fmt::Display for Reply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.defect {
-            Some(defect) => defect.fmt(f),
-            None => self.status.fmt(f),
-        }
-    }
-}
-
-/// How a command's time on a queue ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// The target answered.
-    Answered(Reply),
-    /// The target cannot have seen the command.
-    NotSent,
-    /// The target may have run the command, and may yet run it.
-    Unknown,
-}
 
 /// What to do with a block request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,6 +75,24 @@ impl RetryRules {
     }
 }
 
+/// Narrows what the retry rules allow for an append that ended with `outcome`.
+///
+/// Running an append twice stores its data twice, so it is sent again only if it cannot have run.
+/// [`Disposition::Fence`] stays, but must end in a failure.
+pub fn for_append(disposition: Disposition, outcome: Outcome) -> Disposition {
+    let Outcome::Answered(reply) = outcome else {
+        return disposition;
+    };
+    let has_not_run = reply.status.is_ana_error()
+        || reply.defect == Some(Defect::UnreachableData)
+        || reply.status.kind() == Status::NAMESPACE_NOT_READY;
+    match disposition {
+        Disposition::Succeed => disposition,
+        _ if has_not_run => disposition,
+        _ => Disposition::Fail(reply.status.block_error().unwrap_or(BlockError::Io)),
+    }
+}
+
 /// How long an I/O that has failed over `attempts` times waits before the next, or `None` if it has
 /// had its last. The first few do not wait.
 pub fn failover_delay(attempts: u32) -> Option<Duration> {
@@ -161,6 +102,7 @@ pub fn failover_delay(attempts: u32) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::command::Reply;
 
     const RULES: RetryRules = RetryRules {
         max_retries: 2,
@@ -209,5 +151,32 @@ mod tests {
         assert!(matches!(answered(busy, 2), Disposition::Fail(_)));
         assert_eq!(failover_delay(1), Some(Duration::ZERO));
         assert_eq!(failover_delay(MAX_FAILOVERS), None);
+    }
+
+    #[test]
+    fn an_append_is_repeated_only_if_it_has_not_run() {
+        let rules = RetryRules {
+            max_retries: 5,
+            delays_ms: [0; 3],
+        };
+        let decide = |outcome| for_append(rules.decide(outcome, true, 0), outcome);
+        let answered = |status| decide(Outcome::Answered(Reply::new(status, 0)));
+        assert_eq!(decide(Outcome::NotSent), Disposition::FailOver);
+        assert_eq!(decide(Outcome::Unknown), Disposition::Fence);
+        assert_eq!(answered(Status::SUCCESS), Disposition::Succeed);
+        assert_eq!(
+            answered(Status::ANA_TRANSITION),
+            Disposition::FailOverForAna
+        );
+        assert!(matches!(
+            answered(Status::NAMESPACE_NOT_READY),
+            Disposition::Retry(_)
+        ));
+        for status in [Status::INTERRUPTED, Status::TRANSIENT_TRANSPORT_ERROR] {
+            assert!(matches!(answered(status), Disposition::Fail(_)));
+        }
+        for status in [Status::INTERNAL, Status::INTERNAL_PATH_ERROR] {
+            assert!(matches!(answered(status), Disposition::Fail(_)));
+        }
     }
 }

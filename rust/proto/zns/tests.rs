@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::retry::{
-    Reply,
-    RetryRules, //
-};
 use zerocopy::{
     FromZeros,
     IntoBytes, //
@@ -97,32 +93,5 @@ fn an_append_lands_in_its_zone() {
     assert!(ZONES.can_hold(512, 6, 512) && ZONES.can_hold(512, 6, 762));
     for (blocks, lba) in [(6, 511), (6, 763), (6, u64::MAX), (257, 512)] {
         assert!(!ZONES.can_hold(512, blocks, lba));
-    }
-}
-
-#[test]
-fn an_append_is_repeated_only_if_it_has_not_run() {
-    let rules = RetryRules {
-        max_retries: 5,
-        delays_ms: [0; 3],
-    };
-    let decide = |outcome| for_append(rules.decide(outcome, true, 0), outcome);
-    let answered = |status| decide(Outcome::Answered(Reply::new(status, 0)));
-    assert_eq!(decide(Outcome::NotSent), Disposition::FailOver);
-    assert_eq!(decide(Outcome::Unknown), Disposition::Fence);
-    assert_eq!(answered(Status::SUCCESS), Disposition::Succeed);
-    assert_eq!(
-        answered(Status::ANA_TRANSITION),
-        Disposition::FailOverForAna
-    );
-    assert!(matches!(
-        answered(Status::NAMESPACE_NOT_READY),
-        Disposition::Retry(_)
-    ));
-    for status in [Status::INTERRUPTED, Status::TRANSIENT_TRANSPORT_ERROR] {
-        assert!(matches!(answered(status), Disposition::Fail(_)));
-    }
-    for status in [Status::INTERNAL, Status::INTERNAL_PATH_ERROR] {
-        assert!(matches!(answered(status), Disposition::Fail(_)));
     }
 }

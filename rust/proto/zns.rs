@@ -12,15 +12,6 @@ use crate::{
         IdentifyNamespaceZoned, //
     },
     opcode::nvm,
-    retry::{
-        Defect,
-        Disposition,
-        Outcome, //
-    },
-    status::{
-        BlockError,
-        Status, //
-    },
 };
 use core::ops::Range;
 use zerocopy::{
@@ -294,23 +285,5 @@ impl Command {
             cdw13: (action as u32 | all).into(),
             ..Self::new(nvm::ZONE_MANAGEMENT_SEND, nsid).with_lba(lba.unwrap_or(0))
         }
-    }
-}
-
-/// Narrows what the retry rules allow for an append that ended with `outcome`.
-///
-/// Running an append twice stores its data twice, so it is sent again only if it cannot have run.
-/// [`Disposition::Fence`] stays, but must end in a failure.
-pub fn for_append(disposition: Disposition, outcome: Outcome) -> Disposition {
-    let Outcome::Answered(reply) = outcome else {
-        return disposition;
-    };
-    let has_not_run = reply.status.is_ana_error()
-        || reply.defect == Some(Defect::UnreachableData)
-        || reply.status.kind() == Status::NAMESPACE_NOT_READY;
-    match disposition {
-        Disposition::Succeed => disposition,
-        _ if has_not_run => disposition,
-        _ => Disposition::Fail(reply.status.block_error().unwrap_or(BlockError::Io)),
     }
 }
