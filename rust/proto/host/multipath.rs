@@ -139,13 +139,13 @@ pub enum Rank {
 
 /// What may come of waiting for a path, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Prospect {
+pub enum Availability {
     /// Nothing: its time has run out.
-    Hopeless,
+    Failed,
     /// It is connected, but the target does not serve the namespace there.
     Inaccessible,
     /// It is reconnecting or being checked, within limits of its own.
-    Returning,
+    Reconnecting,
 }
 
 /// All that decides whether a path takes I/O.
@@ -175,11 +175,11 @@ impl PathState {
     }
 
     /// What may come of waiting, given whether the controller is still worth waiting for.
-    pub fn prospect(self, worth_waiting_for: bool) -> Prospect {
+    pub fn availability(self, worth_waiting_for: bool) -> Availability {
         match (worth_waiting_for, self.verified) {
-            (false, _) => Prospect::Hopeless,
-            (true, true) => Prospect::Inaccessible,
-            (true, false) => Prospect::Returning,
+            (false, _) => Availability::Failed,
+            (true, true) => Availability::Inaccessible,
+            (true, false) => Availability::Reconnecting,
         }
     }
 }
@@ -195,8 +195,8 @@ pub enum Verdict {
 
 /// How long a namespace without a usable path keeps its I/O.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Patience {
-    /// How long to wait while the best prospect is [`Prospect::Inaccessible`]; `None` is for ever.
+pub struct NoPathTimer {
+    /// How long to wait while the best availability is [`Availability::Inaccessible`]; `None` is for ever.
     pub inaccessible_limit: Option<Duration>,
     /// How long the disk stays, and its I/O waits, after its last path is removed.
     pub removal_delay: Duration,
@@ -206,7 +206,7 @@ pub struct Patience {
     pathless_since: Option<Instant>,
 }
 
-impl Patience {
+impl NoPathTimer {
     /// Reports that some path is usable.
     pub fn served(&mut self) {
         (self.inaccessible_since, self.inaccessible_before) = (None, Duration::ZERO);
@@ -222,22 +222,28 @@ impl Patience {
         Some(self.pathless_since? + self.removal_delay)
     }
 
-    /// Rules on waiting I/O, given the best prospect of any path. `leaving` tells that every path
+    /// Rules on waiting I/O, given the best availability of any path. `leaving` tells that every path
     /// is about to be removed, if there is one.
-    pub fn verdict(&mut self, best: Prospect, leaving: bool, now: Instant) -> Verdict {
-        let spell_is_over = best != Prospect::Inaccessible;
+    pub fn verdict(
+        &mut self,
+        best: impl Into<Availability>,
+        leaving: bool,
+        now: Instant,
+    ) -> Verdict {
+        let best = best.into();
+        let spell_is_over = best != Availability::Inaccessible;
         if let Some(since) = self.inaccessible_since.take_if(|_| spell_is_over) {
             self.inaccessible_before = self.inaccessible_before.saturating_add(now - since);
         }
         let until = match best {
-            Prospect::Returning => None,
-            Prospect::Inaccessible => {
+            Availability::Reconnecting => None,
+            Availability::Inaccessible => {
                 let since = *self.inaccessible_since.get_or_insert(now);
                 self.inaccessible_limit
                     .map(|limit| since + limit.saturating_sub(self.inaccessible_before))
             }
-            Prospect::Hopeless if leaving && !self.removal_delay.is_zero() => self.removal_time(),
-            Prospect::Hopeless => return Verdict::Fail,
+            Availability::Failed if leaving && !self.removal_delay.is_zero() => self.removal_time(),
+            Availability::Failed => return Verdict::Fail,
         };
         match until {
             Some(end) if now >= end => Verdict::Fail,
@@ -302,43 +308,43 @@ mod tests {
     fn a_reconnect_neither_uses_nor_renews_the_inaccessible_limit() {
         let at = |count| Instant(millis(count));
         let until = |count| Verdict::Wait(Some(at(count)));
-        let mut patience = Patience {
+        let mut timer = NoPathTimer {
             inaccessible_limit: Some(millis(100)),
             ..Default::default()
         };
-        let mut ask = |best, now| patience.verdict(best, false, at(now));
-        assert_eq!(ask(Prospect::Inaccessible, 0), until(100));
-        assert_eq!(ask(Prospect::Returning, 30), Verdict::Wait(None));
-        assert_eq!(ask(Prospect::Inaccessible, 5000), until(5070));
-        assert_eq!(ask(Prospect::Inaccessible, 5070), Verdict::Fail);
-        patience.served();
-        let verdict = patience.verdict(Prospect::Inaccessible, false, at(6000));
+        let mut ask = |best, now| timer.verdict(best, false, at(now));
+        assert_eq!(ask(Availability::Inaccessible, 0), until(100));
+        assert_eq!(ask(Availability::Reconnecting, 30), Verdict::Wait(None));
+        assert_eq!(ask(Availability::Inaccessible, 5000), until(5070));
+        assert_eq!(ask(Availability::Inaccessible, 5070), Verdict::Fail);
+        timer.served();
+        let verdict = timer.verdict(Availability::Inaccessible, false, at(6000));
         assert_eq!(verdict, until(6100));
     }
 
     #[test]
     fn waits_are_bounded() {
         let at = |count| Instant(millis(count));
-        let mut patience = Patience {
+        let mut timer = NoPathTimer {
             inaccessible_limit: Some(millis(100)),
             removal_delay: millis(50),
             ..Default::default()
         };
-        let mut ask = |best, leaving, now| patience.verdict(best, leaving, at(now));
+        let mut ask = |best, leaving, now| timer.verdict(best, leaving, at(now));
         assert_eq!(
-            ask(Prospect::Inaccessible, false, 10),
+            ask(Availability::Inaccessible, false, 10),
             Verdict::Wait(Some(at(110)))
         );
-        assert_eq!(ask(Prospect::Inaccessible, false, 110), Verdict::Fail);
-        assert_eq!(ask(Prospect::Hopeless, false, 110), Verdict::Fail);
-        assert_eq!(ask(Prospect::Hopeless, true, 110), Verdict::Wait(None));
-        patience.set_pathless(true, at(200));
+        assert_eq!(ask(Availability::Inaccessible, false, 110), Verdict::Fail);
+        assert_eq!(ask(Availability::Failed, false, 110), Verdict::Fail);
+        assert_eq!(ask(Availability::Failed, true, 110), Verdict::Wait(None));
+        timer.set_pathless(true, at(200));
         assert_eq!(
-            patience.verdict(Prospect::Hopeless, true, at(249)),
+            timer.verdict(Availability::Failed, true, at(249)),
             Verdict::Wait(Some(at(250)))
         );
         assert_eq!(
-            patience.verdict(Prospect::Hopeless, true, at(250)),
+            timer.verdict(Availability::Failed, true, at(250)),
             Verdict::Fail
         );
     }

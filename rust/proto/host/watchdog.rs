@@ -18,7 +18,7 @@ pub const POLL_INTERVAL: Duration = millis(250);
 const PROBE_AFTER: Duration = millis(500);
 
 /// How long a probe may go unanswered before the path counts as silent.
-const PROBE_PATIENCE: Duration = millis(750);
+const PROBE_TIMEOUT: Duration = millis(750);
 
 /// How many Keep Alive commands in a row the target may refuse.
 const MAX_REFUSALS: u32 = 3;
@@ -104,8 +104,8 @@ impl Watchdog {
             self.quiet_since = now;
         }
         let (quiet, since_sent) = (now - self.quiet_since, now - self.last_sent);
-        let ignored = self.awaiting_reply && since_sent >= PROBE_PATIENCE;
-        self.silent = !heard && (self.silent || (ignored && quiet >= PROBE_AFTER + PROBE_PATIENCE));
+        let ignored = self.awaiting_reply && since_sent >= PROBE_TIMEOUT;
+        self.silent = !heard && (self.silent || (ignored && quiet >= PROBE_AFTER + PROBE_TIMEOUT));
         self.abandoned_since = activity
             .abandoned
             .then(|| self.abandoned_since.unwrap_or(now));

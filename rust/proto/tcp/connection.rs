@@ -12,22 +12,22 @@
 //! After an error, only [`termination`](Connection::termination) and [`drain`](Connection::drain)
 //! are of any use.
 
-mod lanes;
 mod receive;
 mod send;
+mod send_lists;
 mod sharing;
 mod violation;
 
 pub use self::{
-    lanes::Priority,
     receive::Input,
     send::Output,
+    send_lists::Priority,
     violation::Violation, //
 };
 
-use self::lanes::{
-    LaneId,
-    Lanes, //
+use self::send_lists::{
+    SendListId,
+    SendLists, //
 };
 use super::pdu::{
     CapsuleCmd,
@@ -77,11 +77,11 @@ impl Settings {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// The capsule is in a lane.
+    /// The capsule is in a send list.
     Queued,
     /// The host owes nothing for now.
     Waiting,
-    /// The data that an R2T asked for is in a lane.
+    /// The data that an R2T asked for is in a send list.
     Solicited,
 }
 
@@ -99,7 +99,7 @@ pub struct Exchange<T> {
     /// Where the data that may be sent now ends: that of the capsule, or of the open R2T.
     window_end: u32,
     transfer_tag: u16,
-    /// The next command in the same lane.
+    /// The next command in the same send list.
     next: Option<u16>,
     /// Received data had a wrong digest.
     corrupt: bool,
@@ -132,7 +132,7 @@ pub struct Connection<S> {
     slots: Slots<S>,
     /// What [`Connection::cut_data_pdus`] cannot raise the size in `settings` beyond.
     largest_data_pdu: u32,
-    lanes: Lanes,
+    send_lists: SendLists,
     partial: Option<Partial>,
     total_sent: u64,
     /// What `total_sent` was when the last data PDU ended.
@@ -152,7 +152,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             settings,
             slots: Slots::new(storage),
             largest_data_pdu: settings.max_data_pdu,
-            lanes: Lanes::default(),
+            send_lists: SendLists::default(),
             partial: None,
             total_sent: 0,
             solicited_through: 0,
@@ -235,8 +235,8 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             sent_through: 0,
             early_reply: None,
         })?;
-        self.lanes
-            .push(LaneId::new(priority, false), id, &mut self.slots);
+        self.send_lists
+            .push(SendListId::new(priority, false), id, &mut self.slots);
         if self.backlog != 0 {
             self.delay(priority, direction, in_capsule);
         }
@@ -258,7 +258,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     /// Gives every job back, once nothing more will be sent or received.
     pub fn drain(&mut self, mut ended: impl FnMut(T, Outcome)) {
         let partial = self.partial.take();
-        self.lanes = Lanes::default();
+        self.send_lists = SendLists::default();
         (self.early_replies, self.abandoned) = (0, 0);
         let end = |exchange: Exchange<T>| {
             let begun =

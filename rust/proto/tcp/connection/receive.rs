@@ -302,8 +302,8 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         exchange.window_end = exchange.next_bytes(r2t)?;
         exchange.transfer_tag = r2t.transfer_tag.get();
         exchange.stage = Stage::Solicited;
-        let lane = exchange.lane();
-        self.lanes.push(lane, id, &mut self.slots);
+        let list = exchange.send_list();
+        self.send_lists.push(list, id, &mut self.slots);
         Ok(())
     }
 

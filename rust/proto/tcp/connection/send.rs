@@ -5,8 +5,8 @@
 use super::{
     Connection,
     Exchange,
-    LaneId,
     Partial,
+    SendListId,
     Settings,
     Slot,
     Stage,
@@ -43,8 +43,8 @@ pub trait Output<'a, T> {
 impl<T> Exchange<T> {
     /// Where the command waits while it has something to send.
     #[inline]
-    pub(super) fn lane(&self) -> LaneId {
-        LaneId::new(self.priority, self.stage == Stage::Solicited)
+    pub(super) fn send_list(&self) -> SendListId {
+        SendListId::new(self.priority, self.stage == Stage::Solicited)
     }
 
     /// The header and the data of the next PDU.
@@ -147,16 +147,16 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     /// Whether there is anything to send.
     #[inline]
     pub fn has_output(&self) -> bool {
-        !self.lanes.is_empty()
+        !self.send_lists.is_empty()
     }
 
-    /// Whether `visit` holds for all commands in the lanes, which it sees in sending order.
+    /// Whether `visit` holds for all commands in the send lists, which it sees in sending order.
     #[inline(always)]
     fn all_waiting<'a>(&'a self, mut visit: impl FnMut(&'a Exchange<T>) -> bool) -> bool
     where
         T: 'a,
     {
-        for first in self.lanes.heads() {
+        for first in self.send_lists.heads() {
             let mut next = Some(first);
             while let Some(exchange) = next.and_then(|id| self.slots.get(id)) {
                 if !visit(exchange) {
@@ -191,7 +191,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         };
         let finished = begun.write(&self.settings, partial.sent, out);
         // A turn is granted only between sends that end with a PDU.
-        if self.lanes.has_overdue(self.settings.max_data_pdu) {
+        if self.send_lists.has_overdue(self.settings.max_data_pdu) {
             return false;
         }
         self.all_waiting(|exchange| {
@@ -208,7 +208,12 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     #[inline]
     pub fn sent(&mut self, mut count: u32) {
         while count != 0 {
-            let next = || self.lanes.heads().next().map(|id| Partial { id, sent: 0 });
+            let next = || {
+                self.send_lists
+                    .heads()
+                    .next()
+                    .map(|id| Partial { id, sent: 0 })
+            };
             let Some(Partial { id, sent }) = self.partial.take().or_else(next) else {
                 return;
             };
@@ -229,15 +234,15 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             if exchange.stage == Stage::Solicited {
                 self.solicited_through = self.total_sent;
             }
-            let lane = exchange.lane();
-            self.lanes.charge(lane, header.plen.get());
+            let list = exchange.send_list();
+            self.send_lists.charge(list, header.plen.get());
             if data.end == exchange.window_end {
                 exchange.stage = Stage::Waiting;
-                self.lanes.pop(lane, exchange.next.take());
+                self.send_lists.pop(list, exchange.next.take());
             }
         }
         if self.partial.is_none() {
-            let overdue = self.lanes.grant_turn(self.settings.max_data_pdu);
+            let overdue = self.send_lists.grant_turn(self.settings.max_data_pdu);
             self.partial = overdue.map(|id| Partial { id, sent: 0 });
         }
     }

@@ -268,9 +268,9 @@ mod tests {
     #[test]
     fn greetings() {
         let check = |change: fn(&mut IcResp)| {
-            let mut greeting = IcResp::new(BOTH, 4096);
-            change(&mut greeting);
-            greeting.validate(BOTH)
+            let mut icresp = IcResp::new(BOTH, 4096);
+            change(&mut icresp);
+            icresp.validate(BOTH)
         };
         assert_eq!(check(|_| ()), Ok(4096));
         assert_eq!(

@@ -448,11 +448,11 @@ pub(crate) fn pdu_header(mut input: &[u8]) -> bool {
     let [bits, kind, len] = take::<[u8; 3]>(&mut input);
     let digests = Digests::from_bits(bits);
 
-    let mut greeting = IcResp::new(digests, 4096);
-    edit(&mut greeting.as_mut_bytes()[..16], input);
-    if let Some(max_data) = accepted(greeting.validate(digests)) {
-        assert!(max_data >= 4096 && max_data % 4 == 0 && greeting.cpda == 0);
-        assert_eq!(greeting.digests & 0b11, digests.bits());
+    let mut icresp = IcResp::new(digests, 4096);
+    edit(&mut icresp.as_mut_bytes()[..16], input);
+    if let Some(max_data) = accepted(icresp.validate(digests)) {
+        assert!(max_data >= 4096 && max_data % 4 == 0 && icresp.cpda == 0);
+        assert_eq!(icresp.digests & 0b11, digests.bits());
     }
 
     let kinds = [

@@ -11,7 +11,7 @@ use crate::{
 };
 use nvmeof_proto::{
     lifecycle::State,
-    multipath::{Candidate, Patience, Prospect, Rank, Verdict},
+    multipath::{Availability, Candidate, NoPathTimer, Rank, Verdict},
     retry::failover_delay,
     time::Instant,
 };
@@ -21,7 +21,7 @@ use std::time::Duration;
 pub(crate) struct Head {
     /// Requests without a path, each with the time at which it is to be looked at.
     pub(crate) waiting: Vec<(Request, Instant)>,
-    patience: Patience,
+    timer: NoPathTimer,
     turn: u32,
     requeue_due: Option<Instant>,
 }
@@ -29,13 +29,13 @@ pub(crate) struct Head {
 impl Head {
     pub(crate) fn new(plan: &Plan) -> Self {
         let mut head = Self::default();
-        head.patience.inaccessible_limit = plan.inaccessible_limit;
-        head.patience.removal_delay = plan.removal_delay;
+        head.timer.inaccessible_limit = plan.inaccessible_limit;
+        head.timer.removal_delay = plan.removal_delay;
         head
     }
 
     fn is_retired(&self, now: Instant) -> bool {
-        self.patience.removal_time().is_some_and(|at| now >= at)
+        self.timer.removal_time().is_some_and(|at| now >= at)
     }
 }
 
@@ -123,7 +123,7 @@ impl World {
             return;
         }
         if self.best_rank().is_some() {
-            self.head.patience.served();
+            self.head.timer.served();
             for (request, _) in std::mem::take(&mut self.head.waiting) {
                 self.route(request);
             }
@@ -133,16 +133,16 @@ impl World {
     }
 
     fn wait_or_fail(&mut self) {
-        let (mut best, mut leaving) = (Prospect::Hopeless, true);
+        let (mut best, mut leaving) = (Availability::Failed, true);
         for Choice { controller, .. } in self.choices() {
             let is_leaving = controller.state() == State::Deleting;
             let mut in_time = controller.lifecycle.is_worth_waiting_for(self.now);
             in_time |= self.suffers(Sabotage::FastFailIgnored) && !is_leaving;
             in_time &= !self.suffers(Sabotage::NoWaitForReconnect) || controller.verified;
-            best = best.max(controller.path_state(self.now).prospect(in_time));
+            best = best.max(controller.path_state(self.now).availability(in_time));
             leaving &= is_leaving;
         }
-        match self.head.patience.verdict(best, leaving, self.now) {
+        match self.head.timer.verdict(best, leaving, self.now) {
             Verdict::Wait(None) => {}
             Verdict::Wait(Some(at)) => self.start_requeue(at),
             Verdict::Fail => {
@@ -158,7 +158,7 @@ impl World {
         self.controllers[path].verified = true;
         if !self.head.is_retired(self.now) {
             self.controllers[path].attached = true;
-            self.head.patience.set_pathless(false, self.now);
+            self.head.timer.set_pathless(false, self.now);
             self.referee.pathless_since = None;
             self.reconsider();
         }
@@ -167,7 +167,7 @@ impl World {
     pub(crate) fn detach(&mut self, path: usize) {
         if std::mem::take(&mut self.controllers[path].attached) {
             let pathless = self.choices().next().is_none();
-            self.head.patience.set_pathless(pathless, self.now);
+            self.head.timer.set_pathless(pathless, self.now);
             self.referee.pathless_since = pathless.then_some(self.now);
             self.reconsider();
         }

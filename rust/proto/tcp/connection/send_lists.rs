@@ -2,8 +2,8 @@
 
 //! The order in which PDUs are sent.
 //!
-//! Each priority has a lane for commands and, behind it, one for solicited data, so a small read
-//! waits for one PDU at most. A lane that has been overtaken for long enough gets a turn, or a busy
+//! Each priority has a send list for commands and, behind it, one for solicited data, so a small read
+//! waits for one PDU at most. A send list that has been overtaken for long enough gets a turn, or a busy
 //! link would never carry it.
 
 use super::Slot;
@@ -25,13 +25,13 @@ pub enum Priority {
 /// A higher priority sends this many PDUs' worth for each PDU of a lower one.
 const PRIORITY_RATIO: u32 = 8;
 
-const LANES: usize = 6;
+const SEND_LISTS: usize = 6;
 
-/// Names a lane. Lower ones go first.
+/// Names a send list. Lower ones go first.
 #[derive(Clone, Copy)]
-pub(super) struct LaneId(u8);
+pub(super) struct SendListId(u8);
 
-impl LaneId {
+impl SendListId {
     #[inline]
     pub(super) fn new(priority: Priority, is_data: bool) -> Self {
         Self(priority as u8 * 2 + u8::from(is_data))
@@ -45,7 +45,7 @@ impl LaneId {
 
 /// Commands in order, linked through their slots.
 #[derive(Clone, Copy, Default)]
-struct Lane {
+struct SendList {
     first: u16,
     last: u16,
     /// The bytes that have gone ahead of the next PDU. Those of the same priority weigh more.
@@ -53,9 +53,9 @@ struct Lane {
 }
 
 #[derive(Default)]
-pub(super) struct Lanes {
-    lanes: [Lane; LANES],
-    /// A bit for each lane that is not empty.
+pub(super) struct SendLists {
+    lists: [SendList; SEND_LISTS],
+    /// A bit for each send list that is not empty.
     occupied: u8,
 }
 
@@ -69,50 +69,50 @@ fn ones(mut bits: u8) -> impl Iterator<Item = usize> {
     })
 }
 
-impl Lanes {
+impl SendLists {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.occupied == 0
     }
 
-    /// The first command of each lane, in sending order.
+    /// The first command of each send list, in sending order.
     #[inline]
     pub(super) fn heads(&self) -> impl Iterator<Item = u16> + use<'_> {
-        ones(self.occupied).filter_map(|index| Some(self.lanes.get(index)?.first))
+        ones(self.occupied).filter_map(|index| Some(self.lists.get(index)?.first))
     }
 
     #[inline]
-    pub(super) fn push<T, S>(&mut self, to: LaneId, id: u16, slots: &mut Slots<S>)
+    pub(super) fn push<T, S>(&mut self, to: SendListId, id: u16, slots: &mut Slots<S>)
     where
         S: DerefMut<Target = [Slot<T>]>,
     {
-        let Some(lane) = self.lanes.get_mut(usize::from(to.0)) else {
+        let Some(list) = self.lists.get_mut(usize::from(to.0)) else {
             return;
         };
         if self.occupied & to.bit() == 0 {
             self.occupied |= to.bit();
-            (lane.first, lane.overtaken) = (id, 0);
-        } else if let Some(last) = slots.get_mut(lane.last) {
+            (list.first, list.overtaken) = (id, 0);
+        } else if let Some(last) = slots.get_mut(list.last) {
             last.next = Some(id);
         }
-        lane.last = id;
+        list.last = id;
     }
 
-    /// Replaces the first command of a lane by the `next` one.
+    /// Replaces the first command of a send list by the `next` one.
     #[inline]
-    pub(super) fn pop(&mut self, from: LaneId, next: Option<u16>) {
-        match (next, self.lanes.get_mut(usize::from(from.0))) {
-            (Some(next), Some(lane)) => lane.first = next,
+    pub(super) fn pop(&mut self, from: SendListId, next: Option<u16>) {
+        match (next, self.lists.get_mut(usize::from(from.0))) {
+            (Some(next), Some(list)) => list.first = next,
             _ => self.occupied &= !from.bit(),
         }
     }
 
-    /// Notes that a PDU of `length` bytes has gone from a lane.
+    /// Notes that a PDU of `length` bytes has gone from a send list.
     #[inline]
-    pub(super) fn charge(&mut self, from: LaneId, length: u32) {
+    pub(super) fn charge(&mut self, from: SendListId, length: u32) {
         let own = usize::from(from.0);
-        if let Some(lane) = self.lanes.get_mut(own) {
-            lane.overtaken = 0;
+        if let Some(list) = self.lists.get_mut(own) {
+            list.overtaken = 0;
         }
         if self.occupied != from.bit() {
             self.overtake(own, length);
@@ -121,20 +121,20 @@ impl Lanes {
 
     #[inline(never)]
     fn overtake(&mut self, own: usize, length: u32) {
-        for (index, lane) in self.lanes.iter_mut().enumerate().skip(own + 1) {
+        for (index, list) in self.lists.iter_mut().enumerate().skip(own + 1) {
             let weight = if index / 2 == own / 2 {
                 PRIORITY_RATIO
             } else {
                 1
             };
-            lane.overtaken = lane.overtaken.saturating_add(length.saturating_mul(weight));
+            list.overtaken = list.overtaken.saturating_add(length.saturating_mul(weight));
         }
     }
 
-    /// The lane that has waited longest, if that is long enough for a PDU of `pdu_size`.
+    /// The send list that has waited longest, if that is long enough for a PDU of `pdu_size`.
     #[inline]
     fn overdue(&self, pdu_size: u32) -> Option<usize> {
-        let waited = |index: &usize| self.lanes.get(*index).map_or(0, |lane| lane.overtaken);
+        let waited = |index: &usize| self.lists.get(*index).map_or(0, |list| list.overtaken);
         ones(self.occupied)
             .skip(1)
             .max_by_key(waited)
@@ -150,8 +150,8 @@ impl Lanes {
     #[inline]
     pub(super) fn grant_turn(&mut self, pdu_size: u32) -> Option<u16> {
         let index = self.overdue(pdu_size)?;
-        let lane = self.lanes.get_mut(index)?;
-        lane.overtaken = 0;
-        Some(lane.first)
+        let list = self.lists.get_mut(index)?;
+        list.overtaken = 0;
+        Some(list.first)
     }
 }
