@@ -33,6 +33,17 @@ impl fmt::Display for Eui64 {
     }
 }
 
+/// One identifier of a namespace, as a key. Equal bytes of different types (NIDT) are no conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Identifier {
+    /// A UUID.
+    Uuid([u8; 16]),
+    /// An NGUID.
+    Nguid([u8; 16]),
+    /// An EUI-64.
+    Eui64([u8; 8]),
+}
+
 /// A namespace's identifiers. The default has none and the NVM command set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NamespaceIds {
@@ -110,9 +121,22 @@ impl NamespaceIds {
 
     /// Returns whether any one identifier is in both, so that both claim to be the same volume.
     pub fn shares_an_identifier(&self, other: &Self) -> bool {
-        (self.uuid.is_some() && self.uuid == other.uuid)
-            || (self.nguid.is_some() && self.nguid == other.nguid)
-            || (self.eui64.is_some() && self.eui64 == other.eui64)
+        self.conflicts_with(|id| other.identifiers().any(|theirs| theirs == *id))
+    }
+
+    /// Returns whether another namespace has any one of these identifiers, as told by `is_taken`.
+    pub fn conflicts_with(&self, mut is_taken: impl FnMut(&Identifier) -> bool) -> bool {
+        self.identifiers().any(|id| is_taken(&id))
+    }
+
+    /// Returns the identifiers that are present.
+    pub fn identifiers(&self) -> impl Iterator<Item = Identifier> + Clone {
+        let all = [
+            self.uuid.map(|id| Identifier::Uuid(id.0)),
+            self.nguid.map(|id| Identifier::Nguid(id.0)),
+            self.eui64.map(|id| Identifier::Eui64(id.0)),
+        ];
+        all.into_iter().flatten()
     }
 
     /// Returns what the `uuid` file in sysfs shows.

@@ -305,6 +305,13 @@ fn descriptors() {
         .unwrap()
         .shares_an_identifier(&all));
     assert!(!ids(&[(3, &[2; 16])]).unwrap().shares_an_identifier(&all));
+    let taken: std::collections::BTreeSet<_> = all.identifiers().collect();
+    let conflicts = |kind, id: &[u8]| {
+        let ids = ids(&[(kind, id)]).unwrap();
+        ids.conflicts_with(|id| taken.contains(id))
+    };
+    assert!(conflicts(1, &[1; 8]) && conflicts(2, &[2; 16]) && conflicts(3, &[3; 16]));
+    assert!(!conflicts(1, &[2; 8]) && !conflicts(2, &[3; 16]) && !conflicts(3, &[2; 16]));
 
     let old = zerocopy::transmute!(page(&[], &[(104, &[5; 16]), (120, &[6; 8])]));
     assert_eq!(all.completed_from(&old), all);
