@@ -19,10 +19,10 @@ mod setup;
 pub(crate) use self::{
     call::{
         view,
-        Call,
         Data, //
+        SyncCommand,
     },
-    setup::Description,
+    setup::ControllerIdentity,
 };
 
 use self::{
@@ -35,7 +35,7 @@ use crate::{
     head::Head,
     io, now,
     transport::{
-        Job,
+        PendingCommand,
         Queue,
         Submission, //
     },
@@ -88,7 +88,7 @@ pub(crate) struct Association {
     pub(crate) epoch: u64,
     began: Instant,
     /// Set once the controller has been identified.
-    pub(crate) description: SetOnce<Arc<Description>>,
+    pub(crate) identity: SetOnce<Arc<ControllerIdentity>>,
     /// Once it is set, new queues use TLS with this key.
     #[cfg(CONFIG_NVMEOF_TLS)]
     pub(crate) psk: SetOnce<kernel_ext::keys::Key>,
@@ -128,7 +128,7 @@ impl Association {
             controller: controller.clone(),
             epoch,
             began: now(),
-            description: SetOnce::new(),
+            identity: SetOnce::new(),
             #[cfg(CONFIG_NVMEOF_TLS)]
             psk: SetOnce::new(),
             queues <- new_mutex!(KVec::new()),
@@ -211,17 +211,22 @@ impl Association {
 
     /// Takes a job back from a queue. Any context.
     #[inline]
-    pub(crate) fn finish(self: &Arc<Self>, job: Job, outcome: Outcome, done: &mut Completions) {
-        match (job, outcome) {
-            (Job::Block(request), _) => io::finish(self, request, outcome, done),
-            (Job::Call(call), _) => self.finish_call(call, outcome),
-            (Job::KeepAlive, Outcome::Answered(reply)) => {
+    pub(crate) fn finish(
+        self: &Arc<Self>,
+        pending: PendingCommand,
+        outcome: Outcome,
+        done: &mut Completions,
+    ) {
+        match (pending, outcome) {
+            (PendingCommand::Block(request), _) => io::finish(self, request, outcome, done),
+            (PendingCommand::Sync(call), _) => self.finish_call(call, outcome),
+            (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
                 if let Some(watchdog) = &mut *self.watchdog.lock() {
                     watchdog.answered(reply.status.is_success());
                 }
             }
-            (Job::AsyncEvent, Outcome::Answered(reply)) => self.event_arrived(reply),
-            (Job::KeepAlive | Job::AsyncEvent, _) => {}
+            (PendingCommand::AsyncEvent, Outcome::Answered(reply)) => self.event_arrived(reply),
+            (PendingCommand::KeepAlive | PendingCommand::AsyncEvent, _) => {}
         }
     }
 
@@ -236,11 +241,11 @@ impl Association {
     }
 
     /// Sends a command for which calls always leave an entry of the admin queue free.
-    fn send_reserved(&self, command: Command, job: Job) {
+    fn send_reserved(&self, command: Command, pending: PendingCommand) {
         let submission = Submission {
             command,
             length: 0,
-            job,
+            pending,
         };
         if let Some(admin) = self.queue(ADMIN) {
             if admin.as_arc_borrow().submit(submission, 0).is_err() {
@@ -277,7 +282,9 @@ impl Association {
         };
         match alarm {
             None => {}
-            Some(Alarm::SendKeepAlive) => self.send_reserved(Command::keep_alive(), Job::KeepAlive),
+            Some(Alarm::SendKeepAlive) => {
+                self.send_reserved(Command::keep_alive(), PendingCommand::KeepAlive)
+            }
             Some(_) if self.is_activating() => {}
             Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
             Some(Alarm::KeepAliveRefused) => {
@@ -291,7 +298,7 @@ impl Association {
     /// Whether so many requests are outstanding on some queue that more may be waiting for a tag.
     pub(crate) fn is_crowded(&self) -> bool {
         let entries = self
-            .description
+            .identity
             .as_ref()
             .map_or(u16::MAX, |found| found.io_entries);
         self.queues_from(ADMIN + 1)

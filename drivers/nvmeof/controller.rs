@@ -11,7 +11,6 @@ mod concat;
 #[cfg_attr(not(CONFIG_NVMEOF_AUTH), path = "controller/no_credentials.rs")]
 mod credentials;
 mod monitor;
-mod notices;
 mod observe;
 mod opal;
 mod pause;
@@ -20,44 +19,45 @@ mod scan;
 mod sysfs;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod tls;
+mod uevents;
 mod volumes;
 
 #[cfg(CONFIG_NVMEOF_AUTH)]
 pub(crate) use self::credentials::SecretPair;
 pub(crate) use self::{
     credentials::Credentials,
-    notices::{
-        announce_failure,
-        Notice, //
-    },
     pause::{
-        Admission,
+        PassthruGuard,
         Pause, //
     },
     sysfs::ATTRIBUTES,
+    uevents::{
+        announce_failure,
+        Uevent, //
+    },
 };
 
 use self::{
     ana::ReadAna,
     monitor::Monitor,
-    notices::Announce,
     recovery::{
         Recover,
         Remove, //
     },
     scan::Scan, //
+    uevents::Announce,
 };
 use crate::{
     association::{
         Association,
-        Description, //
+        ControllerIdentity, //
     },
     attributes::{
         Counter,
         Revision, //
     },
     cause::Cause,
-    head::Attachment,
+    head::PathLink,
     host::Host,
     io::PathDriver,
     now,
@@ -95,7 +95,7 @@ use kernel_ext::{
         Placement, //
     },
     ida::Id,
-    memalloc::without_io,
+    memalloc::with_noio,
     module::InUse,
     new_work,
     opal::Opal,
@@ -103,8 +103,8 @@ use kernel_ext::{
     ratelimit::RateLimit,
     wait::WaitQueue,
     work::{
-        Job,
         Work, //
+        WorkItem,
     },
 };
 use nvmeof_proto::{
@@ -145,7 +145,7 @@ struct Inner {
     association: Option<Arc<Association>>,
     epochs: u64,
     /// From the latest association that got as far as Identify.
-    description: Option<Arc<Description>>,
+    identity: Option<Arc<ControllerIdentity>>,
     last_error: Option<Cause>,
     traced_state: Option<State>,
     fencing: Fencing,
@@ -190,7 +190,7 @@ pub(crate) struct Controller {
     inner: Mutex<Inner>,
     /// By NSID. Only the scan and the controller's removal change it.
     #[pin]
-    paths: Mutex<RBTree<u32, Attachment>>,
+    paths: Mutex<RBTree<u32, PathLink>>,
     /// Woken when the state changes or a scan ends.
     #[pin]
     changed: WaitQueue,
@@ -205,11 +205,11 @@ pub(crate) struct Controller {
     #[pin]
     ana: ana::Reader,
     #[pin]
-    notices: notices::Outbox,
+    uevents: uevents::Outbox,
     #[pin]
     observer: observe::Observer,
     #[pin]
-    gate: pause::Gate,
+    gate: pause::Quiesce,
     /// Made by the first ioctl that needs it. It keeps the keys that users have saved.
     #[pin]
     opal: Mutex<Option<Opal>>,
@@ -243,7 +243,7 @@ impl Controller {
         let this = this.map_err(Cause::system("create a controller"))?;
         // Before anyone can find the controller and delete it.
         this.enter_debugfs();
-        without_io(|| this.register()).inspect_err(|_| this.leave_debugfs())?;
+        with_noio(|| this.register()).inspect_err(|_| this.leave_debugfs())?;
         Recover::start(this.as_arc_borrow());
         Monitor::start(this.as_arc_borrow());
 
@@ -303,7 +303,7 @@ impl Controller {
                 lifecycle: Lifecycle::new(timeouts, now()),
                 association: None,
                 epochs: DOWN,
-                description: None,
+                identity: None,
                 last_error: None,
                 traced_state: None,
                 fencing: Fencing::default(),
@@ -318,9 +318,9 @@ impl Controller {
             monitor <- new_work!(&workqueues.timers),
             scan <- scan::Scanner::new(&workqueues.admin),
             ana <- ana::Reader::new(&workqueues.admin),
-            notices <- notices::Outbox::new(&workqueues.background),
+            uevents <- uevents::Outbox::new(&workqueues.background),
             observer <- observe::Observer::new(),
-            gate <- pause::Gate::new(),
+            gate <- pause::Quiesce::new(),
             opal <- new_mutex!(None),
             log_limit <- crate::log::rate_limit(),
             _module: InUse::new(),
@@ -402,11 +402,11 @@ impl Controller {
             .association
             .as_ref()
             .filter(|current| current.failure().is_none())?;
-        association.description.as_ref().map(|found| found.info.id)
+        association.identity.as_ref().map(|found| found.info.id)
     }
 
-    pub(crate) fn description(&self) -> Option<Arc<Description>> {
-        self.inner.lock().description.clone()
+    pub(crate) fn identity(&self) -> Option<Arc<ControllerIdentity>> {
+        self.inner.lock().identity.clone()
     }
 
     pub(crate) fn device(&self) -> Option<Arc<Device<Self>>> {
@@ -494,11 +494,11 @@ impl Controller {
     }
 
     /// Has the heads look again at the I/O that waits for a path.
-    fn wake_heads(&self) {
+    fn kick_requeue(&self) {
         self.paths
             .lock()
             .values()
-            .for_each(|disk| disk.data().head.reconsider());
+            .for_each(|disk| disk.data().head.kick_requeue());
     }
 
     /// The only path, if there is exactly one.

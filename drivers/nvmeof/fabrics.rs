@@ -66,7 +66,7 @@ impl Session {
         let controller = Controller::connect(&self.host, options, secrets)?;
         Ok(Progress::Connected {
             instance: controller.number.get(),
-            id: controller.description().map_or(0, |found| found.info.id),
+            id: controller.identity().map_or(0, |found| found.info.id),
         })
     }
 }

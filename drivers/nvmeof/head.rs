@@ -7,16 +7,16 @@
 mod call;
 mod format;
 mod generic;
+mod link;
 mod reservations;
 mod routing;
-mod seat;
 mod sysfs;
 mod zones;
 
 pub(crate) use self::{
-    seat::{
-        Attachment,
-        Seat, //
+    link::{
+        HeadRef, //
+        PathLink,
     },
     sysfs::{
         ATTRIBUTES,
@@ -30,17 +30,17 @@ use self::{
 };
 use crate::{
     association::{
+        ControllerIdentity, //
         Data,
-        Description, //
     },
     attributes::Counter,
     cause::InWords,
     controller::Controller,
     now,
     path::{
+        NsInfo, //
         Path,
         PathDisk,
-        Volume, //
     },
     subsystem::Subsystem,
 };
@@ -63,20 +63,20 @@ use kernel::{
 };
 use kernel_ext::{
     block::{
-        DivertedList,
+        HeadDisk, //
         Limits,
-        UpperDisk, //
+        RequeueList,
     },
     ida::Id,
-    memalloc::without_io,
+    memalloc::with_noio,
     module::InUse,
     new_work,
     percpu::Sequence,
     published::Set,
     ratelimit::RateLimit,
     work::{
-        Job,
         Work, //
+        WorkItem,
     },
 };
 use nvmeof_proto::{
@@ -139,7 +139,7 @@ enum Visibility {
 /// What changes as paths come and go.
 struct Layout {
     /// Until the head is retired and its worker removes it.
-    disk: Option<Arc<UpperDisk<Head>>>,
+    disk: Option<Arc<HeadDisk<Head>>>,
     node: Option<generic::Node>,
     limits: Limits,
     visibility: Visibility,
@@ -148,10 +148,10 @@ struct Layout {
 /// What waits for a path, and for how long.
 #[derive(Default)]
 struct Waiting {
-    bios: DivertedList<Head>,
+    bios: RequeueList<Head>,
     patience: Patience,
     /// The paths, and those that are being made.
-    seats: usize,
+    refs: usize,
     /// The head is no longer listed, and will get no path again.
     retired: bool,
 }
@@ -190,7 +190,7 @@ pub(crate) struct Head {
     #[pin]
     requeue: Work<Requeue>,
     #[pin]
-    upkeep: Work<Upkeep>,
+    disk_work: Work<DiskWork>,
     #[pin]
     log_limit: RateLimit,
     _module: InUse,
@@ -200,23 +200,23 @@ impl Head {
     /// Makes a head whose disk appears with its first usable path.
     pub(crate) fn create(
         subsystem: &Arc<Subsystem>,
-        description: &Description,
-        volume: &Volume,
-    ) -> Result<Seat> {
-        let (host, limits) = (&subsystem.host, volume.limits(description));
-        let geometry = Geometry::of(&volume.info);
+        identity: &ControllerIdentity,
+        ns: &NsInfo,
+    ) -> Result<HeadRef> {
+        let (host, limits) = (&subsystem.host, ns.limits(identity));
+        let geometry = Geometry::of(&ns.info);
         let init = try_pin_init!(Self {
             subsystem: subsystem.clone(),
             number: subsystem.head_numbers.take(1..=i32::MAX as u32)?,
-            nsid: volume.nsid,
-            ids: volume.ids,
-            shared: volume.info.attributes.shared,
-            fixed: Fixed::of(volume),
+            nsid: ns.nsid,
+            ids: ns.ids,
+            shared: ns.info.attributes.shared,
+            fixed: Fixed::of(ns),
             geometry: Atomic::new(geometry.to_bits()),
             turn: Sequence::new()?,
             hidden: AtomicFlag::new(true),
             path_returned: AtomicFlag::new(false),
-            used_blocks: Atomic::new(volume.info.used_blocks),
+            used_blocks: Atomic::new(ns.info.used_blocks),
             used_blocks_time: Atomic::new(now().0.as_secs()),
             log_passthrough_errors: AtomicFlag::new(false),
             effects: SetOnce::new(),
@@ -230,53 +230,53 @@ impl Head {
                 visibility: Visibility::Hidden,
             }),
             waiting <- new_spinlock_irq!(Waiting {
-                seats: 1,
+                refs: 1,
                 ..Default::default()
             }),
             requeue <- new_work!(&host.workqueues.requeue),
-            upkeep <- new_work!(&host.workqueues.background),
+            disk_work <- new_work!(&host.workqueues.background),
             log_limit <- crate::log::rate_limit(),
             _module: InUse::new(),
         });
         let head = Arc::try_pin_init(init, GFP_KERNEL)?;
-        let mut disk = UpperDisk::new(&*head, &host.attributes.head, limits, head.clone())?;
-        if !matches!(volume.ids.csi, csi::NVM | csi::ZONED) {
+        let mut disk = HeadDisk::new(&*head, &host.attributes.head, limits, head.clone())?;
+        if !matches!(ns.ids.csi, csi::NVM | csi::ZONED) {
             disk.hide();
         }
         disk.set_capacity(geometry.sectors);
         head.layout.lock().disk = Some(Arc::new(disk, GFP_KERNEL)?);
-        Ok(Seat(head))
+        Ok(HeadRef(head))
     }
 
     /// A seat for a path of `controller` to the same volume, or the reason that there is none.
-    pub(crate) fn seat_for(
+    pub(crate) fn ref_for(
         self: &Arc<Self>,
         controller: &Controller,
         shared: bool,
-    ) -> Result<Seat, &'static str> {
+    ) -> Result<HeadRef, &'static str> {
         let is_other = |disk: &PathDisk| !core::ptr::eq(&*disk.data().controller, controller);
         if !(shared && self.shared) && self.paths.read().iter().any(|disk| is_other(&disk)) {
             return Err("it is private, and another controller has it");
         }
         let mut waiting = self.waiting.lock();
-        if waiting.seats == MAX_PATHS {
+        if waiting.refs == MAX_PATHS {
             return Err("it already has 64 paths");
         }
-        waiting.seats += 1;
+        waiting.refs += 1;
         waiting.patience.set_pathless(false, now());
-        Ok(Seat(self.clone()))
+        Ok(HeadRef(self.clone()))
     }
 
-    fn vacate_seat(self: &Arc<Self>) {
+    fn put_ref(self: &Arc<Self>) {
         {
             let mut waiting = self.waiting.lock();
-            waiting.seats -= 1;
-            let vacant = waiting.seats == 0;
-            waiting.patience.set_pathless(vacant, now());
+            waiting.refs -= 1;
+            let pathless = waiting.refs == 0;
+            waiting.patience.set_pathless(pathless, now());
         }
         self.check_removal();
         self.subsystem.revisit_refusals();
-        self.reconsider();
+        self.kick_requeue();
     }
 
     /// Retires the head if its time has come, or has its worker do so when it does.
@@ -284,13 +284,13 @@ impl Head {
         let due = self.waiting.lock().patience.removal_time();
         match due.map(|time| time - now()) {
             Some(delay) if delay.is_zero() => {
-                without_io(|| self.subsystem.retire_if(self, || self.is_due_for_removal()))
+                with_noio(|| self.subsystem.retire_if(self, || self.is_due_for_removal()))
             }
             Some(delay) => {
-                Upkeep::start_in(self.as_arc_borrow(), delay);
+                DiskWork::start_in(self.as_arc_borrow(), delay);
                 // That may have put off the run which `retire` asked for.
                 if self.is_retired() {
-                    Upkeep::start(self.as_arc_borrow());
+                    DiskWork::start(self.as_arc_borrow());
                 }
             }
             None => {}
@@ -301,8 +301,8 @@ impl Head {
         self.waiting.lock().retired
     }
 
-    pub(crate) fn is_vacant(&self) -> bool {
-        self.waiting.lock().seats == 0
+    pub(crate) fn is_pathless(&self) -> bool {
+        self.waiting.lock().refs == 0
     }
 
     fn is_due_for_removal(&self) -> bool {
@@ -317,17 +317,17 @@ impl Head {
     /// Fails the I/O and removes the disk of a head that its subsystem no longer lists.
     pub(crate) fn retire(self: &Arc<Self>) {
         self.waiting.lock().retired = true;
-        self.reconsider();
-        Upkeep::start(self.as_arc_borrow());
+        self.kick_requeue();
+        DiskWork::start(self.as_arc_borrow());
     }
 
     /// Has the disk raise a change event, on which RAID and volume managers try it again.
     pub(crate) fn announce_return(self: &Arc<Self>) {
         self.path_returned.store(true, Relaxed);
-        Upkeep::start(self.as_arc_borrow());
+        DiskWork::start(self.as_arc_borrow());
     }
 
-    pub(crate) fn disk(&self) -> Option<Arc<UpperDisk<Self>>> {
+    pub(crate) fn disk(&self) -> Option<Arc<HeadDisk<Self>>> {
         self.layout.lock().disk.clone()
     }
 
@@ -351,10 +351,10 @@ impl Head {
     ///
     /// A geometry that has `changed` on one path is taken as the newest. One that merely differs is
     /// taken only if no path that may yet work backs the present one.
-    pub(crate) fn adopt(&self, path: &Path, volume: &Volume, changed: bool) -> Result<bool> {
+    pub(crate) fn adopt(&self, path: &Path, ns: &NsInfo, changed: bool) -> Result<bool> {
         let mut layout = self.layout.lock();
         let disk = layout.disk.clone().ok_or(ENODEV)?;
-        let geometry = Geometry::of(&volume.info);
+        let geometry = Geometry::of(&ns.info);
         let is_news = geometry.to_bits() != self.geometry_bits();
         let (mut limits, mut contested) = (path.limits(), false);
         for other in self
@@ -382,18 +382,18 @@ impl Head {
             disk.set_limits(limits)?;
             layout.limits = limits;
         }
-        disk.set_read_only(volume.info.attributes.write_protected);
-        self.used_blocks.store(volume.info.used_blocks, Relaxed);
+        disk.set_read_only(ns.info.attributes.write_protected);
+        self.used_blocks.store(ns.info.used_blocks, Relaxed);
         if is_news {
             self.geometry.store(geometry.to_bits(), Relaxed);
             disk.set_capacity(geometry.sectors);
-            self.rescan_misfits(path);
+            self.rescan_mismatched(path);
         }
         Ok(true)
     }
 
     /// Scans the controllers of the paths, other than `except`, that disagree with the head.
-    fn rescan_misfits(&self, except: &Path) {
+    fn rescan_mismatched(&self, except: &Path) {
         for disk in self.paths.read().iter() {
             let path = disk.data();
             if path.geometry().to_bits() != self.geometry_bits() && !core::ptr::eq(&**path, except)
@@ -444,14 +444,14 @@ impl Head {
         {
             log!(pr_err, self, "cannot add the disk: {}", InWords(error));
             // A disk gets one try, so the paths have to move to a new head.
-            without_io(|| self.subsystem.retire_if(self, || !self.is_retired()));
+            with_noio(|| self.subsystem.retire_if(self, || !self.is_retired()));
             return self
                 .paths
                 .read()
                 .iter()
                 .for_each(|path| path.data().controller.rescan_later());
         }
-        without_io(|| {
+        with_noio(|| {
             let mut layout = self.layout.lock();
             layout.visibility = Visibility::Visible;
             self.paths
@@ -474,13 +474,13 @@ impl fmt::Display for Head {
 }
 
 /// Adds and removes the disk. Both can wait for its I/O, so nothing that I/O needs waits for this.
-struct Upkeep;
+struct DiskWork;
 
-impl Job for Upkeep {
+impl WorkItem for DiskWork {
     type Owner = Head;
 
     fn work(head: &Head) -> &Work<Self> {
-        &head.upkeep
+        &head.disk_work
     }
 
     fn run(head: &Arc<Head>) {
@@ -497,7 +497,7 @@ impl Job for Upkeep {
         let disk = head.layout.lock().disk.take();
         if let Some(disk) = disk {
             drop(disk);
-            without_io(|| head.subsystem.head_departed());
+            with_noio(|| head.subsystem.head_departed());
         }
     }
 }

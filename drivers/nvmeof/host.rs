@@ -37,7 +37,7 @@ use kernel_ext::{
     ida::Ida,
     module::{
         wait_for_last_user,
-        Gate, //
+        ModuleNotifier, //
     },
     published::Global,
     ratelimit::RateLimit,
@@ -164,12 +164,12 @@ const ROOT_ATTRIBUTES: &[Attribute<Refusals>] =
 pub(crate) struct Registration {
     host: Arc<Host>,
     /// Dropped last, when the names are free again.
-    _gate: Gate,
+    _notifier: ModuleNotifier,
 }
 
 impl Registration {
     pub(crate) fn new() -> Result<Self> {
-        let (names, gate) = names::claim()?;
+        let (names, notifier) = names::claim()?;
         let refusals = pin_init!(Refusals {
             last <- new_mutex!(None),
             log_limit <- crate::log::rate_limit(),
@@ -216,7 +216,10 @@ impl Registration {
         });
         let host = Arc::try_pin_init(host, GFP_KERNEL)?;
         HOST.set(Some(host.clone()));
-        Ok(Self { host, _gate: gate })
+        Ok(Self {
+            host,
+            _notifier: notifier,
+        })
     }
 }
 

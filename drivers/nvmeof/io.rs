@@ -18,7 +18,7 @@ use crate::{
         Path, //
     },
     transport::{
-        Job,
+        PendingCommand,
         Queue,
         Submission, //
     },
@@ -36,8 +36,8 @@ use kernel_ext::block::{
     Batch,
     Completions,
     Failure,
-    LowerOperations,
     Operation,
+    PathOperations,
     SECTOR_SHIFT, //
 };
 use nvmeof_proto::{
@@ -98,12 +98,12 @@ pub(crate) struct RequestData {
 /// The blk-mq driver of path disks.
 pub(crate) struct PathDriver;
 
-impl LowerOperations for PathDriver {
-    type Upper = Head;
+impl PathOperations for PathDriver {
+    type Head = Head;
     type Disk = Path;
     type Route = Route;
     type RequestData = RequestData;
-    type Errand = passthrough::Errand;
+    type PassthruData = passthrough::PassthruData;
 
     #[inline]
     fn submit(route: Option<&Route>, index: usize, requests: Requests<'_>, last: bool) {
@@ -150,8 +150,8 @@ pub(crate) fn discard_range(request: &Request) -> DsmRange {
 /// The command for a request, and the length of its data.
 #[inline(always)]
 fn command_for(request: &Request) -> Option<(Command, u32)> {
-    if let Some(errand) = request.errand() {
-        return Some((errand.command, request.bytes()));
+    if let Some(passthru) = request.passthru() {
+        return Some((passthru.command, request.bytes()));
     }
     let path = request.disk();
     let (nsid, (first, count)) = (path.nsid, blocks(request));
@@ -211,7 +211,7 @@ pub(crate) fn prepare(association: &Association, mut request: Request) -> Option
     Some(Submission {
         command,
         length,
-        job: Job::Block(request),
+        pending: PendingCommand::Block(request),
     })
 }
 
@@ -222,16 +222,16 @@ fn was_admitted(association: &Association, request: &Request) -> bool {
 }
 
 /// Takes back a prepared request for which its queue had no room.
-pub(crate) fn defer(job: Job) {
-    if let Job::Block(mut request) = job {
+pub(crate) fn defer(pending: PendingCommand) {
+    if let PendingCommand::Block(mut request) = pending {
         stop_metering(&mut request, false);
         request.requeue(FULL_QUEUE_DELAY);
     }
 }
 
-/// Whether `job` is a read that another path could serve better than its own.
-pub(crate) fn can_move(job: &Job) -> bool {
-    matches!(job, Job::Block(request) if is_movable_read(request))
+/// Whether `pending` is a read that another path could serve better than its own.
+pub(crate) fn can_move(pending: &PendingCommand) -> bool {
+    matches!(pending, PendingCommand::Block(request) if is_movable_read(request))
 }
 
 /// As [`can_move`], for a request.
@@ -328,7 +328,7 @@ fn recover(
         }
         Disposition::FailOver => fail_over(request),
         Disposition::FailOverForAna => {
-            path.doubt_ana_state(association);
+            path.mark_ana_stale(association);
             fail_over(request);
         }
         Disposition::FailOverForPathError => {
@@ -349,8 +349,8 @@ fn recover(
 }
 
 fn fail_over(mut request: Request) {
-    if let Some(errand) = request.errand_mut() {
-        errand.give_up_admission();
+    if let Some(passthru) = request.passthru_mut() {
+        passthru.release_guard();
     }
     request.disk().failovers.count();
     trace_failover(&request, operation_name(&request), false);

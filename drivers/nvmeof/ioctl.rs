@@ -71,8 +71,8 @@ pub(crate) fn on_head(head: &Head, call: &Ioctl) -> Result<i32> {
 
 fn reset_subsystem(controller: &Controller) -> Result {
     let association = controller.live_association().ok_or(EBUSY)?;
-    let description = association.description.as_ref();
-    if !description.is_some_and(|found| found.capabilities.has_subsystem_reset()) {
+    let identity = association.identity.as_ref();
+    if !identity.is_some_and(|found| found.capabilities.has_subsystem_reset()) {
         return Err(ENOTTY);
     }
     let sent = association.set_property(Property::SubsystemReset, SUBSYSTEM_RESET);

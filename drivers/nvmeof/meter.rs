@@ -9,7 +9,7 @@ use crate::{
     association::Association,
     io::Request,
     path::Path,
-    transport::Job, //
+    transport::PendingCommand, //
 };
 use kernel::{
     alloc::AllocError,
@@ -61,11 +61,11 @@ impl Meter {
 
     /// Notes a command that the queue is taking.
     #[inline(always)]
-    pub(crate) fn submitted(&self, command: &Command, length: u32, job: &Job) {
+    pub(crate) fn submitted(&self, command: &Command, length: u32, pending: &PendingCommand) {
         trace::submit(|| trace::Submit {
             controller: self.controller,
             queue: self.queue,
-            tag: block_request(job).map_or(-1, Request::tag),
+            tag: block_request(pending).map_or(-1, Request::tag),
             opcode: command.opcode,
             nsid: command.nsid.get(),
             cdw10: command.cdw10.get(),
@@ -77,14 +77,19 @@ impl Meter {
 
     /// Notes a job that is about to be given back, with `done` as its batch.
     #[inline(always)]
-    pub(crate) fn finished(&mut self, job: &Job, outcome: Outcome, done: &Completions) {
+    pub(crate) fn finished(
+        &mut self,
+        pending: &PendingCommand,
+        outcome: Outcome,
+        done: &Completions,
+    ) {
         let status = match outcome {
             Outcome::Answered(reply) => Ok(reply.status),
             Outcome::NotSent => Err("not_sent"),
             Outcome::Unknown => Err("unknown"),
         };
         trace::complete(|| {
-            let request = block_request(job);
+            let request = block_request(pending);
             let start = request.and_then(Request::start_time_ns);
             trace::Complete {
                 controller: self.controller,
@@ -95,12 +100,12 @@ impl Meter {
                 latency_ns: start.map_or(0, |start| uptime_ns().saturating_sub(start)),
             }
         });
-        match (job, status.map(|status| status.is_success())) {
-            (Job::Block(request), Ok(true)) => self.served(request, done),
+        match (pending, status.map(|status| status.is_success())) {
+            (PendingCommand::Block(request), Ok(true)) => self.served(request, done),
             (_, Ok(true)) => self.counts.others.count(0),
             (_, Ok(false)) => self.counts.errors.count(),
             // Every connection ends with this one outstanding.
-            (Job::AsyncEvent, Err(_)) => {}
+            (PendingCommand::AsyncEvent, Err(_)) => {}
             (_, Err(_)) => self.counts.lost.count(),
         }
     }
@@ -154,9 +159,9 @@ impl Meter {
     }
 }
 
-fn block_request(job: &Job) -> Option<&Request> {
-    match job {
-        Job::Block(request) => Some(request),
+fn block_request(pending: &PendingCommand) -> Option<&Request> {
+    match pending {
+        PendingCommand::Block(request) => Some(request),
         _ => None,
     }
 }

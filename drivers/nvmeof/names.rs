@@ -12,7 +12,7 @@ use kernel_ext::{
     module::{
         is_exported,
         request,
-        Gate,
+        ModuleNotifier,
         Newcomer, //
     },
     nvme_core::Names,
@@ -26,9 +26,9 @@ const PATCH_REMEDY: &str = "to use both, rebuild the kernel with nvmeof's \
                             tools/install/nvme-core.patch, and nvmeof against it";
 
 /// Returns the names, and what keeps the C modules that would clash over them from loading.
-pub(crate) fn claim() -> Result<(Names, Gate)> {
+pub(crate) fn claim() -> Result<(Names, ModuleNotifier)> {
     let shared = Names::shared()?;
-    let gate = Gate::new(if shared.is_some() {
+    let notifier = ModuleNotifier::new(if shared.is_some() {
         refuse_fabrics
     } else {
         refuse_core
@@ -56,7 +56,7 @@ pub(crate) fn claim() -> Result<(Names, Gate)> {
             instances: Ida::new()?,
         },
     };
-    Ok((names, gate))
+    Ok((names, notifier))
 }
 
 /// The C driver loads a transport's module on first use, and systems rely on what follows: its

@@ -11,7 +11,7 @@ mod mapped;
 
 pub(crate) use self::mapped::{
     finish,
-    Errand, //
+    PassthruData, //
 };
 
 use self::copied::Copied;
@@ -218,7 +218,7 @@ fn run_copied<'issue>(
     caller.insist_on_waiting()?;
     let format = user.metadata.map(|_| head.format());
     let mut data = Copied::take(user, data, format, &caller)?;
-    let (path, admission) = mapped::admit(head, only, &caller)?;
+    let (path, guard) = mapped::admit(head, only, &caller)?;
     let controller = &path.controller;
     let live = controller.live_association();
     let association = live.filter(|live| path.was_seen_on(live.epoch));
@@ -230,7 +230,7 @@ fn run_copied<'issue>(
     let limit = user.own_limit(default).unwrap_or(default);
 
     let reply = data.send(&association, queue, effects, limit)?;
-    drop(admission);
+    drop(guard);
     let reply = judge_io(&path, &association, &user.command, reply);
     follow_up(controller, effects);
     data.give_back()?;
@@ -246,7 +246,7 @@ fn judge_io(path: &Path, association: &Association, command: &Command, reply: Re
         log_failure(&path.controller, command, reply, wanted);
     }
     if reply.status.is_ana_error() {
-        path.doubt_ana_state(association);
+        path.mark_ana_stale(association);
     }
     reply
 }
@@ -269,8 +269,8 @@ fn run_admin(
     caller.insist_on_waiting()?;
     let mut data = Copied::take(user, caller.data(user)?, None, &caller)?;
     let association = controller.live_association().ok_or(caller.no_path())?;
-    let description = association.description.as_ref().ok_or(caller.no_path())?;
-    let log = description.effects().map_err(|cause| cause.errno())?;
+    let identity = association.identity.as_ref().ok_or(caller.no_path())?;
+    let log = identity.effects().map_err(|cause| cause.errno())?;
     let effects = log.of_admin(command.opcode);
     let default = controller.admin_timeout();
     let limit = user.own_limit(default).unwrap_or(default);

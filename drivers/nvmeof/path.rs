@@ -9,15 +9,15 @@ mod limits;
 use crate::{
     association::{
         Association,
-        Description, //
+        ControllerIdentity, //
     },
     attributes::Counter,
     controller::Controller,
     head::{
-        Attachment,
         Geometry,
         Head,
-        Seat, //
+        HeadRef, //
+        PathLink,
     },
     io::PathDriver,
     now,
@@ -44,8 +44,8 @@ use kernel::{
 };
 use kernel_ext::{
     block::{
+        self,
         Limits,
-        LowerDisk,
         TagSet, //
     },
     ratelimit::RateLimit,
@@ -69,7 +69,7 @@ use nvmeof_proto::{
     zoned::Zones,
 };
 
-pub(crate) type PathDisk = LowerDisk<PathDriver>;
+pub(crate) type PathDisk = block::PathDisk<PathDriver>;
 
 /// After this many failed scans in a row, about 25 s, I/O stops waiting for an unchecked path.
 const FAILED_SCANS_WAITED_FOR: u32 = 9;
@@ -81,7 +81,7 @@ const FAULTY_SECS: u64 = 2;
 const ANA_STALE: u32 = 1 << 8;
 
 /// A namespace as one controller describes it.
-pub(crate) struct Volume {
+pub(crate) struct NsInfo {
     pub(crate) nsid: u32,
     pub(crate) ids: NamespaceIds,
     pub(crate) info: NamespaceInfo,
@@ -109,7 +109,7 @@ pub(crate) struct Path {
     /// The same, or 0 while there is reason to think that the volume has been replaced since.
     verified_on: Atomic<u64>,
     /// How often there has been such a reason.
-    doubts: Atomic<u32>,
+    changes: Atomic<u32>,
     /// How many scans in a row have failed to check it.
     failed_scans: Atomic<u32>,
     /// The [`Geometry`] that the scan last saw.
@@ -139,24 +139,24 @@ impl Path {
     pub(crate) fn create(
         controller: &Arc<Controller>,
         tags: &Arc<TagSet<PathDriver>>,
-        seat: Seat,
-        description: &Description,
-        volume: &Volume,
-    ) -> Result<Attachment> {
-        let (head, limits) = (seat.head().clone(), volume.limits(description));
+        head_ref: HeadRef,
+        identity: &ControllerIdentity,
+        ns: &NsInfo,
+    ) -> Result<PathLink> {
+        let (head, limits) = (head_ref.head().clone(), ns.limits(identity));
         let init = pin_init!(Self {
             controller: controller.clone(),
             head,
-            nsid: volume.nsid,
+            nsid: ns.nsid,
             seen_on: Atomic::new(0),
             verified_on: Atomic::new(0),
-            doubts: Atomic::new(0),
+            changes: Atomic::new(0),
             failed_scans: Atomic::new(0),
             overruled: AtomicFlag::new(false),
-            geometry: Atomic::new(Geometry::of(&volume.info).to_bits()),
+            geometry: Atomic::new(Geometry::of(&ns.info).to_bits()),
             ana: Atomic::new(AnaState::Inaccessible as u32 | ANA_STALE),
             ana_group: Atomic::new(0),
-            has_ana: description.info.ana.is_some(),
+            has_ana: identity.info.ana.is_some(),
             faulty_until: Atomic::new(0),
             service_time: Atomic::new(0),
             zeroes_deallocate: AtomicFlag::new(false),
@@ -167,11 +167,11 @@ impl Path {
             log_limit <- crate::log::rate_limit(),
         });
         let path = Arc::pin_init(init, GFP_KERNEL)?;
-        let (parent, upper) = controller.device().zip(path.head.disk()).ok_or(ENODEV)?;
+        let (parent, head_disk) = controller.device().zip(path.head.disk()).ok_or(ENODEV)?;
         let attributes = &controller.host.attributes.path;
         let disk = PathDisk::add(
             tags,
-            &upper,
+            &head_disk,
             (parent.get(), &*path),
             attributes,
             Self::disk_limits(limits),
@@ -179,53 +179,53 @@ impl Path {
         )?;
         disk.set_timeout(controller.io_timeout());
         // The head's disk must not be left for this task to remove.
-        drop(upper);
-        seat.attach(Arc::new(disk, GFP_KERNEL)?)
+        drop(head_disk);
+        head_ref.attach(Arc::new(disk, GFP_KERNEL)?)
     }
 
-    /// Whether `volume`, seen on the association `epoch`, is still what this path's head holds.
+    /// Whether `ns`, seen on the association `epoch`, is still what this path's head holds.
     ///
     /// A new block size is a reformat if it happens while connected. Found after a reconnect, it
     /// means that waiting I/O was meant for something else.
-    pub(crate) fn leads_to(&self, volume: &Volume, epoch: u64) -> bool {
-        self.head.ids == volume.ids
-            && self.head.fixed.holds_for(volume)
+    pub(crate) fn leads_to(&self, ns: &NsInfo, epoch: u64) -> bool {
+        self.head.ids == ns.ids
+            && self.head.fixed.holds_for(ns)
             && !self.head.is_retired()
-            && (self.head.block_shift() == volume.info.format.shift
+            && (self.head.block_shift() == ns.info.format.shift
                 || self.seen_on.load(Relaxed) == epoch)
     }
 
-    /// Brings the disks in line with `volume`, and lets I/O flow on `association`. Runs without I/O.
+    /// Brings the disks in line with `ns`, and lets I/O flow on `association`. Runs without I/O.
     ///
-    /// `doubts` is from before `volume` was read. After a later one, I/O waits for the next scan.
+    /// `changes` is from before `ns` was read. After a later one, I/O waits for the next scan.
     pub(crate) fn verify(
         disk: &PathDisk,
         association: &Association,
-        description: &Description,
-        volume: &Volume,
-        doubts: u32,
+        identity: &ControllerIdentity,
+        ns: &NsInfo,
+        changes: u32,
     ) -> Result {
-        let (this, limits) = (disk.data(), volume.limits(description));
-        let geometry = Geometry::of(&volume.info);
+        let (this, limits) = (disk.data(), ns.limits(identity));
+        let geometry = Geometry::of(&ns.info);
         let changed = this.geometry() != geometry;
         this.head
             .learn_effects(association)
             .map_err(|cause| cause.errno())?;
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
-            this.distrust();
+            this.suspend_io();
             disk.set_limits(Self::disk_limits(limits))?;
             *this.limits.lock() = limits;
         }
         disk.set_capacity(geometry.sectors);
-        disk.set_read_only(volume.info.attributes.write_protected);
+        disk.set_read_only(ns.info.attributes.write_protected);
         this.zeroes_deallocate
-            .store(volume.info.zeroes_deallocate, Relaxed);
-        let adopted = this.head.adopt(this, volume, changed)?;
+            .store(ns.info.zeroes_deallocate, Relaxed);
+        let adopted = this.head.adopt(this, ns, changed)?;
         this.geometry.store(geometry.to_bits(), Relaxed);
 
-        let group = volume.info.attributes.ana_group;
-        if description.info.ana.is_none() {
+        let group = ns.info.attributes.ana_group;
+        if identity.info.ana.is_none() {
             this.set_ana_state(AnaState::Optimized);
         } else if this.ana_group.xchg(group, Relaxed) != group || this.ana_state().is_none() {
             this.controller.reread_ana();
@@ -233,9 +233,9 @@ impl Path {
         let seen_before = this.seen_on.xchg(association.epoch, Relaxed);
         this.forget_failed_scans();
         this.controller
-            .unless_paused(|| this.trust(association.epoch, doubts));
+            .unless_paused(|| this.resume_io(association.epoch, changes));
         this.overruled.store(!adopted, Relaxed);
-        this.head.reconsider();
+        this.head.kick_requeue();
         if ![0, association.epoch].contains(&seen_before) {
             this.head.announce_return();
         }
@@ -256,26 +256,26 @@ impl Path {
     }
 
     /// Sends no more commands until a scan has verified the path again. Any context.
-    pub(crate) fn distrust(&self) {
+    pub(crate) fn suspend_io(&self) {
         self.verified_on.xchg(0, Full);
     }
 
-    /// As [`distrust`](Self::distrust), and a scan that is under way will not do. Any context.
-    pub(crate) fn doubt(&self) {
-        self.doubts.fetch_add(1, Full);
-        self.distrust();
+    /// As [`suspend_io`](Self::suspend_io), and a scan that is under way will not do. Any context.
+    pub(crate) fn mark_changed(&self) {
+        self.changes.fetch_add(1, Full);
+        self.suspend_io();
     }
 
-    pub(crate) fn doubts(&self) -> u32 {
-        self.doubts.load(Acquire)
+    pub(crate) fn changes(&self) -> u32 {
+        self.changes.load(Acquire)
     }
 
-    fn trust(&self, epoch: u64, doubts: u32) {
-        if self.doubts() == doubts {
+    fn resume_io(&self, epoch: u64, changes: u32) {
+        if self.changes() == changes {
             self.verified_on.xchg(epoch, Full);
             // That may have overwritten the effect of a doubt.
-            if self.doubts() != doubts {
-                self.distrust();
+            if self.changes() != changes {
+                self.suspend_io();
             }
         }
     }
@@ -289,10 +289,10 @@ impl Path {
         self.failed_scans.store(0, Relaxed);
     }
 
-    /// As [`distrust`](Self::distrust), for a path that is known to lead elsewhere or nowhere.
-    pub(crate) fn disown(&self) {
+    /// As [`suspend_io`](Self::suspend_io), for a path that is known to lead elsewhere or nowhere.
+    pub(crate) fn mark_removed(&self) {
         self.seen_on.store(0, Relaxed);
-        self.distrust();
+        self.suspend_io();
     }
 
     /// Whether the scan has found the head's volume here on the association `epoch`.
@@ -356,7 +356,7 @@ impl Path {
 
     /// Acts on a path error, which is also what a target gives while it replaces a namespace.
     pub(crate) fn mark_faulty(&self) {
-        self.doubt();
+        self.mark_changed();
         self.controller.rescan();
         self.faulty_until
             .store(now().0.as_secs() + FAULTY_SECS, Relaxed);
@@ -378,7 +378,7 @@ impl Path {
     pub(crate) fn set_ana_state(&self, state: AnaState) {
         if self.ana.xchg(state as u32, Relaxed) != state as u32 {
             crate::meter::trace_ana_state(self, state);
-            self.head.reconsider();
+            self.head.kick_requeue();
         }
     }
 
@@ -387,9 +387,9 @@ impl Path {
     }
 
     /// Acts on a command that failed because of its ANA state. Any context.
-    pub(crate) fn doubt_ana_state(&self, association: &Association) {
+    pub(crate) fn mark_ana_stale(&self, association: &Association) {
         if association
-            .description
+            .identity
             .as_ref()
             .is_some_and(|found| found.info.ana.is_some())
         {

@@ -3,16 +3,16 @@
 //! The NVMe/RDMA transport: one queue pair for each queue.
 
 mod commands;
+mod interleave;
 mod progress;
-mod weave;
 
 use self::{
     commands::Commands,
+    interleave::BounceBuffer,
     progress::{
         Progress,
         Stage, //
     },
-    weave::Weaver,
 };
 use crate::{
     association::Association,
@@ -23,7 +23,7 @@ use crate::{
     },
     transport::{
         Endpoints,
-        Job,
+        PendingCommand,
         Queue,
         QueueShape,
         Submission,
@@ -53,8 +53,8 @@ use kernel_ext::{
     },
     work::{
         self,
-        Job as _,
         Work, //
+        WorkItem as _,
     },
 };
 use nvmeof_proto::{
@@ -74,8 +74,8 @@ const RESOLVE_TIME: Duration = Duration::from_secs(3);
 /// merely busy gets 4.3 s to acknowledge, rather than the usual 0.5 s.
 const RXE_ACK_TIMEOUT: u8 = 20;
 
-/// See [`Nudge`].
-const NUDGE_INTERVAL: Duration = Duration::from_millis(20);
+/// See [`ZeroLengthWrite`].
+const ZERO_LENGTH_WRITE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The most data in a command. Every entry of every queue has a memory region of this size.
 const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
@@ -88,13 +88,13 @@ const MIN_ADMIN_ENTRIES: u16 = 4;
 
 pub(crate) struct Rdma {
     endpoints: Endpoints,
-    weaver: Arc<Weaver>,
+    bounce: Arc<BounceBuffer>,
 }
 
 impl Rdma {
     pub(crate) fn new(endpoints: Endpoints) -> Result<Self, Cause> {
-        let weaver = Weaver::new().map_err(Cause::system("set up the transport"))?;
-        Ok(Self { endpoints, weaver })
+        let bounce = BounceBuffer::new().map_err(Cause::system("set up the transport"))?;
+        Ok(Self { endpoints, bounce })
     }
 
     /// Finds a device and a route. Both may differ from those of the last connection.
@@ -134,33 +134,40 @@ impl Transport for Rdma {
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
         let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
         let pages = pages.min(mappable / REGION_PAGE_SIZE);
-        let lanes = device.lanes().min(shape.entries - 1);
-        if pages < MIN_TRANSFER_PAGES || lanes == 0 {
+        let request_slots = device.request_slots().min(shape.entries - 1);
+        if pages < MIN_TRANSFER_PAGES || request_slots == 0 {
             return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
         }
 
         // Only I/O queues have a description to go by, and only they take data in a capsule.
-        let info = association.description.as_ref().map(|known| &known.info);
+        let info = association.identity.as_ref().map(|known| &known.info);
         let inline = info.is_some_and(|info| info.has_offset_sgls);
         let inline_limit = if inline { shape.in_capsule_size } else { 0 };
-        let commands = Commands::new(association, &self.weaver, shape.id, lanes, inline_limit)?;
+        let commands = Commands::new(
+            association,
+            &self.bounce,
+            shape.id,
+            request_slots,
+            inline_limit,
+        )?;
         let layout = Shape {
-            lanes,
+            request_slots,
             header_size: Command::SIZE as u16,
             answer_size: Completion::SIZE as u16,
             region_pages: pages + 1,
             vector: shape.id.saturating_sub(1).into(),
         };
         let pair = QueuePair::new(id, &layout, commands);
-        let nudge = new_work!(&association.controller.host.workqueues.timers);
+        let zero_length_write = new_work!(&association.controller.host.workqueues.timers);
         let mut queue = RdmaQueue {
             pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
             progress,
-            weaver: self.weaver.clone(),
-            entries: lanes + 1,
+            bounce: self.bounce.clone(),
+            entries: request_slots + 1,
             limits: transfer_limits(&device, pages),
             numa_node: device.numa_node,
-            nudge: KBox::pin_init(nudge, GFP_KERNEL).map_err(Cause::system("connect"))?,
+            zero_length_write: KBox::pin_init(zero_length_write, GFP_KERNEL)
+                .map_err(Cause::system("connect"))?,
         };
 
         let request = ConnectRequest::new(shape.id, queue.entries, info.map(|info| info.id));
@@ -178,7 +185,7 @@ impl Transport for Rdma {
             .with(false, |commands, _| commands.open(queue.entries - 1));
         let queue = Arc::new(queue, GFP_KERNEL)?;
         if device.software == Some(Software::Siw) {
-            Nudge::start_in(queue.as_arc_borrow(), NUDGE_INTERVAL);
+            ZeroLengthWrite::start_in(queue.as_arc_borrow(), ZERO_LENGTH_WRITE_INTERVAL);
         }
         Ok(queue)
     }
@@ -192,32 +199,32 @@ fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
         virt_boundary_mask: REGION_PAGE_SIZE as usize - 1,
         stable_writes: false,
         peer_to_peer: device.peer_to_peer,
-        max_bytes_with_metadata: weave::MAX_BYTES,
+        max_bytes_with_metadata: interleave::MAX_BYTES,
     }
 }
 
 struct RdmaQueue {
     pair: Pin<KBox<QueuePair<Commands>>>,
     progress: Arc<Progress>,
-    weaver: Arc<Weaver>,
+    bounce: Arc<BounceBuffer>,
     entries: u16,
     limits: TransferLimits,
     numa_node: i32,
-    nudge: Pin<KBox<Work<Nudge>>>,
+    zero_length_write: Pin<KBox<Work<ZeroLengthWrite>>>,
 }
 
 impl RdmaQueue {
     /// Takes a request that has metadata. Its copy is made with the pair unlocked.
     #[cold]
-    fn submit_woven(&self, submission: Submission) {
-        let refused = match self.weaver.weave(&submission) {
-            Ok(copy) => self.pair.with(false, |commands, mut lanes| {
-                commands.submit_copy(lanes.as_mut(), submission, copy)
+    fn submit_interleaved(&self, submission: Submission) {
+        let refused = match self.bounce.interleave(&submission) {
+            Ok(copy) => self.pair.with(false, |commands, mut request_slots| {
+                commands.submit_copy(request_slots.as_mut(), submission, copy)
             }),
-            Err(error) if error == ENOMEM => Err(submission.job),
+            Err(error) if error == ENOMEM => Err(submission.pending),
             Err(_) => {
                 let (association, done) = (&self.progress.association, &mut Completions::default());
-                return association.finish(submission.job, commands::unreachable_data(), done);
+                return association.finish(submission.pending, commands::unreachable_data(), done);
             }
         };
         refused.unwrap_or_else(io::defer);
@@ -237,13 +244,13 @@ impl RdmaQueue {
 ///
 /// siw accepts a connection before it listens to the socket. A command that arrives in between lies
 /// there unread until another packet follows it.
-struct Nudge;
+struct ZeroLengthWrite;
 
-impl work::Job for Nudge {
+impl work::WorkItem for ZeroLengthWrite {
     type Owner = RdmaQueue;
 
     fn work(queue: &RdmaQueue) -> &Work<Self> {
-        &queue.nudge
+        &queue.zero_length_write
     }
 
     fn run(queue: &Arc<RdmaQueue>) {
@@ -251,8 +258,8 @@ impl work::Job for Nudge {
             .pair
             .with(false, |commands, _| commands.awaits_first_reply())
         {
-            queue.pair.nudge();
-            Self::ensure_in(queue.as_arc_borrow(), NUDGE_INTERVAL);
+            queue.pair.zero_length_write();
+            Self::ensure_in(queue.as_arc_borrow(), ZERO_LENGTH_WRITE_INTERVAL);
         }
     }
 }
@@ -261,17 +268,18 @@ impl Queue for RdmaQueue {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
         let association = &self.progress.association;
         let mut submissions = requests.filter_map(|request| io::prepare(association, request));
-        while let Some(submission) = self.pair.with(last, |commands, mut lanes| {
+        while let Some(submission) = self.pair.with(last, |commands, mut request_slots| {
             for submission in &mut submissions {
-                if weave::applies_to(&submission.job) {
+                if interleave::applies_to(&submission.pending) {
                     return Some(submission);
-                } else if let Err(job) = commands.submit(lanes.as_mut(), submission, 0) {
-                    io::defer(job);
+                } else if let Err(pending) = commands.submit(request_slots.as_mut(), submission, 0)
+                {
+                    io::defer(pending);
                 }
             }
             None
         }) {
-            self.submit_woven(submission);
+            self.submit_interleaved(submission);
         }
     }
 
@@ -284,9 +292,13 @@ impl Queue for RdmaQueue {
         self.pair.with(false, |commands, _| commands.take_news())
     }
 
-    fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {
-        self.pair.with(true, |commands, mut lanes| {
-            commands.submit(lanes.as_mut(), submission, spare)
+    fn submit(
+        self: ArcBorrow<'_, Self>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), PendingCommand> {
+        self.pair.with(true, |commands, mut request_slots| {
+            commands.submit(request_slots.as_mut(), submission, spare)
         })
     }
 
@@ -300,7 +312,7 @@ impl Queue for RdmaQueue {
     }
 
     fn close(&self) {
-        Nudge::cancel_and_wait(self);
+        ZeroLengthWrite::cancel_and_wait(self);
         self.disconnect();
     }
 
@@ -317,8 +329,8 @@ impl Queue for RdmaQueue {
     }
 
     fn move_statistics(&self, total: &mut QueueStatistics) {
-        self.pair.with(false, |commands, lanes| {
-            commands.note_posts(lanes);
+        self.pair.with(false, |commands, request_slots| {
+            commands.note_posts(request_slots);
             commands.meter.move_into(total);
         });
     }

@@ -10,16 +10,16 @@ mod exclusive;
 pub(crate) use self::exclusive::Exclusive;
 
 use crate::{
-    association::Description,
+    association::ControllerIdentity,
     attributes::show,
     cause::Cause,
     controller::Controller,
     head::{
         Head,
-        Seat, //
+        HeadRef, //
     },
     host::Host,
-    path::Volume,
+    path::NsInfo,
 };
 use core::{
     fmt,
@@ -276,43 +276,42 @@ impl Subsystem {
 
     /// Finds or makes the head for a new path of `controller`. A conflict has the errno `EEXIST`.
     /// Runs without I/O.
-    pub(crate) fn seat_for(
+    pub(crate) fn ref_for(
         self: &Arc<Self>,
         controller: &Controller,
-        description: &Description,
-        volume: &Volume,
-    ) -> Result<Seat, Cause> {
+        identity: &ControllerIdentity,
+        ns: &NsInfo,
+    ) -> Result<HeadRef, Cause> {
         let mut registry = self.host.registry.lock();
         let mut members = self.members.lock();
-        let seat = self.find_seat(
+        let head_ref = self.find_head(
             &mut registry.claims,
             &mut members,
             controller,
-            (description, volume),
+            (identity, ns),
         );
-        members.refused_some |= seat.as_ref().is_err_and(|cause| cause.errno() == EEXIST);
-        seat
+        members.refused_some |= head_ref
+            .as_ref()
+            .is_err_and(|cause| cause.errno() == EEXIST);
+        head_ref
     }
 
-    fn find_seat(
+    fn find_head(
         self: &Arc<Self>,
         claims: &mut Claims,
         members: &mut Members,
         controller: &Controller,
-        (description, volume): (&Description, &Volume),
-    ) -> Result<Seat, Cause> {
-        let listed = members
-            .heads
-            .get(&volume.nsid)
-            .map_or(&[][..], |heads| heads);
-        let shared = volume.info.attributes.shared;
+        (identity, ns): (&ControllerIdentity, &NsInfo),
+    ) -> Result<HeadRef, Cause> {
+        let listed = members.heads.get(&ns.nsid).map_or(&[][..], |heads| heads);
+        let shared = ns.info.attributes.shared;
         let mut outdated = None;
         for head in listed {
-            let same_ids = head.ids == volume.ids && (shared || !volume.ids.is_empty());
+            let same_ids = head.ids == ns.ids && (shared || !ns.ids.is_empty());
             if same_ids {
-                match head.objection_to(volume) {
-                    None => return head.seat_for(controller, shared).map_err(conflict),
-                    Some(_) if head.is_vacant() => outdated = Some(head.clone()),
+                match head.objection_to(ns) {
+                    None => return head.ref_for(controller, shared).map_err(conflict),
+                    Some(_) if head.is_pathless() => outdated = Some(head.clone()),
                     Some(objection) => return Err(conflict(objection)),
                 }
             } else if (shared || head.shared) && head.has_verified_path() {
@@ -326,21 +325,21 @@ impl Subsystem {
         let failed = Cause::system("add a namespace");
         let mut heads = KVec::new();
         heads.extend_from_slice(
-            members.heads.get(&volume.nsid).map_or(&[], |heads| heads),
+            members.heads.get(&ns.nsid).map_or(&[], |heads| heads),
             GFP_KERNEL,
         )?;
         heads.reserve(1, GFP_KERNEL)?;
         let node =
             kernel::rbtree::RBTreeNodeReservation::new(GFP_KERNEL).map_err(|_| failed(ENOMEM))?;
-        claims.claim(&volume.ids)?;
-        let seat = Head::create(self, description, volume);
-        let seat = seat
-            .inspect_err(|_| claims.release(&volume.ids))
+        claims.claim(&ns.ids)?;
+        let head_ref = Head::create(self, identity, ns);
+        let head_ref = head_ref
+            .inspect_err(|_| claims.release(&ns.ids))
             .map_err(&failed)?;
         // The room was reserved above.
-        let _ = heads.push_within_capacity(seat.head().clone());
-        members.heads.insert(node.into_node(volume.nsid, heads));
-        Ok(seat)
+        let _ = heads.push_within_capacity(head_ref.head().clone());
+        members.heads.insert(node.into_node(ns.nsid, heads));
+        Ok(head_ref)
     }
 
     /// Removes `head` if `is_due`, which is asked while no path can join. Runs without I/O.

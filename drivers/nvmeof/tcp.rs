@@ -68,7 +68,7 @@ impl Transport for Tcp {
             let stream = handshake::connect(association, &self.0.namespace, &options, psk)?;
             let queue = tls::TlsQueue::new(association, stream, shape);
             let queue = queue.map_err(Cause::system("create a queue"))?;
-            queue.greet().inspect_err(|_| queue.close())?;
+            queue.initialize().inspect_err(|_| queue.close())?;
             return Ok(queue);
         }
         // Only the authentication that generates a key may go unprotected.

@@ -8,7 +8,7 @@
 use crate::{
     association::{
         Association,
-        Call, //
+        SyncCommand, //
     },
     cause::Cause,
     io::{
@@ -105,7 +105,11 @@ pub(crate) trait Queue: Send + Sync {
     fn poll(&self) -> bool;
 
     /// Sends one command, or gives its job back if that would leave fewer than `spare` entries.
-    fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job>;
+    fn submit(
+        self: ArcBorrow<'_, Self>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), PendingCommand>;
 
     /// Gives back, as of unknown outcome, the reads for which [`io::can_move`] holds. Their pages
     /// are never touched again. A transport that cannot promise that fails the association.
@@ -148,13 +152,13 @@ pub(crate) struct Submission {
     pub(crate) command: Command,
     /// The bytes of data.
     pub(crate) length: u32,
-    pub(crate) job: Job,
+    pub(crate) pending: PendingCommand,
 }
 
 /// Whoever waits for a command, with its data.
-pub(crate) enum Job {
+pub(crate) enum PendingCommand {
     Block(io::Request),
-    Call(KBox<Call>),
+    Sync(KBox<SyncCommand>),
     KeepAlive,
     AsyncEvent,
 }
@@ -172,7 +176,7 @@ pub(crate) enum Buffer<'a> {
     Bytes(&'a mut [u8]),
 }
 
-impl Job {
+impl PendingCommand {
     #[inline]
     pub(crate) fn priority(&self) -> Priority {
         match self {
@@ -192,7 +196,7 @@ impl Job {
                 Payload::Range(io::discard_range(request))
             }
             Self::Block(request) => request.source().map_or(Payload::Bytes(&[]), Payload::Pages),
-            Self::Call(call) => Payload::Bytes(&call.data),
+            Self::Sync(call) => Payload::Bytes(&call.data),
             Self::KeepAlive | Self::AsyncEvent => Payload::Bytes(&[]),
         }
     }
@@ -201,7 +205,7 @@ impl Job {
     pub(crate) fn buffer(&mut self) -> Buffer<'_> {
         match self {
             Self::Block(request) => request.sink().map_or(Buffer::Bytes(&mut []), Buffer::Pages),
-            Self::Call(call) => Buffer::Bytes(&mut call.data),
+            Self::Sync(call) => Buffer::Bytes(&mut call.data),
             Self::KeepAlive | Self::AsyncEvent => Buffer::Bytes(&mut []),
         }
     }

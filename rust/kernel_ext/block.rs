@@ -4,32 +4,36 @@
 //!
 //! C headers: `include/linux/blkdev.h`, `include/linux/blk-mq.h`
 //!
-//! A [`Bio`] arrives at the [`UpperDisk`] and is forwarded to a [`LowerDisk`], where it becomes
+//! A [`Bio`] arrives at the [`HeadDisk`] and is forwarded to a [`PathDisk`], where it becomes
 //! part of a [`Request`]. A request that cannot finish there gives up its bios as [`Stolen`], and
-//! they return to the upper disk as [`Diverted`] to be forwarded again. A bio that waits holds no
+//! they return to the upper disk as [`RequeuedBio`] to be forwarded again. A bio that waits holds no
 //! tag and no queue reference, so it never blocks a queue freeze or a CPU going offline.
 //!
 //! Each of these types owns what it stands for, and ending it consumes it: nothing can be completed
 //! twice. What is dropped instead ends with an error.
 
 mod bio;
+mod head;
 mod integrity;
 mod limits;
-mod lower;
 mod pages;
 mod passthrough;
+mod path;
 mod request;
 mod reservations;
 mod tag_set;
-mod upper;
 mod zoned;
 
 pub use self::{
     bio::{
         Bio,
-        Diverted,
-        DivertedList,
+        RequeueList,
+        RequeuedBio,
         Stolen, //
+    },
+    head::{
+        HeadDisk,
+        HeadOperations, //
     },
     integrity::{
         Guard,
@@ -41,17 +45,17 @@ pub use self::{
         AtomicWrites,
         Limits, //
     },
-    lower::LowerDisk,
     pages::{
         Sink,
         Source, //
     },
     passthrough::{
-        Errand,
         InFlight,
         Passthrough,
+        PassthruData,
         Withheld, //
     },
+    path::PathDisk,
     request::{
         Batch,
         Completions,
@@ -68,13 +72,9 @@ pub use self::{
         Reservations, //
     },
     tag_set::{
-        LowerOperations,
+        PathOperations,
         TagSet,
         TagSetShape, //
-    },
-    upper::{
-        UpperDisk,
-        UpperOperations, //
     },
     zoned::{
         ZoneCondition,

@@ -7,7 +7,7 @@
 use crate::bindings;
 
 /// Runs `f` with every allocation treated as `GFP_NOIO`.
-pub fn without_io<R>(f: impl FnOnce() -> R) -> R {
+pub fn with_noio<R>(f: impl FnOnce() -> R) -> R {
     // SAFETY: This only sets a flag of the current task.
     restore_after(unsafe { bindings::ext_memalloc_noio_save() }, f)
 }

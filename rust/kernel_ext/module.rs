@@ -66,7 +66,7 @@ pub struct Newcomer<'a> {
     pub version: Option<&'a CStr>,
 }
 
-/// Decides whether a module may load. It may sleep, but must not drop a [`Gate`].
+/// Decides whether a module may load. It may sleep, but must not drop a [`ModuleNotifier`].
 pub type Admit = fn(&Newcomer<'_>) -> Result;
 
 struct Notifier {
@@ -79,14 +79,14 @@ struct Notifier {
 /// # Invariants
 ///
 /// The notifier is registered.
-pub struct Gate(KBox<Notifier>);
+pub struct ModuleNotifier(KBox<Notifier>);
 
 // SAFETY: A notifier is not tied to a thread.
-unsafe impl Send for Gate {}
+unsafe impl Send for ModuleNotifier {}
 // SAFETY: A shared reference gives access to nothing.
-unsafe impl Sync for Gate {}
+unsafe impl Sync for ModuleNotifier {}
 
-impl Gate {
+impl ModuleNotifier {
     /// An error of `admit` becomes that of the load.
     pub fn new(admit: Admit) -> Result<Self> {
         let block = Opaque::new(bindings::notifier_block {
@@ -128,7 +128,7 @@ impl Gate {
     }
 }
 
-impl Drop for Gate {
+impl Drop for ModuleNotifier {
     fn drop(&mut self) {
         // SAFETY: By the type invariant it is registered. This waits for callbacks to return.
         unsafe { bindings::unregister_module_notifier(self.0.block.get()) };

@@ -5,18 +5,18 @@
 //! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
 //!
 //! A [`ConnectionId`] finds a device and a route, and then becomes part of a [`QueuePair`]. Each
-//! request takes one of the pair's [`Lanes`], which owns the request's [`Memory`] until the send
+//! request takes one of the pair's [`RequestSlots`], which owns the request's [`Memory`] until the send
 //! has completed and the peer's key is invalid, or else until the pair has been destroyed. There is
 //! no other way to get the memory back, so it cannot be reused while the adapter can reach it.
 
 mod chain;
 mod cm;
-mod lanes;
 mod memory;
-mod nudge;
 mod queue_pair;
 mod receive;
+mod request_slots;
 mod verbs;
+mod zero_length_write;
 
 pub use self::{
     cm::{
@@ -24,17 +24,17 @@ pub use self::{
         Event,
         Listener, //
     },
-    lanes::{
-        Lanes,
-        Placement,
-        RevokeError, //
-    },
     memory::Memory,
     queue_pair::{
         Fault,
         Handler,
         QueuePair,
         Shape, //
+    },
+    request_slots::{
+        Placement,
+        RequestSlots,
+        RevokeError, //
     },
     verbs::{
         DeviceLimits,

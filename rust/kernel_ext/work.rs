@@ -96,7 +96,7 @@ impl Drop for Workqueue {
 /// One kind of work that an object has done for it. It never runs twice at once for one object.
 ///
 /// Pending work holds a reference to its owner.
-pub trait Job: Sized + 'static {
+pub trait WorkItem: Sized + 'static {
     /// The object that holds the [`Work`].
     type Owner: Send + Sync;
 
@@ -148,7 +148,7 @@ pub trait Job: Sized + 'static {
 
 const ANY_CPU: i32 = bindings::WORK_CPU_UNBOUND as i32;
 
-/// The work item of a [`Job`]. Made by [`new_work!`](crate::new_work).
+/// The work item of a [`WorkItem`]. Made by [`new_work!`](crate::new_work).
 ///
 /// # Invariants
 ///
@@ -156,7 +156,7 @@ const ANY_CPU: i32 = bindings::WORK_CPU_UNBOUND as i32;
 /// pending it owns one reference to that `Arc`, from which the item itself is borrowed.
 #[pin_data]
 #[repr(C)]
-pub struct Work<J: Job> {
+pub struct Work<J: WorkItem> {
     #[pin]
     item: Opaque<bindings::delayed_work>,
     owner: Atomic<*const c_void>,
@@ -165,9 +165,9 @@ pub struct Work<J: Job> {
 }
 
 // SAFETY: A work item is not tied to a thread, and its owner is `Send` and `Sync`.
-unsafe impl<J: Job> Send for Work<J> {}
+unsafe impl<J: WorkItem> Send for Work<J> {}
 // SAFETY: The work queue functions may be called on one item from several threads.
-unsafe impl<J: Job> Sync for Work<J> {}
+unsafe impl<J: WorkItem> Sync for Work<J> {}
 
 /// Makes the initialiser of a [`Work`] that runs on the given queue, with its own lock class.
 #[macro_export]
@@ -181,7 +181,7 @@ macro_rules! new_work {
     };
 }
 
-impl<J: Job> Work<J> {
+impl<J: WorkItem> Work<J> {
     /// See [`new_work!`](crate::new_work).
     pub fn new(
         queue: &Arc<Workqueue>,
@@ -257,7 +257,7 @@ mod tests {
 
     struct Count;
 
-    impl Job for Count {
+    impl WorkItem for Count {
         type Owner = Counter;
 
         fn work(counter: &Counter) -> &Work<Self> {

@@ -12,7 +12,7 @@ use crate::{
     cause::Cause,
     now,
     transport::{
-        Job,
+        PendingCommand,
         Submission, //
     },
 };
@@ -57,7 +57,7 @@ const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
 pub(crate) type Data = KVVec<u8>;
 
 /// The job of a command that a task waits for.
-pub(crate) struct Call {
+pub(crate) struct SyncCommand {
     pub(crate) data: Data,
     may_change_medium: bool,
     answer: Arc<SpinLockIrq<Option<(Outcome, Data)>>>,
@@ -91,12 +91,12 @@ impl Association {
             u32::try_from(data.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
         let answer = Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL);
         let answer = answer.map_err(Cause::system("start a command"))?;
-        let call = Call {
+        let call = SyncCommand {
             data,
             may_change_medium,
             answer: answer.clone(),
         };
-        let mut job = Job::Call(KBox::new(call, GFP_KERNEL)?);
+        let mut pending = PendingCommand::Sync(KBox::new(call, GFP_KERNEL)?);
 
         let queue = self.queue(index).ok_or(Cause::CLOSED)?;
         let spare = if index == ADMIN {
@@ -108,12 +108,12 @@ impl Association {
             let submission = Submission {
                 command,
                 length,
-                job,
+                pending,
             };
             match queue.as_arc_borrow().submit(submission, spare) {
                 Ok(()) => break,
                 Err(_) if now() >= deadline => return Err(Cause::Timeout("room in a queue")),
-                Err(returned) => job = returned,
+                Err(returned) => pending = returned,
             }
             self.pause(FULL_QUEUE_PAUSE)?;
         }
@@ -136,7 +136,7 @@ impl Association {
         Ok(answered)
     }
 
-    pub(super) fn finish_call(&self, call: KBox<Call>, outcome: Outcome) {
+    pub(super) fn finish_call(&self, call: KBox<SyncCommand>, outcome: Outcome) {
         let call = KBox::into_inner(call);
         if call.may_change_medium && outcome == Outcome::Unknown {
             self.fence.require();
@@ -203,13 +203,13 @@ impl Association {
     }
 
     /// Reads the Identify structure `cns`.
-    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<Identified<T>, Cause>
+    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<IdentifyData<T>, Cause>
     where
         T: FromBytes + Immutable + KnownLayout + Unaligned,
     {
         let data = Data::from_elem(0, IDENTIFY_SIZE, GFP_KERNEL)?;
         let (_, data) = self.admin("Identify", Command::identify(cns, nsid, 0), data)?;
-        Ok(Identified(data, core::marker::PhantomData))
+        Ok(IdentifyData(data, core::marker::PhantomData))
     }
 
     /// Reads part of a log page with one command.
@@ -222,9 +222,9 @@ impl Association {
 }
 
 /// An Identify structure, which is too large for the stack.
-pub(crate) struct Identified<T>(Data, core::marker::PhantomData<T>);
+pub(crate) struct IdentifyData<T>(Data, core::marker::PhantomData<T>);
 
-impl<T: FromBytes + Immutable + KnownLayout + Unaligned> Identified<T> {
+impl<T: FromBytes + Immutable + KnownLayout + Unaligned> IdentifyData<T> {
     pub(crate) fn get(&self) -> Result<&T, Cause> {
         view(self.0.deref())
     }

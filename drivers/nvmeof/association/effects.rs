@@ -34,11 +34,11 @@ impl Association {
 
     /// Without a log no command is known to be harmless, and only an administrator may send any.
     fn read_effects(&self, command_set: u8) -> Result<Data, Cause> {
-        let description = self.description.as_ref().ok_or(Cause::CLOSED)?;
+        let identity = self.identity.as_ref().ok_or(Cause::CLOSED)?;
         let mut effects = Data::from_elem(0, EffectsLog::SIZE, GFP_KERNEL)?;
         if command_set == csi::NVM {
-            effects.copy_from_slice(description.effects()?.as_bytes());
-        } else if description.info.has_effects_log {
+            effects.copy_from_slice(identity.effects()?.as_bytes());
+        } else if identity.info.has_effects_log {
             match self.read_log(LogRequest {
                 log: log::COMMAND_EFFECTS,
                 csi: command_set,

@@ -5,8 +5,8 @@
 use super::Association;
 use crate::{
     cause::Cause,
-    controller::Notice,
-    transport::Job, //
+    controller::Uevent,
+    transport::PendingCommand, //
 };
 use core::time::Duration;
 use kernel::{
@@ -14,11 +14,11 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
-    memalloc::without_io,
+    memalloc::with_noio,
     work::{
         self,
-        Job as _,
         Work, //
+        WorkItem as _,
     },
 };
 use nvmeof_proto::{
@@ -38,7 +38,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 impl Association {
     pub(crate) fn request_event(&self) {
-        self.send_reserved(Command::async_event_request(), Job::AsyncEvent);
+        self.send_reserved(Command::async_event_request(), PendingCommand::AsyncEvent);
     }
 
     pub(super) fn event_arrived(self: &Arc<Self>, reply: Reply) {
@@ -81,7 +81,7 @@ impl Association {
                 "the controller reports a persistent error",
                 EIO,
             )),
-            EventKind::ForUserSpace => controller.announce(Notice::Event(event)),
+            EventKind::ForUserSpace => controller.announce(Uevent::Event(event)),
             EventKind::FirmwareActivating => {
                 log.iter().flatten().for_each(|log| self.note_firmware(log))
             }
@@ -93,7 +93,7 @@ impl Association {
 
 pub(super) struct HandleEvent;
 
-impl work::Job for HandleEvent {
+impl work::WorkItem for HandleEvent {
     type Owner = Association;
 
     fn work(association: &Association) -> &Work<Self> {
@@ -107,7 +107,7 @@ impl work::Job for HandleEvent {
         };
         if reply.status.is_success() {
             // CAST: An event is the low dword of the result.
-            if !without_io(|| association.handle_event(AsyncEvent(reply.result as u32))) {
+            if !with_noio(|| association.handle_event(AsyncEvent(reply.result as u32))) {
                 *association.event.lock() = Some(reply);
                 return Self::start_in(association.as_arc_borrow(), RETRY_DELAY);
             }

@@ -33,11 +33,11 @@ use kernel_ext::{
         Stolen,
         Withheld, //
     },
-    memalloc::without_io,
+    memalloc::with_noio,
     new_work, params,
     work::{
-        Job,
         Work,
+        WorkItem,
         Workqueue, //
     },
 };
@@ -160,7 +160,7 @@ impl Association {
             let result = reply.status.is_success().then_some(reply.result);
             result.ok_or(Cause::Command("shutdown", reply))
         };
-        let capabilities = self.description.as_ref().ok_or(Cause::CLOSED)?.capabilities;
+        let capabilities = self.identity.as_ref().ok_or(Cause::CLOSED)?.capabilities;
         let request = Configuration::new(capabilities).enable().shut_down();
         ask(Command::property_set(Property::Configuration, request.0))?;
         // CAST: The property has 32 bits.
@@ -181,7 +181,7 @@ impl Association {
             (state.required, state.shut_down)
         };
         let timers = self
-            .description
+            .identity
             .as_ref()
             .filter(|_| !shut_down)
             .map(|d| self.current_timers(d.timers));
@@ -213,7 +213,7 @@ impl Association {
 
 struct Expire;
 
-impl Job for Expire {
+impl WorkItem for Expire {
     type Owner = Association;
 
     fn work(association: &Association) -> &Work<Self> {
@@ -235,6 +235,6 @@ impl Job for Expire {
         drop(commands);
         association.waiters.wake_all();
         let queues = mem::take(&mut *association.queues.lock());
-        without_io(|| drop(queues));
+        with_noio(|| drop(queues));
     }
 }

@@ -58,7 +58,7 @@ impl Association {
     }
 
     fn wait_until_processing(&self) -> Result<(), Cause> {
-        let info = &self.description.as_ref().ok_or(Cause::CLOSED)?.info;
+        let info = &self.identity.as_ref().ok_or(Cause::CLOSED)?.info;
         let limit = Some(millis(info.activation_time_ms)).filter(|time| !time.is_zero());
         let deadline = now() + limit.unwrap_or(self.controller.admin_timeout());
         loop {

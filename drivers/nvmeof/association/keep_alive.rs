@@ -111,8 +111,8 @@ impl Association {
         milliseconds: u32,
         send: impl FnOnce() -> Result<Reply>,
     ) -> Result<Reply> {
-        let description = self.description.as_ref().ok_or(ENOTCONN)?;
-        let (info, secs) = (&description.info, milliseconds.div_ceil(1000));
+        let identity = self.identity.as_ref().ok_or(ENOTCONN)?;
+        let (info, secs) = (&identity.info, milliseconds.div_ceil(1000));
         if secs == 0 && info.is_io {
             log_limited!(
                 pr_warn,
@@ -128,7 +128,7 @@ impl Association {
                 watchdog.timeout = time;
             }
         };
-        let before = self.current_timers(description.timers).keep_alive;
+        let before = self.current_timers(identity.timers).keep_alive;
         let expected = Bounds::new(secs, None, info);
         fence_for(before.max(expected.longest));
 

@@ -80,7 +80,7 @@ pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What an association has learnt about its controller.
-pub(crate) struct Description {
+pub(crate) struct ControllerIdentity {
     pub(crate) info: ControllerInfo,
     pub(crate) capabilities: Capabilities,
     pub(crate) nvm: NvmLimits,
@@ -94,7 +94,7 @@ pub(crate) struct Description {
     effects: Data,
 }
 
-impl Description {
+impl ControllerIdentity {
     pub(crate) fn effects(&self) -> Result<&EffectsLog, Cause> {
         view(&self.effects)
     }
@@ -111,23 +111,23 @@ fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
 
 impl Association {
     /// Connects the admin queue, enables the controller and identifies it.
-    pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Arc<Description>, Cause> {
+    pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Arc<ControllerIdentity>, Cause> {
         let id = self.open_queue(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER)?;
         let capabilities = Capabilities(self.property(Property::Capabilities)?);
         self.enable(capabilities)?;
 
-        let description = Arc::new(self.describe(id, capabilities)?, GFP_KERNEL)?;
-        self.description.populate(description.clone());
-        let has_delays = description.info.retry_delays_ms[0] != 0;
-        if has_delays || description.info.has_extended_formats {
+        let identity = Arc::new(self.describe(id, capabilities)?, GFP_KERNEL)?;
+        self.identity.populate(identity.clone());
+        let has_delays = identity.info.retry_delays_ms[0] != 0;
+        if has_delays || identity.info.has_extended_formats {
             let mut behavior = Data::from_elem(0, HostBehavior::SIZE, GFP_KERNEL)?;
             if let Ok(behavior) = HostBehavior::mut_from_bytes(&mut behavior) {
                 behavior.acre = has_delays.into();
-                behavior.lbafee = description.info.has_extended_formats.into();
+                behavior.lbafee = identity.info.has_extended_formats.into();
             }
             optional(self.admin("Set Features", Command::set_host_behavior(), behavior))?;
         }
-        Ok(description)
+        Ok(identity)
     }
 
     /// Makes a queue, connects and authenticates it. Gives the ID of the controller that it joined.
@@ -218,7 +218,7 @@ impl Association {
         }
     }
 
-    fn describe(&self, id: u16, capabilities: Capabilities) -> Result<Description, Cause> {
+    fn describe(&self, id: u16, capabilities: Capabilities) -> Result<ControllerIdentity, Cause> {
         let options = &self.controller.options;
         let raw = self.identify(cns::CONTROLLER, 0)?;
         let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
@@ -249,7 +249,7 @@ impl Association {
         let mut transfer = admin.limits();
         transfer.max_bytes = transfer.max_bytes.min(info.max_transfer);
         let max_entries = u16::try_from(info.max_queue_depth).unwrap_or(u16::MAX);
-        Ok(Description {
+        Ok(ControllerIdentity {
             io_entries: options.queue_size.min(max_entries).max(2),
             polling: options.nr_poll_queues != 0,
             info,
@@ -265,7 +265,7 @@ impl Association {
     /// the shape that suits these queues is returned.
     pub(crate) fn open_io(
         self: &Arc<Self>,
-        description: &Description,
+        identity: &ControllerIdentity,
         existing: Option<TagSetShape>,
     ) -> Result<(Route, TagSetShape), Cause> {
         let options = &self.controller.options;
@@ -284,14 +284,14 @@ impl Association {
         let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
         let mut count = allowed;
 
-        let (mut queues, mut entries) = (KVec::new(), description.io_entries);
+        let (mut queues, mut entries) = (KVec::new(), identity.io_entries);
         for id in 1..=allowed {
             let shape = QueueShape {
                 id,
-                entries: description.io_entries,
-                in_capsule_size: description.info.in_capsule_size,
+                entries: identity.io_entries,
+                in_capsule_size: identity.info.in_capsule_size,
             };
-            match self.open_queue(shape, description.info.id) {
+            match self.open_queue(shape, identity.info.id) {
                 Err(cause) if cause.is_shortage() && id > 1 => {
                     count = id - 1;
                     log_limited!(
@@ -324,8 +324,8 @@ impl Association {
     }
 
     /// Enables the events that the driver acts on, and asks for the first.
-    pub(crate) fn enable_events(&self, description: &Description) -> Result<(), Cause> {
-        let wanted = description.info.optional_events & WANTED_NOTICES;
+    pub(crate) fn enable_events(&self, identity: &ControllerIdentity) -> Result<(), Cause> {
+        let wanted = identity.info.optional_events & WANTED_NOTICES;
         if wanted != 0 {
             optional(self.ask("Set Features", Command::set_async_events(wanted)))?;
         }
@@ -337,7 +337,7 @@ impl Association {
         RetryRules {
             max_retries: params::max_retries(),
             delays_ms: self
-                .description
+                .identity
                 .as_ref()
                 .map_or([0; 3], |d| d.info.retry_delays_ms),
         }

@@ -9,8 +9,8 @@ use super::Controller;
 use crate::{
     association::{
         Association,
+        ControllerIdentity, //
         Data,
-        Description, //
     },
     cause::Cause,
     now,
@@ -25,11 +25,11 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    memalloc::without_io,
+    memalloc::with_noio,
     new_work,
     work::{
-        Job,
         Work,
+        WorkItem,
         Workqueue, //
     },
 };
@@ -139,10 +139,10 @@ impl Controller {
 /// Reads the whole log, in pieces if it is longer than a command.
 fn read(
     association: &Association,
-    description: &Description,
+    identity: &ControllerIdentity,
     limits: &AnaLimits,
 ) -> Result<Data, Cause> {
-    let (size, step) = (limits.log_size(), description.transfer.max_bytes);
+    let (size, step) = (limits.log_size(), identity.transfer.max_bytes);
     let piece = |offset: u32, len, retain_event| {
         association.read_log(LogRequest {
             log: log::ANA,
@@ -155,7 +155,7 @@ fn read(
     // The event is cleared first, so that a change during the read raises another.
     let mut log = piece(0, size.min(step), false)?;
     let is_whole = |log: &Data| AnaLog::parse(log, limits).is_ok();
-    if size <= step || !description.info.has_log_offsets || is_whole(&log) {
+    if size <= step || !identity.info.has_log_offsets || is_whole(&log) {
         return Ok(log);
     }
     for offset in (step..size).step_by(step as usize) {
@@ -169,7 +169,7 @@ fn read(
 
 pub(super) struct ReadAna;
 
-impl Job for ReadAna {
+impl WorkItem for ReadAna {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
@@ -180,8 +180,8 @@ impl Job for ReadAna {
         let Some(association) = controller.live_association() else {
             return;
         };
-        let description = association.description.as_ref();
-        let Some((description, limits)) = description.and_then(|d| Some((d, d.info.ana?))) else {
+        let identity = association.identity.as_ref();
+        let Some((identity, limits)) = identity.and_then(|d| Some((d, d.info.ana?))) else {
             return;
         };
         let mut history = *controller.ana.history.lock();
@@ -200,8 +200,8 @@ impl Job for ReadAna {
             _ => (history.spacing * 2).clamp(FIRST_SPACING, LONGEST_SPACING),
         };
 
-        let applied = without_io(|| {
-            let log = read(&association, description, &limits)?;
+        let applied = with_noio(|| {
+            let log = read(&association, identity, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
             Ok::<_, Cause>(controller.apply_ana(&association, log))
         });

@@ -22,7 +22,7 @@ use kernel_ext::{
         DiffieHellman,
         Secret, //
     },
-    memalloc::without_io,
+    memalloc::with_noio,
     secret::Wiped,
     sysfs::Attribute,
 };
@@ -211,7 +211,7 @@ impl Controller {
             // The key for TLS came from the old secret. The outcome is in the log, as it is below.
             let _ = self.reset();
         } else if let Some(association) = self.live_association() {
-            without_io(|| association.reauthenticate(credentials));
+            with_noio(|| association.reauthenticate(credentials));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cause::Cause,
-    head::Attachment,
+    head::PathLink,
     now, //
 };
 use core::mem;
@@ -21,8 +21,8 @@ use kernel::{
     },
 };
 use kernel_ext::work::{
-    Job,
     Work, //
+    WorkItem,
 };
 use nvmeof_proto::{
     lifecycle::{
@@ -34,7 +34,7 @@ use nvmeof_proto::{
 
 pub(super) struct Monitor;
 
-impl Job for Monitor {
+impl WorkItem for Monitor {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
@@ -78,7 +78,7 @@ impl Controller {
         }
         association.move_reads();
         // Reads that wait for the tags of stuck writes can be freed only by closing the connection.
-        let is_replaceable = |path: &Attachment| path.data().head.has_responsive_path();
+        let is_replaceable = |path: &PathLink| path.data().head.has_responsive_path();
         if association.is_crowded() && self.paths.lock().values().all(is_replaceable) {
             association.fail(Cause::Other(
                 "the target has gone silent with a full queue",
@@ -107,7 +107,7 @@ impl Controller {
         let changed = mem::replace(&mut inner.awaited, awaited) != awaited;
         drop(inner);
         if changed {
-            self.wake_heads();
+            self.kick_requeue();
         }
         Recover::start(self.as_arc_borrow());
     }

@@ -31,7 +31,7 @@ use kernel_ext::{
         Directory,
         File, //
     },
-    memalloc::without_io,
+    memalloc::with_noio,
     trace::{
         self,
         Text, //
@@ -97,7 +97,7 @@ impl Controller {
     ) -> Result {
         let association = self.inner.lock().association.clone();
         if let Some(association) = &association {
-            without_io(|| self.collect_statistics(association))?;
+            with_noio(|| self.collect_statistics(association))?;
         }
         for (id, total) in self.observer.totals.lock().iter().enumerate() {
             let queue = association.as_ref().and_then(|a| a.queues_from(id).next());

@@ -32,8 +32,8 @@ impl Controller {
             return Err(EACCES);
         }
         let association = self.live_association().ok_or(EAGAIN)?;
-        let description = association.description.as_ref();
-        if !description.is_some_and(|found| found.info.has_security) {
+        let identity = association.identity.as_ref();
+        if !identity.is_some_and(|found| found.info.has_security) {
             return Err(EOPNOTSUPP);
         }
         match &mut *self.opal.lock() {

@@ -40,14 +40,14 @@ struct State {
 }
 
 #[pin_data]
-pub(super) struct Gate {
-    /// How many [`Admission`]s there are.
+pub(super) struct Quiesce {
+    /// How many [`PassthruGuard`]s there are.
     admitted: Atomic<u32>,
     #[pin]
     state: SpinLock<State>,
 }
 
-impl Gate {
+impl Quiesce {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             admitted: Atomic::new(0),
@@ -68,9 +68,9 @@ impl Drop for Pause<'_> {
 
 /// Stands for a user's I/O command. That cannot go back to its head as block I/O does, so it is
 /// sent even if a pause begins while it is on its way to a queue.
-pub(crate) struct Admission(Arc<Controller>);
+pub(crate) struct PassthruGuard(Arc<Controller>);
 
-impl Admission {
+impl PassthruGuard {
     /// The path must be found verified after this, and not before.
     pub(crate) fn new(controller: &Arc<Controller>) -> Self {
         controller.gate.admitted.fetch_add(1, Full);
@@ -78,7 +78,7 @@ impl Admission {
     }
 }
 
-impl Drop for Admission {
+impl Drop for PassthruGuard {
     fn drop(&mut self) {
         self.0.gate.admitted.fetch_sub(1, Release);
     }
@@ -102,7 +102,7 @@ impl Controller {
     pub(crate) fn close_gate(&self) {
         self.gate.state.lock().closed = true;
         let paths = self.paths.lock();
-        paths.values().for_each(|disk| disk.data().distrust());
+        paths.values().for_each(|disk| disk.data().suspend_io());
     }
 
     /// Tells whether a scan may begin, which then lets I/O flow again.
@@ -113,11 +113,11 @@ impl Controller {
         !state.closed
     }
 
-    /// Runs `trust`, which must not sleep, unless a pause has begun since the scan did.
-    pub(crate) fn unless_paused(&self, trust: impl FnOnce()) {
+    /// Runs `resume_io`, which must not sleep, unless a pause has begun since the scan did.
+    pub(crate) fn unless_paused(&self, resume_io: impl FnOnce()) {
         let state = self.gate.state.lock();
         if !state.closed {
-            trust();
+            resume_io();
         }
     }
 

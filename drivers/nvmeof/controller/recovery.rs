@@ -8,15 +8,15 @@ use super::{
     Announce,
     Controller,
     Monitor,
-    Notice,
     ReadAna,
     Scan,
+    Uevent,
     DOWN, //
 };
 use crate::{
     association::{
         Association,
-        Description, //
+        ControllerIdentity, //
     },
     cause::Cause,
     now,
@@ -34,11 +34,11 @@ use kernel::{
 };
 use kernel_ext::{
     block::TagSet,
-    memalloc::without_io,
+    memalloc::with_noio,
     system::random_u32,
     work::{
-        Job,
         Work, //
+        WorkItem,
     },
 };
 use nvmeof_proto::{
@@ -53,7 +53,7 @@ use nvmeof_proto::{
 
 pub(super) struct Recover;
 
-impl Job for Recover {
+impl WorkItem for Recover {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
@@ -61,7 +61,7 @@ impl Job for Recover {
     }
 
     fn run(controller: &Arc<Controller>) {
-        without_io(|| {
+        with_noio(|| {
             while let Some(step) = controller.next_step() {
                 match step {
                     Step::Connect => controller.attempt(),
@@ -83,7 +83,7 @@ impl Job for Recover {
 /// Removal waits for disks, and so for other controllers' recovery, whose queue it must not block.
 pub(super) struct Remove;
 
-impl Job for Remove {
+impl WorkItem for Remove {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
@@ -91,7 +91,7 @@ impl Job for Remove {
     }
 
     fn run(controller: &Arc<Controller>) {
-        without_io(|| controller.remove());
+        with_noio(|| controller.remove());
         controller.changed.wake_all();
         Monitor::cancel_and_wait(controller);
     }
@@ -110,7 +110,7 @@ impl Controller {
         if let Some((cause, _)) = failure.filter(|(_, epoch)| begins_outage(*epoch)) {
             inner.last_error = Some(cause);
             log_limited!(pr_warn, self, "connection lost: {cause}");
-            self.announce(Notice::Lost(cause));
+            self.announce(Uevent::Lost(cause));
         }
         self.check_loss_timeout(&mut inner.lifecycle);
         self.trace_state(&mut inner);
@@ -154,14 +154,14 @@ impl Controller {
                 _ => "will try again",
             };
             log_limited!(pr_warn, self, "reconnect failed: {cause}; {verdict}");
-            self.announce(Notice::ConnectFailed(cause));
+            self.announce(Uevent::ConnectFailed(cause));
         }
     }
 
     /// A discovery controller that reconnects is meant to stay, and without a keep-alive would never
     /// notice a dead target. One that has no change event may refuse to be kept alive.
     fn keep_discovery_alive(&self) {
-        let events = self.description().map_or(0, |d| d.info.optional_events);
+        let events = self.identity().map_or(0, |d| d.info.optional_events);
         if self.keep_alive_secs() == 0 && events & NOTICE_DISCOVERY != 0 {
             self.keep_alive_secs.store(DEFAULT_KEEP_ALIVE, Relaxed);
         }
@@ -191,12 +191,12 @@ impl Controller {
         if self.options.security.starts_with_tls() {
             association.psk.populate(self.keys.choose(&self.options)?);
         }
-        let description = association.open_admin()?;
-        self.adopt(&description)?;
+        let identity = association.open_admin()?;
+        self.adopt(&identity)?;
 
-        if description.info.is_io {
+        if identity.info.is_io {
             let existing = self.tags.as_ref().map(|tags| tags.shape());
-            let (route, shape) = association.open_io(&description, existing)?;
+            let (route, shape) = association.open_io(&identity, existing)?;
             if existing.is_none() {
                 self.tags
                     .populate(TagSet::new(shape).map_err(Cause::system("allocate tags"))?);
@@ -206,13 +206,13 @@ impl Controller {
                 .as_ref()
                 .inspect(|tags| tags.route_to(Some(route)));
         }
-        association.enable_events(&description)?;
+        association.enable_events(&identity)?;
         Ok(association)
     }
 
     /// Joins the subsystem that the first connect found, and insists on it from then on.
-    fn adopt(self: &Arc<Self>, description: &Arc<Description>) -> Result<(), Cause> {
-        let info = &description.info;
+    fn adopt(self: &Arc<Self>, identity: &Arc<ControllerIdentity>) -> Result<(), Cause> {
+        let info = &identity.info;
         // A discovery service holds no data, and may take a unique NQN, or another, at any time.
         let is_other = |known: &ControllerInfo| match known.is_discovery {
             true => !info.is_discovery,
@@ -222,7 +222,7 @@ impl Controller {
             return Err(Cause::Other("the target is now another subsystem", EINVAL));
         }
         self.set_firmware(info.firmware);
-        self.inner.lock().description = Some(description.clone());
+        self.inner.lock().identity = Some(identity.clone());
         match self.subsystem.as_ref() {
             Some(subsystem) => subsystem.check_id(self, info),
             None => {
@@ -256,19 +256,19 @@ impl Controller {
             self,
             "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
         );
-        let description = association.description.as_ref();
-        if !is_first && description.is_some_and(|found| found.info.is_discovery) {
-            self.announce(Notice::Rediscover);
+        let identity = association.identity.as_ref();
+        if !is_first && identity.is_some_and(|found| found.info.is_discovery) {
+            self.announce(Uevent::Rediscover);
         }
-        self.announce(Notice::Connected);
-        self.wake_heads();
+        self.announce(Uevent::Connected);
+        self.kick_requeue();
         self.rescan();
         self.reread_ana();
     }
 
     fn disconnect(&self, orderly: bool) {
         self.live_epoch.xchg(DOWN, Full);
-        self.wake_heads();
+        self.kick_requeue();
         let association = self.inner.lock().association.clone();
         if let Some(association) = association {
             association.close(orderly);
@@ -282,7 +282,7 @@ impl Controller {
             disk.data().forget_ana_state();
             disk.data().forget_failed_scans();
         }
-        self.wake_heads();
+        self.kick_requeue();
     }
 
     fn remove(self: &Arc<Self>) {

@@ -5,7 +5,7 @@
 //! A path is removed only on a definite answer. After any other failure it keeps waiting, and the
 //! scan is repeated.
 
-mod blockless;
+mod generic_only;
 
 use super::{
     volumes,
@@ -14,15 +14,15 @@ use super::{
 use crate::{
     association::{
         Association,
-        Description, //
+        ControllerIdentity, //
     },
     cause::Cause,
-    head::Attachment,
+    head::PathLink,
     now,
     path::{
+        NsInfo, //
         Path,
         PathDisk,
-        Volume, //
     },
 };
 use core::{
@@ -47,11 +47,11 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    memalloc::without_io,
+    memalloc::with_noio,
     new_work,
     work::{
-        Job,
         Work,
+        WorkItem,
         Workqueue, //
     },
 };
@@ -109,7 +109,7 @@ impl Scanner {
 
 pub(super) struct Scan;
 
-impl Job for Scan {
+impl WorkItem for Scan {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
@@ -124,7 +124,7 @@ impl Job for Scan {
             return;
         }
         if let Some(association) = controller.live_association() {
-            match without_io(|| controller.scan_all(&association)) {
+            match with_noio(|| controller.scan_all(&association)) {
                 Err(_) if association.failure().is_some() => {}
                 Ok(()) => {
                     scanner.ended_on.store(association.epoch, Relaxed);
@@ -135,7 +135,7 @@ impl Job for Scan {
                     log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
                     let failures = scanner.failures.load(Relaxed);
                     scanner.failures.store(failures.saturating_add(1), Relaxed);
-                    controller.wake_heads();
+                    controller.kick_requeue();
                     let delay =
                         LONGEST_RETRY_DELAY.min(FIRST_RETRY_DELAY * (1 << failures.min(16)));
                     Self::ensure_in(controller.as_arc_borrow(), delay);
@@ -192,16 +192,15 @@ fn list(association: &Association) -> Result<KVVec<u32>, Cause> {
 
 fn identify(
     association: &Association,
-    description: &Description,
+    identity: &ControllerIdentity,
     nsid: u32,
-) -> Result<Volume, Refusal> {
+) -> Result<NsInfo, Refusal> {
     let mut ids = NamespaceIds::default();
-    if description.info.version >= Version::new(1, 3, 0) {
+    if identity.info.version >= Version::new(1, 3, 0) {
         let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
-        ids =
-            NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
+        ids = NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)?;
     }
-    volumes::describe(association, description, nsid, ids)?.ok_or(Refusal::Absent)
+    volumes::describe(association, identity, nsid, ids)?.ok_or(Refusal::Absent)
 }
 
 impl Controller {
@@ -221,10 +220,10 @@ impl Controller {
         for nsid in changed.take_while(|nsid| *nsid != 0) {
             let paths = self.paths.lock();
             if nsid == NSID_ALL {
-                paths.values().for_each(|disk| disk.data().doubt());
+                paths.values().for_each(|disk| disk.data().mark_changed());
                 break;
             }
-            paths.get(&nsid).inspect(|disk| disk.data().doubt());
+            paths.get(&nsid).inspect(|disk| disk.data().mark_changed());
         }
         self.rescan();
     }
@@ -242,8 +241,8 @@ impl Controller {
     }
 
     fn scan_all(self: &Arc<Self>, association: &Association) -> Result<(), Cause> {
-        let description = association.description.as_ref().ok_or(Cause::CLOSED)?;
-        let (active, known) = self.census(association, description).inspect_err(|_| {
+        let identity = association.identity.as_ref().ok_or(Cause::CLOSED)?;
+        let (active, known) = self.list_nsids(association, identity).inspect_err(|_| {
             let paths = self.paths.lock();
             paths.values().for_each(|disk| disk.data().scan_failed());
         })?;
@@ -258,7 +257,7 @@ impl Controller {
 
         let mut result = Ok(());
         for &nsid in Iterator::chain(old, new) {
-            match self.update_path(association, description, nsid) {
+            match self.update_path(association, identity, nsid) {
                 Ok(()) => {}
                 Err(Refusal::Absent) => self.remove_path(nsid),
                 Err(Refusal::Unusable(cause)) => {
@@ -279,12 +278,12 @@ impl Controller {
     }
 
     /// The NSIDs that are active and those that have a path, both in ascending order.
-    fn census(
+    fn list_nsids(
         &self,
         association: &Association,
-        description: &Description,
+        identity: &ControllerIdentity,
     ) -> Result<(KVVec<u32>, KVVec<u32>), Cause> {
-        let active = match description.info.is_io {
+        let active = match identity.info.is_io {
             true => list(association)?,
             // It may have been an I/O controller before a reconnect.
             false => KVVec::new(),
@@ -299,59 +298,55 @@ impl Controller {
     fn update_path(
         self: &Arc<Self>,
         association: &Association,
-        description: &Description,
+        identity: &ControllerIdentity,
         nsid: u32,
     ) -> Result<(), Refusal> {
-        let with_doubts = |disk: &Attachment| (Arc::clone(disk), disk.data().doubts());
-        let known = self.paths.lock().get(&nsid).map(with_doubts);
-        let volume = &identify(association, description, nsid)
-            .or_else(|refusal| blockless::identify(association, description, nsid, refusal))?;
-        let same = known.filter(|(disk, _)| disk.data().leads_to(volume, association.epoch));
-        let (disk, doubts) = match same {
+        let with_changes = |disk: &PathLink| (Arc::clone(disk), disk.data().changes());
+        let known = self.paths.lock().get(&nsid).map(with_changes);
+        let ns = &identify(association, identity, nsid)
+            .or_else(|refusal| generic_only::identify(association, identity, nsid, refusal))?;
+        let same = known.filter(|(disk, _)| disk.data().leads_to(ns, association.epoch));
+        let (disk, changes) = match same {
             Some(same) => same,
             // An event follows when it is ready. A path that exists stays, and its I/O is retried.
-            None if !volume.info.attributes.ready => return Err(Refusal::Absent),
+            None if !ns.info.attributes.ready => return Err(Refusal::Absent),
             None => {
                 if self.paths.lock().get(&nsid).is_some() {
                     log_limited!(pr_warn, self, "namespace {nsid} is now another volume");
                     self.remove_path(nsid);
                 }
-                (self.add_path(description, volume)?, 0)
+                (self.add_path(identity, ns)?, 0)
             }
         };
-        Ok(
-            Path::verify(&disk, association, description, volume, doubts)
-                .map_err(Cause::system("update a disk"))?,
-        )
+        Ok(Path::verify(&disk, association, identity, ns, changes)
+            .map_err(Cause::system("update a disk"))?)
     }
 
     fn add_path(
         self: &Arc<Self>,
-        description: &Description,
-        volume: &Volume,
+        identity: &ControllerIdentity,
+        ns: &NsInfo,
     ) -> Result<Arc<PathDisk>, Refusal> {
         let (Some(subsystem), Some(tags)) = (self.subsystem.as_ref(), self.tags.as_ref()) else {
             return Err(Cause::CLOSED.into());
         };
         let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(Cause::system("add a disk"))?;
-        let seat = subsystem
-            .seat_for(self, description, volume)
+        let head_ref = subsystem
+            .ref_for(self, identity, ns)
             .map_err(|cause| match cause {
                 Cause::Other(_, error) if error == EEXIST => Refusal::Unusable(cause),
                 _ => Refusal::Unknown(cause),
             })?;
-        let attachment = Path::create(self, tags, seat, description, volume);
-        let attachment = attachment.map_err(Cause::system("add a disk"))?;
-        let disk = Arc::clone(&attachment);
-        self.paths
-            .lock()
-            .insert(node.into_node(volume.nsid, attachment));
+        let link = Path::create(self, tags, head_ref, identity, ns);
+        let link = link.map_err(Cause::system("add a disk"))?;
+        let disk = Arc::clone(&link);
+        self.paths.lock().insert(node.into_node(ns.nsid, link));
         Ok(disk)
     }
 
     fn remove_path(&self, nsid: u32) {
-        let attachment = self.paths.lock().remove(&nsid);
-        drop(attachment);
+        let link = self.paths.lock().remove(&nsid);
+        drop(link);
     }
 
     pub(super) fn remove_all_paths(&self) {

@@ -74,7 +74,7 @@ const IDENTITY: &[Attribute<Controller>] = &[
     Attribute::read_only(c"subsysnqn", |c, out| {
         show(
             out,
-            c.description()
+            c.identity()
                 .map_or(c.options.nqn, |found| found.info.subsystem),
         )
     }),
@@ -83,7 +83,7 @@ const IDENTITY: &[Attribute<Controller>] = &[
     Attribute::read_only(c"model", |c, out| c.show_info(out, |info| info.model, "")),
     Attribute::read_only(c"serial", |c, out| c.show_info(out, |info| info.serial, "")),
     Attribute::read_only(c"firmware_rev", |c, out| {
-        show_or(out, c.description().map(|_| c.firmware.get()), "")
+        show_or(out, c.identity().map(|_| c.firmware.get()), "")
     }),
     Attribute::read_only(c"cntlid", |c, out| c.show_info(out, |info| info.id, "0")),
     Attribute::read_only(c"cntrltype", |c, out| {
@@ -118,7 +118,7 @@ const CONNECTION: &[Attribute<Controller>] = &[
     Attribute::read_only(c"sqsize", |c, out| {
         show(
             out,
-            c.description()
+            c.identity()
                 .map_or(c.options.queue_size, |found| found.io_entries)
                 - 1,
         )
@@ -192,7 +192,7 @@ impl Controller {
     ) -> Result {
         show_or(
             out,
-            self.description().map(|found| field(&found.info)),
+            self.identity().map(|found| field(&found.info)),
             unknown,
         )
     }

@@ -6,11 +6,11 @@ use crate::{
     association::{
         view,
         Association,
+        ControllerIdentity, //
         Data,
-        Description, //
     },
     cause::Cause,
-    path::Volume,
+    path::NsInfo,
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -76,17 +76,14 @@ pub(super) fn attributes(
 /// Describes a namespace, unless it is inactive. One that cannot be a disk gives `EOPNOTSUPP`.
 pub(super) fn describe(
     association: &Association,
-    description: &Description,
+    identity: &ControllerIdentity,
     nsid: u32,
     ids: NamespaceIds,
-) -> Result<Option<Volume>, Cause> {
+) -> Result<Option<NsInfo>, Cause> {
     if ids.csi != csi::NVM && ids.csi != csi::ZONED {
         return Err(unsupported("its command set has no blocks"));
     }
-    let (controller, raw) = (
-        &description.info,
-        association.identify(cns::NAMESPACE, nsid)?,
-    );
+    let (controller, raw) = (&identity.info, association.identify(cns::NAMESPACE, nsid)?);
     let raw: &IdentifyNamespace = raw.get()?;
     let Some(mut info) = NamespaceInfo::parse(raw, controller.version).map_err(Cause::Namespace)?
     else {
@@ -102,7 +99,7 @@ pub(super) fn describe(
             "its kind of protection information is not supported",
         ))?;
     }
-    let mut volume = Volume {
+    let mut ns = NsInfo {
         nsid,
         ids: ids.completed_from(raw),
         info,
@@ -115,17 +112,17 @@ pub(super) fn describe(
         }
         let zoned = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::ZONED)?;
         let zones = Zones::parse(view(&zoned)?, raw, info.format.shift);
-        volume.zones = Some(zones.map_err(|error| unsupported(error.words()))?);
+        ns.zones = Some(zones.map_err(|error| unsupported(error.words()))?);
         let limits = identify(association, cns::COMMAND_SET_CONTROLLER, 0, csi::ZONED)?;
         let limits: &IdentifyControllerZoned = view(&limits)?;
-        volume.max_append = limits.max_append(description.capabilities);
+        ns.max_append = limits.max_append(identity.capabilities);
     }
-    check(description, &volume).map_err(unsupported)?;
-    Ok(Some(volume))
+    check(identity, &ns).map_err(unsupported)?;
+    Ok(Some(ns))
 }
 
-fn check(description: &Description, volume: &Volume) -> Result<(), &'static str> {
-    let (format, limits) = (volume.info.format, volume.limits(description));
+fn check(identity: &ControllerIdentity, ns: &NsInfo) -> Result<(), &'static str> {
+    let (format, limits) = (ns.info.format, ns.limits(identity));
     if format.size() > MAX_BLOCK_SIZE {
         Err("its blocks are larger than this kernel allows")
     } else if limits.max_sectors < format.size().max(PAGE_SIZE as u32) >> SECTOR_SHIFT {

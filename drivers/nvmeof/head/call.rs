@@ -62,8 +62,8 @@ impl Head {
             .current_path()
             .and_then(|path| path.controller.live_association());
         let association = association.ok_or(EAGAIN)?;
-        let description = association.description.as_ref().ok_or(EAGAIN)?;
-        Ok(description.transfer.max_bytes)
+        let identity = association.identity.as_ref().ok_or(EAGAIN)?;
+        Ok(identity.transfer.max_bytes)
     }
 }
 
@@ -88,7 +88,7 @@ impl Path {
             };
         match outcome {
             Outcome::Answered(reply) if reply.status.is_ana_error() => {
-                self.doubt_ana_state(&association)
+                self.mark_ana_stale(&association)
             }
             Outcome::Answered(reply) if reply.status.is_path_error() => self.mark_faulty(),
             _ => {}

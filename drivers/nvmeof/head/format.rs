@@ -6,7 +6,7 @@
 //! namespace whose metadata or zones change is another volume, and gets a new disk.
 
 use super::Head;
-use crate::path::Volume;
+use crate::path::NsInfo;
 use nvmeof_proto::{
     identify::BlockFormat,
     zoned::Zones, //
@@ -21,23 +21,23 @@ pub(crate) struct Fixed {
 }
 
 impl Fixed {
-    pub(super) fn of(volume: &Volume) -> Self {
+    pub(super) fn of(ns: &NsInfo) -> Self {
         Self {
-            blocks: volume.info.format,
-            zones: volume.zones,
-            has_integrity: volume.integrity().is_some(),
+            blocks: ns.info.format,
+            zones: ns.zones,
+            has_integrity: ns.integrity().is_some(),
         }
     }
 
-    pub(crate) fn holds_for(&self, volume: &Volume) -> bool {
+    pub(crate) fn holds_for(&self, ns: &NsInfo) -> bool {
         let is_plain = |blocks: BlockFormat, zones: Option<Zones>| {
             blocks.metadata_size == 0 && zones.is_none()
         };
         if is_plain(self.blocks, self.zones) {
-            return is_plain(volume.info.format, volume.zones);
+            return is_plain(ns.info.format, ns.zones);
         }
         let division = |zones: Option<Zones>| zones.map(|zones| (zones.blocks, zones.count));
-        self.blocks == volume.info.format && division(self.zones) == division(volume.zones)
+        self.blocks == ns.info.format && division(self.zones) == division(ns.zones)
     }
 }
 
@@ -49,11 +49,11 @@ impl Head {
         }
     }
 
-    /// Why `volume` cannot be a path to this head, although it has the same identifiers.
-    pub(crate) fn objection_to(&self, volume: &Volume) -> Option<&'static str> {
-        if self.block_shift() != volume.info.format.shift {
+    /// Why `ns` cannot be a path to this head, although it has the same identifiers.
+    pub(crate) fn objection_to(&self, ns: &NsInfo) -> Option<&'static str> {
+        if self.block_shift() != ns.info.format.shift {
             Some("another path reports another block size")
-        } else if !self.fixed.holds_for(volume) {
+        } else if !self.fixed.holds_for(ns) {
             Some("another path reports other metadata or zones")
         } else {
             None

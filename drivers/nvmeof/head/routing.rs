@@ -3,8 +3,8 @@
 //! A head's I/O: choosing a path for each bio, and keeping those that have none.
 
 use super::{
+    DiskWork, //
     Head,
-    Upkeep, //
 };
 use crate::{
     ioctl, now,
@@ -29,17 +29,17 @@ use kernel_ext::{
     block::{
         plugged,
         Bio,
-        Diverted,
-        DivertedList,
+        HeadOperations, //
         Limits,
-        UpperOperations, //
+        RequeueList,
+        RequeuedBio,
     },
     device::Ioctl,
-    memalloc::without_io,
+    memalloc::with_noio,
     published::Members,
     work::{
-        Job,
         Work, //
+        WorkItem,
     },
 };
 use nvmeof_proto::{
@@ -57,7 +57,7 @@ use nvmeof_proto::{
 /// How long bios wait that had a path and could not be forwarded to it yet.
 const SECOND_LOOK_DELAY: Duration = Duration::from_millis(10);
 
-impl UpperOperations for Head {
+impl HeadOperations for Head {
     #[inline]
     fn submit(this: &Arc<Self>, bio: Bio<Self>) {
         let paths = this.paths.read();
@@ -65,7 +65,7 @@ impl UpperOperations for Head {
             Some(path) => bio.forward(&*path.0),
             None => {
                 this.requeues.count();
-                Err(bio.divert())
+                Err(bio.requeue())
             }
         };
         if let Err(bio) = forwarded {
@@ -73,7 +73,7 @@ impl UpperOperations for Head {
         }
     }
 
-    fn returned(this: &Arc<Self>, bio: Diverted<Self>) {
+    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
         match failover_delay(bio.attempts()) {
             Some(delay) => this.park(bio, delay),
             None => log_limited!(
@@ -131,13 +131,13 @@ impl Head {
         self.best_rank().is_some_and(|rank| rank < Rank::Silent)
     }
 
-    fn park(self: &Arc<Self>, bio: Diverted<Self>, delay: Duration) {
+    fn park(self: &Arc<Self>, bio: RequeuedBio<Self>, delay: Duration) {
         self.waiting.lock().bios.push(bio);
         Requeue::start_in(self.as_arc_borrow(), delay);
     }
 
     /// Acts on a change in any path's state or prospects. Any context.
-    pub(crate) fn reconsider(self: &Arc<Self>) {
+    pub(crate) fn kick_requeue(self: &Arc<Self>) {
         Requeue::start(self.as_arc_borrow());
     }
 
@@ -174,7 +174,7 @@ impl Head {
 
     /// Fails the waiting bios or lets them wait, and tells when to ask again.
     fn wait_or_fail(&self) -> Option<Duration> {
-        let mut bios = DivertedList::default();
+        let mut bios = RequeueList::default();
         let (mut best, mut leaving) = (Prospect::Hopeless, true);
         for disk in self.paths.read().iter() {
             best = best.max(disk.data().prospect());
@@ -200,7 +200,7 @@ impl Head {
 
 pub(super) struct Requeue;
 
-impl Job for Requeue {
+impl WorkItem for Requeue {
     type Owner = Head;
 
     fn work(head: &Head) -> &Work<Self> {
@@ -210,9 +210,9 @@ impl Job for Requeue {
     fn run(head: &Arc<Head>) {
         let again = if head.has_usable_path() {
             if head.hidden.load(Relaxed) {
-                Upkeep::start(head.as_arc_borrow());
+                DiskWork::start(head.as_arc_borrow());
             }
-            let all_went = without_io(|| plugged(|| head.forward_waiting()));
+            let all_went = with_noio(|| plugged(|| head.forward_waiting()));
             (!all_went).then_some(SECOND_LOOK_DELAY)
         } else {
             head.wait_or_fail()

@@ -182,8 +182,8 @@ impl Head {
 
     fn change_patience(self: &Arc<Self>, change: impl FnOnce(&mut Patience)) {
         change(&mut self.waiting.lock().patience);
-        self.reconsider();
-        <super::Upkeep as kernel_ext::work::Job>::start(self.as_arc_borrow());
+        self.kick_requeue();
+        <super::DiskWork as kernel_ext::work::WorkItem>::start(self.as_arc_borrow());
     }
 
     fn used_blocks(&self) -> u64 {

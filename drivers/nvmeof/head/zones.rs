@@ -3,8 +3,8 @@
 //! Reporting the zones of a head. Nothing is kept: every report comes from the target.
 
 use super::{
+    DiskWork, //
     Head,
-    Upkeep, //
 };
 use crate::{
     association::Data,
@@ -22,7 +22,7 @@ use kernel_ext::{
         ZoneReports,
         SECTOR_SHIFT, //
     },
-    work::Job,
+    work::WorkItem,
 };
 use nvmeof_proto::{
     retry::Outcome,
@@ -84,7 +84,7 @@ impl Head {
         let result = self.disk().map_or(Ok(()), |disk| disk.validate_zones());
         if let Err(error) = result {
             log_limited!(pr_warn, self, "cannot use the zones: {}", InWords(error));
-            Upkeep::ensure_in(self.as_arc_borrow(), VALIDATION_RETRY_DELAY);
+            DiskWork::ensure_in(self.as_arc_borrow(), VALIDATION_RETRY_DELAY);
         }
         result.is_ok()
     }

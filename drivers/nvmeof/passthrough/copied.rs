@@ -19,7 +19,7 @@ use core::{
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    memalloc::without_io,
+    memalloc::with_noio,
     user::{
         Access,
         UserMemory, //
@@ -113,17 +113,17 @@ impl<'a, 'issue> Copied<'a, 'issue> {
         effects: Effects,
         limit: Duration,
     ) -> Result<Reply> {
-        let description = association.description.as_ref().ok_or(self.not_sent)?;
-        if self.buffer.len() > description.transfer.max_bytes as usize {
+        let identity = association.identity.as_ref().ok_or(self.not_sent)?;
+        if self.buffer.len() > identity.transfer.max_bytes as usize {
             return Err(EINVAL);
         }
         let command = self.user.command;
-        let (job, fenced) = (
+        let (pending, fenced) = (
             (command, mem::take(&mut self.buffer)),
             effects.needs_fence(&command),
         );
         // Writeback may be paused for this very command.
-        match without_io(|| association.call(index, job, fenced, limit)) {
+        match with_noio(|| association.call(index, pending, fenced, limit)) {
             Ok((Outcome::Answered(reply), buffer)) => {
                 self.buffer = buffer;
                 Ok(reply)

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     association::Association,
-    controller::Admission,
+    controller::PassthruGuard,
     head::Head,
     io::Request,
     path::Path, //
@@ -38,23 +38,23 @@ use nvmeof_proto::{
 };
 
 /// A user's command, while it is a request.
-pub(crate) struct Errand {
+pub(crate) struct PassthruData {
     pub(crate) command: Command,
     effects: Effects,
     outcome: Outcome,
     not_sent: Error,
     /// Given up when the request ends, as the caller may be slow to collect its answer.
-    admission: Option<Admission>,
+    guard: Option<PassthruGuard>,
 }
 
-impl Errand {
+impl PassthruData {
     /// For a request that ends without reaching a queue. Any context.
-    pub(crate) fn give_up_admission(&mut self) {
-        self.admission = None;
+    pub(crate) fn release_guard(&mut self) {
+        self.guard = None;
     }
 }
 
-impl block::Errand for Errand {
+impl block::PassthruData for PassthruData {
     fn conclude(self) -> Result<Answer> {
         match self.outcome {
             Outcome::Answered(reply) => Ok(answer(reply)),
@@ -73,14 +73,14 @@ pub(super) fn run<'issue>(
     caller: Caller<'_, 'issue>,
 ) -> Result<Option<Answer>> {
     let memory = data.pin()?;
-    let (path, admission) = admit(head, only, &caller)?;
+    let (path, guard) = admit(head, only, &caller)?;
     let order = Passthrough {
-        errand: Errand {
+        passthru: PassthruData {
             command: user.command,
             effects,
             outcome: Outcome::NotSent,
             not_sent: caller.no_path(),
-            admission: Some(admission),
+            guard: Some(guard),
         },
         memory,
         timeout: user.own_limit(path.controller.io_timeout()),
@@ -103,12 +103,12 @@ pub(super) fn admit(
     head: &Head,
     only: Option<&Arc<Path>>,
     caller: &Caller<'_, '_>,
-) -> Result<(Arc<Path>, Admission)> {
+) -> Result<(Arc<Path>, PassthruGuard)> {
     loop {
         if let Some(path) = only.cloned().or_else(|| head.current_path()) {
-            let admission = Admission::new(&path.controller);
+            let guard = PassthruGuard::new(&path.controller);
             if path.state().verified {
-                return Ok((path, admission));
+                return Ok((path, guard));
             }
         }
         caller.insist_on_waiting()?;
@@ -126,9 +126,9 @@ pub(crate) fn finish(
     done: &mut Completions,
 ) {
     let (path, mut fenced) = (request.disk(), false);
-    if let Some(Errand {
+    if let Some(PassthruData {
         command, effects, ..
-    }) = request.errand()
+    }) = request.passthru()
     {
         if let Outcome::Answered(reply) = &mut outcome {
             *reply = judge_io(path, association, command, *reply);
@@ -138,8 +138,8 @@ pub(crate) fn finish(
         }
         fenced = outcome == Outcome::Unknown && effects.needs_fence(command);
     }
-    if let Some(errand) = request.errand_mut() {
-        (errand.outcome, errand.admission) = (outcome, None);
+    if let Some(passthru) = request.passthru_mut() {
+        (passthru.outcome, passthru.guard) = (outcome, None);
     }
     if fenced {
         association.withhold(request.withhold());

@@ -2,9 +2,9 @@
 
 //! What the block layer is told about a namespace.
 
-use super::Volume;
+use super::NsInfo;
 use crate::{
-    association::Description,
+    association::ControllerIdentity,
     transport::PORTABLE_BYTES_WITH_METADATA, //
 };
 use kernel_ext::block::{
@@ -23,10 +23,10 @@ use nvmeof_proto::{
     },
 };
 
-impl Volume {
-    /// The I/O that this namespace takes through the controller of `description`.
-    pub(crate) fn limits(&self, description: &Description) -> Limits {
-        let (controller, transfer) = (&description.info, &description.transfer);
+impl NsInfo {
+    /// The I/O that this namespace takes through the controller of `identity`.
+    pub(crate) fn limits(&self, identity: &ControllerIdentity) -> Limits {
+        let (controller, transfer) = (&identity.info, &identity.transfer);
         let (format, sizes) = (self.info.format, &self.info.sizes);
         let sector_shift = u32::from(format.shift) - SECTOR_SHIFT;
         // The block layer counts a request's bytes in 32 bits.
@@ -56,9 +56,9 @@ impl Volume {
             max_sectors: per_command(max_bytes),
             max_segments: transfer.max_segments,
             virt_boundary_mask: transfer.virt_boundary_mask,
-            max_discard_sectors: sectors(description.nvm.max_discard(controller)),
+            max_discard_sectors: sectors(identity.nvm.max_discard(controller)),
             discard_granularity: sizes.discard_granularity,
-            max_write_zeroes_sectors: per_command(description.nvm.max_write_zeroes(controller)),
+            max_write_zeroes_sectors: per_command(identity.nvm.max_write_zeroes(controller)),
             zeroes_unmap: self.info.zeroes_deallocate,
             atomic_writes: AtomicWrites {
                 max_bytes: sizes.atomic_write.min(max_unsplit << SECTOR_SHIFT),
@@ -76,7 +76,7 @@ impl Volume {
             write_cache: controller.has_write_cache && !self.info.attributes.no_write_cache,
             rotational: self.info.attributes.rotational,
             stable_writes: transfer.stable_writes,
-            polling: description.polling,
+            polling: identity.polling,
             // The CPU reads and writes blocks that have metadata.
             peer_to_peer: transfer.peer_to_peer && integrity.is_none(),
         }

@@ -6,9 +6,9 @@
 //! which gives it back after the send completion and the invalidation. The rest waits in the slot,
 //! for the reply. Whichever of the three comes last ends the job.
 
-use super::weave::{
+use super::interleave::{
     self,
-    Weaver, //
+    BounceBuffer, //
 };
 use crate::{
     association::Association,
@@ -19,7 +19,7 @@ use crate::{
     },
     meter::Meter,
     transport::{
-        Job,
+        PendingCommand,
         Submission, //
     },
 };
@@ -27,8 +27,8 @@ use core::mem;
 use kernel::{
     alloc::{
         flags::{
-            GFP_NOWAIT,
             __GFP_NOWARN, //
+            GFP_NOWAIT,
         },
         AllocError, //
     },
@@ -68,49 +68,59 @@ use nvmeof_proto::{
     watchdog::Activity,
 };
 
-type Lanes<'a> = rdma::Lanes<'a, PathDriver>;
+type RequestSlots<'a> = rdma::RequestSlots<'a, PathDriver>;
 pub(super) type Memory = rdma::Memory<PathDriver>;
 
 /// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
 #[inline(always)]
-fn split(job: Job, direction: Direction) -> Result<(Memory, Option<Job>), Job> {
-    match job {
-        Job::Block(request) => match request.operation() {
+fn split(
+    pending: PendingCommand,
+    direction: Direction,
+) -> Result<(Memory, Option<PendingCommand>), PendingCommand> {
+    match pending {
+        PendingCommand::Block(request) => match request.operation() {
             Operation::Read | Operation::Write { .. } | Operation::Append { .. } => {
                 Ok((Memory::Request(request), None))
             }
             Operation::Discard => {
                 let (range, mut bytes) = (io::discard_range(&request), KVVec::new());
                 match bytes.extend_from_slice(range.as_bytes(), GFP_NOWAIT | __GFP_NOWARN) {
-                    Ok(()) => Ok((Memory::Outgoing(bytes), Some(Job::Block(request)))),
-                    Err(AllocError) => Err(Job::Block(request)),
+                    Ok(()) => Ok((
+                        Memory::Outgoing(bytes),
+                        Some(PendingCommand::Block(request)),
+                    )),
+                    Err(AllocError) => Err(PendingCommand::Block(request)),
                 }
             }
-            _ => Ok((Memory::None, Some(Job::Block(request)))),
+            _ => Ok((Memory::None, Some(PendingCommand::Block(request)))),
         },
-        Job::Call(mut call) => {
+        PendingCommand::Sync(mut call) => {
             let memory = match direction {
                 Direction::None => Memory::None,
                 Direction::ToTarget => Memory::Outgoing(mem::take(&mut call.data)),
                 Direction::ToHost => Memory::Incoming(mem::take(&mut call.data)),
             };
-            Ok((memory, Some(Job::Call(call))))
+            Ok((memory, Some(PendingCommand::Sync(call))))
         }
-        Job::KeepAlive | Job::AsyncEvent => Ok((Memory::None, Some(job))),
+        PendingCommand::KeepAlive | PendingCommand::AsyncEvent => Ok((Memory::None, Some(pending))),
     }
 }
 
 /// Undoes [`split`].
 #[inline(always)]
-fn join(memory: Memory, rest: Option<Job>, weaver: &Weaver) -> Option<Job> {
+fn join(
+    memory: Memory,
+    rest: Option<PendingCommand>,
+    bounce: &BounceBuffer,
+) -> Option<PendingCommand> {
     match (memory, rest) {
-        (Memory::Request(request), _) => Some(Job::Block(request)),
-        (Memory::Outgoing(data) | Memory::Incoming(data), Some(Job::Call(mut call))) => {
+        (Memory::Request(request), _) => Some(PendingCommand::Block(request)),
+        (Memory::Outgoing(data) | Memory::Incoming(data), Some(PendingCommand::Sync(mut call))) => {
             call.data = data;
-            Some(Job::Call(call))
+            Some(PendingCommand::Sync(call))
         }
         (Memory::Outgoing(copy) | Memory::Incoming(copy), rest) => {
-            weaver.recycle(copy);
+            bounce.recycle(copy);
             rest
         }
         (Memory::None, rest) => rest,
@@ -138,7 +148,7 @@ pub(super) fn unreachable_data() -> Outcome {
 }
 
 struct Entry {
-    rest: Option<Job>,
+    rest: Option<PendingCommand>,
     reply: Option<Reply>,
 }
 
@@ -152,7 +162,7 @@ enum Phase {
 
 pub(super) struct Commands {
     association: Arc<Association>,
-    weaver: Arc<Weaver>,
+    bounce: Arc<BounceBuffer>,
     slots: Slots<KVVec<Slot<Entry>>>,
     phase: Phase,
     /// How many commands the target takes at once.
@@ -167,18 +177,18 @@ pub(super) struct Commands {
 impl Commands {
     pub(super) fn new(
         association: &Arc<Association>,
-        weaver: &Arc<Weaver>,
+        bounce: &Arc<BounceBuffer>,
         id: u16,
-        lanes: u16,
+        request_slots: u16,
         inline_limit: u32,
     ) -> Result<Self, AllocError> {
-        let mut slots = KVVec::with_capacity(lanes.into(), GFP_KERNEL)?;
-        for _ in 0..lanes {
+        let mut slots = KVVec::with_capacity(request_slots.into(), GFP_KERNEL)?;
+        for _ in 0..request_slots {
             slots.push(Slot::default(), GFP_KERNEL)?;
         }
         Ok(Self {
             association: association.clone(),
-            weaver: weaver.clone(),
+            bounce: bounce.clone(),
             slots: Slots::new(slots),
             phase: Phase::Connecting,
             depth: 0,
@@ -216,9 +226,9 @@ impl Commands {
     }
 
     /// Copies the count of posts, which the lanes keep for as long as they exist.
-    pub(super) fn note_posts(&mut self, lanes: Option<Lanes<'_>>) {
-        if let Some(lanes) = lanes {
-            self.meter.sent_in_all(lanes.posts());
+    pub(super) fn note_posts(&mut self, request_slots: Option<RequestSlots<'_>>) {
+        if let Some(request_slots) = request_slots {
+            self.meter.sent_in_all(request_slots.posts());
         }
     }
 
@@ -240,68 +250,73 @@ impl Commands {
     }
 
     /// Whether [`io::can_move`] holds for any job.
-    pub(super) fn has_movable_read(&mut self, lanes: Option<Lanes<'_>>) -> bool {
+    pub(super) fn has_movable_read(&mut self, request_slots: Option<RequestSlots<'_>>) -> bool {
         let mut jobs = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
-        jobs.any(io::can_move) || lanes.is_some_and(|lanes| lanes.any_request(io::is_movable_read))
+        jobs.any(io::can_move)
+            || request_slots
+                .is_some_and(|request_slots| request_slots.any_request(io::is_movable_read))
     }
 
     /// Queues a command, or gives its job back if there is no room for it now.
     #[inline(always)]
     pub(super) fn submit(
         &mut self,
-        lanes: Option<&mut Lanes<'_>>,
+        request_slots: Option<&mut RequestSlots<'_>>,
         submission: Submission,
         spare: u16,
-    ) -> Result<(), Job> {
-        self.submit_with(lanes, submission, spare, split)
+    ) -> Result<(), PendingCommand> {
+        self.submit_with(request_slots, submission, spare, split)
     }
 
     /// As [`submit`](Self::submit), but the target gets `copy` in place of the job's memory.
     pub(super) fn submit_copy(
         &mut self,
-        lanes: Option<&mut Lanes<'_>>,
+        request_slots: Option<&mut RequestSlots<'_>>,
         submission: Submission,
         copy: Memory,
-    ) -> Result<(), Job> {
+    ) -> Result<(), PendingCommand> {
         let mut unused = copy;
-        let result = self.submit_with(lanes, submission, 0, |job, _| {
-            Ok((mem::replace(&mut unused, Memory::None), Some(job)))
+        let result = self.submit_with(request_slots, submission, 0, |pending, _| {
+            Ok((mem::replace(&mut unused, Memory::None), Some(pending)))
         });
-        join(unused, None, &self.weaver);
+        join(unused, None, &self.bounce);
         result
     }
 
     #[inline(always)]
     fn submit_with(
         &mut self,
-        lanes: Option<&mut Lanes<'_>>,
+        request_slots: Option<&mut RequestSlots<'_>>,
         submission: Submission,
         spare: u16,
-        split: impl FnOnce(Job, Direction) -> Result<(Memory, Option<Job>), Job>,
-    ) -> Result<(), Job> {
-        let (mut command, job) = (submission.command, submission.job);
-        let Some(lanes) = lanes.filter(|_| self.phase == Phase::Open) else {
+        split: impl FnOnce(
+            PendingCommand,
+            Direction,
+        ) -> Result<(Memory, Option<PendingCommand>), PendingCommand>,
+    ) -> Result<(), PendingCommand> {
+        let (mut command, pending) = (submission.command, submission.pending);
+        let Some(request_slots) = request_slots.filter(|_| self.phase == Phase::Open) else {
             self.association
-                .finish(job, Outcome::NotSent, &mut Completions::default());
+                .finish(pending, Outcome::NotSent, &mut Completions::default());
             return Ok(());
         };
         if self.depth.saturating_sub(self.slots.used()) <= spare {
-            return Err(job);
+            return Err(pending);
         }
-        self.meter.submitted(&command, submission.length, &job);
-        let (memory, rest) = split(job, command.direction_of(submission.length))?;
+        self.meter.submitted(&command, submission.length, &pending);
+        let (memory, rest) = split(pending, command.direction_of(submission.length))?;
         let id = match self
             .slots
             .insert(rest, |rest, _| Entry { rest, reply: None })
         {
             Ok(id) => id,
-            Err(rest) => return join(memory, rest, &self.weaver).map_or(Ok(()), Err),
+            Err(rest) => return join(memory, rest, &self.bounce).map_or(Ok(()), Err),
         };
         let write = |placement, header: &mut [u8]| {
             (command.command_id, command.dptr) = (id.into(), data_pointer(placement));
             header.copy_from_slice(command.as_bytes());
         };
-        match lanes.send((index_of(id), id), memory, self.inline_limit, write) {
+        match request_slots.send((index_of(id), id), memory, self.inline_limit, write) {
             Ok(()) => Ok(()),
             Err((error, memory)) if error == ENOMEM => self.take(id, memory).map_or(Ok(()), Err),
             Err((_, memory)) => {
@@ -312,9 +327,9 @@ impl Commands {
     }
 
     #[inline(always)]
-    fn take(&mut self, id: u16, memory: Memory) -> Option<Job> {
+    fn take(&mut self, id: u16, memory: Memory) -> Option<PendingCommand> {
         let rest = self.slots.take(id).and_then(|entry| entry.rest);
-        join(memory, rest, &self.weaver)
+        join(memory, rest, &self.bounce)
     }
 
     #[inline(always)]
@@ -322,13 +337,13 @@ impl Commands {
         self.news = true;
         if let Memory::Incoming(copy) = &memory {
             let rest = self.slots.get_mut(id).and_then(|entry| entry.rest.as_mut());
-            if let Some(Job::Block(request)) = rest {
-                outcome = weave::unweave(copy, request, outcome);
+            if let Some(PendingCommand::Block(request)) = rest {
+                outcome = interleave::deinterleave(copy, request, outcome);
             }
         }
-        if let Some(job) = self.take(id, memory) {
-            self.meter.finished(&job, outcome, done);
-            self.association.finish(job, outcome, done);
+        if let Some(pending) = self.take(id, memory) {
+            self.meter.finished(&pending, outcome, done);
+            self.association.finish(pending, outcome, done);
         }
     }
 
@@ -344,16 +359,22 @@ impl Commands {
 
     /// Records a reply, and gives the identifier of its command.
     #[inline(always)]
-    fn accept(&mut self, lanes: &mut Lanes<'_>, message: &[u8]) -> Result<u16, Violation> {
+    fn accept(
+        &mut self,
+        request_slots: &mut RequestSlots<'_>,
+        message: &[u8],
+    ) -> Result<u16, Violation> {
         let completion = Completion::read_from_bytes(message);
         let completion = completion.map_err(|_| Violation::Short(message.len()))?;
         let id = completion.command_id.get();
         let entry = self.slots.get_mut(id).filter(|entry| entry.reply.is_none());
         let entry = entry.ok_or(Violation::UnknownCommand(id))?;
-        lanes.revoke(index_of(id)).map_err(|error| match error {
-            RevokeError::NotPosted => Violation::UnknownCommand(id),
-            RevokeError::WrongKey => Violation::WrongKey(id),
-        })?;
+        request_slots
+            .revoke(index_of(id))
+            .map_err(|error| match error {
+                RevokeError::NotPosted => Violation::UnknownCommand(id),
+                RevokeError::WrongKey => Violation::WrongKey(id),
+            })?;
         entry.reply = Some(Reply::new(completion.status(), completion.result.get()));
         Ok(id)
     }
@@ -363,23 +384,28 @@ impl Handler for Commands {
     type Driver = PathDriver;
 
     #[inline(always)]
-    fn received(&mut self, mut lanes: Lanes<'_>, message: &[u8], done: &mut Completions) {
+    fn received(
+        &mut self,
+        mut request_slots: RequestSlots<'_>,
+        message: &[u8],
+        done: &mut Completions,
+    ) {
         if self.phase == Phase::Stopped {
             return;
         }
         self.received = self.received.wrapping_add(1);
-        match self.accept(&mut lanes, message) {
-            Ok(id) => self.progressed(lanes, id, done),
+        match self.accept(&mut request_slots, message) {
+            Ok(id) => self.progressed(request_slots, id, done),
             Err(violation) => self.break_down(Cause::Rdma(violation)),
         }
     }
 
     #[inline(always)]
-    fn progressed(&mut self, mut lanes: Lanes<'_>, id: u16, done: &mut Completions) {
+    fn progressed(&mut self, mut request_slots: RequestSlots<'_>, id: u16, done: &mut Completions) {
         let Some(reply) = self.slots.get(id).and_then(|entry| entry.reply) else {
             return;
         };
-        if let Some(memory) = lanes.reclaim(index_of(id)) {
+        if let Some(memory) = request_slots.reclaim(index_of(id)) {
             self.finish(id, memory, Outcome::Answered(reply), done);
         }
     }

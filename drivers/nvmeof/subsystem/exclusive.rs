@@ -11,7 +11,7 @@ use kernel::{
         Full, //
     },
 };
-use kernel_ext::memalloc::without_io;
+use kernel_ext::memalloc::with_noio;
 use nvmeof_proto::time::Instant;
 
 /// No controller of the subsystem starts I/O while this exists, not even one that joins meanwhile.
@@ -30,7 +30,7 @@ impl Subsystem {
     pub(crate) fn exclude_io(&self, deadline: Instant) -> Result<Exclusive<'_>> {
         self.exclusive_commands.fetch_add(1, Full);
         let (exclusive, mut controllers) = (Exclusive(self), KVec::new());
-        without_io(|| controllers.extend_from_slice(&self.members.lock().controllers, GFP_KERNEL))?;
+        with_noio(|| controllers.extend_from_slice(&self.members.lock().controllers, GFP_KERNEL))?;
         controllers.iter().for_each(|member| member.close_gate());
         controllers
             .iter()

@@ -7,8 +7,8 @@ use crate::{
     meter::Meter,
     transport::{
         Buffer,
-        Job,
         Payload, //
+        PendingCommand,
     },
 };
 use core::ops::Range;
@@ -47,15 +47,15 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
 
 pub(super) struct Sending<M>(pub(super) M);
 
-impl<'a, M: Gather<'a>> Output<'a, Job> for Sending<M> {
+impl<'a, M: Gather<'a>> Output<'a, PendingCommand> for Sending<M> {
     #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);
     }
 
     #[inline]
-    fn data(&mut self, job: &'a Job, range: Range<u32>) {
-        match job.payload() {
+    fn data(&mut self, pending: &'a PendingCommand, range: Range<u32>) {
+        match pending.payload() {
             Payload::Pages(pages) => {
                 let lend = range.end - range.start >= params::zero_copy_min();
                 self.0.push_pages(pages, range, lend);
@@ -65,8 +65,8 @@ impl<'a, M: Gather<'a>> Output<'a, Job> for Sending<M> {
         }
     }
 
-    fn crc32c(&self, crc: u32, job: &Job, range: Range<u32>) -> u32 {
-        match job.payload() {
+    fn crc32c(&self, crc: u32, pending: &PendingCommand, range: Range<u32>) -> u32 {
+        match pending.payload() {
             Payload::Pages(pages) => pages.crc32c(crc, range),
             Payload::Bytes(bytes) => crc32c(crc, part(bytes, range)),
             Payload::Range(blocks) => crc32c(crc, part(blocks.as_bytes(), range)),
@@ -86,7 +86,7 @@ pub(super) struct Receiving<'a, 'packet> {
     pub(super) meter: &'a mut Meter,
 }
 
-impl Input<Job> for Receiving<'_, '_> {
+impl Input<PendingCommand> for Receiving<'_, '_> {
     #[inline]
     fn remaining(&self) -> u32 {
         self.packet.remaining()
@@ -98,8 +98,8 @@ impl Input<Job> for Receiving<'_, '_> {
     }
 
     #[inline]
-    fn read_data(&mut self, job: Option<&mut Job>, range: Range<u32>) -> bool {
-        match job.map(Job::buffer) {
+    fn read_data(&mut self, pending: Option<&mut PendingCommand>, range: Range<u32>) -> bool {
+        match pending.map(PendingCommand::buffer) {
             Some(Buffer::Pages(pages)) => self.packet.read_into(pages, range).is_ok(),
             Some(Buffer::Bytes(bytes)) => bytes
                 .get_mut(indices(range))
@@ -117,10 +117,10 @@ impl Input<Job> for Receiving<'_, '_> {
     }
 
     #[inline]
-    fn complete(&mut self, job: Job, reply: Reply) {
+    fn complete(&mut self, pending: PendingCommand, reply: Reply) {
         self.meter
-            .finished(&job, Outcome::Answered(reply), self.done);
+            .finished(&pending, Outcome::Answered(reply), self.done);
         self.association
-            .finish(job, Outcome::Answered(reply), self.done);
+            .finish(pending, Outcome::Answered(reply), self.done);
     }
 }

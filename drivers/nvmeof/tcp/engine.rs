@@ -13,7 +13,7 @@ use crate::{
     },
     meter::Meter,
     transport::{
-        Job,
+        PendingCommand,
         QueueShape,
         Submission,
         TransferLimits, //
@@ -69,7 +69,7 @@ const MAX_DATA_PDU: u32 = 256 << 10;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     /// The connecting task does the reading.
-    Greeting,
+    Initializing,
     Open,
     /// Nothing more is sent or received, but the jobs stay until the queue is closed.
     Broken,
@@ -79,7 +79,7 @@ pub(super) enum Phase {
 /// What a queue's lock guards. Messages are put together in an `O`.
 pub(super) struct State<O> {
     pub(super) phase: Phase,
-    pub(super) connection: Connection<VVec<Slot<Job>>>,
+    pub(super) connection: Connection<VVec<Slot<PendingCommand>>>,
     pub(super) outbox: O,
     /// The socket is full, and will say when it is not.
     pub(super) blocked: bool,
@@ -110,7 +110,7 @@ impl<O> State<O> {
             slots.push(Slot::default(), GFP_KERNEL)?;
         }
         Ok(Self {
-            phase: Phase::Greeting,
+            phase: Phase::Initializing,
             connection: Connection::new(settings, slots),
             outbox,
             blocked: false,
@@ -121,8 +121,8 @@ impl<O> State<O> {
     }
 
     /// Opens the queue, if the target's greeting is acceptable.
-    pub(super) fn open(&mut self, greeting: Greeting, digests: Digests) -> Result<(), Cause> {
-        let reply: IcResp = zerocopy::transmute!(greeting.bytes);
+    pub(super) fn open(&mut self, icresp: IcRespBuffer, digests: Digests) -> Result<(), Cause> {
+        let reply: IcResp = zerocopy::transmute!(icresp.bytes);
         let max_data = reply.validate(digests).map_err(Violation::from);
         self.violation = max_data.err();
         self.connection
@@ -145,12 +145,12 @@ impl<O> State<O> {
 }
 
 /// The target's greeting, as far as it has come.
-pub(super) struct Greeting {
+pub(super) struct IcRespBuffer {
     bytes: [u8; IcResp::SIZE],
     filled: usize,
 }
 
-impl Greeting {
+impl IcRespBuffer {
     pub(super) fn new() -> Self {
         Self {
             bytes: [0; IcResp::SIZE],
@@ -239,23 +239,23 @@ impl Engine {
         state: &mut State<O>,
         submission: Submission,
         spare: u16,
-    ) -> Result<(), Job> {
+    ) -> Result<(), PendingCommand> {
         let Submission {
             command,
             length,
-            job,
+            pending,
         } = submission;
         if state.phase != Phase::Open {
             self.association
-                .finish(job, Outcome::NotSent, &mut Completions::default());
+                .finish(pending, Outcome::NotSent, &mut Completions::default());
             Ok(())
         } else if state.connection.room() <= spare {
-            Err(job)
+            Err(pending)
         } else {
-            state.meter.submitted(&command, length, &job);
+            state.meter.submitted(&command, length, &pending);
             state
                 .connection
-                .submit_with(job.priority(), command, length, job)
+                .submit_with(pending.priority(), command, length, pending)
         }
     }
 
@@ -265,8 +265,8 @@ impl Engine {
             let Some(submission) = io::prepare(&self.association, request) else {
                 continue;
             };
-            if let Err(job) = self.enqueue(state, submission, 0) {
-                io::defer(job);
+            if let Err(pending) = self.enqueue(state, submission, 0) {
+                io::defer(pending);
             }
         }
     }
@@ -323,9 +323,11 @@ impl Engine {
             self.break_down(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {
             let (association, done) = (&self.association, &mut turn.done);
-            let finish = |job, reply| {
-                state.meter.finished(&job, Outcome::Answered(reply), done);
-                association.finish(job, Outcome::Answered(reply), done);
+            let finish = |pending, reply| {
+                state
+                    .meter
+                    .finished(&pending, Outcome::Answered(reply), done);
+                association.finish(pending, Outcome::Answered(reply), done);
             };
             state
                 .connection
@@ -342,9 +344,10 @@ impl Engine {
 
     pub(super) fn abandon_reads<O>(&self, state: &mut State<O>) {
         let mut done = Completions::default();
-        let finish = |job| {
-            state.meter.finished(&job, Outcome::Unknown, &done);
-            self.association.finish(job, Outcome::Unknown, &mut done);
+        let finish = |pending| {
+            state.meter.finished(&pending, Outcome::Unknown, &done);
+            self.association
+                .finish(pending, Outcome::Unknown, &mut done);
         };
         state.connection.abandon_reads(io::can_move, finish);
         self.publish(state);
@@ -353,9 +356,9 @@ impl Engine {
     /// Gives every job back, once the connection has been aborted.
     pub(super) fn drain<O>(&self, state: &mut State<O>) {
         let mut done = Completions::default();
-        state.connection.drain(|job, outcome| {
-            state.meter.finished(&job, outcome, &done);
-            self.association.finish(job, outcome, &mut done);
+        state.connection.drain(|pending, outcome| {
+            state.meter.finished(&pending, outcome, &done);
+            self.association.finish(pending, outcome, &mut done);
         });
         self.publish(state);
     }

@@ -36,7 +36,7 @@ use nvmeof_proto::time::seconds;
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Watcher for Association {
-    fn stirred(this: ArcBorrow<'_, Self>) {
+    fn socket_event(this: ArcBorrow<'_, Self>) {
         this.waiters.wake_all();
     }
 }

@@ -9,7 +9,7 @@ use super::{
     bytes::Sending,
     engine::{
         Engine,
-        Greeting,
+        IcRespBuffer,
         Phase,
         State,
         Turn,
@@ -24,7 +24,7 @@ use crate::{
     now,
     transport::{
         Endpoints,
-        Job,
+        PendingCommand,
         Queue,
         QueueShape,
         Submission,
@@ -52,8 +52,8 @@ use kernel_ext::{
     new_work, params,
     work::{
         self,
-        Job as _,
         Work, //
+        WorkItem as _,
     },
 };
 use nvmeof_proto::{
@@ -73,7 +73,7 @@ pub(super) struct TcpQueue {
     engine: Engine,
     stream: Stream<Self>,
     #[pin]
-    work: Work<Pump>,
+    work: Work<IoWork>,
 }
 
 impl TcpQueue {
@@ -110,15 +110,15 @@ impl TcpQueue {
         if !Self::send_whole(&mut self.stream.lock(), request.as_bytes()).map_err(&failed)? {
             return Err(failed(ENOMEM));
         }
-        let mut greeting = Greeting::new();
-        let greeted = || self.read_greeting(&mut greeting).transpose();
+        let mut icresp = IcRespBuffer::new();
+        let received = || self.read_icresp(&mut icresp).transpose();
         association
-            .wait_for("the target's greeting", deadline - now(), greeted)?
+            .wait_for("the target's greeting", deadline - now(), received)?
             .map_err(&failed)?;
 
-        self.stream.lock().parts().0.open(greeting, digests)?;
+        self.stream.lock().parts().0.open(icresp, digests)?;
         // The target may already have said more, or have hung up.
-        Pump::start(self.as_arc_borrow());
+        IoWork::start(self.as_arc_borrow());
         Ok(())
     }
 
@@ -129,11 +129,11 @@ impl TcpQueue {
         Ok(message.send(false)? == pdu.len())
     }
 
-    fn read_greeting(&self, greeting: &mut Greeting) -> Result<Option<()>> {
+    fn read_icresp(&self, icresp: &mut IcRespBuffer) -> Result<Option<()>> {
         let mut locked = self.stream.lock();
         let (_, mut socket) = locked.parts();
-        socket.receive(|packet| greeting.take(packet));
-        if greeting.is_whole() {
+        socket.receive(|packet| icresp.take(packet));
+        if icresp.is_whole() {
             return Ok(Some(()));
         }
         socket.is_established().map(|_| None)
@@ -162,7 +162,7 @@ impl TcpQueue {
                 return;
             }
         }
-        Pump::ensure_in(self, Duration::ZERO);
+        IoWork::ensure_in(self, Duration::ZERO);
     }
 
     /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
@@ -188,28 +188,28 @@ impl StreamEvents for TcpQueue {
             Phase::Open => {
                 let is_all = this.receive(state, socket, params::softirq_budget());
                 if !is_all || state.can_send() || state.connection.has_answered_jobs() {
-                    Pump::start(this);
+                    IoWork::start(this);
                 }
             }
-            Phase::Greeting => this.engine.association.waiters.wake_all(),
+            Phase::Initializing => this.engine.association.waiters.wake_all(),
             Phase::Broken | Phase::Closed => {}
         }
     }
 
     fn writable(this: ArcBorrow<'_, Self>) {
-        Pump::start(this);
+        IoWork::start(this);
     }
 
     fn changed(this: ArcBorrow<'_, Self>) {
         this.engine.association.waiters.wake_all();
-        Pump::start(this);
+        IoWork::start(this);
     }
 }
 
 /// The queue's worker.
-struct Pump;
+struct IoWork;
 
-impl work::Job for Pump {
+impl work::WorkItem for IoWork {
     type Owner = TcpQueue;
 
     fn work(queue: &TcpQueue) -> &Work<Self> {
@@ -259,7 +259,11 @@ impl Queue for TcpQueue {
         self.engine.poll()
     }
 
-    fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {
+    fn submit(
+        self: ArcBorrow<'_, Self>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), PendingCommand> {
         let mut locked = self.stream.lock();
         self.engine.enqueue(locked.parts().0, submission, spare)?;
         self.send(&mut locked);
@@ -279,7 +283,7 @@ impl Queue for TcpQueue {
             }
         }
         self.stream.abort();
-        Pump::cancel_and_wait(self);
+        IoWork::cancel_and_wait(self);
         self.engine.drain(self.stream.lock().parts().0);
     }
 

@@ -9,7 +9,7 @@ use super::{
     bytes::Sending,
     engine::{
         Engine,
-        Greeting,
+        IcRespBuffer,
         Phase,
         State,
         Turn,
@@ -22,7 +22,7 @@ use crate::{
     cause::Cause,
     io::Requests,
     transport::{
-        Job,
+        PendingCommand,
         Queue,
         QueueShape,
         Submission,
@@ -58,8 +58,8 @@ use kernel_ext::{
     new_work,
     work::{
         self,
-        Job as _,
         Work, //
+        WorkItem as _,
     },
 };
 use nvmeof_proto::{
@@ -98,7 +98,7 @@ pub(super) struct TlsQueue {
     #[pin]
     guarded: Mutex<Guarded>,
     #[pin]
-    pump: Work<Pump>,
+    io_work: Work<IoWork>,
     #[pin]
     retry: Work<Retry>,
 }
@@ -120,14 +120,14 @@ impl TlsQueue {
             engine: Engine::new(association),
             stream,
             guarded <- new_mutex!(guarded),
-            pump <- new_work!(workers),
+            io_work <- new_work!(workers),
             retry <- new_work!(workers),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
 
     /// Exchanges greetings.
-    pub(super) fn greet(self: &Arc<Self>) -> Result<(), Cause> {
+    pub(super) fn initialize(self: &Arc<Self>) -> Result<(), Cause> {
         let (association, socket) = (&self.engine.association, self.stream.socket());
         let failed = Cause::system("connect");
         let _watch = socket.watch(association.clone()).map_err(&failed)?;
@@ -136,15 +136,15 @@ impl TlsQueue {
         if !sent.map_err(&failed)? {
             return Err(failed(ENOMEM));
         }
-        let mut greeting = Greeting::new();
-        let greeted = || self.read_greeting(&mut greeting).transpose();
-        association.wait_for("the target's greeting", CONNECT_TIME, greeted)??;
+        let mut icresp = IcRespBuffer::new();
+        let received = || self.read_icresp(&mut icresp).transpose();
+        association.wait_for("the target's greeting", CONNECT_TIME, received)??;
 
         let mut guarded = self.guarded.lock();
-        guarded.state.open(greeting, digests)?;
+        guarded.state.open(icresp, digests)?;
         guarded.watch = Some(socket.watch(self.clone()).map_err(&failed)?);
         // The target may already have said more, or have hung up.
-        Self::stirred(self.as_arc_borrow());
+        Self::socket_event(self.as_arc_borrow());
         Ok(())
     }
 
@@ -155,13 +155,13 @@ impl TlsQueue {
         Ok(message.send()? == pdu.len())
     }
 
-    fn read_greeting(&self, greeting: &mut Greeting) -> Result<Option<()>, Cause> {
+    fn read_icresp(&self, icresp: &mut IcRespBuffer) -> Result<Option<()>, Cause> {
         let control = &mut self.guarded.lock().control;
-        if !self.receive(control, |record| greeting.take(record))? {
+        if !self.receive(control, |record| icresp.take(record))? {
             // No event will announce what the budget has left over.
             self.engine.association.waiters.wake_all();
         }
-        Ok(greeting.is_whole().then_some(()))
+        Ok(icresp.is_whole().then_some(()))
     }
 
     /// Offers `consume` the data that has arrived, and tells whether it has seen all of it.
@@ -212,7 +212,7 @@ impl TlsQueue {
             Retry::ensure_in(self, RETRY_INTERVAL);
         } else if state.connection.has_output() || state.connection.has_answered_jobs() {
             // A job that was answered early waits only until the last of its data has been sent.
-            Self::stirred(self);
+            Self::socket_event(self);
         }
     }
 }
@@ -228,19 +228,19 @@ fn unreadable(error: Error) -> Cause {
 }
 
 impl Watcher for TlsQueue {
-    fn stirred(this: ArcBorrow<'_, Self>) {
-        Pump::ensure_in(this, Duration::ZERO);
+    fn socket_event(this: ArcBorrow<'_, Self>) {
+        IoWork::ensure_in(this, Duration::ZERO);
     }
 }
 
 /// The queue's worker.
-struct Pump;
+struct IoWork;
 
-impl work::Job for Pump {
+impl work::WorkItem for IoWork {
     type Owner = TlsQueue;
 
     fn work(queue: &TlsQueue) -> &Work<Self> {
-        &queue.pump
+        &queue.io_work
     }
 
     fn run(queue: &Arc<TlsQueue>) {
@@ -257,7 +257,7 @@ impl work::Job for Pump {
         drop(turn);
         match is_all {
             Ok(true) => {}
-            Ok(false) => TlsQueue::stirred(queue.as_arc_borrow()),
+            Ok(false) => TlsQueue::socket_event(queue.as_arc_borrow()),
             Err(cause) => engine.break_down(state, cause),
         }
         state.blocked = false;
@@ -269,7 +269,7 @@ impl work::Job for Pump {
 /// would be costly.
 struct Retry;
 
-impl work::Job for Retry {
+impl work::WorkItem for Retry {
     type Owner = TlsQueue;
 
     fn work(queue: &TlsQueue) -> &Work<Self> {
@@ -277,7 +277,7 @@ impl work::Job for Retry {
     }
 
     fn run(queue: &Arc<TlsQueue>) {
-        TlsQueue::stirred(queue.as_arc_borrow());
+        TlsQueue::socket_event(queue.as_arc_borrow());
     }
 }
 
@@ -303,7 +303,11 @@ impl Queue for TlsQueue {
         self.engine.poll()
     }
 
-    fn submit(self: ArcBorrow<'_, Self>, submission: Submission, spare: u16) -> Result<(), Job> {
+    fn submit(
+        self: ArcBorrow<'_, Self>,
+        submission: Submission,
+        spare: u16,
+    ) -> Result<(), PendingCommand> {
         let state = &mut self.guarded.lock().state;
         self.engine.enqueue(state, submission, spare)?;
         self.send(state);
@@ -325,7 +329,7 @@ impl Queue for TlsQueue {
         }
         self.stream.socket().abort();
         Retry::cancel_and_wait(self);
-        Pump::cancel_and_wait(self);
+        IoWork::cancel_and_wait(self);
         self.engine.drain(&mut self.guarded.lock().state);
     }
 

@@ -4,16 +4,16 @@
 //!
 //! A bio normally goes down as it is, and comes back by being stolen from its request. That cannot
 //! work for a flush, whose request has no bio, and it leaves nowhere to count attempts. So flushes
-//! and second attempts go down as the clone in a [`Tracker`]. The clone, and every piece that is
+//! and second attempts go down as the clone in a [`BioClone`]. The clone, and every piece that is
 //! split off it, carries `REQ_DRV` and comes back by ending with `BLK_STS_TRANSPORT`. Bios with
 //! metadata, and those that change a zone, take that way too.
 
 use super::{
-    upper::Upper,
+    head::HeadPrivate,
     zoned,
-    LowerDisk,
-    LowerOperations,
-    UpperOperations, //
+    HeadOperations, //
+    PathDisk,
+    PathOperations,
 };
 use crate::{
     bindings,
@@ -79,7 +79,7 @@ pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio 
     // SAFETY: A tracked bio that is not a piece is the clone at the start of a tracker.
     unsafe {
         if is_tracked(bio) {
-            (*bio.cast::<Tracker>()).original
+            (*bio.cast::<BioClone>()).original
         } else {
             bio
         }
@@ -90,13 +90,13 @@ pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio 
 ///
 /// # Invariants
 ///
-/// We own the bio, which is aimed at an `UpperDisk<T>` and is not tracked.
-pub struct Bio<T: UpperOperations>(*mut bindings::bio, PhantomData<T>);
+/// We own the bio, which is aimed at an `HeadDisk<T>` and is not tracked.
+pub struct Bio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
-impl<T: UpperOperations> Bio<T> {
+impl<T: HeadOperations> Bio<T> {
     /// # Safety
     ///
-    /// The caller must own `bio`, which is aimed at an `UpperDisk<T>`.
+    /// The caller must own `bio`, which is aimed at an `HeadDisk<T>`.
     #[inline]
     pub(super) unsafe fn new(bio: *mut bindings::bio) -> Self {
         // SAFETY: The bio is ours. The flag belongs to whichever driver has the bio.
@@ -108,11 +108,11 @@ impl<T: UpperOperations> Bio<T> {
     ///
     /// Gives the bio back when memory is short; trying again later will succeed.
     #[inline]
-    pub fn forward<L: LowerOperations>(self, lower: &LowerDisk<L>) -> Result<(), Diverted<T>> {
+    pub fn forward<L: PathOperations>(self, lower: &PathDisk<L>) -> Result<(), RequeuedBio<T>> {
         // SAFETY: The bio is valid by the type invariant.
         let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
         if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0 {
-            return self.divert().forward(lower);
+            return self.requeue().forward(lower);
         }
         if flags & bindings::REQ_POLLED != 0 && !lower.can_poll() {
             // SAFETY: We own the bio. Its submitter will see it end like any other.
@@ -126,18 +126,18 @@ impl<T: UpperOperations> Bio<T> {
     }
 
     /// Takes the bio off the fast path, so that it can wait.
-    pub fn divert(self) -> Diverted<T> {
+    pub fn requeue(self) -> RequeuedBio<T> {
         let bio = ManuallyDrop::new(self).0;
         // SAFETY: The bio keeps its disk open.
-        unsafe { Upper::<T>::of(disk_of(bio)) }
+        unsafe { HeadPrivate::<T>::of(disk_of(bio)) }
             .diverted
             .add(1, Relaxed);
         // INVARIANT: The bio is ours, aimed at the upper disk, not tracked, and counted.
-        Diverted(bio, PhantomData)
+        RequeuedBio(bio, PhantomData)
     }
 }
 
-impl<T: UpperOperations> Drop for Bio<T> {
+impl<T: HeadOperations> Drop for Bio<T> {
     fn drop(&mut self) {
         // SAFETY: We own the bio.
         unsafe { end(self.0, bindings::BLK_STS_IOERR) };
@@ -146,7 +146,7 @@ impl<T: UpperOperations> Drop for Bio<T> {
 
 /// A stand-in for a bio.
 #[repr(C)]
-pub(super) struct Tracker {
+pub(super) struct BioClone {
     clone: bindings::bio,
     original: *mut bindings::bio,
     attempts: u32,
@@ -160,16 +160,16 @@ pub(super) struct Tracker {
 ///
 /// # Invariants
 ///
-/// We own the bio, which is aimed at an `UpperDisk<T>` and is counted as diverted there. If it is
-/// tracked, it is the clone of a [`Tracker`], holds no resources, and we own the original too. It
+/// We own the bio, which is aimed at an `HeadDisk<T>` and is counted as diverted there. If it is
+/// tracked, it is the clone of a [`BioClone`], holds no resources, and we own the original too. It
 /// has no successor.
-pub struct Diverted<T: UpperOperations>(*mut bindings::bio, PhantomData<T>);
+pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
 // SAFETY: A bio may be ended on any thread, and `T` is `Sync`.
-unsafe impl<T: UpperOperations> Send for Diverted<T> {}
+unsafe impl<T: HeadOperations> Send for RequeuedBio<T> {}
 
-impl<T: UpperOperations> Diverted<T> {
-    fn tracker(&self) -> Option<*mut Tracker> {
+impl<T: HeadOperations> RequeuedBio<T> {
+    fn tracker(&self) -> Option<*mut BioClone> {
         // SAFETY: The bio is valid by the type invariant.
         unsafe { is_tracked(self.0) }.then_some(self.0.cast())
     }
@@ -181,7 +181,7 @@ impl<T: UpperOperations> Diverted<T> {
     }
 
     /// Like [`Bio::forward`].
-    pub fn forward<L: LowerOperations>(mut self, lower: &LowerDisk<L>) -> Result<(), Self> {
+    pub fn forward<L: PathOperations>(mut self, lower: &PathDisk<L>) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
         let Some(entry) = lower.entry_from(unsafe { disk_of(self.0) }) else {
             return Ok(());
@@ -204,7 +204,7 @@ impl<T: UpperOperations> Diverted<T> {
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
             mem::forget(self);
-            if Upper::<T>::of(disk_of(original)).zoned.is_some() {
+            if HeadPrivate::<T>::of(disk_of(original)).zoned.is_some() {
                 (*tracker).next = zoned::cut_to_fit(clone, (*tracker).done).unwrap_or(0);
             }
             if zoned::adapt(clone) {
@@ -218,11 +218,11 @@ impl<T: UpperOperations> Diverted<T> {
 
     /// Puts an untracked bio behind a tracker. Never sleeps, as the trackers in reserve may be
     /// waiting for the caller to forward them.
-    fn track(&mut self) -> Option<*mut Tracker> {
+    fn track(&mut self) -> Option<*mut BioClone> {
         // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a tracker.
         unsafe {
-            let pool = Upper::<T>::of(disk_of(self.0)).trackers.as_ptr();
-            let tracker = bindings::ext_mempool_alloc_nowait(pool).cast::<Tracker>();
+            let pool = HeadPrivate::<T>::of(disk_of(self.0)).trackers.as_ptr();
+            let tracker = bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone>();
             if tracker.is_null() {
                 return None;
             }
@@ -235,12 +235,12 @@ impl<T: UpperOperations> Diverted<T> {
         }
     }
 
-    /// Makes a clone that holds no resources fit the invariant of `Diverted`.
+    /// Makes a clone that holds no resources fit the invariant of `RequeuedBio`.
     ///
     /// # Safety
     ///
     /// The caller must own `tracker` and its original.
-    unsafe fn rest(tracker: *mut Tracker) {
+    unsafe fn rest(tracker: *mut BioClone) {
         // SAFETY: Both are the caller's.
         unsafe {
             // blk-mq leaves a bio that it ends linked to the next one of its request.
@@ -254,7 +254,7 @@ impl<T: UpperOperations> Diverted<T> {
     ///
     /// Only the block layer may call this, for the clone of a tracker.
     unsafe extern "C" fn clone_ended(clone: *mut bindings::bio) {
-        let tracker = clone.cast::<Tracker>();
+        let tracker = clone.cast::<BioClone>();
         // SAFETY: The clone has ended, so the tracker and its original are ours again.
         let status = unsafe {
             let status = (*clone).bi_status;
@@ -286,7 +286,7 @@ impl<T: UpperOperations> Diverted<T> {
         let _keeps_upper = rcu::read_lock();
         // SAFETY: The bio keeps its disk open until it ends. From then on `had_returns` makes
         // freeing wait for the RCU section.
-        let upper = unsafe { Upper::<T>::of(disk_of(self.0)) };
+        let upper = unsafe { HeadPrivate::<T>::of(disk_of(self.0)) };
         upper.had_returns.store(true, Relaxed);
         T::returned(&upper.data, self);
     }
@@ -299,7 +299,7 @@ impl<T: UpperOperations> Diverted<T> {
         // SAFETY: We own the bio, and the tracker if there is one. The bio keeps its disk open,
         // which is not touched once it has ended.
         unsafe {
-            let upper = Upper::<T>::of(disk_of(self.0));
+            let upper = HeadPrivate::<T>::of(disk_of(self.0));
             let original = self.tracker().map_or(self.0, |tracker| {
                 let original = (*tracker).original;
                 bindings::mempool_free(tracker.cast(), upper.trackers.as_ptr());
@@ -316,7 +316,7 @@ impl<T: UpperOperations> Diverted<T> {
     }
 }
 
-impl<T: UpperOperations> Drop for Diverted<T> {
+impl<T: HeadOperations> Drop for RequeuedBio<T> {
     fn drop(&mut self) {
         // SAFETY: This is the last use.
         unsafe { self.finish(bindings::BLK_STS_IOERR) };
@@ -363,18 +363,18 @@ impl List {
     }
 }
 
-/// A first-in, first-out list of [`Diverted`] bios that never allocates.
-pub struct DivertedList<T: UpperOperations>(List, PhantomData<fn() -> T>);
+/// A first-in, first-out list of [`RequeuedBio`] bios that never allocates.
+pub struct RequeueList<T: HeadOperations>(List, PhantomData<fn() -> T>);
 
-impl<T: UpperOperations> Default for DivertedList<T> {
+impl<T: HeadOperations> Default for RequeueList<T> {
     fn default() -> Self {
         Self(List::EMPTY, PhantomData)
     }
 }
 
-impl<T: UpperOperations> DivertedList<T> {
+impl<T: HeadOperations> RequeueList<T> {
     /// Adds `bio` at the end.
-    pub fn push(&mut self, bio: Diverted<T>) {
+    pub fn push(&mut self, bio: RequeuedBio<T>) {
         let bio = ManuallyDrop::new(bio).0;
         // INVARIANT: The bio is ours, and a bio on no list has no successor.
         self.0.append(List(bindings::bio_list {
@@ -384,9 +384,9 @@ impl<T: UpperOperations> DivertedList<T> {
     }
 
     /// Takes the oldest bio.
-    pub fn pop(&mut self) -> Option<Diverted<T>> {
-        // INVARIANT: Every bio on the list came from a `Diverted<T>`.
-        self.0.pop().map(|bio| Diverted(bio, PhantomData))
+    pub fn pop(&mut self) -> Option<RequeuedBio<T>> {
+        // INVARIANT: Every bio on the list came from a `RequeuedBio<T>`.
+        self.0.pop().map(|bio| RequeuedBio(bio, PhantomData))
     }
 
     /// Whether there are no bios.
@@ -395,7 +395,7 @@ impl<T: UpperOperations> DivertedList<T> {
     }
 }
 
-impl<T: UpperOperations> Drop for DivertedList<T> {
+impl<T: HeadOperations> Drop for RequeueList<T> {
     fn drop(&mut self) {
         while self.pop().is_some() {}
     }
@@ -405,21 +405,21 @@ impl<T: UpperOperations> Drop for DivertedList<T> {
 ///
 /// # Invariants
 ///
-/// Each bio is aimed at an `UpperDisk<T>`, and is either tracked or counted as diverted there.
-pub struct Stolen<T: UpperOperations>(List, PhantomData<fn() -> T>);
+/// Each bio is aimed at an `HeadDisk<T>`, and is either tracked or counted as diverted there.
+pub struct Stolen<T: HeadOperations>(List, PhantomData<fn() -> T>);
 
-impl<T: UpperOperations> Default for Stolen<T> {
+impl<T: HeadOperations> Default for Stolen<T> {
     fn default() -> Self {
         Self(List::EMPTY, PhantomData)
     }
 }
 
-impl<T: UpperOperations> Stolen<T> {
+impl<T: HeadOperations> Stolen<T> {
     /// Takes the bios of `request`, and tells whether one is from the pool of its disk.
     ///
     /// # Safety
     ///
-    /// The caller must own `request`, whose bios came from `upper`, the disk of an `UpperDisk<T>`.
+    /// The caller must own `request`, whose bios came from `upper`, the disk of an `HeadDisk<T>`.
     pub(super) unsafe fn from_request(
         request: *mut bindings::request,
         upper: *mut bindings::gendisk,
@@ -435,7 +435,7 @@ impl<T: UpperOperations> Stolen<T> {
                 any_split |= (*bio).bi_pool == pool;
                 bindings::ext_bio_set_dev(bio, (*upper).part0);
                 if !is_tracked(bio) {
-                    Upper::<T>::of(upper).diverted.add(1, Relaxed);
+                    HeadPrivate::<T>::of(upper).diverted.add(1, Relaxed);
                 }
                 bio = (*bio).bi_next;
             }
@@ -459,13 +459,13 @@ impl<T: UpperOperations> Stolen<T> {
                 unsafe { end(bio, bindings::BLK_STS_IOERR) };
             } else {
                 // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
-                drop(Diverted::<T>(bio, PhantomData));
+                drop(RequeuedBio::<T>(bio, PhantomData));
             }
         }
     }
 }
 
-impl<T: UpperOperations> Drop for Stolen<T> {
+impl<T: HeadOperations> Drop for Stolen<T> {
     fn drop(&mut self) {
         while let Some(bio) = self.0.pop() {
             let _atomic = rcu::read_lock();
@@ -476,7 +476,7 @@ impl<T: UpperOperations> Drop for Stolen<T> {
                 unsafe { end(bio, TRY_AGAIN) };
             } else {
                 // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
-                Diverted::<T>(bio, PhantomData).give_back();
+                RequeuedBio::<T>(bio, PhantomData).give_back();
             }
         }
     }

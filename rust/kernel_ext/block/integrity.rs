@@ -8,7 +8,7 @@
 //! verified by a worker some time after its request has ended, when a lower disk may be gone.
 
 use super::{
-    LowerOperations,
+    PathOperations,
     Request, //
 };
 use crate::bindings;
@@ -93,7 +93,7 @@ pub struct Metadata {
 /// The metadata of a request does not match its blocks.
 pub struct MismatchedMetadata;
 
-impl<T: LowerOperations> Request<T> {
+impl<T: PathOperations> Request<T> {
     /// Whether it has [`metadata`](Self::metadata).
     #[inline]
     pub fn has_metadata(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use super::{
     Integrity,
-    LowerOperations,
+    PathOperations,
     Request,
     ZoneLimits,
     DMA_ALIGNMENT,
@@ -235,7 +235,7 @@ impl Limits {
     }
 }
 
-impl<T: LowerOperations> Request<T> {
+impl<T: PathOperations> Request<T> {
     /// Whether it is a write that must not be torn.
     #[inline]
     pub fn is_atomic(&self) -> bool {

@@ -9,14 +9,14 @@
 use super::{
     request::Private,
     Failure,
-    LowerDisk,
-    LowerOperations,
+    PathDisk,
+    PathOperations,
     Request,
     TagSet, //
 };
 use crate::{
     bindings,
-    memalloc::without_io,
+    memalloc::with_noio,
     system::to_jiffies,
     uring::{
         Answer,
@@ -53,7 +53,7 @@ use kernel::{
 const WAKE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What a driver keeps with a passthrough request.
-pub trait Errand: Send {
+pub trait PassthruData: Send {
     /// Gives what the caller is to hear, after the request has ended. May sleep.
     fn conclude(self) -> Result<Answer>;
 }
@@ -63,9 +63,9 @@ pub trait Errand: Send {
 /// It belongs to the request, then perhaps to a [`Withheld`], and then to the caller. Meanwhile
 /// `done` and `polled` may be in use, so no reference to the whole is made.
 #[repr(C)]
-struct Carrier<T: LowerOperations> {
+struct Carrier<T: PathOperations> {
     waiter: bindings::ext_rq_waiter,
-    errand: T::Errand,
+    passthru: T::PassthruData,
     /// The bios that map the memory, or null.
     bio: *mut bindings::bio,
     pins: Pins,
@@ -78,7 +78,7 @@ struct Carrier<T: LowerOperations> {
     next: Option<NonNull<Self>>,
 }
 
-impl<T: LowerOperations> Carrier<T> {
+impl<T: PathOperations> Carrier<T> {
     /// Hands the carrier to its caller. Any context.
     ///
     /// # Safety
@@ -106,7 +106,7 @@ impl<T: LowerOperations> Carrier<T> {
         let this = KBox::into_inner(unsafe { KBox::from_raw(this) });
         // SAFETY: The bios have ended, and the memory that they may be copied to is still held.
         let unmapped = to_result(unsafe { bindings::blk_rq_unmap_user(this.bio) });
-        let answer = this.errand.conclude()?;
+        let answer = this.passthru.conclude()?;
         unmapped.map(|()| answer)
     }
 
@@ -136,16 +136,16 @@ impl<T: LowerOperations> Carrier<T> {
 }
 
 /// A passthrough request to make.
-pub struct Passthrough<'a, T: LowerOperations> {
+pub struct Passthrough<'a, T: PathOperations> {
     /// The driver's part.
-    pub errand: T::Errand,
+    pub passthru: T::PassthruData,
     /// The data, which may be empty.
     pub memory: PinnedMemory<'a>,
     /// How long the request may take, if not as long as the disk's others.
     pub timeout: Option<Duration>,
 }
 
-impl<T: LowerOperations> LowerDisk<T> {
+impl<T: PathOperations> PathDisk<T> {
     /// Starts a request for the current task. Sleeps until there is a tag.
     pub fn pass(&self, order: Passthrough<'_, T>) -> Result<InFlight<T>> {
         if order.memory.registered {
@@ -210,7 +210,7 @@ impl<T: LowerOperations> LowerDisk<T> {
             waiter: bindings::ext_rq_waiter {
                 ended: Some(Carrier::<T>::deliver),
             },
-            errand: order.errand,
+            passthru: order.passthru,
             bio: ptr::null_mut(),
             pins: memory.pins,
             command: None,
@@ -219,7 +219,7 @@ impl<T: LowerOperations> LowerDisk<T> {
             next: None,
         };
         // Reclaim may wait for this very disk, which may be waiting for us.
-        without_io(|| {
+        with_noio(|| {
             let mut carrier = KBox::new(carrier, GFP_KERNEL)?;
             // SAFETY: The queue is valid, and the request is ours once it has been allocated. The
             // iterator is over pages that outlast the bios, in the direction of the request. The
@@ -253,9 +253,9 @@ impl<T: LowerOperations> LowerDisk<T> {
 /// # Invariants
 ///
 /// The carrier is delivered to this value.
-pub struct InFlight<T: LowerOperations>(NonNull<Carrier<T>>);
+pub struct InFlight<T: PathOperations>(NonNull<Carrier<T>>);
 
-impl<T: LowerOperations> InFlight<T> {
+impl<T: PathOperations> InFlight<T> {
     /// Sleeps until the end has been made known, whatever signals come.
     pub fn wait(self) -> Result<Answer> {
         let carrier = ManuallyDrop::new(self).0.as_ptr();
@@ -268,14 +268,14 @@ impl<T: LowerOperations> InFlight<T> {
     }
 }
 
-impl<T: LowerOperations> Drop for InFlight<T> {
+impl<T: PathOperations> Drop for InFlight<T> {
     fn drop(&mut self) {
         // INVARIANT: Ownership moves from `self`, which is not used again.
         let _unwanted = Self(self.0).wait();
     }
 }
 
-impl<T: LowerOperations> Request<T> {
+impl<T: PathOperations> Request<T> {
     #[inline]
     fn carrier(&self) -> Option<NonNull<Carrier<T>>> {
         // SAFETY: We own the request. Nothing but `build` makes such requests on a hidden disk.
@@ -285,16 +285,16 @@ impl<T: LowerOperations> Request<T> {
 
     /// The errand of a passthrough request.
     #[inline]
-    pub fn errand(&self) -> Option<&T::Errand> {
+    pub fn passthru(&self) -> Option<&T::PassthruData> {
         // SAFETY: The carrier belongs to the request, which is borrowed.
-        self.carrier().map(|at| unsafe { &(*at.as_ptr()).errand })
+        self.carrier().map(|at| unsafe { &(*at.as_ptr()).passthru })
     }
 
-    /// As [`errand`](Self::errand), to change.
-    pub fn errand_mut(&mut self) -> Option<&mut T::Errand> {
+    /// As [`passthru`](Self::passthru), to change.
+    pub fn passthru_mut(&mut self) -> Option<&mut T::PassthruData> {
         // SAFETY: The carrier belongs to the request, which is borrowed exclusively.
-        let errand = |at: NonNull<Carrier<T>>| unsafe { &mut (*at.as_ptr()).errand };
-        self.carrier().map(errand)
+        let passthru = |at: NonNull<Carrier<T>>| unsafe { &mut (*at.as_ptr()).passthru };
+        self.carrier().map(passthru)
     }
 
     /// Ends a passthrough request without telling its caller yet, and fails any other. Any context.
@@ -316,18 +316,18 @@ impl<T: LowerOperations> Request<T> {
 /// # Invariants
 ///
 /// We own the carriers, which are linked by `next` and whose requests have ended.
-pub struct Withheld<T: LowerOperations>(Option<NonNull<Carrier<T>>>);
+pub struct Withheld<T: PathOperations>(Option<NonNull<Carrier<T>>>);
 
 // SAFETY: A carrier may be delivered from any thread.
-unsafe impl<T: LowerOperations> Send for Withheld<T> {}
+unsafe impl<T: PathOperations> Send for Withheld<T> {}
 
-impl<T: LowerOperations> Default for Withheld<T> {
+impl<T: PathOperations> Default for Withheld<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T: LowerOperations> Withheld<T> {
+impl<T: PathOperations> Withheld<T> {
     fn pop(&mut self) -> Option<NonNull<Carrier<T>>> {
         let first = self.0?;
         // SAFETY: We own the carrier.
@@ -344,7 +344,7 @@ impl<T: LowerOperations> Withheld<T> {
     }
 }
 
-impl<T: LowerOperations> Drop for Withheld<T> {
+impl<T: PathOperations> Drop for Withheld<T> {
     fn drop(&mut self) {
         while let Some(carrier) = self.pop() {
             // SAFETY: We own the carrier, and its request has ended.

@@ -7,9 +7,9 @@
 
 use super::{
     bio::TRY_AGAIN,
-    lower::Lower,
     pages::Cursor,
-    LowerOperations,
+    path::PathPrivate,
+    PathOperations,
     Sink,
     Source,
     Stolen,
@@ -107,19 +107,19 @@ pub enum Failure {
 }
 
 /// What follows each `struct request` in memory.
-pub(super) struct Private<T: LowerOperations> {
+pub(super) struct Private<T: PathOperations> {
     cursor: Cell<Cursor>,
     /// When the upper disk's statistics began to count the request, in jiffies.
     counted_since: Option<usize>,
     data: T::RequestData,
 }
 
-impl<T: LowerOperations> Private<T> {
+impl<T: PathOperations> Private<T> {
     /// Prepares a request that no statistics of the upper disk are to count.
     ///
     /// # Safety
     ///
-    /// The caller must own `raw`, which it has just allocated on a `LowerDisk<T>`.
+    /// The caller must own `raw`, which it has just allocated on a `PathDisk<T>`.
     pub(super) unsafe fn init_uncounted(raw: *mut bindings::request) {
         // SAFETY: The request is ours, and the tag set made room for a `Private<T>` after it.
         unsafe {
@@ -137,16 +137,16 @@ impl<T: LowerOperations> Private<T> {
 ///
 /// # Invariants
 ///
-/// The request is in flight on a `LowerDisk<T>`, we own it, and its `Private<T>` is initialised.
-pub struct Request<T: LowerOperations>(NonNull<bindings::request>, PhantomData<T>);
+/// The request is in flight on a `PathDisk<T>`, we own it, and its `Private<T>` is initialised.
+pub struct Request<T: PathOperations>(NonNull<bindings::request>, PhantomData<T>);
 
 // SAFETY: A request may be ended on any thread; its data is `Send` and its disk's is `Sync`.
-unsafe impl<T: LowerOperations> Send for Request<T> {}
+unsafe impl<T: PathOperations> Send for Request<T> {}
 
-impl<T: LowerOperations> Request<T> {
+impl<T: PathOperations> Request<T> {
     /// # Safety
     ///
-    /// The caller must own `raw`, which a `LowerDisk<T>` has just dispatched.
+    /// The caller must own `raw`, which a `PathDisk<T>` has just dispatched.
     #[inline]
     unsafe fn start(raw: *mut bindings::request) -> Self {
         // SAFETY: The request is ours, and the tag set made room for a `Private<T>` after it. The
@@ -154,7 +154,7 @@ impl<T: LowerOperations> Request<T> {
         unsafe {
             if (*raw).rq_flags & bindings::RQF_DONTPREP == 0 {
                 (*raw).rq_flags |= bindings::RQF_DONTPREP;
-                let upper = Lower::<T>::of(raw).upper.as_raw();
+                let upper = PathPrivate::<T>::of(raw).upper.as_raw();
                 let counted = (*(*upper).queue).limits.features & bindings::BLK_FEAT_IO_STAT != 0;
                 let op = (*raw).cmd_flags & bindings::REQ_OP_MASK;
                 raw.add(1).cast::<Private<T>>().write(Private {
@@ -177,9 +177,9 @@ impl<T: LowerOperations> Request<T> {
     }
 
     #[inline]
-    fn lower(&self) -> &Lower<T> {
+    fn lower(&self) -> &PathPrivate<T> {
         // SAFETY: The request holds its queue until it ends, which ends the borrow.
-        unsafe { Lower::of(self.0.as_ptr()) }
+        unsafe { PathPrivate::of(self.0.as_ptr()) }
     }
 
     /// The data of the request's disk.
@@ -244,7 +244,7 @@ impl<T: LowerOperations> Request<T> {
         }
     }
 
-    /// Whether it has an [`errand`](Self::errand). It then has no range, and any number of bytes.
+    /// Whether it has an [`passthru`](Self::passthru). It then has no range, and any number of bytes.
     #[inline]
     pub fn is_passthrough(&self) -> bool {
         // SAFETY: We own the request.
@@ -366,7 +366,7 @@ impl<T: LowerOperations> Request<T> {
     ///
     /// A flush has no bios to hold back. What waited for it returns to the upper disk at once. A
     /// passthrough request just ends.
-    pub fn steal(self) -> Stolen<T::Upper> {
+    pub fn steal(self) -> Stolen<T::Head> {
         if self.operation() == Operation::Flush || self.is_passthrough() {
             self.end(TRY_AGAIN);
             return Stolen::default();
@@ -382,7 +382,7 @@ impl<T: LowerOperations> Request<T> {
     }
 }
 
-impl<T: LowerOperations> Drop for Request<T> {
+impl<T: PathOperations> Drop for Request<T> {
     fn drop(&mut self) {
         pr_crit!("a request was dropped without an end\n");
         // INVARIANT: Ownership moves from `self`, which is not used again.
@@ -395,16 +395,16 @@ impl<T: LowerOperations> Drop for Request<T> {
 /// # Invariants
 ///
 /// We own `remaining` dispatched requests, linked from `next`.
-pub struct Batch<'a, T: LowerOperations> {
+pub struct Batch<'a, T: PathOperations> {
     next: *mut bindings::request,
     remaining: usize,
     _callback: PhantomData<&'a T>,
 }
 
-impl<T: LowerOperations> Batch<'_, T> {
+impl<T: PathOperations> Batch<'_, T> {
     /// # Safety
     ///
-    /// The arguments must fit the type invariant, for a `LowerDisk<T>`.
+    /// The arguments must fit the type invariant, for a `PathDisk<T>`.
     #[inline]
     pub(super) unsafe fn new(first: *mut bindings::request, count: usize) -> Self {
         Self {
@@ -418,7 +418,7 @@ impl<T: LowerOperations> Batch<'_, T> {
     ///
     /// # Safety
     ///
-    /// `list` must head a null-terminated list of dispatched requests of a `LowerDisk<T>`, which
+    /// `list` must head a null-terminated list of dispatched requests of a `PathDisk<T>`, which
     /// the caller owns.
     #[inline]
     pub(super) unsafe fn take_same_queue(list: &mut *mut bindings::request) -> Self {
@@ -443,7 +443,7 @@ impl<T: LowerOperations> Batch<'_, T> {
     }
 }
 
-impl<T: LowerOperations> Iterator for Batch<'_, T> {
+impl<T: PathOperations> Iterator for Batch<'_, T> {
     type Item = Request<T>;
 
     #[inline]
@@ -458,7 +458,7 @@ impl<T: LowerOperations> Iterator for Batch<'_, T> {
     }
 }
 
-impl<T: LowerOperations> Drop for Batch<'_, T> {
+impl<T: PathOperations> Drop for Batch<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.for_each(drop);
@@ -482,7 +482,7 @@ impl Completions {
 
     /// Adds a request that succeeded.
     #[inline]
-    pub fn push<T: LowerOperations>(&mut self, request: Request<T>) {
+    pub fn push<T: PathOperations>(&mut self, request: Request<T>) {
         let raw = request.into_raw();
         // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
         unsafe {

@@ -5,8 +5,8 @@
 //! C header: `include/linux/pr.h`
 
 use super::{
-    upper::Upper,
-    UpperOperations, //
+    head::HeadPrivate,
+    HeadOperations, //
 };
 use crate::bindings;
 use core::marker::PhantomData;
@@ -109,10 +109,10 @@ fn to_status(result: Result<(), ReservationError>) -> c_int {
 
 type Device = *mut bindings::block_device;
 
-/// Adapts [`Reservations`] to C. Each callback needs an open `device` of an `UpperDisk<T>`.
+/// Adapts [`Reservations`] to C. Each callback needs an open `device` of an `HeadDisk<T>`.
 pub(super) struct Table<T>(PhantomData<T>);
 
-impl<T: UpperOperations> Table<T> {
+impl<T: HeadOperations> Table<T> {
     pub(super) const OPERATIONS: &'static bindings::ext_pr_ops = &bindings::ext_pr_ops {
         ops: bindings::pr_ops {
             pr_register: Some(Self::register),
@@ -130,10 +130,10 @@ impl<T: UpperOperations> Table<T> {
 
     /// # Safety
     ///
-    /// `device` must be of an `UpperDisk<T>`, and stay open throughout `'a`.
+    /// `device` must be of an `HeadDisk<T>`, and stay open throughout `'a`.
     unsafe fn driver<'a>(device: Device) -> &'a T {
         // SAFETY: An open device keeps its disk.
-        &unsafe { Upper::<T>::of((*device).bd_disk) }.data
+        &unsafe { HeadPrivate::<T>::of((*device).bd_disk) }.data
     }
 
     /// # Safety

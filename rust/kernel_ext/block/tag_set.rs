@@ -3,11 +3,11 @@
 //! The tag set that lower disks share, and the callbacks through which requests leave it.
 
 use super::{
-    lower::Lower,
+    path::PathPrivate,
     request::Private,
     Batch,
-    Errand,
-    UpperOperations, //
+    HeadOperations, //
+    PassthruData,
 };
 use crate::{
     bindings,
@@ -24,10 +24,10 @@ use kernel::{
     types::Opaque, //
 };
 
-/// The driver of a set of [`LowerDisk`](super::LowerDisk)s.
-pub trait LowerOperations: Sized + 'static {
+/// The driver of a set of [`PathDisk`](super::PathDisk)s.
+pub trait PathOperations: Sized + 'static {
     /// The driver of the disks above.
-    type Upper: UpperOperations;
+    type Head: HeadOperations;
     /// The data of each disk.
     type Disk: Send + Sync;
     /// Where requests go. See [`TagSet::route_to`].
@@ -35,7 +35,7 @@ pub trait LowerOperations: Sized + 'static {
     /// The data of each request, which it keeps when it is requeued.
     type RequestData: Copy + Default + Send;
     /// The data of each [`Passthrough`](super::Passthrough) request.
-    type Errand: Errand;
+    type PassthruData: PassthruData;
 
     /// Takes requests for hardware queue `index`. If not `last`, more will follow or
     /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
@@ -84,7 +84,7 @@ impl TagSetShape {
 ///
 /// `set` is allocated and blocking, and its driver data points to `Self`.
 #[pin_data(PinnedDrop)]
-pub struct TagSet<T: LowerOperations> {
+pub struct TagSet<T: PathOperations> {
     shape: TagSetShape,
     route: Slot<T::Route>,
     #[pin]
@@ -92,11 +92,11 @@ pub struct TagSet<T: LowerOperations> {
 }
 
 // SAFETY: A tag set is not tied to a thread, and the route is `Send` and `Sync`.
-unsafe impl<T: LowerOperations> Send for TagSet<T> {}
+unsafe impl<T: PathOperations> Send for TagSet<T> {}
 // SAFETY: The block layer locks a tag set itself, and the route is `Send` and `Sync`.
-unsafe impl<T: LowerOperations> Sync for TagSet<T> {}
+unsafe impl<T: PathOperations> Sync for TagSet<T> {}
 
-impl<T: LowerOperations> TagSet<T> {
+impl<T: PathOperations> TagSet<T> {
     const OPERATIONS: &'static bindings::ext_mq_ops = &bindings::ext_mq_ops {
         ops: bindings::blk_mq_ops {
             queue_rq: Some(Self::queue_one),
@@ -270,7 +270,7 @@ impl<T: LowerOperations> TagSet<T> {
     /// Only the block layer may call this, for a `TagSet<T>`.
     unsafe extern "C" fn timed_out(request: *mut bindings::request) {
         // SAFETY: The block layer holds the request and its queue during the call.
-        T::timed_out(&unsafe { Lower::<T>::of(request) }.data);
+        T::timed_out(&unsafe { PathPrivate::<T>::of(request) }.data);
     }
 
     /// # Safety
@@ -297,7 +297,7 @@ impl<T: LowerOperations> TagSet<T> {
 }
 
 #[pinned_drop]
-impl<T: LowerOperations> PinnedDrop for TagSet<T> {
+impl<T: PathOperations> PinnedDrop for TagSet<T> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: The set is allocated. It has no disks, as each holds a reference to `self`.
         unsafe { bindings::blk_mq_free_tag_set(self.set.get()) };

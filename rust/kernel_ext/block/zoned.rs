@@ -14,15 +14,15 @@
 
 use super::{
     bio::original_of,
-    upper::Upper,
+    head::HeadPrivate,
     Bio,
-    Diverted,
-    DivertedList,
-    LowerOperations,
+    HeadDisk,
+    HeadOperations,
     Operation,
+    PathOperations,
     Request,
-    UpperDisk,
-    UpperOperations,
+    RequeueList,
+    RequeuedBio,
     SECTOR_SHIFT, //
 };
 use crate::bindings;
@@ -37,7 +37,7 @@ use kernel::{
 };
 
 /// The most zones that are written at once. Those a multiple of this apart take turns.
-const MAX_LANES: u32 = 509;
+const MAX_BUCKETS: u32 = 509;
 
 /// The zones of a disk, which are all of one size and must be written in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,26 +161,26 @@ pub trait ZoneReports {
 
 /// What a zoned upper disk has besides.
 #[pin_data]
-pub(super) struct Zoned<T: UpperOperations> {
+pub(super) struct Zoned<T: HeadOperations> {
     zone_sectors: u32,
     count: u32,
-    /// For each lane that has a write out, the writes that wait for it to end.
+    /// For each bucket that has a write out, the writes that wait for it to end.
     #[pin]
-    lanes: SpinLockIrq<KVec<Option<DivertedList<T>>>>,
+    buckets: SpinLockIrq<KVec<Option<RequeueList<T>>>>,
 }
 
-impl<T: UpperOperations> Zoned<T> {
+impl<T: HeadOperations> Zoned<T> {
     pub(super) fn new(limits: ZoneLimits) -> Result<Pin<KBox<Self>>> {
         if !ZoneLimits::IS_AVAILABLE || !limits.sectors.is_power_of_two() || limits.count == 0 {
             return Err(EINVAL);
         }
-        let count = limits.count.min(MAX_LANES);
-        let mut lanes = KVec::with_capacity(count as usize, GFP_KERNEL)?;
-        (0..count).try_for_each(|_| lanes.push(None, GFP_KERNEL))?;
+        let count = limits.count.min(MAX_BUCKETS);
+        let mut buckets = KVec::with_capacity(count as usize, GFP_KERNEL)?;
+        (0..count).try_for_each(|_| buckets.push(None, GFP_KERNEL))?;
         let init = pin_init!(Self {
             zone_sectors: limits.sectors,
             count: limits.count,
-            lanes <- new_spinlock_irq!(lanes),
+            buckets <- new_spinlock_irq!(buckets),
         });
         KBox::pin_init(init, GFP_KERNEL)
     }
@@ -190,12 +190,12 @@ impl<T: UpperOperations> Zoned<T> {
         u64::from(self.count) * u64::from(self.zone_sectors)
     }
 
-    /// The lane of `bio`, if it is a write at a given place.
+    /// The bucket of `bio`, if it is a write at a given place.
     ///
     /// # Safety
     ///
     /// `bio` must be valid.
-    unsafe fn lane_of(&self, bio: *mut bindings::bio) -> Option<usize> {
+    unsafe fn bucket_of(&self, bio: *mut bindings::bio) -> Option<usize> {
         // SAFETY: The bio is valid.
         let (flags, iter) = unsafe { ((*bio).bi_opf, (*bio).bi_iter) };
         let writes = matches!(
@@ -204,8 +204,8 @@ impl<T: UpperOperations> Zoned<T> {
         );
         let zone = iter.bi_sector >> self.zone_sectors.trailing_zeros();
         // CAST: The remainder is small.
-        let lane = (zone % u64::from(MAX_LANES)) as usize;
-        (writes && iter.bi_size != 0).then_some(lane)
+        let bucket = (zone % u64::from(MAX_BUCKETS)) as usize;
+        (writes && iter.bi_size != 0).then_some(bucket)
     }
 
     /// Gives `bio` to the driver, now or when it is its turn.
@@ -213,18 +213,18 @@ impl<T: UpperOperations> Zoned<T> {
     /// # Safety
     ///
     /// The caller must own `bio`, which is aimed at `upper` and lies within one zone.
-    pub(super) unsafe fn submit(&self, upper: &Upper<T>, bio: *mut bindings::bio) {
+    pub(super) unsafe fn submit(&self, upper: &HeadPrivate<T>, bio: *mut bindings::bio) {
         // SAFETY: The bio is the caller's to give.
-        let (lane, flags, bio) = unsafe { (self.lane_of(bio), (*bio).bi_opf, Bio::new(bio)) };
-        if lane.is_none() && ZoneOperation::from_flags(flags).is_none() {
+        let (bucket, flags, bio) = unsafe { (self.bucket_of(bio), (*bio).bi_opf, Bio::new(bio)) };
+        if bucket.is_none() && ZoneOperation::from_flags(flags).is_none() {
             return T::submit(&upper.data, bio);
         }
-        // From here only clones of it go down, so it ends in `Diverted::finish` and is unchanged.
-        let bio = bio.divert();
-        if let Some(lane) = lane {
-            match self.lanes.lock().get_mut(lane) {
+        // From here only clones of it go down, so it ends in `RequeuedBio::finish` and is unchanged.
+        let bio = bio.requeue();
+        if let Some(bucket) = bucket {
+            match self.buckets.lock().get_mut(bucket) {
                 Some(Some(waiting)) => return waiting.push(bio),
-                Some(idle) => *idle = Some(DivertedList::default()),
+                Some(idle) => *idle = Some(RequeueList::default()),
                 None => {}
             }
         }
@@ -236,21 +236,21 @@ impl<T: UpperOperations> Zoned<T> {
     /// # Safety
     ///
     /// `bio` must have passed through [`submit`](Self::submit), and be about to end.
-    pub(super) unsafe fn successor_of(&self, bio: *mut bindings::bio) -> Option<Diverted<T>> {
+    pub(super) unsafe fn successor_of(&self, bio: *mut bindings::bio) -> Option<RequeuedBio<T>> {
         // SAFETY: The bio has not ended yet.
-        let lane = unsafe { self.lane_of(bio) }?;
-        let mut lanes = self.lanes.lock();
-        let lane = lanes.get_mut(lane)?;
-        let next = lane.as_mut()?.pop();
+        let bucket = unsafe { self.bucket_of(bio) }?;
+        let mut buckets = self.buckets.lock();
+        let bucket = buckets.get_mut(bucket)?;
+        let next = bucket.as_mut()?.pop();
         if next.is_none() {
-            *lane = None;
+            *bucket = None;
         }
         next
     }
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    /// Only the block layer may call this, for an `HeadDisk<T>`.
     pub(super) unsafe extern "C" fn report_callback(
         disk: *mut bindings::gendisk,
         sector: bindings::sector_t,
@@ -258,7 +258,7 @@ impl<T: UpperOperations> Zoned<T> {
         arguments: *mut bindings::blk_report_zones_args,
     ) -> c_int {
         // SAFETY: The caller holds the disk.
-        let upper = unsafe { Upper::<T>::of(disk) };
+        let upper = unsafe { HeadPrivate::<T>::of(disk) };
         let Some(this) = &upper.zoned else {
             return EOPNOTSUPP.to_errno();
         };
@@ -282,7 +282,7 @@ impl<T: UpperOperations> Zoned<T> {
     }
 }
 
-impl<T: UpperOperations> UpperDisk<T> {
+impl<T: HeadOperations> HeadDisk<T> {
     /// Has the block layer read the zones, if there are any, and check them. Sleeps.
     ///
     /// Until that has succeeded, the disk refuses zone management. It cannot be done once the disk
@@ -367,7 +367,7 @@ pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<
     }
 }
 
-impl<T: LowerOperations> Request<T> {
+impl<T: PathOperations> Request<T> {
     /// What a write of no zeroes stands for.
     #[inline]
     pub(super) fn zone_operation(&self) -> Operation {

@@ -67,7 +67,7 @@ type Callbacks = [Callback; 4];
 /// A TCP socket that keeps working when memory has run out.
 ///
 /// Call [`connect`](Self::connect) and [`abort`](Self::abort), and drop it, in a
-/// [`without_io`](crate::memalloc::without_io) scope. All three sleep.
+/// [`with_noio`](crate::memalloc::with_noio) scope. All three sleep.
 ///
 /// # Invariants
 ///

@@ -5,8 +5,8 @@
 use crate::{
     bindings,
     block::{
-        LowerOperations,
         Operation,
+        PathOperations,
         Request, //
     },
 };
@@ -21,7 +21,7 @@ use kernel::{
 const OWN_ENTRIES: usize = 4;
 
 /// Memory for a peer to read or to write, but never both.
-pub enum Memory<T: LowerOperations> {
+pub enum Memory<T: PathOperations> {
     /// There is none.
     None,
     /// The pages of a read or a write.
@@ -32,7 +32,7 @@ pub enum Memory<T: LowerOperations> {
     Incoming(KVVec<u8>),
 }
 
-impl<T: LowerOperations> Memory<T> {
+impl<T: PathOperations> Memory<T> {
     #[inline(always)]
     pub(super) fn length(&self) -> usize {
         match self {
@@ -142,7 +142,7 @@ impl Mapping {
     /// Nothing may be mapped yet. After a success, `device` must be held and `memory` left alone
     /// until [`unmap`](Self::unmap) has been called.
     #[inline(always)]
-    pub(super) unsafe fn map<T: LowerOperations>(
+    pub(super) unsafe fn map<T: PathOperations>(
         &mut self,
         device: *mut bindings::ib_device,
         memory: &mut Memory<T>,

@@ -9,30 +9,31 @@
 
 use super::{
     constant_text,
-    lanes::{
-        Sender,
-        MAX_SEGMENTS,
-        WORK_PER_LANE, //
-    },
-    nudge::{
-        self,
-        Nudge, //
-    },
     receive::{
         self,
         Receiver, //
+    },
+    request_slots::{
+        Sender,
+        MAX_SEGMENTS,
+        WORK_PER_LANE, //
     },
     verbs::{
         CompletionQueue,
         Domain, //
     },
-    without_softirqs, ConnectionId, DeviceLimits, Lanes, Memory,
+    without_softirqs,
+    zero_length_write::{
+        self,
+        ZeroLengthWrite, //
+    },
+    ConnectionId, DeviceLimits, Memory, RequestSlots,
 };
 use crate::{
     bindings,
     block::{
         Completions,
-        LowerOperations, //
+        PathOperations, //
     },
 };
 use core::mem::MaybeUninit;
@@ -62,7 +63,7 @@ pub(super) enum WorkId {
     Register,
     Send,
     Invalidate,
-    Nudge,
+    ZeroLengthWrite,
 }
 
 impl WorkId {
@@ -77,7 +78,7 @@ impl WorkId {
             1 => Self::Register,
             2 => Self::Send,
             3 => Self::Invalidate,
-            _ => Self::Nudge,
+            _ => Self::ZeroLengthWrite,
         };
         // CAST: The index is the low 16 bits.
         (kind, id as u16)
@@ -88,7 +89,7 @@ impl WorkId {
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// How many requests can be in flight, each of which gets one message in answer.
-    pub lanes: u16,
+    pub request_slots: u16,
     /// The size of a request's header.
     pub header_size: u16,
     /// The size of the longest answer.
@@ -101,14 +102,16 @@ pub struct Shape {
 
 impl DeviceLimits {
     /// The most lanes in a queue pair.
-    pub fn lanes(&self) -> u16 {
+    pub fn request_slots(&self) -> u16 {
         let spare = SPARE_RECEIVES.into();
-        let by_sends = self.work_requests.saturating_sub(nudge::WORK) / WORK_PER_LANE;
+        let by_sends = self.work_requests.saturating_sub(zero_length_write::WORK) / WORK_PER_LANE;
         let by_receives = self.work_requests.saturating_sub(spare);
-        let by_completions =
-            self.completions.saturating_sub(spare + nudge::WORK) / (WORK_PER_LANE + 1);
-        let lanes = by_sends.min(by_receives).min(by_completions);
-        lanes.try_into().unwrap_or(u16::MAX)
+        let by_completions = self
+            .completions
+            .saturating_sub(spare + zero_length_write::WORK)
+            / (WORK_PER_LANE + 1);
+        let request_slots = by_sends.min(by_receives).min(by_completions);
+        request_slots.try_into().unwrap_or(u16::MAX)
     }
 }
 
@@ -126,13 +129,23 @@ pub enum Fault {
 /// The user of a [`QueuePair`], whose lock guards it. No method may sleep.
 pub trait Handler: Send + Unpin + Sized + 'static {
     /// The driver whose block requests lend their pages.
-    type Driver: LowerOperations;
+    type Driver: PathOperations;
 
     /// A message has arrived.
-    fn received(&mut self, lanes: Lanes<'_, Self::Driver>, message: &[u8], done: &mut Completions);
+    fn received(
+        &mut self,
+        request_slots: RequestSlots<'_, Self::Driver>,
+        message: &[u8],
+        done: &mut Completions,
+    );
 
     /// The send or the invalidation of the revoked request with this tag has completed.
-    fn progressed(&mut self, lanes: Lanes<'_, Self::Driver>, tag: u16, done: &mut Completions);
+    fn progressed(
+        &mut self,
+        request_slots: RequestSlots<'_, Self::Driver>,
+        tag: u16,
+        done: &mut Completions,
+    );
 
     /// The pair has failed. This may be said many times.
     fn failed(&mut self, fault: Fault);
@@ -143,11 +156,11 @@ pub trait Handler: Send + Unpin + Sized + 'static {
 /// # Invariants
 ///
 /// We own `pair`, which is in `domain` and reports to `completions`.
-struct Engine<T: LowerOperations> {
+struct Engine<T: PathOperations> {
     pair: *mut bindings::ib_qp,
     sender: Sender<T>,
     receiver: Receiver,
-    nudge: Nudge,
+    zero_length_write: ZeroLengthWrite,
     completions: CompletionQueue,
     domain: Domain,
     /// Work has been flushed. That is reported last, as another completion may tell why.
@@ -155,9 +168,9 @@ struct Engine<T: LowerOperations> {
 }
 
 // SAFETY: No verbs object is tied to a thread, and lent memory is `Send`.
-unsafe impl<T: LowerOperations> Send for Engine<T> {}
+unsafe impl<T: PathOperations> Send for Engine<T> {}
 
-impl<T: LowerOperations> Engine<T> {
+impl<T: PathOperations> Engine<T> {
     /// # Safety
     ///
     /// `poller` must be initialised and outlive the result, which must end in
@@ -170,8 +183,11 @@ impl<T: LowerOperations> Engine<T> {
         let domain = Domain::new(id.device()?)?;
         let segments = domain.device.limits()?.send_segments;
         let segments = segments.min(MAX_SEGMENTS as u32);
-        let sends = u32::from(shape.lanes) * WORK_PER_LANE + nudge::WORK;
-        let receives = shape.lanes.checked_add(SPARE_RECEIVES).ok_or(EINVAL)?;
+        let sends = u32::from(shape.request_slots) * WORK_PER_LANE + zero_length_write::WORK;
+        let receives = shape
+            .request_slots
+            .checked_add(SPARE_RECEIVES)
+            .ok_or(EINVAL)?;
         // When the pair fails, even work that is not signalled completes.
         let entries = sends + u32::from(receives);
         // SAFETY: The domain is dropped after these, here and in `destroy`.
@@ -209,7 +225,7 @@ impl<T: LowerOperations> Engine<T> {
             pair,
             sender,
             receiver,
-            nudge: Nudge::default(),
+            zero_length_write: ZeroLengthWrite::default(),
             completions,
             domain,
             flushed: false,
@@ -299,21 +315,22 @@ impl<T: LowerOperations> Engine<T> {
                 sender.invalidated = (flag != 0).then(|| (*completion).ex.invalidate_rkey);
                 self.receiver
                     .take(index, (*completion).byte_len, |message| {
-                        handler.received(Lanes(sender), message, done)
+                        handler.received(RequestSlots(sender), message, done)
                     });
                 sender.invalidated = None;
             },
-            (WorkId::Nudge, _) => self.nudge.completed(),
+            (WorkId::ZeroLengthWrite, _) => self.zero_length_write.completed(),
             (WorkId::Send, index) => {
-                let progressed =
-                    |sender: &mut Sender<T>, tag| handler.progressed(Lanes(sender), tag, done);
+                let progressed = |sender: &mut Sender<T>, tag| {
+                    handler.progressed(RequestSlots(sender), tag, done)
+                };
                 // SAFETY: That send succeeded.
                 unsafe { sender.sent(index, progressed) };
             }
             (WorkId::Invalidate, index) => {
                 // SAFETY: That invalidation succeeded.
                 if let Some(tag) = unsafe { sender.invalidated(index) } {
-                    handler.progressed(Lanes(sender), tag, done);
+                    handler.progressed(RequestSlots(sender), tag, done);
                 }
             }
             (WorkId::Register, _) => {}
@@ -366,7 +383,7 @@ unsafe impl<H: Handler> Sync for QueuePair<H> {}
 impl<H: Handler> QueuePair<H> {
     /// Makes a pair on the device of `id`, whose address is resolved. Sleeps.
     pub fn new(id: ConnectionId, shape: &Shape, handler: H) -> Result<Pin<KBox<Self>>> {
-        if shape.lanes == 0 || shape.region_pages == 0 {
+        if shape.request_slots == 0 || shape.region_pages == 0 {
             return Err(EINVAL);
         }
         let init = pin_init!(Self {
@@ -406,10 +423,13 @@ impl<H: Handler> QueuePair<H> {
     pub fn with<R>(
         &self,
         post: bool,
-        f: impl FnOnce(&mut H, Option<Lanes<'_, H::Driver>>) -> R,
+        f: impl FnOnce(&mut H, Option<RequestSlots<'_, H::Driver>>) -> R,
     ) -> R {
         self.locked(|Shared { handler, engine }| {
-            let result = f(handler, engine.as_mut().map(|e| Lanes(&mut e.sender)));
+            let result = f(
+                handler,
+                engine.as_mut().map(|e| RequestSlots(&mut e.sender)),
+            );
             if let Some(Err(error)) = engine.as_mut().filter(|_| post).map(Engine::post) {
                 handler.failed(Fault::Device(error));
             }
@@ -429,10 +449,12 @@ impl<H: Handler> QueuePair<H> {
 
     /// Writes nothing to the peer, whose adapter gets a packet and whose user notices nothing.
     /// Does nothing if the last such write is still on its way. Interrupts must be on.
-    pub fn nudge(&self) {
+    pub fn zero_length_write(&self) {
         self.locked(|Shared { handler, engine }| {
             // SAFETY: The pair is valid.
-            let posted = engine.as_mut().map(|e| unsafe { e.nudge.post(e.pair) });
+            let posted = engine
+                .as_mut()
+                .map(|e| unsafe { e.zero_length_write.post(e.pair) });
             if let Some(Err(error)) = posted {
                 handler.failed(Fault::Device(error));
             }

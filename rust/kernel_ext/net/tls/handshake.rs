@@ -94,7 +94,7 @@ impl<'a, T: Watcher> Handshake<'a, T> {
             -4095..0 => Err(Error::from_errno(status)),
             _ => Err(EPROTO),
         });
-        T::stirred(request.watcher.as_arc_borrow());
+        T::socket_event(request.watcher.as_arc_borrow());
     }
 }
 

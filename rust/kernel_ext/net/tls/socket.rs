@@ -153,7 +153,7 @@ impl Drop for SharedSocket {
 pub trait Watcher: Send + Sync + 'static {
     /// Something may have happened: a record has arrived, there is room to send, or the connection
     /// or its handshake has changed state. Any context.
-    fn stirred(this: ArcBorrow<'_, Self>);
+    fn socket_event(this: ArcBorrow<'_, Self>);
 }
 
 #[repr(C)]
@@ -173,7 +173,7 @@ impl<T: Watcher> Entry<T> {
         _events: *mut c_void,
     ) -> c_int {
         // SAFETY: `raw` is first in the entry, which cannot leave while the queue's lock is held.
-        T::stirred(unsafe { (*raw.cast::<Self>()).watcher.as_arc_borrow() });
+        T::socket_event(unsafe { (*raw.cast::<Self>()).watcher.as_arc_borrow() });
         0
     }
 }

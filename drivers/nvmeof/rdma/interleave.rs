@@ -9,15 +9,15 @@ use super::commands::Memory;
 use crate::{
     io::Request,
     transport::{
-        Job,
+        PendingCommand,
         Submission,
         PORTABLE_BYTES_WITH_METADATA, //
     },
 };
 use kernel::{
     alloc::flags::{
-        GFP_NOWAIT,
         __GFP_NOWARN, //
+        GFP_NOWAIT,
     },
     prelude::*,
     sync::{
@@ -37,19 +37,19 @@ use nvmeof_proto::retry::{
 pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 
 #[inline]
-pub(super) fn applies_to(job: &Job) -> bool {
-    matches!(job, Job::Block(request) if request.has_metadata())
+pub(super) fn applies_to(pending: &PendingCommand) -> bool {
+    matches!(pending, PendingCommand::Block(request) if request.has_metadata())
 }
 
 /// Makes the copies for one controller.
 #[pin_data]
-pub(super) struct Weaver {
+pub(super) struct BounceBuffer {
     /// Room for the largest copy, so that reclaim can always write. Locked with softirqs off.
     #[pin]
     reserve: SpinLock<Option<KVVec<u8>>>,
 }
 
-impl Weaver {
+impl BounceBuffer {
     pub(super) fn new() -> Result<Arc<Self>> {
         let reserve = KVVec::with_capacity(MAX_BYTES as usize, GFP_KERNEL)?;
         let init = pin_init!(Self {
@@ -59,8 +59,9 @@ impl Weaver {
     }
 
     /// The memory for a request that has metadata. After `ENOMEM`, a later attempt may succeed.
-    pub(super) fn weave(&self, submission: &Submission) -> Result<Memory> {
-        let (Job::Block(request), length @ ..=MAX_BYTES) = (&submission.job, submission.length)
+    pub(super) fn interleave(&self, submission: &Submission) -> Result<Memory> {
+        let (PendingCommand::Block(request), length @ ..=MAX_BYTES) =
+            (&submission.pending, submission.length)
         else {
             return Err(EINVAL);
         };
@@ -97,7 +98,7 @@ impl Weaver {
 
 /// Gives a read that has succeeded its blocks and its metadata.
 #[cold]
-pub(super) fn unweave(copy: &[u8], request: &mut Request, outcome: Outcome) -> Outcome {
+pub(super) fn deinterleave(copy: &[u8], request: &mut Request, outcome: Outcome) -> Outcome {
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     if succeeded && !request.sink().is_some_and(|sink| sink.copy_from(copy)) {
         return Outcome::Answered(Reply::defective(Defect::MissingData));

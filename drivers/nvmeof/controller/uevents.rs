@@ -16,8 +16,8 @@ use kernel_ext::{
     device::DeviceRef,
     new_work,
     work::{
-        Job,
         Work,
+        WorkItem,
         Workqueue, //
     },
 };
@@ -28,7 +28,7 @@ const BACKLOG: usize = 32;
 
 /// Something to tell user space.
 #[derive(Clone, Copy)]
-pub(crate) enum Notice {
+pub(crate) enum Uevent {
     Connected,
     /// A discovery controller is back, and its log may have changed meanwhile.
     Rediscover,
@@ -40,7 +40,7 @@ pub(crate) enum Notice {
 #[pin_data]
 pub(super) struct Outbox {
     #[pin]
-    waiting: SpinLock<KVec<Notice>>,
+    waiting: SpinLock<KVec<Uevent>>,
     #[pin]
     work: Work<Announce>,
 }
@@ -55,12 +55,12 @@ impl Outbox {
 }
 
 impl Controller {
-    pub(crate) fn announce(self: &Arc<Self>, notice: Notice) {
+    pub(crate) fn announce(self: &Arc<Self>, uevent: Uevent) {
         if self
-            .notices
+            .uevents
             .waiting
             .lock()
-            .push_within_capacity(notice)
+            .push_within_capacity(uevent)
             .is_err()
         {
             log_limited!(pr_warn, self, "too many uevents; dropping one");
@@ -79,11 +79,11 @@ pub(crate) fn announce_failure(device: DeviceRef<'_>, event: &str, cause: Cause)
 
 pub(super) struct Announce;
 
-impl Job for Announce {
+impl WorkItem for Announce {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
-        &controller.notices.work
+        &controller.uevents.work
     }
 
     fn run(controller: &Arc<Controller>) {
@@ -95,14 +95,14 @@ impl Job for Announce {
                 log_limited!(pr_warn, controller, "cannot send the uevent {variable}");
             }
         };
-        let next = || controller.notices.waiting.lock().remove(0).ok();
-        while let Some(notice) = next() {
-            match notice {
-                Notice::Connected => say(format_args!("NVME_EVENT=connected")),
-                Notice::Rediscover => say(format_args!("NVME_EVENT=rediscover")),
-                Notice::Event(event) => say(format_args!("NVME_AEN={event}")),
-                Notice::Lost(cause) => announce_failure(device.get(), "connection_lost", cause),
-                Notice::ConnectFailed(cause) => {
+        let next = || controller.uevents.waiting.lock().remove(0).ok();
+        while let Some(uevent) = next() {
+            match uevent {
+                Uevent::Connected => say(format_args!("NVME_EVENT=connected")),
+                Uevent::Rediscover => say(format_args!("NVME_EVENT=rediscover")),
+                Uevent::Event(event) => say(format_args!("NVME_AEN={event}")),
+                Uevent::Lost(cause) => announce_failure(device.get(), "connection_lost", cause),
+                Uevent::ConnectFailed(cause) => {
                     announce_failure(device.get(), "connect_failed", cause)
                 }
             }

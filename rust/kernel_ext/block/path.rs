@@ -5,10 +5,10 @@
 use super::{
     device_of,
     disk_name,
+    HeadDisk, //
     Limits,
-    LowerOperations,
+    PathOperations,
     TagSet,
-    UpperDisk, //
 };
 use crate::{
     bindings,
@@ -39,44 +39,44 @@ use kernel::{
 };
 
 /// What the requests of a lower disk can reach.
-pub(super) struct Lower<T: LowerOperations> {
+pub(super) struct PathPrivate<T: PathOperations> {
     pub(super) data: Arc<T::Disk>,
-    pub(super) upper: Arc<UpperDisk<T::Upper>>,
+    pub(super) upper: Arc<HeadDisk<T::Head>>,
     /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
     pub(super) lent_a_bio: AtomicFlag,
     tags: Arc<TagSet<T>>,
     groups: Arc<Groups<T::Disk>>,
 }
 
-impl<T: LowerOperations> Lower<T> {
+impl<T: PathOperations> PathPrivate<T> {
     /// # Safety
     ///
-    /// `request` must be on a `LowerDisk<T>` and hold its queue throughout `'a`.
+    /// `request` must be on a `PathDisk<T>` and hold its queue throughout `'a`.
     #[inline]
     pub(super) unsafe fn of<'a>(request: *mut bindings::request) -> &'a Self {
-        // SAFETY: The queue data is a `Lower<T>`, which is freed only after the queue has drained.
+        // SAFETY: The queue data is a `PathPrivate<T>`, which is freed only after the queue has drained.
         unsafe { &*(*(*request).q).queuedata.cast() }
     }
 }
 
-/// A disk with no node, which gets all of its I/O from one [`UpperDisk`].
+/// A disk with no node, which gets all of its I/O from one [`HeadDisk`].
 ///
 /// Dropping it waits for its requests.
 ///
 /// # Invariants
 ///
 /// `disk` is added, we own a reference to it, and its queue data points to `lower`.
-pub struct LowerDisk<T: LowerOperations> {
+pub struct PathDisk<T: PathOperations> {
     disk: *mut bindings::gendisk,
-    lower: Arc<Lower<T>>,
+    lower: Arc<PathPrivate<T>>,
 }
 
 // SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
-unsafe impl<T: LowerOperations> Send for LowerDisk<T> {}
+unsafe impl<T: PathOperations> Send for PathDisk<T> {}
 // SAFETY: The block layer locks a disk itself, and its data is `Sync`.
-unsafe impl<T: LowerOperations> Sync for LowerDisk<T> {}
+unsafe impl<T: PathOperations> Sync for PathDisk<T> {}
 
-impl<T: LowerOperations> LowerDisk<T> {
+impl<T: PathOperations> PathDisk<T> {
     const OPERATIONS: &'static bindings::block_device_operations =
         &bindings::block_device_operations {
             owner: THIS_MODULE,
@@ -87,14 +87,14 @@ impl<T: LowerOperations> LowerDisk<T> {
     /// Creates a disk and adds it to sysfs below `parent`.
     pub fn add(
         tags: &Arc<TagSet<T>>,
-        upper: &Arc<UpperDisk<T::Upper>>,
+        upper: &Arc<HeadDisk<T::Head>>,
         (parent, name): (DeviceRef<'_>, &dyn Display),
         groups: &Arc<Groups<T::Disk>>,
         limits: Limits,
         data: Arc<T::Disk>,
     ) -> Result<Self> {
         let name = disk_name(name)?;
-        let lower = Lower {
+        let lower = PathPrivate {
             data,
             upper: upper.clone(),
             lent_a_bio: AtomicFlag::new(false),
@@ -155,7 +155,7 @@ impl<T: LowerOperations> LowerDisk<T> {
         unsafe { bindings::set_disk_ro(self.disk, read_only) };
     }
 
-    /// Sets how long a request may take before [`LowerOperations::timed_out`] is called.
+    /// Sets how long a request may take before [`PathOperations::timed_out`] is called.
     pub fn set_timeout(&self, timeout: Duration) {
         let jiffies = u32::try_from(to_jiffies(timeout)).unwrap_or(u32::MAX);
         // SAFETY: The disk, and so its queue, is valid by the type invariant.
@@ -187,7 +187,7 @@ impl<T: LowerOperations> LowerDisk<T> {
     }
 }
 
-impl<T: LowerOperations> Drop for LowerDisk<T> {
+impl<T: PathOperations> Drop for PathDisk<T> {
     fn drop(&mut self) {
         // SAFETY: The disk is added by the type invariant. This waits for every request.
         unsafe { bindings::del_gendisk(self.disk) };

@@ -14,29 +14,32 @@ use kernel::{
 };
 
 /// The right to give a head one more path. The head stays while this exists.
-pub(crate) struct Seat(pub(super) Arc<Head>);
+pub(crate) struct HeadRef(pub(super) Arc<Head>);
 
-impl Seat {
+impl HeadRef {
     pub(crate) fn head(&self) -> &Arc<Head> {
         &self.0
     }
 
     /// Lets the head use `disk`.
-    pub(crate) fn attach(self, disk: Arc<PathDisk>) -> Result<Attachment> {
-        let attachment = Attachment { disk, seat: self };
-        let head = attachment.seat.head();
+    pub(crate) fn attach(self, disk: Arc<PathDisk>) -> Result<PathLink> {
+        let link = PathLink {
+            disk,
+            head_ref: self,
+        };
+        let head = link.head_ref.head();
         {
             let layout = head.layout.lock();
-            head.paths.insert(attachment.disk.clone())?;
-            head.link(&layout, &attachment.disk);
+            head.paths.insert(link.disk.clone())?;
+            head.link(&layout, &link.disk);
         }
-        Ok(attachment)
+        Ok(link)
     }
 }
 
-impl Drop for Seat {
+impl Drop for HeadRef {
     fn drop(&mut self) {
-        self.0.vacate_seat();
+        self.0.put_ref();
     }
 }
 
@@ -44,31 +47,35 @@ impl Drop for Seat {
 ///
 /// The path's disk holds the head's, so it goes first, and the head's worker is left with the last
 /// reference.
-pub(crate) struct Attachment {
+pub(crate) struct PathLink {
     disk: Arc<PathDisk>,
-    seat: Seat,
+    head_ref: HeadRef,
 }
 
-impl Attachment {
+impl PathLink {
     /// Stops the head from using the path, ahead of its removal.
     pub(crate) fn withdraw(&self) {
-        let head = self.seat.head();
+        let head = self.head_ref.head();
         // Requests that are already on the disk must not reach what has taken the volume's place.
-        self.disk.data().disown();
+        self.disk.data().mark_removed();
         {
             let layout = head.layout.lock();
-            if let Some(device) = layout.disk.as_ref().and_then(|upper| upper.device()) {
+            if let Some(device) = layout
+                .disk
+                .as_ref()
+                .and_then(|head_disk| head_disk.device())
+            {
                 device.unlink(Some(LINKS), self.disk.device());
             }
             head.paths.remove(&self.disk);
         }
         // The paths that disagreed with this one may now have their way.
-        head.rescan_misfits(self.disk.data());
-        head.reconsider();
+        head.rescan_mismatched(self.disk.data());
+        head.kick_requeue();
     }
 }
 
-impl Deref for Attachment {
+impl Deref for PathLink {
     type Target = Arc<PathDisk>;
 
     fn deref(&self) -> &Arc<PathDisk> {
@@ -76,7 +83,7 @@ impl Deref for Attachment {
     }
 }
 
-impl Drop for Attachment {
+impl Drop for PathLink {
     fn drop(&mut self) {
         self.withdraw();
     }

@@ -3,7 +3,7 @@
 //! The bio-based disk that users open.
 
 use super::{
-    bio::Tracker,
+    bio::BioClone,
     device_of,
     disk_name,
     reservations,
@@ -12,8 +12,8 @@ use super::{
         Zoned, //
     },
     Bio,
-    Diverted,
     Limits,
+    RequeuedBio,
     Reservations,
     ZoneReports,
     SECTOR_SHIFT, //
@@ -56,14 +56,14 @@ use kernel::{
     },
 };
 
-/// The driver of an [`UpperDisk`].
-pub trait UpperOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
+/// The driver of an [`HeadDisk`].
+pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
 
     /// Takes back a bio that a lower disk could not finish, or takes one for a zone whose turn has
     /// come. Must not sleep.
-    fn returned(this: &Arc<Self>, bio: Diverted<Self>);
+    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
 
     /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
@@ -77,12 +77,12 @@ const TRACKER_RESERVE: i32 = 4;
 
 /// What the bios of an upper disk can reach. It lives as long as the `gendisk`, which whoever
 /// submitted a bio keeps open until the bio ends.
-pub(super) struct Upper<T: UpperOperations> {
+pub(super) struct HeadPrivate<T: HeadOperations> {
     pub(super) data: Arc<T>,
     pub(super) trackers: NonNull<bindings::mempool>,
     /// How many bios are diverted. A bio leaves the count and ends in one RCU section.
     pub(super) diverted: Atomic<usize>,
-    /// Whether [`UpperOperations::returned`] was ever called, which happens in an RCU section.
+    /// Whether [`HeadOperations::returned`] was ever called, which happens in an RCU section.
     pub(super) had_returns: AtomicFlag,
     /// Deleted lower disks whose pools may hold diverted bios, linked by their private data.
     retired: Atomic<*mut bindings::gendisk>,
@@ -90,13 +90,13 @@ pub(super) struct Upper<T: UpperOperations> {
     pub(super) zoned: Option<Pin<KBox<Zoned<T>>>>,
 }
 
-impl<T: UpperOperations> Upper<T> {
+impl<T: HeadOperations> HeadPrivate<T> {
     /// # Safety
     ///
-    /// `disk` must be that of an `UpperDisk<T>`, and stay valid throughout `'a`.
+    /// `disk` must be that of an `HeadDisk<T>`, and stay valid throughout `'a`.
     #[inline]
     pub(super) unsafe fn of<'a>(disk: *mut bindings::gendisk) -> &'a Self {
-        // SAFETY: The private data is an `Upper<T>`, which is freed with the disk.
+        // SAFETY: The private data is an `HeadPrivate<T>`, which is freed with the disk.
         unsafe { &*(*disk).private_data.cast() }
     }
 
@@ -137,7 +137,7 @@ impl<T: UpperOperations> Upper<T> {
     }
 }
 
-impl<T: UpperOperations> Drop for Upper<T> {
+impl<T: HeadOperations> Drop for HeadPrivate<T> {
     fn drop(&mut self) {
         if self.had_returns.load(Relaxed) {
             // The last bio may have ended while the callback that took it is still running.
@@ -149,14 +149,14 @@ impl<T: UpperOperations> Drop for Upper<T> {
     }
 }
 
-/// A disk that forwards its bios to [`LowerDisk`](super::LowerDisk)s.
+/// A disk that forwards its bios to [`PathDisk`](super::PathDisk)s.
 ///
 /// Dropping it removes it, which may wait for its I/O.
 ///
 /// # Invariants
 ///
-/// We own a reference to `disk`, whose private data is a leaked `KBox<Upper<T>>`.
-pub struct UpperDisk<T: UpperOperations> {
+/// We own a reference to `disk`, whose private data is a leaked `KBox<HeadPrivate<T>>`.
+pub struct HeadDisk<T: HeadOperations> {
     disk: *mut bindings::gendisk,
     adding: AtomicFlag,
     added: AtomicFlag,
@@ -164,11 +164,11 @@ pub struct UpperDisk<T: UpperOperations> {
 }
 
 // SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
-unsafe impl<T: UpperOperations> Send for UpperDisk<T> {}
+unsafe impl<T: HeadOperations> Send for HeadDisk<T> {}
 // SAFETY: The block layer locks a disk itself, and its data is `Sync`.
-unsafe impl<T: UpperOperations> Sync for UpperDisk<T> {}
+unsafe impl<T: HeadOperations> Sync for HeadDisk<T> {}
 
-impl<T: UpperOperations> UpperDisk<T> {
+impl<T: HeadOperations> HeadDisk<T> {
     const OPERATIONS: &'static bindings::ext_disk_ops = &bindings::ext_disk_ops {
         get_eui: Some(Self::eui_callback),
         ops: bindings::block_device_operations {
@@ -214,9 +214,9 @@ impl<T: UpperOperations> UpperDisk<T> {
         };
         // SAFETY: Creating a pool has no preconditions.
         let trackers = unsafe {
-            bindings::ext_mempool_create_kmalloc_pool(TRACKER_RESERVE, size_of::<Tracker>())
+            bindings::ext_mempool_create_kmalloc_pool(TRACKER_RESERVE, size_of::<BioClone>())
         };
-        let upper = Upper {
+        let upper = HeadPrivate {
             data,
             trackers: NonNull::new(trackers).ok_or(ENOMEM)?,
             diverted: Atomic::new(0),
@@ -320,9 +320,9 @@ impl<T: UpperOperations> UpperDisk<T> {
     }
 
     #[inline]
-    pub(super) fn upper(&self) -> &Upper<T> {
+    pub(super) fn upper(&self) -> &HeadPrivate<T> {
         // SAFETY: We own a reference to the disk.
-        unsafe { Upper::of(self.disk) }
+        unsafe { HeadPrivate::of(self.disk) }
     }
 
     /// Releases `lower` now, or else at a later call or with this disk. Sleeps.
@@ -338,7 +338,7 @@ impl<T: UpperOperations> UpperDisk<T> {
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    /// Only the block layer may call this, for an `HeadDisk<T>`.
     unsafe extern "C" fn submit_callback(mut bio: *mut bindings::bio) {
         // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call.
         unsafe {
@@ -351,18 +351,18 @@ impl<T: UpperOperations> UpperDisk<T> {
                     return;
                 }
             }
-            T::submit(&Upper::<T>::of(disk).data, Bio::new(bio));
+            T::submit(&HeadPrivate::<T>::of(disk).data, Bio::new(bio));
         }
     }
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    /// Only the block layer may call this, for an `HeadDisk<T>`.
     unsafe extern "C" fn special_submit_callback(bio: *mut bindings::bio) {
         // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call. Once
         // split, it lies within a zone and its metadata fits one buffer.
         unsafe {
-            let upper = Upper::<T>::of((*(*bio).bi_bdev).bd_disk);
+            let upper = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk);
             // An append may have been built for limits that have narrowed since.
             if is_oversized_append(bio) {
                 return drop(Bio::<T>::new(bio));
@@ -381,7 +381,7 @@ impl<T: UpperOperations> UpperDisk<T> {
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `UpperDisk<T>`.
+    /// Only the block layer may call this, for an `HeadDisk<T>`.
     unsafe extern "C" fn ioctl_callback(
         device: *mut bindings::block_device,
         mode: bindings::blk_mode_t,
@@ -390,7 +390,7 @@ impl<T: UpperOperations> UpperDisk<T> {
     ) -> c_int {
         // SAFETY: The caller has the device open.
         let (upper, on_partition) = unsafe {
-            let upper = Upper::<T>::of((*device).bd_disk);
+            let upper = HeadPrivate::<T>::of((*device).bd_disk);
             (upper, bindings::ext_bdev_is_partition(device))
         };
         let call = Ioctl {
@@ -404,10 +404,10 @@ impl<T: UpperOperations> UpperDisk<T> {
 
     /// # Safety
     ///
-    /// `disk` must be that of an `UpperDisk<T>`, and `id` must be valid for writing 16 bytes.
+    /// `disk` must be that of an `HeadDisk<T>`, and `id` must be valid for writing 16 bytes.
     unsafe extern "C" fn eui_callback(disk: *mut bindings::gendisk, id: *mut u8) -> c_int {
         // SAFETY: The caller holds the disk.
-        match unsafe { Upper::<T>::of(disk) }.data.eui() {
+        match unsafe { HeadPrivate::<T>::of(disk) }.data.eui() {
             Some(eui) if eui.len() <= 16 => {
                 // SAFETY: There is room for so many bytes.
                 unsafe { ptr::copy_nonoverlapping(eui.as_ptr(), id, eui.len()) };
@@ -419,14 +419,14 @@ impl<T: UpperOperations> UpperDisk<T> {
 
     /// # Safety
     ///
-    /// `disk` must be that of an `UpperDisk<T>`, with no user left. This may be called once.
+    /// `disk` must be that of an `HeadDisk<T>`, with no user left. This may be called once.
     unsafe extern "C" fn free_callback(disk: *mut bindings::gendisk) {
         // SAFETY: `new` leaked this box.
-        drop(unsafe { KBox::from_raw((*disk).private_data.cast::<Upper<T>>()) });
+        drop(unsafe { KBox::from_raw((*disk).private_data.cast::<HeadPrivate<T>>()) });
     }
 }
 
-impl<T: UpperOperations> Drop for UpperDisk<T> {
+impl<T: HeadOperations> Drop for HeadDisk<T> {
     fn drop(&mut self) {
         // SAFETY: We own a reference. The block layer calls `free_callback` only for a disk that
         // was added; one that was not has never had another user.

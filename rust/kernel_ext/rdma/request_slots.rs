@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     bindings,
-    block::LowerOperations, //
+    block::PathOperations, //
 };
 use core::ptr;
 use kernel::{
@@ -73,7 +73,7 @@ enum Key {
 }
 
 /// A request in flight.
-struct Loan<T: LowerOperations> {
+struct Loan<T: PathOperations> {
     memory: Memory<T>,
     tag: u16,
     /// The number of the chain that carries its send.
@@ -97,7 +97,7 @@ struct Descriptors {
 ///
 /// Without a loan, nothing is mapped, the region is invalid, and no work request of the lane is
 /// chained or posted. With one, `mapping` maps its memory, if it has any.
-struct Lane<T: LowerOperations> {
+struct Lane<T: PathOperations> {
     header: Buffer,
     region: Region,
     mapping: Mapping,
@@ -105,7 +105,7 @@ struct Lane<T: LowerOperations> {
     loan: Option<Loan<T>>,
 }
 
-impl<T: LowerOperations> Lane<T> {
+impl<T: PathOperations> Lane<T> {
     /// # Safety
     ///
     /// `domain` must outlive the result.
@@ -198,8 +198,8 @@ impl<T: LowerOperations> Lane<T> {
 ///
 /// The lanes were made on `device`, which is held. Sends may have `max_segments` pieces, which is
 /// at most [`MAX_SEGMENTS`].
-pub(super) struct Sender<T: LowerOperations> {
-    lanes: KVVec<Lane<T>>,
+pub(super) struct Sender<T: PathOperations> {
+    request_slots: KVVec<Lane<T>>,
     chain: Chain,
     device: *mut bindings::ib_device,
     max_segments: u32,
@@ -210,20 +210,20 @@ pub(super) struct Sender<T: LowerOperations> {
     pub(super) invalidated: Option<u32>,
 }
 
-impl<T: LowerOperations> Sender<T> {
+impl<T: PathOperations> Sender<T> {
     /// # Safety
     ///
     /// `domain` must outlive the result, which must end in [`dismantle`](Self::dismantle) once it
     /// has been used. `max_segments` must fit the type invariant.
     pub(super) unsafe fn new(domain: &Domain, shape: &Shape, max_segments: u32) -> Result<Self> {
-        let mut lanes = KVVec::with_capacity(shape.lanes.into(), GFP_KERNEL)?;
-        for index in 0..shape.lanes {
+        let mut request_slots = KVVec::with_capacity(shape.request_slots.into(), GFP_KERNEL)?;
+        for index in 0..shape.request_slots {
             // SAFETY: The domain outlives the lane.
-            lanes.push(unsafe { Lane::new(domain, shape, index) }?, GFP_KERNEL)?;
+            request_slots.push(unsafe { Lane::new(domain, shape, index) }?, GFP_KERNEL)?;
         }
         let software = domain.device.limits()?.software;
         Ok(Self {
-            lanes,
+            request_slots,
             // siw sends unsignalled data without copying it, and never says when it has let go.
             chain: Chain::new(software == Some(Software::Siw)),
             device: domain.device.as_raw(),
@@ -276,7 +276,10 @@ impl<T: LowerOperations> Sender<T> {
 
     #[inline(always)]
     fn loan(&mut self, index: u16) -> Option<&mut Loan<T>> {
-        self.lanes.get_mut(usize::from(index))?.loan.as_mut()
+        self.request_slots
+            .get_mut(usize::from(index))?
+            .loan
+            .as_mut()
     }
 
     /// Frees the lanes, and gives `returned` each request's tag and memory and whether it was
@@ -286,7 +289,7 @@ impl<T: LowerOperations> Sender<T> {
     ///
     /// The queue pair must have been destroyed.
     pub(super) unsafe fn dismantle(self, mut returned: impl FnMut(u16, Memory<T>, bool)) {
-        for mut lane in self.lanes {
+        for mut lane in self.request_slots {
             drop(lane.region);
             // SAFETY: With the pair and the region gone, the device cannot reach the memory.
             unsafe { lane.mapping.unmap(self.device) };
@@ -298,9 +301,9 @@ impl<T: LowerOperations> Sender<T> {
 }
 
 /// The lanes of a queue pair, each of which carries one request at a time. Nothing here sleeps.
-pub struct Lanes<'a, T: LowerOperations>(pub(super) &'a mut Sender<T>);
+pub struct RequestSlots<'a, T: PathOperations>(pub(super) &'a mut Sender<T>);
 
-impl<T: LowerOperations> Lanes<'_, T> {
+impl<T: PathOperations> RequestSlots<'_, T> {
     /// How many chains of work requests have been posted.
     pub fn posts(&self) -> u64 {
         self.0.chain.number()
@@ -319,7 +322,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
         write_header: impl FnOnce(Placement, &mut [u8]),
     ) -> Result<(), (Error, Memory<T>)> {
         let (device, chain) = (self.0.device, &mut self.0.chain);
-        let lane = self.0.lanes.get_mut(index);
+        let lane = self.0.request_slots.get_mut(index);
         let Some(lane) = lane.filter(|lane| lane.loan.is_none()) else {
             return Err((EBUSY, memory));
         };
@@ -381,7 +384,11 @@ impl<T: LowerOperations> Lanes<'_, T> {
     #[inline(always)]
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
-        let lane = self.0.lanes.get_mut(index).ok_or(RevokeError::NotPosted)?;
+        let lane = self
+            .0
+            .request_slots
+            .get_mut(index)
+            .ok_or(RevokeError::NotPosted)?;
         let loan = lane
             .loan
             .as_mut()
@@ -412,7 +419,7 @@ impl<T: LowerOperations> Lanes<'_, T> {
     /// invalid.
     #[inline(always)]
     pub fn reclaim(&mut self, index: usize) -> Option<Memory<T>> {
-        let lane = self.0.lanes.get_mut(index)?;
+        let lane = self.0.request_slots.get_mut(index)?;
         let loan = lane
             .loan
             .take_if(|loan| loan.sent && loan.key == Key::Invalid)?;
@@ -423,7 +430,11 @@ impl<T: LowerOperations> Lanes<'_, T> {
 
     /// Whether `test` holds for any block request whose pages are lent.
     pub fn any_request(&self, mut test: impl FnMut(&crate::block::Request<T>) -> bool) -> bool {
-        let mut loans = self.0.lanes.iter().filter_map(|lane| lane.loan.as_ref());
+        let mut loans = self
+            .0
+            .request_slots
+            .iter()
+            .filter_map(|lane| lane.loan.as_ref());
         loans.any(|loan| matches!(&loan.memory, Memory::Request(request) if test(request)))
     }
 }

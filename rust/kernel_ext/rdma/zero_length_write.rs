@@ -14,11 +14,11 @@ use kernel::{
 pub(super) const WORK: u32 = 1;
 
 #[derive(Default)]
-pub(super) struct Nudge {
+pub(super) struct ZeroLengthWrite {
     is_posted: bool,
 }
 
-impl Nudge {
+impl ZeroLengthWrite {
     /// Posts it, unless it is posted. Does not sleep.
     ///
     /// # Safety
@@ -29,7 +29,7 @@ impl Nudge {
             return Ok(());
         }
         let mut write = bindings::ib_rdma_wr::default();
-        write.wr.__bindgen_anon_1.wr_id = WorkId::Nudge.with(0);
+        write.wr.__bindgen_anon_1.wr_id = WorkId::ZeroLengthWrite.with(0);
         write.wr.opcode = bindings::IB_WR_RDMA_WRITE;
         write.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
         // SAFETY: The pair is valid. The request, which starts with an `ib_send_wr`, names no memory

@@ -10,10 +10,10 @@ use super::{
 use crate::{
     association::{
         Association,
-        Description, //
+        ControllerIdentity, //
     },
     cause::Cause,
-    path::Volume,
+    path::NsInfo,
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -50,24 +50,23 @@ fn takes_commands(cause: Cause) -> bool {
 /// Takes a second look at a namespace that has been refused a disk.
 pub(super) fn identify(
     association: &Association,
-    description: &Description,
+    identity: &ControllerIdentity,
     nsid: u32,
     refusal: Refusal,
-) -> Result<Volume, Refusal> {
+) -> Result<NsInfo, Refusal> {
     // Even a path's hidden disk must be able to move a page.
-    let has_room = description.transfer.max_bytes as usize >= PAGE_SIZE;
+    let has_room = identity.transfer.max_bytes as usize >= PAGE_SIZE;
     let cause = match refusal {
         Refusal::Unusable(cause) if has_room && takes_commands(cause) => cause,
         _ => return Err(refusal),
     };
     let mut ids = NamespaceIds::default();
-    if description.info.version >= Version::new(1, 3, 0) {
+    if identity.info.version >= Version::new(1, 3, 0) {
         let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
-        ids =
-            NamespaceIds::parse(list.get()?, description.capabilities).map_err(Cause::Namespace)?;
+        ids = NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)?;
     }
     let has_blocks = matches!(ids.csi, csi::NVM | csi::ZONED);
-    let independent = match has_blocks && description.info.version < Version::new(2, 0, 0) {
+    let independent = match has_blocks && identity.info.version < Version::new(2, 0, 0) {
         true => None,
         false => volumes::attributes(association, nsid)?,
     };
@@ -98,7 +97,7 @@ pub(super) fn identify(
             "namespace {nsid} gets only a generic node: {cause}"
         );
     }
-    Ok(Volume {
+    Ok(NsInfo {
         nsid,
         ids,
         info: NamespaceInfo::without_blocks(attributes),
