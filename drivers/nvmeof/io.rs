@@ -354,7 +354,7 @@ fn fail_over(mut request: Request) {
     }
     request.disk().failovers.count();
     trace_failover(&request, operation_name(&request), false);
-    drop(request.steal());
+    request.steal().resubmit();
 }
 
 fn operation_name(request: &Request) -> &'static str {

@@ -12,6 +12,7 @@
 //! recovery takes them all.
 
 #![forbid(unsafe_code)]
+#![deny(unused_must_use)]
 // The transports are the only users of much of the core.
 #![cfg_attr(not(all(CONFIG_NVMEOF_TLS, CONFIG_NVMEOF_RDMA)), allow(dead_code))]
 #![cfg_attr(not(CONFIG_NVMEOF_AUTH), allow(dead_code))]

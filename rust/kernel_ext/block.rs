@@ -10,7 +10,8 @@
 //! tag and no queue reference, so it never blocks a queue freeze or a CPU going offline.
 //!
 //! Each of these types owns what it stands for, and ending it consumes it: nothing can be completed
-//! twice. What is dropped instead ends with an error.
+//! twice. Every end is a named call. What is dropped instead is a bug: it is logged, and ends with
+//! an error.
 
 mod bio;
 mod head;

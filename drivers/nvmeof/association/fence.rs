@@ -229,10 +229,10 @@ impl WorkItem for Expire {
             state.ended = true;
             (mem::take(&mut state.writes), mem::take(&mut state.appends))
         };
-        drop(writes);
+        writes.resubmit();
         appends.fail();
         let commands = mem::take(&mut association.fence.state.lock().commands);
-        drop(commands);
+        commands.deliver();
         association.waiters.wake_all();
         let queues = mem::take(&mut *association.queues.lock());
         with_noio(|| drop(queues));

@@ -76,11 +76,14 @@ impl HeadOperations for Head {
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
         match failover_delay(bio.attempts()) {
             Some(delay) => this.park(bio, delay),
-            None => log_limited!(
-                pr_err,
-                this,
-                "failing I/O that {MAX_FAILOVERS} attempts did not finish"
-            ),
+            None => {
+                log_limited!(
+                    pr_err,
+                    this,
+                    "failing I/O that {MAX_FAILOVERS} attempts did not finish"
+                );
+                bio.fail();
+            }
         }
     }
 
@@ -191,8 +194,9 @@ impl Head {
             }
         }
         log_limited!(pr_warn, self, "no path: failing I/O");
-        while let Some(_failed) = bios.pop() {
+        while let Some(bio) = bios.pop() {
             self.failures.count();
+            bio.fail();
         }
         None
     }

@@ -27,12 +27,15 @@ use core::{
     },
     ptr, //
 };
-use kernel::sync::{
-    atomic::{
-        Relaxed,
-        Release, //
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Relaxed,
+            Release, //
+        },
+        rcu,
     },
-    rcu,
 };
 
 /// The status that asks for another attempt. No request can be ended with it for another reason.
@@ -91,6 +94,7 @@ pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio 
 /// # Invariants
 ///
 /// We own the bio, which is aimed at an `HeadDisk<T>` and is not tracked.
+#[must_use = "a bio must be forwarded, requeued or failed"]
 pub struct Bio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
 impl<T: HeadOperations> Bio<T> {
@@ -118,11 +122,20 @@ impl<T: HeadOperations> Bio<T> {
             // SAFETY: We own the bio. Its submitter will see it end like any other.
             unsafe { (*self.0).bi_opf &= !bindings::REQ_POLLED };
         }
-        if let Some(entry) = lower.entry_from(disk) {
+        match lower.entry_from(disk) {
             // SAFETY: We give up the bio, and `lower` stays added during the call.
-            unsafe { bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry) };
+            Some(entry) => unsafe {
+                bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry)
+            },
+            None => self.fail(),
         }
         Ok(())
+    }
+
+    /// Ends the bio with `BLK_STS_IOERR`.
+    pub fn fail(self) {
+        // SAFETY: We own the bio, and give it up.
+        unsafe { end(ManuallyDrop::new(self).0, bindings::BLK_STS_IOERR) };
     }
 
     /// Takes the bio off the fast path, so that it can wait.
@@ -139,8 +152,9 @@ impl<T: HeadOperations> Bio<T> {
 
 impl<T: HeadOperations> Drop for Bio<T> {
     fn drop(&mut self) {
-        // SAFETY: We own the bio.
-        unsafe { end(self.0, bindings::BLK_STS_IOERR) };
+        pr_crit!("a bio was dropped without an end\n");
+        // INVARIANT: Ownership moves from `self`, which is not used again.
+        Self(self.0, PhantomData).fail();
     }
 }
 
@@ -163,6 +177,7 @@ pub(super) struct BioClone {
 /// We own the bio, which is aimed at an `HeadDisk<T>` and is counted as diverted there. If it is
 /// tracked, it is the clone of a [`BioClone`], holds no resources, and we own the original too. It
 /// has no successor.
+#[must_use = "a bio must be forwarded, kept or failed"]
 pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
 // SAFETY: A bio may be ended on any thread, and `T` is `Sync`.
@@ -184,6 +199,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
     pub fn forward<L: PathOperations>(mut self, lower: &PathDisk<L>) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
         let Some(entry) = lower.entry_from(unsafe { disk_of(self.0) }) else {
+            self.fail();
             return Ok(());
         };
         let Some(tracker) = self.tracker().or_else(|| self.track()) else {
@@ -214,6 +230,12 @@ impl<T: HeadOperations> RequeuedBio<T> {
             }
         }
         Ok(())
+    }
+
+    /// Ends the bio with `BLK_STS_IOERR`. Any context.
+    pub fn fail(self) {
+        // SAFETY: `self` is not used or dropped afterwards.
+        unsafe { ManuallyDrop::new(self).finish(bindings::BLK_STS_IOERR) };
     }
 
     /// Puts an untracked bio behind a tracker. Never sleeps, as the trackers in reserve may be
@@ -318,6 +340,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
 
 impl<T: HeadOperations> Drop for RequeuedBio<T> {
     fn drop(&mut self) {
+        pr_crit!("a requeued bio was dropped without an end\n");
         // SAFETY: This is the last use.
         unsafe { self.finish(bindings::BLK_STS_IOERR) };
     }
@@ -401,11 +424,12 @@ impl<T: HeadOperations> Drop for RequeueList<T> {
     }
 }
 
-/// Bios taken from requests. Dropping it, in any context, returns each to its own upper disk.
+/// Bios taken from requests, to [`resubmit`](Self::resubmit) or to [`fail`](Self::fail).
 ///
 /// # Invariants
 ///
 /// Each bio is aimed at an `HeadDisk<T>`, and is either tracked or counted as diverted there.
+#[must_use = "stolen bios must be resubmitted, kept or failed"]
 pub struct Stolen<T: HeadOperations>(List, PhantomData<fn() -> T>);
 
 impl<T: HeadOperations> Default for Stolen<T> {
@@ -449,17 +473,28 @@ impl<T: HeadOperations> Stolen<T> {
         self.0.append(mem::replace(&mut other.0, List::EMPTY));
     }
 
-    /// Ends the bios with an error instead of returning them. Any context.
+    /// Gives each bio back to its head disk, through [`HeadOperations::returned`]. Any context.
+    pub fn resubmit(mut self) {
+        // A piece of a clone gives the original back when all pieces have ended.
+        self.end_each(TRY_AGAIN, RequeuedBio::give_back);
+    }
+
+    /// Ends the bios with `BLK_STS_IOERR`. Any context.
     pub fn fail(mut self) {
+        self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
+    }
+
+    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `untracked`.
+    fn end_each(&mut self, status: bindings::blk_status_t, untracked: fn(RequeuedBio<T>)) {
         while let Some(bio) = self.0.pop() {
             let _atomic = rcu::read_lock();
             // SAFETY: We own the bio.
             if unsafe { is_tracked(bio) } {
                 // SAFETY: We own the bio.
-                unsafe { end(bio, bindings::BLK_STS_IOERR) };
+                unsafe { end(bio, status) };
             } else {
-                // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
-                drop(RequeuedBio::<T>(bio, PhantomData));
+                // INVARIANT: By ours, an untracked bio is aimed at the head disk and counted.
+                untracked(RequeuedBio(bio, PhantomData));
             }
         }
     }
@@ -467,17 +502,9 @@ impl<T: HeadOperations> Stolen<T> {
 
 impl<T: HeadOperations> Drop for Stolen<T> {
     fn drop(&mut self) {
-        while let Some(bio) = self.0.pop() {
-            let _atomic = rcu::read_lock();
-            // SAFETY: We own the bio.
-            if unsafe { is_tracked(bio) } {
-                // SAFETY: We own the bio. It may be only a piece of the clone, which gives the
-                // original back when all pieces have ended.
-                unsafe { end(bio, TRY_AGAIN) };
-            } else {
-                // INVARIANT: By ours, an untracked bio is aimed at the upper disk and counted.
-                RequeuedBio::<T>(bio, PhantomData).give_back();
-            }
+        if !self.0 .0.head.is_null() {
+            pr_crit!("a stolen bio was dropped without an end\n");
+            self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
         }
     }
 }

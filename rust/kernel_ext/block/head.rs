@@ -365,7 +365,7 @@ impl<T: HeadOperations> HeadDisk<T> {
             let upper = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk);
             // An append may have been built for limits that have narrowed since.
             if is_oversized_append(bio) {
-                return drop(Bio::<T>::new(bio));
+                return Bio::<T>::new(bio).fail();
             }
             let bio = bindings::bio_split_to_limits(bio);
             if bio.is_null() {

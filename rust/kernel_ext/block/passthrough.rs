@@ -310,12 +310,13 @@ impl<T: PathOperations> Request<T> {
     }
 }
 
-/// Ended passthrough requests, which hold no tag but still their callers' pages. Dropping this, in
-/// any context, tells the callers.
+/// Ended passthrough requests, which hold no tag but still their callers' pages, until
+/// [`deliver`](Self::deliver) is called.
 ///
 /// # Invariants
 ///
 /// We own the carriers, which are linked by `next` and whose requests have ended.
+#[must_use = "the callers wait until their requests are delivered"]
 pub struct Withheld<T: PathOperations>(Option<NonNull<Carrier<T>>>);
 
 // SAFETY: A carrier may be delivered from any thread.
@@ -342,13 +343,21 @@ impl<T: PathOperations> Withheld<T> {
             unsafe { (*carrier.as_ptr()).next = mem::replace(&mut self.0, Some(carrier)) };
         }
     }
+
+    /// Tells the callers that their requests have ended. Any context.
+    pub fn deliver(mut self) {
+        while let Some(carrier) = self.pop() {
+            // SAFETY: We own the carrier, and its request has ended.
+            unsafe { Carrier::<T>::deliver(carrier.as_ptr().cast()) };
+        }
+    }
 }
 
 impl<T: PathOperations> Drop for Withheld<T> {
     fn drop(&mut self) {
-        while let Some(carrier) = self.pop() {
-            // SAFETY: We own the carrier, and its request has ended.
-            unsafe { Carrier::<T>::deliver(carrier.as_ptr().cast()) };
+        if self.0.is_some() {
+            pr_crit!("a withheld request was dropped without an end\n");
+            mem::take(self).deliver();
         }
     }
 }

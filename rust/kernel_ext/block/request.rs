@@ -138,6 +138,7 @@ impl<T: PathOperations> Private<T> {
 /// # Invariants
 ///
 /// The request is in flight on a `PathDisk<T>`, we own it, and its `Private<T>` is initialised.
+#[must_use = "a request must be completed, failed, requeued or stolen from"]
 pub struct Request<T: PathOperations>(NonNull<bindings::request>, PhantomData<T>);
 
 // SAFETY: A request may be ended on any thread; its data is `Send` and its disk's is `Sync`.
