@@ -19,10 +19,10 @@ mod setup;
 pub(crate) use self::{
     call::{
         view,
-        Data, //
-        SyncCommand,
+        Data,
+        SyncCommand, //
     },
-    setup::ControllerIdentity,
+    setup::ControllerIdentity, //
 };
 
 use self::{
@@ -33,12 +33,13 @@ use crate::{
     cause::Cause,
     controller::Controller,
     head::Head,
-    io, now,
+    io,
+    now,
     transport::{
         PendingCommand,
         Queue,
         Submission, //
-    },
+    }, //
 };
 use core::time::Duration;
 use kernel::{
@@ -62,7 +63,7 @@ use kernel_ext::{
     net::SocketAddress,
     new_work,
     wait::WaitQueue,
-    work::Work,
+    work::Work, //
 };
 use nvmeof_proto::{
     command::Command,
@@ -91,7 +92,7 @@ pub(crate) struct Association {
     pub(crate) identity: SetOnce<Arc<ControllerIdentity>>,
     /// Once it is set, new queues use TLS with this key.
     #[cfg(CONFIG_NVMEOF_TLS)]
-    pub(crate) psk: SetOnce<kernel_ext::keys::Key>,
+    pub(crate) psk: SetOnce<kernel_ext::nvme::keys::Key>,
     /// By queue ID. The queues refer back to this, so the list is emptied when the fence ends.
     #[pin]
     queues: Mutex<KVec<Arc<dyn Queue>>>,

@@ -44,8 +44,8 @@ use self::{
         Recover,
         Remove, //
     },
-    scan::Scan, //
-    uevents::Announce,
+    scan::Scan,
+    uevents::Announce, //
 };
 use crate::{
     association::{
@@ -98,13 +98,13 @@ use kernel_ext::{
     memalloc::with_noio,
     module::InUse,
     new_work,
+    nvme::params,
     opal::Opal,
-    params,
     ratelimit::RateLimit,
     wait::WaitQueue,
     work::{
-        Work, //
-        WorkItem,
+        Work,
+        WorkItem, //
     },
 };
 use nvmeof_proto::{

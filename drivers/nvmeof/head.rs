@@ -15,8 +15,8 @@ mod zones;
 
 pub(crate) use self::{
     link::{
-        HeadRef, //
-        PathLink,
+        HeadRef,
+        PathLink, //
     },
     sysfs::{
         ATTRIBUTES,
@@ -30,19 +30,19 @@ use self::{
 };
 use crate::{
     association::{
-        ControllerIdentity, //
-        Data,
+        ControllerIdentity,
+        Data, //
     },
     attributes::Counter,
     cause::InWords,
     controller::Controller,
     now,
     path::{
-        NsInfo, //
+        NsInfo,
         Path,
-        PathDisk,
+        PathDisk, //
     },
-    subsystem::Subsystem,
+    subsystem::Subsystem, //
 };
 use core::fmt;
 use kernel::{
@@ -63,9 +63,9 @@ use kernel::{
 };
 use kernel_ext::{
     block::{
-        HeadDisk, //
+        HeadDisk,
         Limits,
-        RequeueList,
+        RequeueList, //
     },
     ida::Id,
     memalloc::with_noio,
@@ -75,8 +75,8 @@ use kernel_ext::{
     published::Set,
     ratelimit::RateLimit,
     work::{
-        Work, //
-        WorkItem,
+        Work,
+        WorkItem, //
     },
 };
 use nvmeof_proto::{
@@ -88,7 +88,7 @@ use nvmeof_proto::{
         Patience,
         Prospect, //
     },
-    opcode::csi,
+    opcode::csi, //
 };
 
 /// The most paths to one namespace.

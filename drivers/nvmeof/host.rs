@@ -80,7 +80,7 @@ pub(crate) struct Workqueues {
 impl Workqueues {
     /// Where a new queue's worker runs.
     pub(crate) fn for_new_queue(&self) -> &Arc<Workqueue> {
-        match kernel_ext::params::wq_unbound() {
+        match kernel_ext::nvme::params::wq_unbound() {
             0 => &self.transport,
             _ => &self.unbound,
         }

@@ -12,7 +12,8 @@ use crate::{
     cause::Cause,
     head::Head,
     meter::trace_failover,
-    now, passthrough,
+    now,
+    passthrough,
     path::{
         Metering,
         Path, //
@@ -21,7 +22,7 @@ use crate::{
         PendingCommand,
         Queue,
         Submission, //
-    },
+    }, //
 };
 use core::time::Duration;
 use kernel::{
@@ -54,7 +55,7 @@ use nvmeof_proto::{
         Status, //
     },
     time::Instant,
-    zoned,
+    zoned, //
 };
 
 pub(crate) type Request = block::Request<PathDriver>;

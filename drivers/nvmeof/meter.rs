@@ -20,11 +20,11 @@ use kernel_ext::{
         Completions,
         Operation, //
     },
-    system::uptime_ns,
-    trace::{
+    nvme::trace::{
         self,
         Text, //
     },
+    system::uptime_ns, //
 };
 use nvmeof_proto::{
     ana::AnaState,

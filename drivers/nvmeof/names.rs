@@ -15,7 +15,7 @@ use kernel_ext::{
         ModuleNotifier,
         Newcomer, //
     },
-    nvme_core::Names,
+    nvme::core_names::Names, //
 };
 use nvmeof_proto::options::Transport;
 

@@ -46,7 +46,7 @@ use kernel::{
         MiscDeviceOptions,
         MiscDeviceRegistration, //
     },
-    prelude::*,
+    prelude::*, //
 };
 use nvmeof_proto::time::Instant;
 

@@ -66,7 +66,7 @@ use nvmeof_proto::{
         Passthrough, //
     },
     retry::Reply,
-    time::millis,
+    time::millis, //
 };
 
 /// Where a user's command goes.

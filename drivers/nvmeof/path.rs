@@ -16,11 +16,11 @@ use crate::{
     head::{
         Geometry,
         Head,
-        HeadRef, //
-        PathLink,
+        HeadRef,
+        PathLink, //
     },
     io::PathDriver,
-    now,
+    now, //
 };
 use core::{
     fmt,
@@ -49,7 +49,7 @@ use kernel_ext::{
         TagSet, //
     },
     ratelimit::RateLimit,
-    system::node_distance,
+    system::node_distance, //
 };
 use nvmeof_proto::{
     ana::AnaState,
@@ -66,7 +66,7 @@ use nvmeof_proto::{
         Rank, //
     },
     time::Instant,
-    zoned::Zones,
+    zoned::Zones, //
 };
 
 pub(crate) type PathDisk = block::PathDisk<PathDriver>;

@@ -53,8 +53,8 @@ use kernel_ext::{
     },
     work::{
         self,
-        Work, //
-        WorkItem as _,
+        Work,
+        WorkItem as _, //
     },
 };
 use nvmeof_proto::{
@@ -64,7 +64,7 @@ use nvmeof_proto::{
     },
     rdma::ConnectRequest,
     statistics::QueueStatistics,
-    watchdog::Activity,
+    watchdog::Activity, //
 };
 
 /// How long the fabric has to find the target's address, and again to find a route.

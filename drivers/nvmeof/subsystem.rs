@@ -19,7 +19,7 @@ use crate::{
         HeadRef, //
     },
     host::Host,
-    path::NsInfo,
+    path::NsInfo, //
 };
 use core::{
     fmt,
@@ -49,19 +49,19 @@ use kernel_ext::{
         Id,
         Ida, //
     },
-    params,
+    nvme::params,
     sysfs::{
         Attribute,
         Group, //
     },
-    wait::WaitQueue,
+    wait::WaitQueue, //
 };
 use nvmeof_proto::{
     identify::{
         ControllerInfo,
         NamespaceIds, //
     },
-    multipath::Policy,
+    multipath::Policy, //
 };
 
 /// How long a leaving controller waits for the disks that it was the last path to.

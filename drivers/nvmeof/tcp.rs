@@ -51,7 +51,7 @@ impl Tcp {
                 .transpose()
                 .map_err(Cause::system("use host_iface"))?,
             tos: options.tos,
-            priority: kernel_ext::params::so_priority(),
+            priority: kernel_ext::nvme::params::so_priority(),
         })
     }
 }

@@ -47,7 +47,7 @@ use nvmeof_proto::{
     },
     statistics::QueueStatistics,
     tcp::connection::Priority,
-    watchdog::Activity,
+    watchdog::Activity, //
 };
 
 pub(crate) const NO_NUMA_NODE: i32 = -1;

@@ -91,7 +91,11 @@ use core::fmt::{
     Display,
     Write, //
 };
-use kernel::{prelude::*, str::Formatter, types::Opaque};
+use kernel::{
+    prelude::*,
+    str::Formatter,
+    types::Opaque, //
+};
 
 /// The size of the sectors in which the block layer counts, as a shift.
 pub const SECTOR_SHIFT: u32 = 9;

@@ -33,7 +33,7 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::Arc,
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// A directory in `/sys/class`, and perhaps a major number for its devices.

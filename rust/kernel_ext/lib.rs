@@ -2,27 +2,23 @@
 
 //! Safe abstractions over the kernel interfaces that the `kernel` crate does not cover.
 //!
-//! All of the module's `unsafe` code is here. None of the NVMe protocol is.
+//! All of the module's `unsafe` code is here. None of the NVMe protocol is, and the interfaces
+//! that only an NVMe driver has a use for are under [`nvme`].
 //!
 //! As in the `kernel` crate, the types do not track whether the caller may sleep. Functions and
 //! destructors that sleep say so, and every callback names the context that it runs in.
 
 use ext_bindings as bindings;
 
-#[cfg(CONFIG_NVMEOF_AUTH)]
-pub mod auth;
 pub mod block;
 pub mod debugfs;
 pub mod device;
 pub mod ida;
-#[cfg(CONFIG_NVMEOF_TLS)]
-pub mod keys;
 pub mod memalloc;
 pub mod module;
 pub mod net;
-pub mod nvme_core;
+pub mod nvme;
 pub mod opal;
-pub mod params;
 pub mod percpu;
 pub mod published;
 pub mod ratelimit;
@@ -31,7 +27,6 @@ pub mod rdma;
 pub mod secret;
 pub mod sysfs;
 pub mod system;
-pub mod trace;
 pub mod uring;
 pub mod user;
 pub mod wait;

@@ -13,7 +13,7 @@ use core::{
         self,
         NonNull, //
     },
-    slice,
+    slice, //
 };
 use kernel::{
     error::to_result,

@@ -26,7 +26,7 @@ use kernel::{
         as_char_ptr_in_const_context,
         Formatter, //
     },
-    sync::Arc,
+    sync::Arc, //
 };
 
 /// Writes the text of an attribute, without the final newline. May sleep.

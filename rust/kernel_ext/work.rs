@@ -15,7 +15,7 @@ use core::{
         self,
         NonNull, //
     },
-    time::Duration,
+    time::Duration, //
 };
 use kernel::{
     prelude::*,
@@ -28,7 +28,7 @@ use kernel::{
         ArcBorrow,
         LockClassKey, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// What a [`Workqueue`] promises.

@@ -17,8 +17,8 @@ use kernel_ext::{
     memalloc::with_noio,
     work::{
         self,
-        Work, //
-        WorkItem as _,
+        Work,
+        WorkItem as _, //
     },
 };
 use nvmeof_proto::{
@@ -27,7 +27,7 @@ use nvmeof_proto::{
         AsyncEvent,
         EventKind, //
     },
-    retry::Reply,
+    retry::Reply, //
 };
 
 /// Each event waits this long, which bounds how many a target can raise in a second.

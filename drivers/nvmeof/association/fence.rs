@@ -34,7 +34,8 @@ use kernel_ext::{
         Withheld, //
     },
     memalloc::with_noio,
-    new_work, params,
+    new_work,
+    nvme::params,
     work::{
         Work,
         WorkItem,

@@ -19,7 +19,7 @@ use nvmeof_proto::{
         ControllerStatus,
         Property, //
     },
-    time::millis,
+    time::millis, //
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -24,7 +24,7 @@ use nvmeof_proto::{
         millis,
         seconds, //
     },
-    watchdog::Watchdog,
+    watchdog::Watchdog, //
 };
 
 /// A target may use another timeout than it was asked for.

@@ -27,7 +27,7 @@ use kernel::{
 };
 use kernel_ext::{
     block::TagSetShape,
-    params,
+    nvme::params,
     system::online_cpus, //
 };
 use nvmeof_proto::{
@@ -67,7 +67,7 @@ use nvmeof_proto::{
         Status, //
     },
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
-    time::millis,
+    time::millis, //
 };
 
 pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {

@@ -9,11 +9,11 @@ use super::Controller;
 use crate::{
     association::{
         Association,
-        ControllerIdentity, //
-        Data,
+        ControllerIdentity,
+        Data, //
     },
     cause::Cause,
-    now,
+    now, //
 };
 use core::time::Duration;
 use kernel::{

@@ -9,14 +9,14 @@ use crate::{
         show,
         valid, //
     },
-    cause::Cause,
+    cause::Cause, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 use kernel_ext::{
-    keys::Key,
+    nvme::keys::Key,
     sysfs::Attribute, //
 };
 use nvmeof_proto::value;

@@ -18,13 +18,13 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    auth::{
+    memalloc::with_noio,
+    nvme::auth::{
         DiffieHellman,
         Secret, //
     },
-    memalloc::with_noio,
     secret::Wiped,
-    sysfs::Attribute,
+    sysfs::Attribute, //
 };
 use nvmeof_proto::{
     auth::Role,
@@ -34,7 +34,7 @@ use nvmeof_proto::{
         Secrets, //
     },
     text::Escaped,
-    time::Instant,
+    time::Instant, //
 };
 
 pub(super) const ATTRIBUTES: &[Attribute<Controller>] = &[

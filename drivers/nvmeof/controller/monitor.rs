@@ -21,8 +21,8 @@ use kernel::{
     },
 };
 use kernel_ext::work::{
-    Work, //
-    WorkItem,
+    Work,
+    WorkItem, //
 };
 use nvmeof_proto::{
     lifecycle::{

@@ -32,7 +32,7 @@ use kernel_ext::{
         File, //
     },
     memalloc::with_noio,
-    trace::{
+    nvme::trace::{
         self,
         Text, //
     },

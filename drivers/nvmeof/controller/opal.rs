@@ -16,7 +16,7 @@ use kernel_ext::{
         Opal, //
     },
     secret::wipe,
-    system::is_administrator,
+    system::is_administrator, //
 };
 use nvmeof_proto::{
     command::Command,

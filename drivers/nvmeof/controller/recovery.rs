@@ -37,8 +37,8 @@ use kernel_ext::{
     memalloc::with_noio,
     system::random_u32,
     work::{
-        Work, //
-        WorkItem,
+        Work,
+        WorkItem, //
     },
 };
 use nvmeof_proto::{
@@ -48,7 +48,7 @@ use nvmeof_proto::{
         State,
         Step, //
     },
-    options::DEFAULT_KEEP_ALIVE,
+    options::DEFAULT_KEEP_ALIVE, //
 };
 
 pub(super) struct Recover;

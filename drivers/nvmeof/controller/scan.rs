@@ -20,9 +20,9 @@ use crate::{
     head::PathLink,
     now,
     path::{
-        NsInfo, //
+        NsInfo,
         Path,
-        PathDisk,
+        PathDisk, //
     },
 };
 use core::{
@@ -64,7 +64,7 @@ use nvmeof_proto::{
     },
     opcode::cns,
     registers::Version,
-    status::Status,
+    status::Status, //
 };
 
 /// The most namespaces on one controller.

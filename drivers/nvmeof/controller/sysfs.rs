@@ -15,7 +15,7 @@ use crate::{
         store_switch,
         valid, //
     },
-    ioctl,
+    ioctl, //
 };
 use core::fmt::{
     Display,
@@ -54,7 +54,7 @@ use nvmeof_proto::{
         millis,
         seconds, //
     },
-    value,
+    value, //
 };
 
 pub(crate) const ATTRIBUTES: &[Group<Controller>] = &[

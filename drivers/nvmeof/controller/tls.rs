@@ -12,7 +12,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    keys::Key,
+    nvme::keys::Key,
     sysfs::Attribute, //
 };
 use nvmeof_proto::{
@@ -20,7 +20,7 @@ use nvmeof_proto::{
         ConnectOptions,
         Security, //
     },
-    text::Escaped,
+    text::Escaped, //
 };
 
 /// The keys that the options name. They are held, as their numbers could be given to others.

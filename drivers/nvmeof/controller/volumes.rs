@@ -6,11 +6,11 @@ use crate::{
     association::{
         view,
         Association,
-        ControllerIdentity, //
-        Data,
+        ControllerIdentity,
+        Data, //
     },
     cause::Cause,
-    path::NsInfo,
+    path::NsInfo, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -37,7 +37,7 @@ use nvmeof_proto::{
     },
     registers::Version,
     status::Status,
-    zoned::Zones,
+    zoned::Zones, //
 };
 
 /// The namespace is there, and cannot be a disk.

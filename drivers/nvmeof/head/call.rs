@@ -9,7 +9,7 @@ use crate::{
         ADMIN, //
     },
     cause::Cause,
-    path::Path,
+    path::Path, //
 };
 use kernel::{
     cpu::CpuId,

@@ -20,7 +20,7 @@ use crate::{
         Path,
         PathDisk, //
     },
-    uring,
+    uring, //
 };
 use core::time::Duration;
 use kernel::{
@@ -46,7 +46,7 @@ use nvmeof_proto::{
         Effects,
         EffectsLog, //
     },
-    multipath::Prospect,
+    multipath::Prospect, //
 };
 
 /// The highest minor number.

@@ -3,16 +3,17 @@
 //! A head's I/O: choosing a path for each bio, and keeping those that have none.
 
 use super::{
-    DiskWork, //
-    Head,
+    DiskWork,
+    Head, //
 };
 use crate::{
-    ioctl, now,
+    ioctl,
+    now,
     path::{
         Choice,
         Path,
         PathDisk, //
-    },
+    }, //
 };
 use core::{
     mem,
@@ -29,17 +30,17 @@ use kernel_ext::{
     block::{
         plugged,
         Bio,
-        HeadOperations, //
+        HeadOperations,
         Limits,
         RequeueList,
-        RequeuedBio,
+        RequeuedBio, //
     },
     device::Ioctl,
     memalloc::with_noio,
     published::Members,
     work::{
-        Work, //
-        WorkItem,
+        Work,
+        WorkItem, //
     },
 };
 use nvmeof_proto::{

@@ -23,7 +23,7 @@ use crate::{
         valid, //
     },
     now,
-    path::Path,
+    path::Path, //
 };
 use core::{
     marker::PhantomData,
@@ -53,7 +53,7 @@ use nvmeof_proto::{
     opcode::cns,
     retry::Outcome,
     time::seconds,
-    value,
+    value, //
 };
 
 /// Anyone may read `nuse`, so the target is asked at most this often, and not waited for long.

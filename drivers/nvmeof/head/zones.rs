@@ -3,8 +3,8 @@
 //! Reporting the zones of a head. Nothing is kept: every report comes from the target.
 
 use super::{
-    DiskWork, //
-    Head,
+    DiskWork,
+    Head, //
 };
 use crate::{
     association::Data,
@@ -22,7 +22,7 @@ use kernel_ext::{
         ZoneReports,
         SECTOR_SHIFT, //
     },
-    work::WorkItem,
+    work::WorkItem, //
 };
 use nvmeof_proto::{
     retry::Outcome,

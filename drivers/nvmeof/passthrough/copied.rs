@@ -11,7 +11,7 @@ use crate::{
         Association,
         Data, //
     },
-    cause::Cause,
+    cause::Cause, //
 };
 use core::{
     mem,

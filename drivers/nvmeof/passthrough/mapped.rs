@@ -29,7 +29,7 @@ use kernel_ext::{
         Passthrough, //
     },
     uring::Answer,
-    user::UserMemory,
+    user::UserMemory, //
 };
 use nvmeof_proto::{
     command::Command,

@@ -33,7 +33,7 @@ use kernel::{
         AllocError, //
     },
     prelude::*,
-    sync::Arc,
+    sync::Arc, //
 };
 use kernel_ext::{
     block::{
@@ -65,7 +65,7 @@ use nvmeof_proto::{
         Slot,
         Slots, //
     },
-    watchdog::Activity,
+    watchdog::Activity, //
 };
 
 type RequestSlots<'a> = rdma::RequestSlots<'a, PathDriver>;

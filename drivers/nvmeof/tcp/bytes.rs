@@ -7,8 +7,8 @@ use crate::{
     meter::Meter,
     transport::{
         Buffer,
-        Payload, //
-        PendingCommand,
+        Payload,
+        PendingCommand, //
     },
 };
 use core::ops::Range;
@@ -22,8 +22,8 @@ use kernel_ext::{
         Gather,
         Incoming, //
     },
-    params,
-    system::crc32c,
+    nvme::params,
+    system::crc32c, //
 };
 use nvmeof_proto::{
     retry::{

@@ -54,7 +54,7 @@ use nvmeof_proto::{
             TermReq, //
         },
     },
-    watchdog::Activity,
+    watchdog::Activity, //
 };
 
 /// How long the target has to accept the connection and answer the greeting.

@@ -17,7 +17,6 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    keys::Key,
     net::{
         tls::{
             Handshake,
@@ -28,7 +27,10 @@ use kernel_ext::{
         Namespace,
         StreamOptions, //
     },
-    params,
+    nvme::{
+        keys::Key,
+        params, //
+    },
 };
 use nvmeof_proto::time::seconds;
 

@@ -8,7 +8,7 @@ use super::engine::State;
 use kernel::page::PAGE_SIZE;
 use kernel_ext::{
     net::Socket,
-    params, //
+    nvme::params, //
 };
 
 /// Less would make packets too small for segmentation offload to pay.

@@ -49,11 +49,12 @@ use kernel_ext::{
         StreamEvents,
         StreamOptions, //
     },
-    new_work, params,
+    new_work,
+    nvme::params,
     work::{
         self,
-        Work, //
-        WorkItem as _,
+        Work,
+        WorkItem as _, //
     },
 };
 use nvmeof_proto::{

@@ -58,8 +58,8 @@ use kernel_ext::{
     new_work,
     work::{
         self,
-        Work, //
-        WorkItem as _,
+        Work,
+        WorkItem as _, //
     },
 };
 use nvmeof_proto::{
@@ -71,7 +71,7 @@ use nvmeof_proto::{
             Interruption, //
         },
     },
-    watchdog::Activity,
+    watchdog::Activity, //
 };
 
 /// The most bytes that a turn of the worker decrypts, while submitters wait for the mutex.

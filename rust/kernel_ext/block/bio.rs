@@ -11,9 +11,9 @@
 use super::{
     head::HeadPrivate,
     zoned,
-    HeadOperations, //
+    HeadOperations,
     PathDisk,
-    PathOperations,
+    PathOperations, //
 };
 use crate::{
     bindings,
@@ -34,7 +34,7 @@ use kernel::{
             Relaxed,
             Release, //
         },
-        rcu,
+        rcu, //
     },
 };
 

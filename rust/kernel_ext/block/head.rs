@@ -25,7 +25,7 @@ use crate::{
         Ioctl, //
     },
     module::THIS_MODULE,
-    sysfs::Groups,
+    sysfs::Groups, //
 };
 use core::{
     fmt::Display,

@@ -37,7 +37,7 @@ use core::{
         self,
         NonNull, //
     },
-    time::Duration,
+    time::Duration, //
 };
 use kernel::{
     error::{
@@ -46,7 +46,7 @@ use kernel::{
     },
     prelude::*,
     sync::Arc,
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// A waiting task wakes this often, so that a long command does not look like a hang.

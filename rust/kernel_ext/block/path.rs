@@ -5,10 +5,10 @@
 use super::{
     device_of,
     disk_name,
-    HeadDisk, //
+    HeadDisk,
     Limits,
     PathOperations,
-    TagSet,
+    TagSet, //
 };
 use crate::{
     bindings,

@@ -28,7 +28,7 @@ use core::{
         self,
         NonNull, //
     },
-    time::Duration,
+    time::Duration, //
 };
 use kernel::{
     prelude::*,

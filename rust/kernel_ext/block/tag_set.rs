@@ -6,8 +6,8 @@ use super::{
     path::PathPrivate,
     request::Private,
     Batch,
-    HeadOperations, //
-    PassthruData,
+    HeadOperations,
+    PassthruData, //
 };
 use crate::{
     bindings,

@@ -13,7 +13,7 @@ use core::{
         ControlFlow,
         Range, //
     },
-    ptr,
+    ptr, //
 };
 use kernel::prelude::*;
 

@@ -30,7 +30,7 @@ use core::{
     },
     marker::PhantomData,
     ops::ControlFlow,
-    ptr,
+    ptr, //
 };
 use kernel::{
     error::to_result,

@@ -27,7 +27,10 @@ use super::{
         self,
         ZeroLengthWrite, //
     },
-    ConnectionId, DeviceLimits, Memory, RequestSlots,
+    ConnectionId,
+    DeviceLimits,
+    Memory,
+    RequestSlots, //
 };
 use crate::{
     bindings,
@@ -46,7 +49,7 @@ use kernel::{
         Mutex,
         SpinLock, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// The most completions in one run of the poller, and in one call to the device.

@@ -12,7 +12,7 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// The pages of a memory region. Pieces of registered memory must meet at multiples of this.

@@ -10,13 +10,13 @@ use crate::{
         ADMIN, //
     },
     cause::Cause,
-    controller::Credentials,
+    controller::Credentials, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use kernel_ext::keys::Key;
+use kernel_ext::nvme::keys::Key;
 use nvmeof_proto::{
     auth::Purpose,
     command::ConnectData, //

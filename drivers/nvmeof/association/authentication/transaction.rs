@@ -17,7 +17,7 @@ use crate::{
 use core::time::Duration;
 use kernel::prelude::*;
 use kernel_ext::{
-    auth::{
+    nvme::auth::{
         equal,
         fill_random,
         next_sequence,
@@ -25,7 +25,7 @@ use kernel_ext::{
         SessionKey, //
     },
     secret::Wiped,
-    system::random_u32,
+    system::random_u32, //
 };
 use nvmeof_proto::{
     auth::{
@@ -43,7 +43,7 @@ use nvmeof_proto::{
         RECEIVE_SIZE, //
     },
     command::Command,
-    retry::Defect,
+    retry::Defect, //
 };
 
 /// How long to wait for the target to take the news of a failure. It may just hang up.

@@ -13,7 +13,7 @@ use crate::{
         ControllerIdentity, //
     },
     cause::Cause,
-    path::NsInfo,
+    path::NsInfo, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -32,7 +32,7 @@ use nvmeof_proto::{
         cns,
         csi, //
     },
-    registers::Version,
+    registers::Version, //
 };
 
 /// Whether a namespace that was refused for `cause` is well formed, and merely not for a disk.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     bindings,
-    keys::Key, //
+    nvme::keys::Key, //
 };
 use core::time::Duration;
 use kernel::{

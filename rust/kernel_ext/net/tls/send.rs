@@ -21,7 +21,7 @@ use kernel::{
         Page,
         PAGE_SIZE, //
     },
-    prelude::*,
+    prelude::*, //
 };
 
 /// The most pieces of memory in one message: one page of vectors.

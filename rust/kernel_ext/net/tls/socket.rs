@@ -28,7 +28,7 @@ use kernel::{
         Arc,
         ArcBorrow, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// A TCP socket that keeps working when memory has run out, and that has a file.

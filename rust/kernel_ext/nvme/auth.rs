@@ -16,14 +16,14 @@ use core::{
         self,
         NonNull, //
     },
-    slice,
+    slice, //
 };
 use kernel::{
     error::{
         from_err_ptr,
         to_result, //
     },
-    prelude::*,
+    prelude::*, //
 };
 
 /// Returns whether the two are equal, in a time that does not depend on where they differ.

@@ -16,7 +16,7 @@ use kernel::{
         from_err_ptr,
         to_result, //
     },
-    prelude::*,
+    prelude::*, //
 };
 
 /// A key or a keyring. The reference does not keep it from being revoked, or from expiring.
