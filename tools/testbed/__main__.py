@@ -43,7 +43,7 @@ def _stages(arguments: argparse.Namespace) -> int:
     for name in arguments.names:
         if name not in known:
             raise report.Failure(f"there is no stage {name}; choose from: {' '.join(known)}")
-    return runner.run({name: known[name] for name in arguments.names or known})
+    return runner.run({name: known[name] for name in arguments.names or arguments.default})
 
 
 def main() -> int:
@@ -58,11 +58,11 @@ def main() -> int:
     run.set_defaults(function=_run)
     actions.add_parser("clippy").set_defaults(function=_clippy)
     actions.add_parser("fmt").set_defaults(function=_fmt)
-    for name, known in (("test", stages.TEST), ("soak", stages.SOAK)):
+    for name, default, others in (("test", stages.TEST, stages.BY_NAME), ("soak", stages.SOAK, {})):
         action = actions.add_parser(name)
         action.add_argument("names", nargs="*")
         action.add_argument("--list", action="store_true")
-        action.set_defaults(function=_stages, known=known)
+        action.set_defaults(function=_stages, default=default, known=others | default)
     arguments = parser.parse_args()
     status: int = arguments.function(arguments)
     return status

@@ -5,7 +5,19 @@ import re
 import subprocess
 from collections.abc import Callable
 
-from . import buildroot, cache, kernel, lint, products, remote_root, results, switching, vm_checks
+from . import (
+    buildroot,
+    cache,
+    frames,
+    kernel,
+    layers,
+    lint,
+    products,
+    remote_root,
+    results,
+    switching,
+    vm_checks,
+)
 from .machine import Job
 from .report import Failure
 from .results import equal
@@ -79,6 +91,16 @@ def _module_clippy(stage: Stage) -> None:
     stage.command("module", fast.sandbox(), products.module_command(fast, "clippy"))
 
 
+def _layers(stage: Stage) -> None:
+    stage.record(layers.check(cache.CHECKOUT))
+
+
+def _stack_frames(stage: Stage) -> None:
+    fast = kernel.prepare("fast")
+    command = [*frames.DISASSEMBLE, products.inside(products.module(fast))]
+    stage.record([frames.check(fast.sandbox().capture("objdump", command))])
+
+
 def _options(stage: Stage) -> None:
     fast = kernel.prepare("fast")
     for variant, features in FEATURES_OF_VARIANTS.items():
@@ -147,6 +169,8 @@ TEST = {
     "vm": _vm,
     "bench": _bench,
 }
+
+BY_NAME = {"layers": _layers, "stack-frames": _stack_frames}
 
 GUESTS = (("fast", "", 4), ("debug", "-debug", 2))
 FAULTS = {"fast": 1000, "debug": 100}
