@@ -1,9 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The host's decisions on recovery and multipath, which the driver and the simulation both run.
+//!
+//! The caller locks a machine, reports an event by calling a method, unlocks, and performs the
+//! `#[must_use]` action that came back. A command that succeeds enters no machine.
+//!
+//! | Machine | One for each | Decides |
+//! |---|---|---|
+//! | [`recovery::Recovery`] | Controller | When to connect, close and give up |
+//! | [`scan::Scans`] | Controller | When a failed namespace scan is repeated |
+//! | [`ana::AnaReads`] | Controller | When the ANA log is read again; ANATT |
+//! | [`watchdog::Watchdog`] | Association | When to send Keep Alive; whether the target is silent |
+//! | [`fence::Fence`] | Association | The order of closing; how long unanswered writes are held |
+//! | [`path::PathHealth`] | Path | Whether it takes I/O, and whether I/O waits for it |
+//! | [`requeue::Requeue`] | Head | Whether I/O without a path is sent, kept or failed |
+//! | [`retry::Retries`] | Request | Whether it is completed, retried, failed over or fenced |
+//!
+//! An *epoch* numbers the associations of one controller, from 1. Sections of the NVMe Base
+//! Specification are those of revision 2.1.
 
+pub mod ana;
 pub mod fence;
 pub mod lifecycle;
 pub mod multipath;
+pub mod path;
+pub mod recovery;
+pub mod requeue;
 pub mod retry;
+pub mod scan;
 pub mod watchdog;

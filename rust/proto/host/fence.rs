@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How long a lost controller may go on running commands.
+//! Closing an association, and holding the writes that its controller may still carry out.
 //!
-//! Closing a connection does not stop a write. The target may not notice the loss until its
-//! keep-alive timer runs out, and then needs time to stop what it has begun.
+//! Closing a connection does not stop a write. The target may not notice the loss until KATO runs
+//! out, and then needs CQT to stop what it has begun (NVMe Base Specification, section 9.6.2).
+//! Retrying or failing the write before then would let its owner write the same blocks again, and
+//! the old data could land on top.
 
 use crate::{
-    time::millis,
+    time::{
+        millis,
+        seconds,
+        Instant, //
+    },
     value::{
         self,
         ValueError, //
@@ -14,11 +20,21 @@ use crate::{
 };
 use core::{
     fmt,
+    mem,
     time::Duration, //
 };
 
-/// The time allowed for stopping commands when the target does not report its own.
+/// The time allowed for stopping commands when the target reports no CQT.
 pub const DEFAULT_MARGIN_MS: u32 = 1000;
+
+/// How long an orderly close waits for outstanding I/O.
+const DRAIN_TIME: Duration = seconds(2);
+
+/// How often to poll for idle queues, CSTS.SHST and released pages. None of them raises an event.
+pub const POLL_INTERVAL: Duration = millis(8);
+
+/// How soon a standing fence notices that the user has changed its length.
+const RECHECK_INTERVAL: Duration = millis(500);
 
 /// How long writes of unknown outcome are held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,11 +51,11 @@ pub enum Fencing {
 /// What decides when a target stops running the commands of a host that has gone.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TargetTimers {
-    /// The keep-alive timeout that the target uses.
+    /// The keep-alive timeout that the target uses, which may exceed the KATO asked for.
     pub keep_alive: Duration,
-    /// Whether any command restarts that timer, which lets it run a period longer.
+    /// Whether any command restarts that timer, which lets it run a period longer (TBKAS).
     pub traffic_based: bool,
-    /// The time that it needs to stop commands, or zero if it does not say.
+    /// The time that it needs to stop commands, or zero if it does not say (CQT).
     pub quiesce: Duration,
 }
 
@@ -81,6 +97,202 @@ impl fmt::Display for Fencing {
     }
 }
 
+/// The user's settings for a controller's fences, which also apply to one that stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// `fencing` in sysfs.
+    pub fencing: Fencing,
+    /// `fence_margin_ms` in sysfs, which stands in for a CQT of 0.
+    pub margin: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            fencing: Fencing::default(),
+            margin: millis(DEFAULT_MARGIN_MS),
+        }
+    }
+}
+
+/// The ruling that a request may still run. Only [`Fence::hold`] takes it.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use = "a write that is not fenced can overwrite a later one"]
+pub struct InDoubt {
+    may_resubmit: bool,
+}
+
+impl InDoubt {
+    pub(super) fn new(may_resubmit: bool) -> Self {
+        Self { may_resubmit }
+    }
+
+    /// Whether the request is sent again after the fence, rather than failed.
+    pub fn may_resubmit(&self) -> bool {
+        self.may_resubmit
+    }
+}
+
+/// What a fence holds, in lists of type `L`.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Held<L> {
+    /// These go back to their heads.
+    pub resubmit: L,
+    /// These fail, as a second Zone Append would store their data twice.
+    pub fail: L,
+}
+
+/// A step in closing an association.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum CloseStep {
+    /// Sleep for this time, or until the association fails.
+    Drain(Duration),
+    /// Close the I/O queues, which gives their requests back. No data may follow a shutdown.
+    CloseIoQueues,
+    /// Set CC.SHN, and call [`Fence::shutdown_confirmed`] if CSTS.SHST says so in time.
+    ShutDown,
+    /// Fail the association and close its admin queue. Then start calling [`Fence::poll`].
+    CloseAdminQueue,
+}
+
+/// The answer of [`Fence::poll`].
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Action<L> {
+    /// Poll again after this time.
+    Wait(Duration),
+    /// The old controller runs no more commands. Let these go, and whoever else has waited.
+    Release(Held<L>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Open,
+    Draining {
+        until: Instant,
+    },
+    Aborting,
+    Drained,
+    IoClosed,
+    Standing,
+    Ended,
+}
+
+/// The end of one association. It keeps the requests in doubt, so only its verdict frees them.
+#[derive(Debug, Default)]
+pub struct Fence<L> {
+    phase: Phase,
+    held: Held<L>,
+    /// Whether anything waits for the fence.
+    required: bool,
+    /// Known from Identify Controller on.
+    timers: Option<TargetTimers>,
+    shut_down: bool,
+    /// When the network let go of the last of the data.
+    quiet_since: Option<Instant>,
+}
+
+impl<L: Default> Fence<L> {
+    /// Reports the target's timers, before any I/O.
+    pub fn set_timers(&mut self, timers: TargetTimers) {
+        self.timers = Some(timers);
+    }
+
+    /// Reports that Set Features is about to ask for a keep-alive timeout of up to `longest`.
+    ///
+    /// The fence grows at once, as the answer may be lost. Gives the timeout that was in force.
+    pub fn keep_alive_may_become(&mut self, longest: Duration) -> Duration {
+        let before = self.timers.unwrap_or_default().keep_alive;
+        self.keep_alive_is(before.max(longest));
+        before
+    }
+
+    /// Reports the keep-alive timeout that the target has confirmed.
+    pub fn keep_alive_is(&mut self, longest: Duration) {
+        if let Some(timers) = &mut self.timers {
+            timers.keep_alive = longest;
+        }
+    }
+
+    /// Gives the list to which the request that is in `doubt` must be added.
+    #[must_use]
+    pub fn hold(&mut self, doubt: InDoubt) -> &mut L {
+        self.require();
+        match doubt.may_resubmit {
+            true => &mut self.held.resubmit,
+            false => &mut self.held.fail,
+        }
+    }
+
+    /// Reports a command in doubt that the caller keeps until [`Action::Release`].
+    pub fn require(&mut self) {
+        self.required = true;
+    }
+
+    /// Begins to close. If `orderly`, I/O may finish first and the controller is shut down.
+    pub fn close(&mut self, orderly: bool, now: Instant) {
+        self.phase = match orderly {
+            true => Phase::Draining {
+                until: now + DRAIN_TIME,
+            },
+            false => Phase::Aborting,
+        };
+    }
+
+    /// The next step of closing, given whether I/O is outstanding and the association has failed.
+    pub fn next_close_step(&mut self, busy: bool, failed: bool, now: Instant) -> Option<CloseStep> {
+        let (phase, step) = match self.phase {
+            Phase::Draining { until } if busy && !failed && now < until => {
+                (self.phase, CloseStep::Drain(POLL_INTERVAL))
+            }
+            Phase::Draining { .. } => (Phase::Drained, CloseStep::CloseIoQueues),
+            Phase::Aborting => (Phase::IoClosed, CloseStep::CloseIoQueues),
+            Phase::Drained if !failed => (Phase::IoClosed, CloseStep::ShutDown),
+            Phase::Drained | Phase::IoClosed => (Phase::Standing, CloseStep::CloseAdminQueue),
+            Phase::Open | Phase::Standing | Phase::Ended => return None,
+        };
+        self.phase = phase;
+        Some(step)
+    }
+
+    /// Reports that CSTS.SHST reads "complete", after which no command runs.
+    pub fn shutdown_confirmed(&mut self) {
+        self.shut_down = true;
+    }
+
+    /// How long the fence stands, if anything waits for it.
+    pub fn length(&self, settings: Settings) -> Option<Duration> {
+        let timers = self.timers.filter(|_| !self.shut_down);
+        let length = timers.map(|timers| settings.fencing.hold(timers, settings.margin));
+        self.required.then(|| length.unwrap_or(Duration::ZERO))
+    }
+
+    /// Looks at the fence of a closed association.
+    ///
+    /// Its time starts once no queue `holds_pages`: until then the network may yet deliver a write.
+    pub fn poll(&mut self, settings: Settings, holds_pages: bool, now: Instant) -> Action<L> {
+        if let Some(length) = self.length(settings) {
+            if holds_pages {
+                return Action::Wait(POLL_INTERVAL);
+            }
+            let end = *self.quiet_since.get_or_insert(now) + length;
+            if now < end {
+                return Action::Wait(RECHECK_INTERVAL.min(end - now));
+            }
+        }
+        self.phase = Phase::Ended;
+        Action::Release(mem::take(&mut self.held))
+    }
+
+    /// Whether [`Action::Release`] has been given.
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Ended
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,5 +319,45 @@ mod tests {
         }
         assert!(Fencing::parse(b"soon").is_err());
         assert!(Fencing::parse(b"-5").is_err());
+    }
+
+    fn holding() -> Fence<u32> {
+        let mut fence = Fence::default();
+        fence.set_timers(TargetTimers {
+            keep_alive: seconds(5),
+            ..Default::default()
+        });
+        *fence.hold(InDoubt::new(true)) += 1;
+        fence
+    }
+
+    #[test]
+    fn a_new_keep_alive_timeout_shortens_the_fence_only_once_confirmed() {
+        let (mut fence, settings) = (holding(), Settings::default());
+        assert_eq!(fence.keep_alive_may_become(seconds(1)), seconds(5));
+        assert_eq!(fence.length(settings), Some(seconds(11)));
+        fence.keep_alive_is(seconds(1));
+        assert_eq!(fence.length(settings), Some(seconds(3)));
+        fence.keep_alive_may_become(seconds(9));
+        assert_eq!(fence.length(settings), Some(seconds(19)));
+    }
+
+    #[test]
+    fn switching_fencing_off_ends_a_fence_that_stands() {
+        let (mut fence, mut settings, now) = (holding(), Settings::default(), Instant::default());
+        assert_eq!(
+            fence.poll(settings, false, now),
+            Action::Wait(RECHECK_INTERVAL)
+        );
+        assert!(!fence.has_ended());
+        settings.fencing = Fencing::Off;
+        assert_eq!(
+            fence.poll(settings, false, now),
+            Action::Release(Held {
+                resubmit: 1,
+                fail: 0
+            })
+        );
+        assert!(fence.has_ended());
     }
 }

@@ -1,17 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What becomes of a command: the one place that rules on complete, retry, fail over or fence.
+//!
+//! [`Retries::judge`] rules on block requests, and [`SyncRetries`] on the driver's own I/O commands.
 
+use super::fence::InDoubt;
 use crate::{
     command::{
         Defect,
-        Outcome, //
+        Outcome,
+        Reply, //
     },
     status::{
         BlockError,
         Status, //
     },
-    time::millis,
+    time::{
+        millis,
+        Instant, //
+    },
 };
 use core::time::Duration;
 
@@ -19,7 +26,13 @@ use core::time::Duration;
 /// and forth for ever.
 pub const MAX_FAILOVERS: u32 = 32;
 
-/// What to do with a block request.
+/// How many times the driver sends an I/O command of its own, to one path or to several.
+const MAX_SYNC_ATTEMPTS: u32 = 4;
+
+/// A request that waits to be retried is looked at this often, so that it leaves a path that fails.
+const RETRY_POLL_INTERVAL: Duration = millis(50);
+
+/// What a command's outcome alone calls for. [`Retries::judge`] adds the exceptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
     /// It is done.
@@ -43,7 +56,7 @@ pub enum Disposition {
 pub struct RetryRules {
     /// The most retries.
     pub max_retries: u32,
-    /// The delays that a status can ask for.
+    /// The delays that a status selects with its CRD field (CRDT1 to CRDT3).
     pub delays_ms: [u32; 3],
 }
 
@@ -52,7 +65,7 @@ impl RetryRules {
     /// holds for writes, discards and writes of zeroes, but not for flushes.
     pub fn decide(&self, outcome: Outcome, changes_medium: bool, retries: u32) -> Disposition {
         let status = match outcome {
-            Outcome::Unknown if changes_medium => return Disposition::Fence,
+            _ if must_fence(outcome, changes_medium) => return Disposition::Fence,
             Outcome::Unknown | Outcome::NotSent => return Disposition::FailOver,
             Outcome::Answered(reply) => reply.status,
         };
@@ -73,6 +86,19 @@ impl RetryRules {
         let delay = index.and_then(|index| self.delays_ms.get(index));
         (!status.dnr() && retries < self.max_retries).then(|| millis(*delay.unwrap_or(&0)))
     }
+}
+
+/// Whether nobody may hear of a command until the fence has ended, as it could still change data.
+#[must_use]
+pub fn must_fence(outcome: Outcome, changes_medium: bool) -> bool {
+    outcome == Outcome::Unknown && changes_medium
+}
+
+/// Whether the target demands authentication anew, which a new association can give it.
+#[must_use]
+pub fn credentials_lapsed(outcome: Outcome, has_secret: bool) -> bool {
+    matches!(outcome, Outcome::Answered(reply)
+        if has_secret && reply.status.kind() == Status::AUTH_REQUIRED && !reply.status.dnr())
 }
 
 /// Narrows what the retry rules allow for an append that ended with `outcome`.
@@ -99,10 +125,169 @@ pub fn failover_delay(attempts: u32) -> Option<Duration> {
     (attempts < MAX_FAILOVERS).then(|| millis(10 * attempts.saturating_sub(2)))
 }
 
+/// What running a block request twice, or late, would do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing: it is a read or a flush.
+    Harmless,
+    /// Undo a later write: it is a write, a discard, a write of zeroes or zone management.
+    Overwrites,
+    /// Store its data twice: it is a Zone Append.
+    Appends,
+}
+
+/// A block request that has come back from its queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    /// What it does.
+    pub effect: Effect,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Whether its controller has a `dhchap_secret`.
+    pub has_secret: bool,
+}
+
+/// A Path Related Status, for [`PathHealth::command_failed`](super::path::PathHealth::command_failed).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PathFault {
+    /// Asymmetric Access Inaccessible, Persistent Loss or Transition.
+    Ana,
+    /// Any other.
+    PathError,
+}
+
+/// What to do with a block request.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Action {
+    /// End it with success.
+    Complete,
+    /// End it with this error.
+    Fail(BlockError),
+    /// Requeue it on its path for this time. See [`Retries::wait`].
+    Retry(Duration),
+    /// Give its bios back to the head.
+    FailOver,
+    /// Fail the association, so that the next one authenticates, and fail over.
+    Reauthenticate,
+    /// Give its bios to [`Fence::hold`](super::fence::Fence::hold).
+    Fence(InDoubt),
+}
+
+/// What to do about a block request and its path.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Ruling {
+    /// Report this to the path first, or the bios would come straight back to it.
+    pub fault: Option<PathFault>,
+    /// Scan after [`scan::LATER`](super::scan::LATER): the namespace is write protected, of which
+    /// no event need have told.
+    pub rescan_later: bool,
+    /// What becomes of the request.
+    pub action: Action,
+}
+
+/// The retries of one request on one path. The default has had none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retries {
+    count: u32,
+    not_before: Instant,
+}
+
+impl Retries {
+    /// How long to requeue the request instead of sending it, if its CRD delay is still running.
+    #[inline]
+    #[must_use]
+    pub fn wait(&self, now: impl FnOnce() -> Instant) -> Option<Duration> {
+        if self.count == 0 {
+            return None;
+        }
+        let left = self.not_before - now();
+        (!left.is_zero()).then(|| RETRY_POLL_INTERVAL.min(left))
+    }
+
+    /// Rules on an attempt. The driver completes a success itself, unless it is an append's.
+    pub fn judge(&mut self, rules: RetryRules, attempt: Attempt, now: Instant) -> Ruling {
+        let Attempt {
+            effect,
+            outcome,
+            has_secret,
+        } = attempt;
+        let mut disposition = rules.decide(outcome, effect != Effect::Harmless, self.count);
+        let fault = match disposition {
+            Disposition::FailOverForAna => Some(PathFault::Ana),
+            Disposition::FailOverForPathError => Some(PathFault::PathError),
+            _ => None,
+        };
+        if effect == Effect::Appends {
+            disposition = for_append(disposition, outcome);
+        }
+        let action = match disposition {
+            _ if credentials_lapsed(outcome, has_secret) => Action::Reauthenticate,
+            Disposition::Succeed => Action::Complete,
+            Disposition::Fail(error) => Action::Fail(error),
+            Disposition::Retry(delay) => {
+                (self.count, self.not_before) = (self.count + 1, now + delay);
+                Action::Retry(RETRY_POLL_INTERVAL.min(delay))
+            }
+            Disposition::FailOver
+            | Disposition::FailOverForAna
+            | Disposition::FailOverForPathError => Action::FailOver,
+            Disposition::Fence => Action::Fence(InDoubt::new(effect != Effect::Appends)),
+        };
+        let rescan_later = matches!(outcome, Outcome::Answered(reply)
+            if reply.status.kind() == Status::WRITE_PROTECTED);
+        Ruling {
+            fault,
+            rescan_later,
+            action,
+        }
+    }
+}
+
+/// What to do about an I/O command of the driver's own and its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct SyncRuling {
+    /// Report this to the path.
+    pub fault: Option<PathFault>,
+    /// Choose a path and send the command again.
+    pub repeat: bool,
+}
+
+/// The attempts at one I/O command of the driver's own, such as a reservation or a zone report.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncRetries {
+    attempts: u32,
+}
+
+impl SyncRetries {
+    /// Rules on an attempt. Unless the command `only_reads`, it is repeated only if it has not run.
+    pub fn judge(&mut self, outcome: Outcome, only_reads: bool) -> SyncRuling {
+        self.attempts = self.attempts.saturating_add(1);
+        let (fault, may_repeat) = match outcome {
+            Outcome::NotSent => (None, true),
+            Outcome::Unknown => (None, only_reads),
+            Outcome::Answered(Reply { status, .. }) => {
+                let may_retry = !status.dnr() && !status.is_success();
+                if status.is_ana_error() {
+                    (Some(PathFault::Ana), may_retry)
+                } else {
+                    let fault = status.is_path_error().then_some(PathFault::PathError);
+                    (fault, may_retry && only_reads)
+                }
+            }
+        };
+        SyncRuling {
+            fault,
+            repeat: may_repeat && self.attempts < MAX_SYNC_ATTEMPTS,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::command::Reply;
 
     const RULES: RetryRules = RetryRules {
         max_retries: 2,
@@ -177,6 +362,51 @@ mod tests {
         }
         for status in [Status::INTERNAL, Status::INTERNAL_PATH_ERROR] {
             assert!(matches!(answered(status), Disposition::Fail(_)));
+        }
+    }
+
+    #[test]
+    fn a_failed_request_also_tells_about_its_path() {
+        let judge = |effect, status| {
+            let outcome = Outcome::Answered(Reply::new(status, 0));
+            let attempt = Attempt {
+                effect,
+                outcome,
+                has_secret: false,
+            };
+            Retries::default().judge(RULES, attempt, Instant::default())
+        };
+        let append = judge(Effect::Appends, Status::INTERNAL_PATH_ERROR);
+        assert!(matches!(append.action, Action::Fail(_)) && !append.rescan_later);
+        assert_eq!(append.fault, Some(PathFault::PathError));
+        assert!(judge(Effect::Overwrites, Status::WRITE_PROTECTED.with_dnr()).rescan_later);
+        assert_eq!(
+            judge(Effect::Harmless, Status::AUTH_REQUIRED).action,
+            Action::Retry(Duration::ZERO)
+        );
+    }
+
+    #[test]
+    fn a_command_of_the_driver_is_repeated_only_if_that_is_harmless() {
+        let sends = |outcome, only_reads| {
+            let mut retries = SyncRetries::default();
+            (1..)
+                .find(|_| !retries.judge(outcome, only_reads).repeat)
+                .unwrap()
+        };
+        let answer = |status| Outcome::Answered(Reply::new(status, 0));
+        for (outcome, read, change) in [
+            (Outcome::NotSent, 4, 4),
+            (Outcome::Unknown, 4, 1),
+            (answer(Status::SUCCESS), 1, 1),
+            (answer(Status::ANA_TRANSITION), 4, 4),
+            (answer(Status::ANA_TRANSITION.with_dnr()), 1, 1),
+            (answer(Status::INTERNAL_PATH_ERROR), 4, 1),
+        ] {
+            assert_eq!(
+                (sends(outcome, true), sends(outcome, false)),
+                (read, change)
+            );
         }
     }
 }

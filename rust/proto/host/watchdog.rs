@@ -7,6 +7,7 @@
 
 use crate::time::{
     millis,
+    seconds,
     Instant, //
 };
 use core::time::Duration;
@@ -47,10 +48,39 @@ pub enum Alarm {
     ReadUnanswered,
 }
 
-/// The watch over one connection.
+impl Alarm {
+    /// Whether the alarm counts while the controller activates firmware, and may answer nothing.
+    pub fn applies_during_activation(self) -> bool {
+        self == Self::SendKeepAlive
+    }
+}
+
+/// The range of a target's keep-alive timeout, which need not be the KATO that it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeepAliveBounds {
+    /// Decides how often to send Keep Alive.
+    pub shortest: Duration,
+    /// Decides how long to fence.
+    pub longest: Duration,
+}
+
+impl KeepAliveBounds {
+    /// Takes KATO, what Get Features has `reported` if anything, and the granularity (KAS).
+    pub fn new(asked_secs: u32, reported: Option<Duration>, granularity_ms: u32) -> Self {
+        let step = granularity_ms.max(1);
+        let steps = asked_secs.saturating_mul(1000).div_ceil(step);
+        let (asked, rounded) = (seconds(asked_secs), millis(steps.saturating_mul(step)));
+        Self {
+            shortest: reported.map_or(asked, |time| time.max(seconds(1)).min(asked)),
+            longest: reported.map_or(rounded, |time| time.max(rounded)),
+        }
+    }
+}
+
+/// The keep-alive timer and the silence probe of one association.
 #[derive(Clone, Debug)]
 pub struct Watchdog {
-    /// The keep-alive timeout, or zero for none.
+    /// The keep-alive timeout (KATO), or zero for none. Keep Alive is sent at half of it.
     pub timeout: Duration,
     last_sent: Instant,
     awaiting_reply: bool,
@@ -186,5 +216,16 @@ mod tests {
             watch(false, Some(false)),
             (None, Some((3250, Alarm::KeepAliveRefused)))
         );
+    }
+
+    #[test]
+    fn the_bounds_cover_both_what_was_asked_and_what_is_reported() {
+        let bounds = |reported: Option<u32>| {
+            let bounds = KeepAliveBounds::new(5, reported.map(millis), 2000);
+            (bounds.shortest.as_millis(), bounds.longest.as_millis())
+        };
+        assert_eq!(bounds(None), (5000, 6000));
+        assert_eq!(bounds(Some(10_000)), (5000, 10_000));
+        assert_eq!(bounds(Some(1)), (1000, 6000));
     }
 }
