@@ -9,13 +9,13 @@ driver     := drivers/nvmeof/nvmeof.o
 
 obj-m    := nvmeof.o
 nvmeof-y := $(driver) $(kernel_ext) $(proto) $(bindings)
-nvmeof-y += rust/helpers/helpers.o drivers/nvmeof/params.o drivers/nvmeof/trace.o
+nvmeof-y += rust/helpers/helpers.o rust/helpers/nvmeof/params.o rust/helpers/nvmeof/trace.o
 
 options := $(foreach v,$(filter CONFIG_NVMEOF_%,$(.VARIABLES)),$(if $(filter y,$($(v))),$(v)))
 rustflags-y += $(addprefix --cfg ,$(options)) -L $(obj)/rust
 ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
 # The tracing macros include trace.h again, by its name alone.
-CFLAGS_drivers/nvmeof/trace.o := -I$(src)/drivers/nvmeof
+CFLAGS_rust/helpers/nvmeof/trace.o := -I$(src)/rust/helpers/nvmeof
 
 # Whether the kernel was built with tools/install/nvme-core.patch.
 ccflags-y += $(shell grep -qsw nvme_shared_names $(objtree)/Module.symvers && \

@@ -4,7 +4,7 @@
 
 #include <linux/module.h>
 
-#include "../nvmeof/params.h"
+#include "../../rust/helpers/nvmeof/params.h"
 
 extern const void *const nvmeof_fabrics_stand_in;
 extern const void *const nvmeof_rdma_stand_in;

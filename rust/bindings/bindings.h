@@ -9,7 +9,7 @@
 #include <linux/random.h>
 
 #include "../helpers/helpers.c"
-#include "../../drivers/nvmeof/params.h"
+#include "../helpers/nvmeof/params.h"
 
 /* bindgen cannot evaluate macros that hold a cast. Kbuild strips the prefix again. */
 #define CONST(type, name) const type EXT_CONST_##name = name

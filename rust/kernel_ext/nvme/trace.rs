@@ -106,7 +106,7 @@ macro_rules! events {
     )*};
 }
 
-// The fields are in the order, and of the types, of each `TP_PROTO` in drivers/nvmeof/trace.h.
+// The fields have the order and the types of each `TP_PROTO` in rust/helpers/nvmeof/trace.h.
 events! {
     /// A queue has taken a command.
     submit(Submit {

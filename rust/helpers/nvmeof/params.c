@@ -42,7 +42,7 @@ unsigned int nvmeof_param_wq_unbound(void)
 	return READ_ONCE(wq_unbound);
 }
 
-/* In the order of Policy::ALL in rust/proto/multipath.rs. */
+/* In the order of Policy::ALL in rust/proto/host/multipath.rs. */
 static const char *const policies[] = { "numa", "round-robin", "queue-depth", "latency" };
 static unsigned int iopolicy;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Trace events. rust/kernel_ext/trace.rs has a safe function for each. */
+/* Trace events. rust/kernel_ext/nvme/trace.rs has a safe function for each. */
 
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM nvmeof
