@@ -6,7 +6,7 @@
 //!
 //! A [`Bio`] arrives at the [`HeadDisk`] and is forwarded to a [`PathDisk`], where it becomes
 //! part of a [`Request`]. A request that cannot finish there gives up its bios as [`Stolen`], and
-//! they return to the upper disk as [`RequeuedBio`] to be forwarded again. A bio that waits holds no
+//! they return to the head disk as [`RequeuedBio`] to be forwarded again. A bio that waits holds no
 //! tag and no queue reference, so it never blocks a queue freeze or a CPU going offline.
 //!
 //! Each of these types owns what it stands for, and ending it consumes it: nothing can be completed

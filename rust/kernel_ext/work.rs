@@ -106,18 +106,18 @@ pub trait WorkItem: Sized + 'static {
     /// Does the work. May sleep.
     fn run(owner: &Arc<Self::Owner>);
 
-    /// Runs the job at once, even if it was due later. Any context.
+    /// Runs the item at once, even if it was due later. Any context.
     fn start(owner: ArcBorrow<'_, Self::Owner>) {
         Self::start_in(owner, Duration::ZERO);
     }
 
-    /// Runs the job after `delay`, whenever it was due before. Any context.
+    /// Runs the item after `delay`, whenever it was due before. Any context.
     fn start_in(owner: ArcBorrow<'_, Self::Owner>, delay: Duration) {
         // `mod_delayed_work_on` would not tell a new run from one that a cancellation has refused.
         while !Work::<Self>::enqueue(owner, delay) && Self::cancel(&owner) {}
     }
 
-    /// Runs the job after `delay` unless it is already due at some time. Any context.
+    /// Runs the item after `delay` unless it is already due at some time. Any context.
     fn ensure_in(owner: ArcBorrow<'_, Self::Owner>, delay: Duration) {
         Work::<Self>::enqueue(owner, delay);
     }
@@ -156,18 +156,18 @@ const ANY_CPU: i32 = bindings::WORK_CPU_UNBOUND as i32;
 /// pending it owns one reference to that `Arc`, from which the item itself is borrowed.
 #[pin_data]
 #[repr(C)]
-pub struct Work<J: WorkItem> {
+pub struct Work<W: WorkItem> {
     #[pin]
     item: Opaque<bindings::delayed_work>,
     owner: Atomic<*const c_void>,
     queue: Arc<Workqueue>,
-    _job: PhantomData<fn(J)>,
+    _item: PhantomData<fn(W)>,
 }
 
 // SAFETY: A work item is not tied to a thread, and its owner is `Send` and `Sync`.
-unsafe impl<J: WorkItem> Send for Work<J> {}
+unsafe impl<W: WorkItem> Send for Work<W> {}
 // SAFETY: The work queue functions may be called on one item from several threads.
-unsafe impl<J: WorkItem> Sync for Work<J> {}
+unsafe impl<W: WorkItem> Sync for Work<W> {}
 
 /// Makes the initialiser of a [`Work`] that runs on the given queue, with its own lock class.
 #[macro_export]
@@ -181,7 +181,7 @@ macro_rules! new_work {
     };
 }
 
-impl<J: WorkItem> Work<J> {
+impl<W: WorkItem> Work<W> {
     /// See [`new_work!`](crate::new_work).
     pub fn new(
         queue: &Arc<Workqueue>,
@@ -197,13 +197,13 @@ impl<J: WorkItem> Work<J> {
             }),
             owner: Atomic::new(ptr::null()),
             queue,
-            _job: PhantomData,
+            _item: PhantomData,
         })
     }
 
     /// Makes the item pending, and tells whether this call did.
-    fn enqueue(owner: ArcBorrow<'_, J::Owner>, delay: Duration) -> bool {
-        let work = J::work(&owner);
+    fn enqueue(owner: ArcBorrow<'_, W::Owner>, delay: Duration) -> bool {
+        let work = W::work(&owner);
         let reference = Arc::from(owner);
         let address = Arc::as_ptr(&reference).cast::<c_void>();
         if work.owner.load(Relaxed) != address {
@@ -227,19 +227,19 @@ impl<J: WorkItem> Work<J> {
     /// # Safety
     ///
     /// The caller must just have taken the item out of the pending state.
-    unsafe fn take_owner(&self) -> Arc<J::Owner> {
+    unsafe fn take_owner(&self) -> Arc<W::Owner> {
         // SAFETY: By the type invariant the pending item owned a reference to this `Arc`.
         unsafe { Arc::from_raw(self.owner.load(Relaxed).cast()) }
     }
 
     /// # Safety
     ///
-    /// Only the work queue may call this, for a `Work<J>`.
+    /// Only the work queue may call this, for a `Work<W>`.
     unsafe extern "C" fn run(item: *mut bindings::work_struct) {
         // SAFETY: The `work_struct` is first in the `delayed_work`, which is first in `Self`. The
         // item was pending until this call, so its owner has kept it alive.
         let owner = unsafe { (*item.cast::<Self>()).take_owner() };
-        J::run(&owner);
+        W::run(&owner);
     }
 }
 

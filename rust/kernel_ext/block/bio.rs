@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Bios on their way from the upper disk to a lower one, and back.
+//! Bios on their way from the head disk to a path disk, and back.
 //!
 //! A bio normally goes down as it is, and comes back by being stolen from its request. That cannot
 //! work for a flush, whose request has no bio, and it leaves nowhere to count attempts. So flushes
@@ -58,7 +58,7 @@ unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
 ///
 /// `bio` must be valid.
 #[inline]
-unsafe fn is_tracked(bio: *mut bindings::bio) -> bool {
+unsafe fn is_clone(bio: *mut bindings::bio) -> bool {
     // SAFETY: The bio is valid.
     unsafe { (*bio).bi_opf & bindings::REQ_DRV != 0 }
 }
@@ -76,12 +76,12 @@ unsafe fn disk_of(bio: *mut bindings::bio) -> *mut bindings::gendisk {
 ///
 /// # Safety
 ///
-/// `bio` must be valid, must have come through an upper disk, and must not be a piece of a clone.
+/// `bio` must be valid, must have come through a head disk, and must not be a piece of a clone.
 #[inline]
 pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio {
-    // SAFETY: A tracked bio that is not a piece is the clone at the start of a tracker.
+    // SAFETY: A bio with `REQ_DRV` that is not a split is at the start of a `BioClone`.
     unsafe {
-        if is_tracked(bio) {
+        if is_clone(bio) {
             (*bio.cast::<BioClone>()).original
         } else {
             bio
@@ -89,18 +89,18 @@ pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio 
     }
 }
 
-/// A bio that has just been submitted to an upper disk.
+/// A bio that has just been submitted to a head disk.
 ///
 /// # Invariants
 ///
-/// We own the bio, which is aimed at an `HeadDisk<T>` and is not tracked.
+/// We own the bio, which is aimed at a `HeadDisk<T>` and is not a clone.
 #[must_use = "a bio must be forwarded, requeued or failed"]
 pub struct Bio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
 impl<T: HeadOperations> Bio<T> {
     /// # Safety
     ///
-    /// The caller must own `bio`, which is aimed at an `HeadDisk<T>`.
+    /// The caller must own `bio`, which is aimed at a `HeadDisk<T>`.
     #[inline]
     pub(super) unsafe fn new(bio: *mut bindings::bio) -> Self {
         // SAFETY: The bio is ours. The flag belongs to whichever driver has the bio.
@@ -108,22 +108,22 @@ impl<T: HeadOperations> Bio<T> {
         Self(bio, PhantomData)
     }
 
-    /// Sends the bio to `lower`, or fails it if that is not below its disk. Sleeps.
+    /// Sends the bio to `path`, or fails it if that is not below its disk. Sleeps.
     ///
     /// Gives the bio back when memory is short; trying again later will succeed.
     #[inline]
-    pub fn forward<L: PathOperations>(self, lower: &PathDisk<L>) -> Result<(), RequeuedBio<T>> {
+    pub fn forward<L: PathOperations>(self, path: &PathDisk<L>) -> Result<(), RequeuedBio<T>> {
         // SAFETY: The bio is valid by the type invariant.
         let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
         if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0 {
-            return self.requeue().forward(lower);
+            return self.requeue().forward(path);
         }
-        if flags & bindings::REQ_POLLED != 0 && !lower.can_poll() {
+        if flags & bindings::REQ_POLLED != 0 && !path.can_poll() {
             // SAFETY: We own the bio. Its submitter will see it end like any other.
             unsafe { (*self.0).bi_opf &= !bindings::REQ_POLLED };
         }
-        match lower.entry_from(disk) {
-            // SAFETY: We give up the bio, and `lower` stays added during the call.
+        match path.entry_from(disk) {
+            // SAFETY: We give up the bio, and `path` stays added during the call.
             Some(entry) => unsafe {
                 bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry)
             },
@@ -143,9 +143,9 @@ impl<T: HeadOperations> Bio<T> {
         let bio = ManuallyDrop::new(self).0;
         // SAFETY: The bio keeps its disk open.
         unsafe { HeadPrivate::<T>::of(disk_of(bio)) }
-            .diverted
+            .requeued
             .add(1, Relaxed);
-        // INVARIANT: The bio is ours, aimed at the upper disk, not tracked, and counted.
+        // INVARIANT: The bio is ours, aimed at the head disk, not a clone, and counted.
         RequeuedBio(bio, PhantomData)
     }
 }
@@ -170,12 +170,12 @@ pub(super) struct BioClone {
     next: u32,
 }
 
-/// A bio that waits for a lower disk.
+/// A bio that waits for a path disk.
 ///
 /// # Invariants
 ///
-/// We own the bio, which is aimed at an `HeadDisk<T>` and is counted as diverted there. If it is
-/// tracked, it is the clone of a [`BioClone`], holds no resources, and we own the original too. It
+/// We own the bio, which is aimed at a `HeadDisk<T>` and is counted as requeued there. If it is
+/// a clone, it is that of a [`BioClone`], holds no resources, and we own the original too. It
 /// has no successor.
 #[must_use = "a bio must be forwarded, kept or failed"]
 pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
@@ -184,35 +184,35 @@ pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 unsafe impl<T: HeadOperations> Send for RequeuedBio<T> {}
 
 impl<T: HeadOperations> RequeuedBio<T> {
-    fn tracker(&self) -> Option<*mut BioClone> {
+    fn bio_clone(&self) -> Option<*mut BioClone> {
         // SAFETY: The bio is valid by the type invariant.
-        unsafe { is_tracked(self.0) }.then_some(self.0.cast())
+        unsafe { is_clone(self.0) }.then_some(self.0.cast())
     }
 
-    /// How many times the bio has come back since it was diverted.
+    /// How many times the bio has come back since it was requeued.
     pub fn attempts(&self) -> u32 {
-        // SAFETY: We own the tracker by the type invariant.
-        self.tracker().map_or(0, |t| unsafe { (*t).attempts })
+        // SAFETY: We own the `BioClone` by the type invariant.
+        self.bio_clone().map_or(0, |t| unsafe { (*t).attempts })
     }
 
     /// Like [`Bio::forward`].
-    pub fn forward<L: PathOperations>(mut self, lower: &PathDisk<L>) -> Result<(), Self> {
+    pub fn forward<L: PathOperations>(mut self, path: &PathDisk<L>) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
-        let Some(entry) = lower.entry_from(unsafe { disk_of(self.0) }) else {
+        let Some(entry) = path.entry_from(unsafe { disk_of(self.0) }) else {
             self.fail();
             return Ok(());
         };
-        let Some(tracker) = self.tracker().or_else(|| self.track()) else {
+        let Some(bio_clone) = self.bio_clone().or_else(|| self.add_clone()) else {
             return Err(self);
         };
-        // SAFETY: We own the tracker and its original, which outlives the clone. Once the clone is
-        // submitted, `clone_ended` owns them. `lower` stays added during the call.
+        // SAFETY: We own the `BioClone` and its original, which outlives the clone. Once the clone is
+        // submitted, `clone_ended` owns them. `path` stays added during the call.
         unsafe {
-            let (clone, original) = (&raw mut (*tracker).clone, (*tracker).original);
+            let (clone, original) = (&raw mut (*bio_clone).clone, (*bio_clone).original);
             // Cloning metadata allocates, with no pool behind it.
             let init = || bindings::bio_init_clone(entry, clone, original, bindings::GFP_NOWAIT);
             if without_reclaim(init) != 0 {
-                Self::rest(tracker);
+                Self::reset(bio_clone);
                 return Err(self);
             }
             // The submitter is long gone: it can neither poll nor be told to try again.
@@ -221,7 +221,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
             (*clone).bi_end_io = Some(Self::clone_ended);
             mem::forget(self);
             if HeadPrivate::<T>::of(disk_of(original)).zoned.is_some() {
-                (*tracker).next = zoned::cut_to_fit(clone, (*tracker).done).unwrap_or(0);
+                (*bio_clone).next = zoned::cut_to_fit(clone, (*bio_clone).done).unwrap_or(0);
             }
             if zoned::adapt(clone) {
                 bindings::ext_submit_bio_now(clone, entry);
@@ -238,22 +238,22 @@ impl<T: HeadOperations> RequeuedBio<T> {
         unsafe { ManuallyDrop::new(self).finish(bindings::BLK_STS_IOERR) };
     }
 
-    /// Puts an untracked bio behind a tracker. Never sleeps, as the trackers in reserve may be
+    /// Puts a bio that is no clone behind a `BioClone`. Never sleeps, as the `BioClone`s in reserve may be
     /// waiting for the caller to forward them.
-    fn track(&mut self) -> Option<*mut BioClone> {
-        // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a tracker.
+    fn add_clone(&mut self) -> Option<*mut BioClone> {
+        // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a `BioClone`.
         unsafe {
-            let pool = HeadPrivate::<T>::of(disk_of(self.0)).trackers.as_ptr();
-            let tracker = bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone>();
-            if tracker.is_null() {
+            let pool = HeadPrivate::<T>::of(disk_of(self.0)).clone_pool.as_ptr();
+            let bio_clone = bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone>();
+            if bio_clone.is_null() {
                 return None;
             }
-            tracker.write_bytes(0, 1);
-            (*tracker).original = self.0;
-            Self::rest(tracker);
-            // INVARIANT: `rest` has made the clone fit it.
-            self.0 = tracker.cast();
-            Some(tracker)
+            bio_clone.write_bytes(0, 1);
+            (*bio_clone).original = self.0;
+            Self::reset(bio_clone);
+            // INVARIANT: `reset` has made the clone fit it.
+            self.0 = bio_clone.cast();
+            Some(bio_clone)
         }
     }
 
@@ -261,40 +261,40 @@ impl<T: HeadOperations> RequeuedBio<T> {
     ///
     /// # Safety
     ///
-    /// The caller must own `tracker` and its original.
-    unsafe fn rest(tracker: *mut BioClone) {
+    /// The caller must own `bio_clone` and its original.
+    unsafe fn reset(bio_clone: *mut BioClone) {
         // SAFETY: Both are the caller's.
         unsafe {
             // blk-mq leaves a bio that it ends linked to the next one of its request.
-            (*tracker).clone.bi_next = ptr::null_mut();
-            (*tracker).clone.bi_opf = bindings::REQ_DRV;
-            (*tracker).clone.bi_bdev = (*(*tracker).original).bi_bdev;
+            (*bio_clone).clone.bi_next = ptr::null_mut();
+            (*bio_clone).clone.bi_opf = bindings::REQ_DRV;
+            (*bio_clone).clone.bi_bdev = (*(*bio_clone).original).bi_bdev;
         }
     }
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for the clone of a tracker.
+    /// Only the block layer may call this, for the clone of a `BioClone`.
     unsafe extern "C" fn clone_ended(clone: *mut bindings::bio) {
-        let tracker = clone.cast::<BioClone>();
-        // SAFETY: The clone has ended, so the tracker and its original are ours again.
+        let bio_clone = clone.cast::<BioClone>();
+        // SAFETY: The clone has ended, so the `BioClone` and its original are ours again.
         let status = unsafe {
             let status = (*clone).bi_status;
             let is_append = (*clone).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND;
             if is_append && status == bindings::BLK_STS_OK {
-                (*(*tracker).original).bi_iter.bi_sector = (*clone).bi_iter.bi_sector;
+                (*(*bio_clone).original).bi_iter.bi_sector = (*clone).bi_iter.bi_sector;
             }
             bindings::bio_uninit(clone);
-            Self::rest(tracker);
-            (*tracker).attempts = (*tracker).attempts.saturating_add(1);
-            if status == bindings::BLK_STS_OK && (*tracker).next != 0 {
-                ((*tracker).done, (*tracker).attempts) = ((*tracker).next, 0);
+            Self::reset(bio_clone);
+            (*bio_clone).attempts = (*bio_clone).attempts.saturating_add(1);
+            if status == bindings::BLK_STS_OK && (*bio_clone).next != 0 {
+                ((*bio_clone).done, (*bio_clone).attempts) = ((*bio_clone).next, 0);
                 TRY_AGAIN
             } else {
                 status
             }
         };
-        // INVARIANT: `rest` has made the clone fit it, and the bio has stayed counted.
+        // INVARIANT: `reset` has made the clone fit it, and the bio has stayed counted.
         let this = Self(clone, PhantomData);
         if status == TRY_AGAIN {
             this.give_back();
@@ -305,12 +305,12 @@ impl<T: HeadOperations> RequeuedBio<T> {
     }
 
     pub(super) fn give_back(self) {
-        let _keeps_upper = rcu::read_lock();
+        let _keeps_head = rcu::read_lock();
         // SAFETY: The bio keeps its disk open until it ends. From then on `had_returns` makes
         // freeing wait for the RCU section.
-        let upper = unsafe { HeadPrivate::<T>::of(disk_of(self.0)) };
-        upper.had_returns.store(true, Relaxed);
-        T::returned(&upper.data, self);
+        let head = unsafe { HeadPrivate::<T>::of(disk_of(self.0)) };
+        head.had_returns.store(true, Relaxed);
+        T::returned(&head.data, self);
     }
 
     /// # Safety
@@ -318,21 +318,20 @@ impl<T: HeadOperations> RequeuedBio<T> {
     /// `self` must not be used or dropped afterwards.
     unsafe fn finish(&mut self, status: bindings::blk_status_t) {
         let _keeps_retired_disks = rcu::read_lock();
-        // SAFETY: We own the bio, and the tracker if there is one. The bio keeps its disk open,
+        // SAFETY: We own the bio, and the `BioClone` if there is one. The bio keeps its disk open,
         // which is not touched once it has ended.
         unsafe {
-            let upper = HeadPrivate::<T>::of(disk_of(self.0));
-            let original = self.tracker().map_or(self.0, |tracker| {
-                let original = (*tracker).original;
-                bindings::mempool_free(tracker.cast(), upper.trackers.as_ptr());
+            let head = HeadPrivate::<T>::of(disk_of(self.0));
+            let original = self.bio_clone().map_or(self.0, |bio_clone| {
+                let original = (*bio_clone).original;
+                bindings::mempool_free(bio_clone.cast(), head.clone_pool.as_ptr());
                 original
             });
-            if let Some(next) =
-                (upper.zoned.as_ref()).and_then(|zones| zones.successor_of(original))
+            if let Some(next) = (head.zoned.as_ref()).and_then(|zones| zones.successor_of(original))
             {
                 next.give_back();
             }
-            upper.diverted.fetch_sub(1, Release);
+            head.requeued.fetch_sub(1, Release);
             end(original, status);
         }
     }
@@ -428,7 +427,7 @@ impl<T: HeadOperations> Drop for RequeueList<T> {
 ///
 /// # Invariants
 ///
-/// Each bio is aimed at an `HeadDisk<T>`, and is either tracked or counted as diverted there.
+/// Each bio is aimed at a `HeadDisk<T>`, and is either a clone or counted as requeued there.
 #[must_use = "stolen bios must be resubmitted, kept or failed"]
 pub struct Stolen<T: HeadOperations>(List, PhantomData<fn() -> T>);
 
@@ -443,10 +442,10 @@ impl<T: HeadOperations> Stolen<T> {
     ///
     /// # Safety
     ///
-    /// The caller must own `request`, whose bios came from `upper`, the disk of an `HeadDisk<T>`.
+    /// The caller must own `request`, whose bios came from `head`, the disk of a `HeadDisk<T>`.
     pub(super) unsafe fn from_request(
         request: *mut bindings::request,
-        upper: *mut bindings::gendisk,
+        head: *mut bindings::gendisk,
     ) -> (Self, bool) {
         let mut list = List::EMPTY;
         let mut any_split = false;
@@ -457,9 +456,9 @@ impl<T: HeadOperations> Stolen<T> {
             let mut bio = list.0.head;
             while !bio.is_null() {
                 any_split |= (*bio).bi_pool == pool;
-                bindings::ext_bio_set_dev(bio, (*upper).part0);
-                if !is_tracked(bio) {
-                    HeadPrivate::<T>::of(upper).diverted.add(1, Relaxed);
+                bindings::ext_bio_set_dev(bio, (*head).part0);
+                if !is_clone(bio) {
+                    HeadPrivate::<T>::of(head).requeued.add(1, Relaxed);
                 }
                 bio = (*bio).bi_next;
             }
@@ -484,17 +483,17 @@ impl<T: HeadOperations> Stolen<T> {
         self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
     }
 
-    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `untracked`.
-    fn end_each(&mut self, status: bindings::blk_status_t, untracked: fn(RequeuedBio<T>)) {
+    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `requeued`.
+    fn end_each(&mut self, status: bindings::blk_status_t, requeued: fn(RequeuedBio<T>)) {
         while let Some(bio) = self.0.pop() {
             let _atomic = rcu::read_lock();
             // SAFETY: We own the bio.
-            if unsafe { is_tracked(bio) } {
+            if unsafe { is_clone(bio) } {
                 // SAFETY: We own the bio.
                 unsafe { end(bio, status) };
             } else {
-                // INVARIANT: By ours, an untracked bio is aimed at the head disk and counted.
-                untracked(RequeuedBio(bio, PhantomData));
+                // INVARIANT: By ours, a bio that is no clone is aimed at the head disk and counted.
+                requeued(RequeuedBio(bio, PhantomData));
             }
         }
     }

@@ -56,12 +56,12 @@ use kernel::{
     },
 };
 
-/// The driver of an [`HeadDisk`].
+/// The driver of a [`HeadDisk`].
 pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
 
-    /// Takes back a bio that a lower disk could not finish, or takes one for a zone whose turn has
+    /// Takes back a bio that a path disk could not finish, or takes one for a zone whose turn has
     /// come. Must not sleep.
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
 
@@ -72,19 +72,19 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
     fn eui(&self) -> Option<&[u8]>;
 }
 
-/// Trackers kept in reserve, so that diverted bios move even when memory has run out.
-const TRACKER_RESERVE: i32 = 4;
+/// `BioClone`s kept in reserve, so that requeued bios move even when memory has run out.
+const CLONE_RESERVE: i32 = 4;
 
-/// What the bios of an upper disk can reach. It lives as long as the `gendisk`, which whoever
+/// What the bios of a head disk can reach. It lives as long as the `gendisk`, which whoever
 /// submitted a bio keeps open until the bio ends.
 pub(super) struct HeadPrivate<T: HeadOperations> {
     pub(super) data: Arc<T>,
-    pub(super) trackers: NonNull<bindings::mempool>,
-    /// How many bios are diverted. A bio leaves the count and ends in one RCU section.
-    pub(super) diverted: Atomic<usize>,
+    pub(super) clone_pool: NonNull<bindings::mempool>,
+    /// How many bios are requeued. A bio leaves the count and ends in one RCU section.
+    pub(super) requeued: Atomic<usize>,
     /// Whether [`HeadOperations::returned`] was ever called, which happens in an RCU section.
     pub(super) had_returns: AtomicFlag,
-    /// Deleted lower disks whose pools may hold diverted bios, linked by their private data.
+    /// Deleted path disks whose pools may hold requeued bios, linked by their private data.
     retired: Atomic<*mut bindings::gendisk>,
     groups: Arc<Groups<T>>,
     pub(super) zoned: Option<Pin<KBox<Zoned<T>>>>,
@@ -93,20 +93,20 @@ pub(super) struct HeadPrivate<T: HeadOperations> {
 impl<T: HeadOperations> HeadPrivate<T> {
     /// # Safety
     ///
-    /// `disk` must be that of an `HeadDisk<T>`, and stay valid throughout `'a`.
+    /// `disk` must be that of a `HeadDisk<T>`, and stay valid throughout `'a`.
     #[inline]
     pub(super) unsafe fn of<'a>(disk: *mut bindings::gendisk) -> &'a Self {
-        // SAFETY: The private data is an `HeadPrivate<T>`, which is freed with the disk.
+        // SAFETY: The private data is a `HeadPrivate<T>`, which is freed with the disk.
         unsafe { &*(*disk).private_data.cast() }
     }
 
     /// # Safety
     ///
-    /// `disk` must be a deleted lower disk, whose reference the caller gives up.
+    /// `disk` must be a deleted path disk, whose reference the caller gives up.
     unsafe fn retire(&self, disk: *mut bindings::gendisk) {
         let mut next = self.retired.load(Relaxed);
         loop {
-            // SAFETY: Nothing else uses the private data of a lower disk.
+            // SAFETY: Nothing else uses the private data of a path disk.
             unsafe { (*disk).private_data = next.cast() };
             match self.retired.cmpxchg(next, disk, Release) {
                 Ok(_) => return,
@@ -115,16 +115,16 @@ impl<T: HeadOperations> HeadPrivate<T> {
         }
     }
 
-    /// Releases the retired disks, unless some bio is still diverted. Sleeps.
+    /// Releases the retired disks, unless some bio is still requeued. Sleeps.
     fn release_retired(&self) {
         let mut next = self.retired.xchg(ptr::null_mut(), Full);
-        let unused = self.diverted.load(Acquire) == 0;
+        let unused = self.requeued.load(Acquire) == 0;
         if unused && !next.is_null() {
             rcu::synchronize_rcu();
         }
         while let Some(disk) = NonNull::new(next) {
             // SAFETY: The list owned a reference to each disk, and is ours now. With no bio
-            // diverted or still ending, the disk's pool is not in use.
+            // requeued or still ending, the disk's pool is not in use.
             unsafe {
                 next = (*disk.as_ptr()).private_data.cast();
                 if unused {
@@ -144,8 +144,8 @@ impl<T: HeadOperations> Drop for HeadPrivate<T> {
             rcu::synchronize_rcu();
         }
         self.release_retired();
-        // SAFETY: We own the pool. Every tracker was freed before its bio ended.
-        unsafe { bindings::mempool_destroy(self.trackers.as_ptr()) };
+        // SAFETY: We own the pool. Every `BioClone` was freed before its bio ended.
+        unsafe { bindings::mempool_destroy(self.clone_pool.as_ptr()) };
     }
 }
 
@@ -213,28 +213,28 @@ impl<T: HeadOperations> HeadDisk<T> {
             Self::OPERATIONS
         };
         // SAFETY: Creating a pool has no preconditions.
-        let trackers = unsafe {
-            bindings::ext_mempool_create_kmalloc_pool(TRACKER_RESERVE, size_of::<BioClone>())
+        let clone_pool = unsafe {
+            bindings::ext_mempool_create_kmalloc_pool(CLONE_RESERVE, size_of::<BioClone>())
         };
-        let upper = HeadPrivate {
+        let head = HeadPrivate {
             data,
-            trackers: NonNull::new(trackers).ok_or(ENOMEM)?,
-            diverted: Atomic::new(0),
+            clone_pool: NonNull::new(clone_pool).ok_or(ENOMEM)?,
+            requeued: Atomic::new(0),
             had_returns: AtomicFlag::new(false),
             retired: Atomic::new(ptr::null_mut()),
             groups: groups.clone(),
             zoned,
         };
-        let upper = KBox::new(upper, GFP_KERNEL)?;
+        let head = KBox::new(head, GFP_KERNEL)?;
         // SAFETY: The limits are initialised.
         let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw(true)) })?;
-        let upper = KBox::into_raw(upper);
-        // SAFETY: The disk is ours alone, and `upper` lives as long as it does.
+        let head = KBox::into_raw(head);
+        // SAFETY: The disk is ours alone, and `head` lives as long as it does.
         unsafe {
             (*disk).fops = ptr::from_ref(operations).cast();
             (*disk).disk_name = name;
-            (*disk).private_data = upper.cast();
-            (*device_of(disk)).driver_data = (&raw mut (*upper).data).cast();
+            (*disk).private_data = head.cast();
+            (*device_of(disk)).driver_data = (&raw mut (*head).data).cast();
             bindings::set_capacity_and_notify(disk, sectors);
         }
         // INVARIANT: Established above.
@@ -262,7 +262,7 @@ impl<T: HeadOperations> HeadDisk<T> {
         }
         // SAFETY: The disk is valid and has never been added. The attribute tables live as long.
         to_result(unsafe {
-            bindings::device_add_disk(parent.0, self.disk, self.upper().groups.as_raw())
+            bindings::device_add_disk(parent.0, self.disk, self.private().groups.as_raw())
         })?;
         self.added.store(true, Release);
         Ok(())
@@ -302,7 +302,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     /// Sets the size, and tells user space if it changed. A zoned disk keeps the size of its zones,
     /// as the block layer would run past its table of them.
     pub fn set_capacity(&self, sectors: u64) {
-        if self.upper().zoned.is_none() {
+        if self.private().zoned.is_none() {
             // SAFETY: The disk is valid by the type invariant.
             unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
         }
@@ -320,30 +320,30 @@ impl<T: HeadOperations> HeadDisk<T> {
     }
 
     #[inline]
-    pub(super) fn upper(&self) -> &HeadPrivate<T> {
+    pub(super) fn private(&self) -> &HeadPrivate<T> {
         // SAFETY: We own a reference to the disk.
         unsafe { HeadPrivate::of(self.disk) }
     }
 
-    /// Releases `lower` now, or else at a later call or with this disk. Sleeps.
+    /// Releases `path` now, or else at a later call or with this disk. Sleeps.
     ///
     /// # Safety
     ///
-    /// `lower` must be a deleted lower disk of this one, whose reference the caller gives up.
-    pub(super) unsafe fn release_when_unused(&self, lower: *mut bindings::gendisk) {
+    /// `path` must be a deleted path disk of this one, whose reference the caller gives up.
+    pub(super) unsafe fn release_when_unused(&self, path: *mut bindings::gendisk) {
         // SAFETY: The caller's promise is the one required.
-        unsafe { self.upper().retire(lower) };
-        self.upper().release_retired();
+        unsafe { self.private().retire(path) };
+        self.private().release_retired();
     }
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `HeadDisk<T>`.
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
     unsafe extern "C" fn submit_callback(mut bio: *mut bindings::bio) {
         // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call.
         unsafe {
             let disk = (*(*bio).bi_bdev).bd_disk;
-            // The lower disk splits by every limit, so only a size that may be the user's own
+            // The path disk splits by every limit, so only a size that may be the user's own
             // choice needs a look here.
             if (*bio).bi_iter.bi_size >> SECTOR_SHIFT > (*(*disk).queue).limits.max_sectors {
                 bio = bindings::bio_split_to_limits(bio);
@@ -357,12 +357,12 @@ impl<T: HeadOperations> HeadDisk<T> {
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `HeadDisk<T>`.
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
     unsafe extern "C" fn special_submit_callback(bio: *mut bindings::bio) {
         // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call. Once
         // split, it lies within a zone and its metadata fits one buffer.
         unsafe {
-            let upper = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk);
+            let head = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk);
             // An append may have been built for limits that have narrowed since.
             if is_oversized_append(bio) {
                 return Bio::<T>::new(bio).fail();
@@ -372,16 +372,16 @@ impl<T: HeadOperations> HeadDisk<T> {
                 return;
             }
             bindings::ext_bio_integrity_prep(bio);
-            match &upper.zoned {
-                Some(zoned) => zoned.submit(upper, bio),
-                None => T::submit(&upper.data, Bio::new(bio)),
+            match &head.zoned {
+                Some(zoned) => zoned.submit(head, bio),
+                None => T::submit(&head.data, Bio::new(bio)),
             }
         }
     }
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `HeadDisk<T>`.
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
     unsafe extern "C" fn ioctl_callback(
         device: *mut bindings::block_device,
         mode: bindings::blk_mode_t,
@@ -389,9 +389,9 @@ impl<T: HeadOperations> HeadDisk<T> {
         argument: c_ulong,
     ) -> c_int {
         // SAFETY: The caller has the device open.
-        let (upper, on_partition) = unsafe {
-            let upper = HeadPrivate::<T>::of((*device).bd_disk);
-            (upper, bindings::ext_bdev_is_partition(device))
+        let (head, on_partition) = unsafe {
+            let head = HeadPrivate::<T>::of((*device).bd_disk);
+            (head, bindings::ext_bdev_is_partition(device))
         };
         let call = Ioctl {
             command,
@@ -399,12 +399,12 @@ impl<T: HeadOperations> HeadDisk<T> {
             writable: mode & bindings::BLK_OPEN_WRITE != 0,
             on_partition,
         };
-        T::ioctl(&upper.data, &call).unwrap_or_else(Error::to_errno)
+        T::ioctl(&head.data, &call).unwrap_or_else(Error::to_errno)
     }
 
     /// # Safety
     ///
-    /// `disk` must be that of an `HeadDisk<T>`, and `id` must be valid for writing 16 bytes.
+    /// `disk` must be that of a `HeadDisk<T>`, and `id` must be valid for writing 16 bytes.
     unsafe extern "C" fn eui_callback(disk: *mut bindings::gendisk, id: *mut u8) -> c_int {
         // SAFETY: The caller holds the disk.
         match unsafe { HeadPrivate::<T>::of(disk) }.data.eui() {
@@ -419,7 +419,7 @@ impl<T: HeadOperations> HeadDisk<T> {
 
     /// # Safety
     ///
-    /// `disk` must be that of an `HeadDisk<T>`, with no user left. This may be called once.
+    /// `disk` must be that of a `HeadDisk<T>`, with no user left. This may be called once.
     unsafe extern "C" fn free_callback(disk: *mut bindings::gendisk) {
         // SAFETY: `new` leaked this box.
         drop(unsafe { KBox::from_raw((*disk).private_data.cast::<HeadPrivate<T>>()) });

@@ -4,8 +4,8 @@
 //!
 //! C header: `include/linux/blk-integrity.h`
 //!
-//! The upper disk has the block layer generate and verify it, and sends down only clones. A read is
-//! verified by a worker some time after its request has ended, when a lower disk may be gone.
+//! The head disk has the block layer generate and verify it, and sends down only clones. A read is
+//! verified by a worker some time after its request has ended, when a path disk may be gone.
 
 use super::{
     PathOperations,
@@ -42,7 +42,7 @@ impl Integrity {
     /// Whether this kernel has the integrity layer.
     pub const IS_AVAILABLE: bool = cfg!(CONFIG_BLK_DEV_INTEGRITY);
 
-    pub(super) fn write_to(self, raw: &mut bindings::queue_limits, is_upper: bool) {
+    pub(super) fn write_to(self, raw: &mut bindings::queue_limits, is_head: bool) {
         const APPLICATION_TAG_SIZE: u8 = 2;
 
         let (checksum, size, reference_tag_size) = match self.guard {
@@ -58,7 +58,7 @@ impl Integrity {
         if self.reference_tags {
             flags |= bindings::BLK_INTEGRITY_REF_TAG;
         }
-        if !is_upper {
+        if !is_head {
             flags |= bindings::BLK_INTEGRITY_NOGENERATE | bindings::BLK_INTEGRITY_NOVERIFY;
         }
         raw.max_integrity_segments = MAX_SEGMENTS;

@@ -131,7 +131,7 @@ impl Limits {
     }
 
     /// The C form, for a new disk.
-    pub(super) fn to_raw(self, is_upper: bool) -> bindings::queue_limits {
+    pub(super) fn to_raw(self, is_head: bool) -> bindings::queue_limits {
         let mut raw = bindings::queue_limits {
             features: bindings::BLK_FEAT_IO_STAT
                 | bindings::BLK_FEAT_NOWAIT
@@ -143,9 +143,9 @@ impl Limits {
             raw.chunk_sectors = zones.sectors;
         }
         if let Some(integrity) = self.integrity {
-            integrity.write_to(&mut raw, is_upper);
+            integrity.write_to(&mut raw, is_head);
         }
-        self.write_to(&mut raw, is_upper);
+        self.write_to(&mut raw, is_head);
         raw
     }
 
@@ -157,10 +157,10 @@ impl Limits {
     /// `queue` must be valid.
     pub(super) unsafe fn apply(self, queue: *mut bindings::request_queue) -> Result {
         // SAFETY: The queue is valid. A disk's kind, its zones and its metadata never change.
-        let (is_upper, zone_sectors, interval_shift) = unsafe {
-            let (limits, is_upper) = (&raw const (*queue).limits, (*queue).mq_ops.is_null());
+        let (is_head, zone_sectors, interval_shift) = unsafe {
+            let (limits, is_head) = (&raw const (*queue).limits, (*queue).mq_ops.is_null());
             (
-                is_upper,
+                is_head,
                 (*limits).chunk_sectors,
                 (*limits).integrity.interval_exp,
             )
@@ -173,12 +173,12 @@ impl Limits {
         let mut raw = bindings::queue_limits::default();
         // SAFETY: The queue is valid, and the update is committed below.
         unsafe { bindings::ext_queue_limits_start_update(queue, &mut raw) };
-        self.write_to(&mut raw, is_upper);
+        self.write_to(&mut raw, is_head);
         // SAFETY: This task started the update.
         to_result(unsafe { bindings::queue_limits_commit_update_frozen(queue, &mut raw) })
     }
 
-    fn write_to(self, raw: &mut bindings::queue_limits, is_upper: bool) {
+    fn write_to(self, raw: &mut bindings::queue_limits, is_head: bool) {
         let mut feature = |bits: bindings::blk_features_t, wanted| {
             raw.features = raw.features & !bits | if wanted { bits } else { 0 };
         };
@@ -219,7 +219,7 @@ impl Limits {
             raw.max_active_zones = zones.max_active;
             // With no limit, the block layer would expect write plugs to stand in for appends.
             raw.max_hw_zone_append_sectors = zones.max_append_sectors.max(block_sectors);
-            if !is_upper {
+            if !is_head {
                 // Zone management arrives as a write of zeroes.
                 raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors.max(block_sectors);
             }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Requests that a driver makes on a lower disk for a caller, over the caller's own pages.
+//! Requests that a driver makes on a path disk for a caller, over the caller's own pages.
 //!
 //! The pages are pinned before the request exists. A fault can wait for I/O, and so must not happen
 //! while a tag is held. The caller hears of the end when the request ends, or later if the driver
@@ -63,7 +63,7 @@ pub trait PassthruData: Send {
 /// It belongs to the request, then perhaps to a [`Withheld`], and then to the caller. Meanwhile
 /// `done` and `polled` may be in use, so no reference to the whole is made.
 #[repr(C)]
-struct Carrier<T: PathOperations> {
+struct PassthruState<T: PathOperations> {
     waiter: bindings::ext_rq_waiter,
     passthru: T::PassthruData,
     /// The bios that map the memory, or null.
@@ -78,16 +78,16 @@ struct Carrier<T: PathOperations> {
     next: Option<NonNull<Self>>,
 }
 
-impl<T: PathOperations> Carrier<T> {
-    /// Hands the carrier to its caller. Any context.
+impl<T: PathOperations> PassthruState<T> {
+    /// Hands the state to its caller. Any context.
     ///
     /// # Safety
     ///
-    /// `waiter` must be in a `Carrier<T>` whose request has let go of the bios, and which the caller
+    /// `waiter` must be in a `PassthruState<T>` whose request has let go of the bios, and which the caller
     /// gives up.
     unsafe extern "C" fn deliver(waiter: *mut bindings::ext_rq_waiter) {
         let this = waiter.cast::<Self>();
-        // SAFETY: The waiter is first in the carrier. The command is ours, and this happens once.
+        // SAFETY: The waiter is first in the state. The command is ours, and this happens once.
         unsafe {
             match (*this).command {
                 Some(command) => bindings::ext_uring_cmd_finish_in_task(command.as_ptr()),
@@ -96,7 +96,7 @@ impl<T: PathOperations> Carrier<T> {
         }
     }
 
-    /// Frees the carrier. Sleeps.
+    /// Frees the state. Sleeps.
     ///
     /// # Safety
     ///
@@ -114,7 +114,7 @@ impl<T: PathOperations> Carrier<T> {
     ///
     /// Only the task work or the poll that follows `deliver` may call this, once.
     unsafe extern "C" fn finish(this: *mut c_void, result: *mut u64) -> c_int {
-        // SAFETY: The carrier has been delivered, and `result` is valid for writes.
+        // SAFETY: The state has been delivered, and `result` is valid for writes.
         unsafe {
             Self::conclude(this.cast()).map_or_else(Error::to_errno, |answer| {
                 *result = answer.result;
@@ -127,7 +127,7 @@ impl<T: PathOperations> Carrier<T> {
     ///
     /// Only io_uring may call this, before `finish`. It holds the ring's lock for both.
     unsafe extern "C" fn poll(this: *mut c_void) -> bool {
-        // SAFETY: The carrier is alive, and this field no longer changes.
+        // SAFETY: The state is alive, and this field no longer changes.
         let polled = unsafe { &(*this.cast::<Self>()).polled };
         polled
             .as_ref()
@@ -147,70 +147,70 @@ pub struct Passthrough<'a, T: PathOperations> {
 
 impl<T: PathOperations> PathDisk<T> {
     /// Starts a request for the current task. Sleeps until there is a tag.
-    pub fn pass(&self, order: Passthrough<'_, T>) -> Result<InFlight<T>> {
-        if order.memory.registered {
+    pub fn pass(&self, passthrough: Passthrough<'_, T>) -> Result<InFlight<T>> {
+        if passthrough.memory.registered {
             return Err(EINVAL);
         }
-        let (request, carrier) = self.build(order, 0, 0)?;
-        // SAFETY: The request and its carrier are ours. Without a plug a worker would dispatch it.
+        let (request, state) = self.build(passthrough, 0, 0)?;
+        // SAFETY: The request and its state are ours. Without a plug a worker would dispatch it.
         super::plugged(|| unsafe {
-            bindings::ext_blk_execute_rq_nowait(request, carrier.as_ptr().cast())
+            bindings::ext_blk_execute_rq_nowait(request, state.as_ptr().cast())
         });
         // INVARIANT: The request has started.
-        Ok(InFlight(carrier))
+        Ok(InFlight(state))
     }
 
     /// Starts a request whose end completes `command`. Sleeps, and for a tag only if that may block.
     pub fn pass_for<'a>(
         &self,
         command: &mut UringCommand<'a>,
-        order: Passthrough<'a, T>,
+        passthrough: Passthrough<'a, T>,
     ) -> Result {
-        if !command.can_be_taken(order.memory.registered) {
+        if !command.can_be_taken(passthrough.memory.registered) {
             return Err(EINVAL);
         }
         let flag = |wanted: bool, bits: u32| if wanted { bits } else { 0 };
-        let (request, carrier) = self.build(
-            order,
+        let (request, state) = self.build(
+            passthrough,
             flag(command.is_polled(), bindings::REQ_POLLED),
             flag(!command.may_block(), bindings::BLK_MQ_REQ_NOWAIT),
         )?;
-        let carrier = carrier.as_ptr();
-        // SAFETY: The request and its carrier are ours until it starts. The command can be taken,
+        let state = state.as_ptr();
+        // SAFETY: The request and its state are ours until it starts. The command can be taken,
         // and keeps any registered memory until `finish` has unmapped it.
         unsafe {
             let context = (*request).mq_hctx;
             if u32::from((*context).type_) == bindings::HCTX_TYPE_POLL {
-                (*carrier).polled = Some((self.tags().clone(), (*context).queue_num as usize));
+                (*state).polled = Some((self.tags().clone(), (*context).queue_num as usize));
             }
-            (*carrier).command = command.take(bindings::ext_uring_pending {
-                data: carrier.cast(),
-                finish: Some(Carrier::<T>::finish),
-                poll: Some(Carrier::<T>::poll),
+            (*state).command = command.take(bindings::ext_uring_pending {
+                data: state.cast(),
+                finish: Some(PassthruState::<T>::finish),
+                poll: Some(PassthruState::<T>::poll),
             });
-            bindings::ext_blk_execute_rq_nowait(request, carrier.cast());
+            bindings::ext_blk_execute_rq_nowait(request, state.cast());
         }
         Ok(())
     }
 
-    /// Makes a request that has not started, and its carrier.
+    /// Makes a request that has not started, and its state.
     fn build(
         &self,
-        order: Passthrough<'_, T>,
+        passthrough: Passthrough<'_, T>,
         flags: bindings::blk_opf_t,
         allocation: bindings::blk_mq_req_flags_t,
-    ) -> Result<(*mut bindings::request, NonNull<Carrier<T>>)> {
-        let (queue, memory) = (self.queue(), order.memory);
+    ) -> Result<(*mut bindings::request, NonNull<PassthruState<T>>)> {
+        let (queue, memory) = (self.queue(), passthrough.memory);
         let (has_data, iter) = (memory.length() != 0, memory.iter);
         let operation = match memory.access {
             Access::Read => bindings::REQ_OP_DRV_OUT,
             Access::Write => bindings::REQ_OP_DRV_IN,
         };
-        let carrier = Carrier::<T> {
+        let state = PassthruState::<T> {
             waiter: bindings::ext_rq_waiter {
-                ended: Some(Carrier::<T>::deliver),
+                ended: Some(PassthruState::<T>::deliver),
             },
-            passthru: order.passthru,
+            passthru: passthrough.passthru,
             bio: ptr::null_mut(),
             pins: memory.pins,
             command: None,
@@ -220,10 +220,10 @@ impl<T: PathOperations> PathDisk<T> {
         };
         // Reclaim may wait for this very disk, which may be waiting for us.
         with_noio(|| {
-            let mut carrier = KBox::new(carrier, GFP_KERNEL)?;
+            let mut state = KBox::new(state, GFP_KERNEL)?;
             // SAFETY: The queue is valid, and the request is ours once it has been allocated. The
             // iterator is over pages that outlast the bios, in the direction of the request. The
-            // carrier does not move again.
+            // state does not move again.
             unsafe {
                 let request = bindings::blk_mq_alloc_request(queue, operation | flags, allocation);
                 let request = from_err_ptr(request)?;
@@ -234,15 +234,15 @@ impl<T: PathOperations> PathDisk<T> {
                     ))
                     .inspect_err(|_| bindings::blk_mq_free_request(request))?;
                 }
-                if let Some(timeout) = order.timeout {
+                if let Some(timeout) = passthrough.timeout {
                     // CAST: `to_jiffies` stays within an `int`.
                     (*request).timeout = to_jiffies(timeout) as c_uint;
                 }
                 Private::<T>::init_uncounted(request);
-                carrier.bio = (*request).bio;
-                carrier.pins.dirty = memory.access == Access::Write;
-                bindings::ext_init_completion(carrier.done.get());
-                Ok((request, NonNull::from(KBox::leak(carrier))))
+                state.bio = (*request).bio;
+                state.pins.dirty = memory.access == Access::Write;
+                bindings::ext_init_completion(state.done.get());
+                Ok((request, NonNull::from(KBox::leak(state))))
             }
         })
     }
@@ -252,18 +252,18 @@ impl<T: PathOperations> PathDisk<T> {
 ///
 /// # Invariants
 ///
-/// The carrier is delivered to this value.
-pub struct InFlight<T: PathOperations>(NonNull<Carrier<T>>);
+/// The state is delivered to this value.
+pub struct InFlight<T: PathOperations>(NonNull<PassthruState<T>>);
 
 impl<T: PathOperations> InFlight<T> {
     /// Sleeps until the end has been made known, whatever signals come.
     pub fn wait(self) -> Result<Answer> {
-        let carrier = ManuallyDrop::new(self).0.as_ptr();
-        // SAFETY: The carrier stays alive until we free it, which is once it has been delivered.
+        let state = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: The state stays alive until we free it, which is once it has been delivered.
         unsafe {
-            let (done, interval) = ((*carrier).done.get(), to_jiffies(WAKE_INTERVAL));
+            let (done, interval) = ((*state).done.get(), to_jiffies(WAKE_INTERVAL));
             while bindings::wait_for_completion_io_timeout(done, interval) == 0 {}
-            Carrier::conclude(carrier)
+            PassthruState::conclude(state)
         }
     }
 }
@@ -277,36 +277,37 @@ impl<T: PathOperations> Drop for InFlight<T> {
 
 impl<T: PathOperations> Request<T> {
     #[inline]
-    fn carrier(&self) -> Option<NonNull<Carrier<T>>> {
+    fn passthru_state(&self) -> Option<NonNull<PassthruState<T>>> {
         // SAFETY: We own the request. Nothing but `build` makes such requests on a hidden disk.
-        let carrier = || NonNull::new(unsafe { (*self.as_raw()).end_io_data }.cast());
-        self.is_passthrough().then(carrier).flatten()
+        let state = || NonNull::new(unsafe { (*self.as_raw()).end_io_data }.cast());
+        self.is_passthrough().then(state).flatten()
     }
 
-    /// The errand of a passthrough request.
+    /// The driver's data of a passthrough request.
     #[inline]
     pub fn passthru(&self) -> Option<&T::PassthruData> {
-        // SAFETY: The carrier belongs to the request, which is borrowed.
-        self.carrier().map(|at| unsafe { &(*at.as_ptr()).passthru })
+        // SAFETY: The state belongs to the request, which is borrowed.
+        self.passthru_state()
+            .map(|at| unsafe { &(*at.as_ptr()).passthru })
     }
 
     /// As [`passthru`](Self::passthru), to change.
     pub fn passthru_mut(&mut self) -> Option<&mut T::PassthruData> {
-        // SAFETY: The carrier belongs to the request, which is borrowed exclusively.
-        let passthru = |at: NonNull<Carrier<T>>| unsafe { &mut (*at.as_ptr()).passthru };
-        self.carrier().map(passthru)
+        // SAFETY: The state belongs to the request, which is borrowed exclusively.
+        let passthru = |at: NonNull<PassthruState<T>>| unsafe { &mut (*at.as_ptr()).passthru };
+        self.passthru_state().map(passthru)
     }
 
     /// Ends a passthrough request without telling its caller yet, and fails any other. Any context.
     pub fn withhold(self) -> Withheld<T> {
-        let carrier = self.carrier();
-        if carrier.is_some() {
-            // SAFETY: We own the request, which now has no carrier to deliver.
+        let state = self.passthru_state();
+        if state.is_some() {
+            // SAFETY: We own the request, which now has no state to deliver.
             unsafe { (*self.as_raw()).end_io_data = ptr::null_mut() };
         }
         self.fail(Failure::Io);
-        // INVARIANT: The request has ended, and its carrier has no `next`.
-        Withheld(carrier)
+        // INVARIANT: The request has ended, and its state has no `next`.
+        Withheld(state)
     }
 }
 
@@ -315,11 +316,11 @@ impl<T: PathOperations> Request<T> {
 ///
 /// # Invariants
 ///
-/// We own the carriers, which are linked by `next` and whose requests have ended.
+/// We own the states, which are linked by `next` and whose requests have ended.
 #[must_use = "the callers wait until their requests are delivered"]
-pub struct Withheld<T: PathOperations>(Option<NonNull<Carrier<T>>>);
+pub struct Withheld<T: PathOperations>(Option<NonNull<PassthruState<T>>>);
 
-// SAFETY: A carrier may be delivered from any thread.
+// SAFETY: A state may be delivered from any thread.
 unsafe impl<T: PathOperations> Send for Withheld<T> {}
 
 impl<T: PathOperations> Default for Withheld<T> {
@@ -329,26 +330,26 @@ impl<T: PathOperations> Default for Withheld<T> {
 }
 
 impl<T: PathOperations> Withheld<T> {
-    fn pop(&mut self) -> Option<NonNull<Carrier<T>>> {
+    fn pop(&mut self) -> Option<NonNull<PassthruState<T>>> {
         let first = self.0?;
-        // SAFETY: We own the carrier.
+        // SAFETY: We own the state.
         self.0 = unsafe { (*first.as_ptr()).next };
         Some(first)
     }
 
     /// Takes over those of `other`.
     pub fn append(&mut self, mut other: Self) {
-        while let Some(carrier) = other.pop() {
-            // SAFETY: We own the carrier.
-            unsafe { (*carrier.as_ptr()).next = mem::replace(&mut self.0, Some(carrier)) };
+        while let Some(state) = other.pop() {
+            // SAFETY: We own the state.
+            unsafe { (*state.as_ptr()).next = mem::replace(&mut self.0, Some(state)) };
         }
     }
 
     /// Tells the callers that their requests have ended. Any context.
     pub fn deliver(mut self) {
-        while let Some(carrier) = self.pop() {
-            // SAFETY: We own the carrier, and its request has ended.
-            unsafe { Carrier::<T>::deliver(carrier.as_ptr().cast()) };
+        while let Some(state) = self.pop() {
+            // SAFETY: We own the state, and its request has ended.
+            unsafe { PassthruState::<T>::deliver(state.as_ptr().cast()) };
         }
     }
 }

@@ -38,12 +38,12 @@ use kernel::{
     },
 };
 
-/// What the requests of a lower disk can reach.
+/// What the requests of a path disk can reach.
 pub(super) struct PathPrivate<T: PathOperations> {
     pub(super) data: Arc<T::Disk>,
-    pub(super) upper: Arc<HeadDisk<T::Head>>,
+    pub(super) head: Arc<HeadDisk<T::Head>>,
     /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
-    pub(super) lent_a_bio: AtomicFlag,
+    pub(super) split_bio_stolen: AtomicFlag,
     tags: Arc<TagSet<T>>,
     groups: Arc<Groups<T::Disk>>,
 }
@@ -65,10 +65,10 @@ impl<T: PathOperations> PathPrivate<T> {
 ///
 /// # Invariants
 ///
-/// `disk` is added, we own a reference to it, and its queue data points to `lower`.
+/// `disk` is added, we own a reference to it, and its queue data points to `path`.
 pub struct PathDisk<T: PathOperations> {
     disk: *mut bindings::gendisk,
-    lower: Arc<PathPrivate<T>>,
+    path: Arc<PathPrivate<T>>,
 }
 
 // SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
@@ -87,48 +87,48 @@ impl<T: PathOperations> PathDisk<T> {
     /// Creates a disk and adds it to sysfs below `parent`.
     pub fn add(
         tags: &Arc<TagSet<T>>,
-        upper: &Arc<HeadDisk<T::Head>>,
+        head: &Arc<HeadDisk<T::Head>>,
         (parent, name): (DeviceRef<'_>, &dyn Display),
         groups: &Arc<Groups<T::Disk>>,
         limits: Limits,
         data: Arc<T::Disk>,
     ) -> Result<Self> {
         let name = disk_name(name)?;
-        let lower = PathPrivate {
+        let path = PathPrivate {
             data,
-            upper: upper.clone(),
-            lent_a_bio: AtomicFlag::new(false),
+            head: head.clone(),
+            split_bio_stolen: AtomicFlag::new(false),
             tags: tags.clone(),
             groups: groups.clone(),
         };
-        let lower = Arc::new(lower, GFP_KERNEL)?;
-        // SAFETY: The tag set is allocated, and `lower` keeps it so.
+        let path = Arc::new(path, GFP_KERNEL)?;
+        // SAFETY: The tag set is allocated, and `path` keeps it so.
         let disk = from_err_ptr(unsafe {
             bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw(false))
         })?;
-        // SAFETY: The disk is ours alone until it is added. `lower` outlives its removal, and with
+        // SAFETY: The disk is ours alone until it is added. `path` outlives its removal, and with
         // it the attribute tables and their data.
         unsafe {
             (*disk).fops = Self::OPERATIONS;
             (*disk).flags |= bindings::GENHD_FL_HIDDEN;
             (*disk).disk_name = name;
-            (*(*disk).queue).queuedata = Arc::as_ptr(&lower).cast_mut().cast();
-            (*device_of(disk)).driver_data = ptr::from_ref(&lower.data).cast_mut().cast();
+            (*(*disk).queue).queuedata = Arc::as_ptr(&path).cast_mut().cast();
+            (*device_of(disk)).driver_data = ptr::from_ref(&path.data).cast_mut().cast();
             to_result(bindings::device_add_disk(
                 parent.0,
                 disk,
-                lower.groups.as_raw(),
+                path.groups.as_raw(),
             ))
             .inspect_err(|_| bindings::put_disk(disk))?;
         }
         // INVARIANT: Established above.
-        Ok(Self { disk, lower })
+        Ok(Self { disk, path })
     }
 
     /// The driver's data.
     #[inline]
     pub fn data(&self) -> &Arc<T::Disk> {
-        &self.lower.data
+        &self.path.data
     }
 
     /// The disk's directory in sysfs.
@@ -143,13 +143,13 @@ impl<T: PathOperations> PathDisk<T> {
         unsafe { limits.apply((*self.disk).queue) }
     }
 
-    /// Sets the size that sysfs shows. Only the upper disk's size bounds I/O.
+    /// Sets the size that sysfs shows. Only the head disk's size bounds I/O.
     pub fn set_capacity(&self, sectors: u64) {
         // SAFETY: The disk is valid by the type invariant.
         unsafe { bindings::set_capacity_and_notify(self.disk, sectors) };
     }
 
-    /// Sets the flag that sysfs shows. Only the upper disk's flag refuses writes.
+    /// Sets the flag that sysfs shows. Only the head disk's flag refuses writes.
     pub fn set_read_only(&self, read_only: bool) {
         // SAFETY: The disk is valid by the type invariant.
         unsafe { bindings::set_disk_ro(self.disk, read_only) };
@@ -168,22 +168,22 @@ impl<T: PathOperations> PathDisk<T> {
     }
 
     pub(super) fn tags(&self) -> &Arc<TagSet<T>> {
-        &self.lower.tags
+        &self.path.tags
     }
 
     /// Whether the disk has queues for polled I/O.
     pub(super) fn can_poll(&self) -> bool {
-        self.lower.tags.shape().poll_queues != 0
+        self.path.tags.shape().poll_queues != 0
     }
 
-    /// The block device to send bios to, if `upper` is the disk above this one.
+    /// The block device to send bios to, if `head` is the disk above this one.
     #[inline]
     pub(super) fn entry_from(
         &self,
-        upper: *mut bindings::gendisk,
+        head: *mut bindings::gendisk,
     ) -> Option<*mut bindings::block_device> {
         // SAFETY: The disk is valid by the type invariant.
-        (self.lower.upper.as_raw() == upper).then(|| unsafe { (*self.disk).part0 })
+        (self.path.head.as_raw() == head).then(|| unsafe { (*self.disk).part0 })
     }
 }
 
@@ -191,9 +191,9 @@ impl<T: PathOperations> Drop for PathDisk<T> {
     fn drop(&mut self) {
         // SAFETY: The disk is added by the type invariant. This waits for every request.
         unsafe { bindings::del_gendisk(self.disk) };
-        if self.lower.lent_a_bio.load(Relaxed) {
+        if self.path.split_bio_stolen.load(Relaxed) {
             // SAFETY: The disk is deleted, and we give up our reference.
-            unsafe { self.lower.upper.release_when_unused(self.disk) };
+            unsafe { self.path.head.release_when_unused(self.disk) };
         } else {
             // SAFETY: We own this reference.
             unsafe { bindings::put_disk(self.disk) };

@@ -109,13 +109,13 @@ pub enum Failure {
 /// What follows each `struct request` in memory.
 pub(super) struct Private<T: PathOperations> {
     cursor: Cell<Cursor>,
-    /// When the upper disk's statistics began to count the request, in jiffies.
+    /// When the head disk's statistics began to count the request, in jiffies.
     counted_since: Option<usize>,
     data: T::RequestData,
 }
 
 impl<T: PathOperations> Private<T> {
-    /// Prepares a request that no statistics of the upper disk are to count.
+    /// Prepares a request that no statistics of the head disk are to count.
     ///
     /// # Safety
     ///
@@ -155,13 +155,13 @@ impl<T: PathOperations> Request<T> {
         unsafe {
             if (*raw).rq_flags & bindings::RQF_DONTPREP == 0 {
                 (*raw).rq_flags |= bindings::RQF_DONTPREP;
-                let upper = PathPrivate::<T>::of(raw).upper.as_raw();
-                let counted = (*(*upper).queue).limits.features & bindings::BLK_FEAT_IO_STAT != 0;
+                let head = PathPrivate::<T>::of(raw).head.as_raw();
+                let counted = (*(*head).queue).limits.features & bindings::BLK_FEAT_IO_STAT != 0;
                 let op = (*raw).cmd_flags & bindings::REQ_OP_MASK;
                 raw.add(1).cast::<Private<T>>().write(Private {
                     cursor: Cell::new(Cursor::UNSET),
                     counted_since: counted.then(|| {
-                        bindings::bdev_start_io_acct((*upper).part0, op, bindings::ext_jiffies())
+                        bindings::bdev_start_io_acct((*head).part0, op, bindings::ext_jiffies())
                     }),
                     data: Default::default(),
                 });
@@ -178,7 +178,7 @@ impl<T: PathOperations> Request<T> {
     }
 
     #[inline]
-    fn lower(&self) -> &PathPrivate<T> {
+    fn path(&self) -> &PathPrivate<T> {
         // SAFETY: The request holds its queue until it ends, which ends the borrow.
         unsafe { PathPrivate::of(self.0.as_ptr()) }
     }
@@ -186,7 +186,7 @@ impl<T: PathOperations> Request<T> {
     /// The data of the request's disk.
     #[inline]
     pub fn disk(&self) -> &Arc<T::Disk> {
-        &self.lower().data
+        &self.path().data
     }
 
     /// The request's own data.
@@ -245,7 +245,7 @@ impl<T: PathOperations> Request<T> {
         }
     }
 
-    /// Whether it has an [`passthru`](Self::passthru). It then has no range, and any number of bytes.
+    /// Whether it has a [`passthru`](Self::passthru). It then has no range, and any number of bytes.
     #[inline]
     pub fn is_passthrough(&self) -> bool {
         // SAFETY: We own the request.
@@ -293,8 +293,8 @@ impl<T: PathOperations> Request<T> {
         unsafe { (*(*self.0.as_ptr()).q).limits.logical_block_size }
     }
 
-    /// Whether it has pages of another PCI device although its disk takes none. The upper disk may
-    /// have taken them when it had other lower ones.
+    /// Whether it has pages of another PCI device although its disk takes none. The head disk may
+    /// have taken them when it had other paths.
     #[inline]
     pub fn has_refused_peer_pages(&self) -> bool {
         cfg!(CONFIG_PCI_P2PDMA)
@@ -326,17 +326,17 @@ impl<T: PathOperations> Request<T> {
         is_read.then(|| unsafe { Sink::new(self.0.as_ptr(), &(*self.private()).cursor) })
     }
 
-    /// Closes the upper disk's statistics and gives up ownership.
+    /// Closes the head disk's statistics and gives up ownership.
     #[inline]
     fn into_raw(self) -> *mut bindings::request {
         let this = ManuallyDrop::new(self);
         let raw = this.0.as_ptr();
-        // SAFETY: We still own the request, and its disk holds the upper one.
+        // SAFETY: We still own the request, and its disk holds the head disk.
         unsafe {
             if let Some(since) = (*this.private()).counted_since {
-                let upper = (*this.lower().upper.as_raw()).part0;
+                let head = (*this.path().head.as_raw()).part0;
                 let op = (*raw).cmd_flags & bindings::REQ_OP_MASK;
-                bindings::bdev_end_io_acct(upper, op, this.bytes() >> SECTOR_SHIFT, since);
+                bindings::bdev_end_io_acct(head, op, this.bytes() >> SECTOR_SHIFT, since);
             }
         }
         raw
@@ -365,18 +365,19 @@ impl<T: PathOperations> Request<T> {
 
     /// Ends the request but not its I/O, which can then go to another disk. Any context.
     ///
-    /// A flush has no bios to hold back. What waited for it returns to the upper disk at once. A
+    /// A flush has no bios to hold back. What waited for it returns to the head disk at once. A
     /// passthrough request just ends.
     pub fn steal(self) -> Stolen<T::Head> {
         if self.operation() == Operation::Flush || self.is_passthrough() {
             self.end(TRY_AGAIN);
             return Stolen::default();
         }
-        let lower = self.lower();
-        // SAFETY: We own the request, and a lower disk gets bios only from its upper one.
-        let (bios, lent) = unsafe { Stolen::from_request(self.0.as_ptr(), lower.upper.as_raw()) };
-        if lent {
-            lower.lent_a_bio.store(true, Relaxed);
+        let path = self.path();
+        // SAFETY: We own the request, and a path disk gets bios only from its head disk.
+        let (bios, any_split) =
+            unsafe { Stolen::from_request(self.0.as_ptr(), path.head.as_raw()) };
+        if any_split {
+            path.split_bio_stolen.store(true, Relaxed);
         }
         self.end(bindings::BLK_STS_OK);
         bios

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Persistent reservations on an upper disk.
+//! Persistent reservations on a head disk.
 //!
 //! C header: `include/linux/pr.h`
 
@@ -109,7 +109,7 @@ fn to_status(result: Result<(), ReservationError>) -> c_int {
 
 type Device = *mut bindings::block_device;
 
-/// Adapts [`Reservations`] to C. Each callback needs an open `device` of an `HeadDisk<T>`.
+/// Adapts [`Reservations`] to C. Each callback needs an open `device` of a `HeadDisk<T>`.
 pub(super) struct Table<T>(PhantomData<T>);
 
 impl<T: HeadOperations> Table<T> {
@@ -130,7 +130,7 @@ impl<T: HeadOperations> Table<T> {
 
     /// # Safety
     ///
-    /// `device` must be of an `HeadDisk<T>`, and stay open throughout `'a`.
+    /// `device` must be of a `HeadDisk<T>`, and stay open throughout `'a`.
     unsafe fn driver<'a>(device: Device) -> &'a T {
         // SAFETY: An open device keeps its disk.
         &unsafe { HeadPrivate::<T>::of((*device).bd_disk) }.data

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tag set that lower disks share, and the callbacks through which requests leave it.
+//! The tag set that path disks share, and the callbacks through which requests leave it.
 
 use super::{
     path::PathPrivate,

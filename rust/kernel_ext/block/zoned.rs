@@ -4,12 +4,12 @@
 //!
 //! C header: `include/uapi/linux/blkzoned.h`
 //!
-//! The upper disk keeps the writes to a zone in order, by letting one out at a time. The block
-//! layer's zone write plugs cannot do that here. On a lower disk they would see only some of a
-//! zone's writes, and could not give a bio back. On the upper disk, the bios in a plug would block a
-//! queue freeze for as long as there is no lower disk, and finding one can need that freeze.
+//! The head disk keeps the writes to a zone in order, by letting one out at a time. The block
+//! layer's zone write plugs cannot do that here. On a path disk they would see only some of a
+//! zone's writes, and could not give a bio back. On the head disk, the bios in a plug would block a
+//! queue freeze for as long as there is no path disk, and finding one can need that freeze.
 //!
-//! The plugs come with validating a disk's zones, so a lower disk is never validated, and therefore
+//! The plugs come with validating a disk's zones, so a path disk is never validated, and therefore
 //! refuses zone management. That goes down as a clone that writes no zeroes instead.
 
 use super::{
@@ -159,7 +159,7 @@ pub trait ZoneReports {
     fn report_zones(&self, report: &mut ZoneReport) -> Result;
 }
 
-/// What a zoned upper disk has besides.
+/// What a zoned head disk has besides.
 #[pin_data]
 pub(super) struct Zoned<T: HeadOperations> {
     zone_sectors: u32,
@@ -212,12 +212,12 @@ impl<T: HeadOperations> Zoned<T> {
     ///
     /// # Safety
     ///
-    /// The caller must own `bio`, which is aimed at `upper` and lies within one zone.
-    pub(super) unsafe fn submit(&self, upper: &HeadPrivate<T>, bio: *mut bindings::bio) {
+    /// The caller must own `bio`, which is aimed at `head` and lies within one zone.
+    pub(super) unsafe fn submit(&self, head: &HeadPrivate<T>, bio: *mut bindings::bio) {
         // SAFETY: The bio is the caller's to give.
         let (bucket, flags, bio) = unsafe { (self.bucket_of(bio), (*bio).bi_opf, Bio::new(bio)) };
         if bucket.is_none() && ZoneOperation::from_flags(flags).is_none() {
-            return T::submit(&upper.data, bio);
+            return T::submit(&head.data, bio);
         }
         // From here only clones of it go down, so it ends in `RequeuedBio::finish` and is unchanged.
         let bio = bio.requeue();
@@ -250,7 +250,7 @@ impl<T: HeadOperations> Zoned<T> {
 
     /// # Safety
     ///
-    /// Only the block layer may call this, for an `HeadDisk<T>`.
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
     pub(super) unsafe extern "C" fn report_callback(
         disk: *mut bindings::gendisk,
         sector: bindings::sector_t,
@@ -258,8 +258,8 @@ impl<T: HeadOperations> Zoned<T> {
         arguments: *mut bindings::blk_report_zones_args,
     ) -> c_int {
         // SAFETY: The caller holds the disk.
-        let upper = unsafe { HeadPrivate::<T>::of(disk) };
-        let Some(this) = &upper.zoned else {
+        let head = unsafe { HeadPrivate::<T>::of(disk) };
+        let Some(this) = &head.zoned else {
             return EOPNOTSUPP.to_errno();
         };
         let first = u32::try_from(sector >> this.zone_sectors.trailing_zeros()).unwrap_or(u32::MAX);
@@ -273,7 +273,7 @@ impl<T: HeadOperations> Zoned<T> {
             wanted: first..first.saturating_add(count).min(this.count),
         };
         while !report.wanted.is_empty() {
-            if let Err(error) = upper.data.report_zones(&mut report) {
+            if let Err(error) = head.data.report_zones(&mut report) {
                 return error.to_errno();
             }
         }
@@ -288,7 +288,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     /// Until that has succeeded, the disk refuses zone management. It cannot be done once the disk
     /// is being added, nor by two tasks at once.
     pub fn validate_zones(&self) -> Result {
-        if self.upper().zoned.is_none() {
+        if self.private().zoned.is_none() {
             return Ok(());
         }
         self.before_adding(|| {
@@ -298,11 +298,11 @@ impl<T: HeadOperations> HeadDisk<T> {
     }
 }
 
-/// Gets a clone ready for the lower disk that it is aimed at, and tells whether that can take it.
+/// Gets a clone ready for the path disk that it is aimed at, and tells whether that can take it.
 ///
 /// # Safety
 ///
-/// The caller must own `clone`, which is that of a tracker.
+/// The caller must own `clone`, which is that of a `BioClone`.
 pub(super) unsafe fn adapt(clone: *mut bindings::bio) -> bool {
     // SAFETY: The clone is the caller's.
     unsafe {
@@ -330,14 +330,14 @@ pub(super) unsafe fn is_oversized_append(bio: *mut bindings::bio) -> bool {
     }
 }
 
-/// Drops the first `done` sectors of a write, and whatever its lower disk would split off, as the
+/// Drops the first `done` sectors of a write, and whatever its path disk would split off, as the
 /// pieces would race. Returns where the rest starts, if there is any.
 ///
-/// The upper disk has split the write already, but a narrower path may have joined since.
+/// The head disk has split the write already, but a narrower path may have joined since.
 ///
 /// # Safety
 ///
-/// The caller must own `clone`, a fresh one of a tracker. `done` is 0 or an earlier result for it.
+/// The caller must own `clone`, a fresh one of a `BioClone`. `done` is 0 or an earlier result for it.
 pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<u32> {
     // SAFETY: The clone is the caller's and keeps its disk, and each cut lies within it.
     unsafe {
@@ -372,7 +372,7 @@ impl<T: PathOperations> Request<T> {
     #[inline]
     pub(super) fn zone_operation(&self) -> Operation {
         // SAFETY: We own the request. Its bio is empty, and so is not a piece of another. A
-        // tracker's original outlives its clone.
+        // `BioClone`'s original outlives its clone.
         let flags = unsafe { (*original_of((*self.as_raw()).bio)).bi_opf };
         ZoneOperation::from_flags(flags).map_or(Operation::Other, Operation::Zone)
     }

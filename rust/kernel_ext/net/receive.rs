@@ -17,7 +17,7 @@ use core::{
 };
 use kernel::prelude::*;
 
-/// A place in a packet. `skb_copy_bits` would look for it from the start on every call, and a
+/// A position in a packet. `skb_copy_bits` would look for it from the start on every call, and a
 /// merged packet holds dozens of pieces and PDUs.
 ///
 /// # Invariants
@@ -25,7 +25,7 @@ use kernel::prelude::*;
 /// `packet` is valid, and `member` is it, a packet on its fragment list, or null. `left` bytes are
 /// readable at `address`, and what follows them is the piece `next` of `member`.
 #[derive(Clone, Copy)]
-struct Place {
+struct SkbCursor {
     packet: *const bindings::sk_buff,
     member: *const bindings::sk_buff,
     next: u32,
@@ -33,7 +33,7 @@ struct Place {
     left: u32,
 }
 
-impl Place {
+impl SkbCursor {
     /// Moves to the start of the next piece. Fails at the end, and at memory that is not ours.
     #[inline]
     fn enter_next_piece(&mut self) -> Result {
@@ -75,9 +75,9 @@ impl Place {
 ///
 /// # Invariants
 ///
-/// The packet of `place` is valid during `'a`.
+/// The packet of `cursor` is valid during `'a`.
 pub struct Incoming<'a> {
-    place: Place,
+    cursor: SkbCursor,
     remaining: u32,
     _queue: PhantomData<&'a ()>,
 }
@@ -88,17 +88,17 @@ impl Incoming<'_> {
     /// `packet` must stay valid and unchanged for as long as the result is used.
     #[inline]
     pub(super) unsafe fn new(packet: *const bindings::sk_buff, unread: Range<u32>) -> Self {
-        let mut place = Place {
+        let mut cursor = SkbCursor {
             packet,
             member: packet,
             next: 0,
             address: ptr::dangling(),
             left: 0,
         };
-        // A place that could not be reached makes every read fail.
-        let _ = place.advance(unread.start, |_, _| {});
+        // A position that could not be reached makes every read fail.
+        let _ = cursor.advance(unread.start, |_, _| {});
         Self {
-            place,
+            cursor,
             remaining: unread.end.saturating_sub(unread.start),
             _queue: PhantomData,
         }
@@ -117,7 +117,7 @@ impl Incoming<'_> {
     unsafe fn copy(&mut self, mut to: *mut u8, length: u32) -> Result {
         self.remaining = self.remaining.checked_sub(length).ok_or(ENODATA)?;
         // SAFETY: Each run is readable, and together they are as long as `to`.
-        self.place.advance(length, |from, count| unsafe {
+        self.cursor.advance(length, |from, count| unsafe {
             bindings::ext_memcpy(to.cast(), from.cast(), count);
             to = to.add(count);
         })
@@ -160,15 +160,15 @@ impl Incoming<'_> {
         let length = length.min(self.remaining);
         self.remaining -= length;
         // If this fails, so does every later read.
-        let _ = self.place.advance(length, |_, _| {});
+        let _ = self.cursor.advance(length, |_, _| {});
     }
 
     /// Continues the CRC32C register `crc` over at most `length` bytes, which stay unread. It is
     /// meaningless if they cannot be read.
     #[inline]
     pub fn crc32c(&self, mut crc: u32, length: u32) -> u32 {
-        let mut place = self.place;
-        let _ = place.advance(length.min(self.remaining), |from, count| {
+        let mut cursor = self.cursor;
+        let _ = cursor.advance(length.min(self.remaining), |from, count| {
             // SAFETY: The run is readable.
             crc = unsafe { bindings::crc32c(crc, from.cast(), count) };
         });

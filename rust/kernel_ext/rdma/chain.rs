@@ -18,12 +18,12 @@ const SIGNALLED: c_int = bindings::IB_SEND_SIGNALED as c_int;
 
 /// # Invariants
 ///
-/// Both ends are null, or are those of a chain of work requests that are in lanes. `last_send` is
+/// Both ends are null, or are those of a chain of work requests that are in slots. `last_send` is
 /// on that chain.
 pub(super) struct Chain {
     first: *mut bindings::ib_send_wr,
     last: *mut bindings::ib_send_wr,
-    /// The send that is to be signalled, and its lane.
+    /// The send that is to be signalled, and its slot.
     last_send: Option<(*mut bindings::ib_send_wr, u16)>,
     signals_every_send: bool,
     number: u64,
@@ -48,7 +48,7 @@ impl Chain {
 
     /// # Safety
     ///
-    /// `request` must be a complete work request of a lane, and not on the chain.
+    /// `request` must be a complete work request of a slot, and not on the chain.
     #[inline]
     pub(super) unsafe fn push(&mut self, request: *mut bindings::ib_send_wr) {
         let previous = mem::replace(&mut self.last, request);
@@ -63,7 +63,7 @@ impl Chain {
         }
     }
 
-    /// Adds the send of `lane`, and gives the lane whose send is left to complete with this one.
+    /// Adds the send of `slot`, and gives the slot whose send is left to complete with this one.
     ///
     /// # Safety
     ///
@@ -72,7 +72,7 @@ impl Chain {
     pub(super) unsafe fn push_send(
         &mut self,
         send: *mut bindings::ib_send_wr,
-        lane: u16,
+        slot: u16,
     ) -> Option<u16> {
         // SAFETY: Guaranteed by the caller.
         unsafe {
@@ -83,7 +83,7 @@ impl Chain {
             };
             self.push(send);
         }
-        let (_, earlier) = self.last_send.replace((send, lane))?;
+        let (_, earlier) = self.last_send.replace((send, slot))?;
         (!self.signals_every_send).then_some(earlier)
     }
 
@@ -91,7 +91,7 @@ impl Chain {
     ///
     /// # Safety
     ///
-    /// `pair` must be valid and in the lanes' domain, and be the same in every call.
+    /// `pair` must be valid and in the slots' domain, and be the same in every call.
     #[inline]
     pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
         let first = mem::replace(&mut self.first, ptr::null_mut());
@@ -100,7 +100,7 @@ impl Chain {
         }
         self.last = ptr::null_mut();
         self.number += 1;
-        // SAFETY: The chain is valid, and each lane keeps what its requests refer to.
+        // SAFETY: The chain is valid, and each slot keeps what its requests refer to.
         unsafe {
             if let Some((send, _)) = self.last_send.take() {
                 (*send).send_flags = SIGNALLED;

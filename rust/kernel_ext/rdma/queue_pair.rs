@@ -16,7 +16,7 @@ use super::{
     request_slots::{
         Sender,
         MAX_SEGMENTS,
-        WORK_PER_LANE, //
+        WORK_PER_SLOT, //
     },
     verbs::{
         CompletionQueue,
@@ -56,10 +56,10 @@ use kernel::{
 const POLL_BUDGET: c_int = 64;
 const POLL_BATCH: usize = 8;
 
-/// The receive buffers beyond one for each lane.
+/// The receive buffers beyond one for each slot.
 const SPARE_RECEIVES: u16 = receive::GROUP;
 
-/// What a work request is for. Its ID also has the index of its lane or buffer.
+/// What a work request is for. Its ID also has the index of its slot or buffer.
 #[derive(Clone, Copy)]
 pub(super) enum WorkId {
     Receive,
@@ -104,15 +104,15 @@ pub struct Shape {
 }
 
 impl DeviceLimits {
-    /// The most lanes in a queue pair.
+    /// The most slots in a queue pair.
     pub fn request_slots(&self) -> u16 {
         let spare = SPARE_RECEIVES.into();
-        let by_sends = self.work_requests.saturating_sub(zero_length_write::WORK) / WORK_PER_LANE;
+        let by_sends = self.work_requests.saturating_sub(zero_length_write::WORK) / WORK_PER_SLOT;
         let by_receives = self.work_requests.saturating_sub(spare);
         let by_completions = self
             .completions
             .saturating_sub(spare + zero_length_write::WORK)
-            / (WORK_PER_LANE + 1);
+            / (WORK_PER_SLOT + 1);
         let request_slots = by_sends.min(by_receives).min(by_completions);
         request_slots.try_into().unwrap_or(u16::MAX)
     }
@@ -159,7 +159,7 @@ pub trait Handler: Send + Unpin + Sized + 'static {
 /// # Invariants
 ///
 /// We own `pair`, which is in `domain` and reports to `completions`.
-struct Engine<T: PathOperations> {
+struct Resources<T: PathOperations> {
     pair: *mut bindings::ib_qp,
     sender: Sender<T>,
     receiver: Receiver,
@@ -171,9 +171,9 @@ struct Engine<T: PathOperations> {
 }
 
 // SAFETY: No verbs object is tied to a thread, and lent memory is `Send`.
-unsafe impl<T: PathOperations> Send for Engine<T> {}
+unsafe impl<T: PathOperations> Send for Resources<T> {}
 
-impl<T: PathOperations> Engine<T> {
+impl<T: PathOperations> Resources<T> {
     /// # Safety
     ///
     /// `poller` must be initialised and outlive the result, which must end in
@@ -186,7 +186,7 @@ impl<T: PathOperations> Engine<T> {
         let domain = Domain::new(id.device()?)?;
         let segments = domain.device.limits()?.send_segments;
         let segments = segments.min(MAX_SEGMENTS as u32);
-        let sends = u32::from(shape.request_slots) * WORK_PER_LANE + zero_length_write::WORK;
+        let sends = u32::from(shape.request_slots) * WORK_PER_SLOT + zero_length_write::WORK;
         let receives = shape
             .request_slots
             .checked_add(SPARE_RECEIVES)
@@ -238,7 +238,7 @@ impl<T: PathOperations> Engine<T> {
     /// Posts what is waiting. Receives go first, so that no answer can lack one.
     #[inline]
     fn post(&mut self) -> Result {
-        // SAFETY: The pair is ours, and `destroy` ends it before the buffers and lanes.
+        // SAFETY: The pair is ours, and `destroy` ends it before the buffers and slots.
         unsafe {
             self.receiver.replenish(self.pair)?;
             self.sender.post(self.pair)
@@ -346,7 +346,7 @@ impl<T: PathOperations> Engine<T> {
     ///
     /// The identifier that the pair was made for must have been dropped.
     unsafe fn destroy(self, returned: impl FnMut(u16, Memory<T>, bool)) {
-        // SAFETY: We own the pair, and nothing else refers to it. The lanes go after it.
+        // SAFETY: We own the pair, and nothing else refers to it. The slots go after it.
         unsafe {
             bindings::ext_ib_destroy_qp(self.pair);
             self.sender.dismantle(returned);
@@ -357,14 +357,14 @@ impl<T: PathOperations> Engine<T> {
 
 struct Shared<H: Handler> {
     handler: H,
-    engine: Option<Engine<H::Driver>>,
+    resources: Option<Resources<H::Driver>>,
 }
 
 /// A connection and its user. Dropping it closes it.
 ///
 /// # Invariants
 ///
-/// `poller` is initialised. While `id` is locked, either there are both an identifier and an engine
+/// `poller` is initialised. While `id` is locked, either there are both an identifier and resources
 /// made for it, or there is neither and the poller cannot be scheduled.
 #[pin_data(PinnedDrop)]
 #[repr(C)]
@@ -394,17 +394,17 @@ impl<H: Handler> QueuePair<H> {
             poller <- Opaque::ffi_init(|slot| unsafe {
                 bindings::irq_poll_init(slot, POLL_BUDGET, Some(Self::poll_in_softirq))
             }),
-            shared <- new_spinlock!(Shared { handler, engine: None }),
+            shared <- new_spinlock!(Shared { handler, resources: None }),
             id <- new_mutex!(None),
         });
         let this = KBox::pin_init(init, GFP_KERNEL)?;
-        // SAFETY: The poller is pinned, and `close` ends the engine before it and after `id`.
-        let engine = unsafe { Engine::new(&id, shape, this.poller.get()) }?;
+        // SAFETY: The poller is pinned, and `close` ends the resources before it and after `id`.
+        let resources = unsafe { Resources::new(&id, shape, this.poller.get()) }?;
         *this.id.lock() = Some(id);
         this.locked(|shared| {
-            let engine = shared.engine.insert(engine);
-            engine.completions.arm();
-            engine.post()
+            let resources = shared.resources.insert(resources);
+            resources.completions.arm();
+            resources.post()
         })?;
         Ok(this)
     }
@@ -420,7 +420,7 @@ impl<H: Handler> QueuePair<H> {
         without_softirqs(|| f(&mut self.shared.lock()))
     }
 
-    /// Runs `f`, which must not sleep, with the handler and, until the pair is closed, the lanes.
+    /// Runs `f`, which must not sleep, with the handler and, until the pair is closed, the slots.
     /// If `post`, everything that is queued then leaves as one chain. Interrupts must be on.
     #[inline]
     pub fn with<R>(
@@ -428,12 +428,12 @@ impl<H: Handler> QueuePair<H> {
         post: bool,
         f: impl FnOnce(&mut H, Option<RequestSlots<'_, H::Driver>>) -> R,
     ) -> R {
-        self.locked(|Shared { handler, engine }| {
+        self.locked(|Shared { handler, resources }| {
             let result = f(
                 handler,
-                engine.as_mut().map(|e| RequestSlots(&mut e.sender)),
+                resources.as_mut().map(|e| RequestSlots(&mut e.sender)),
             );
-            if let Some(Err(error)) = engine.as_mut().filter(|_| post).map(Engine::post) {
+            if let Some(Err(error)) = resources.as_mut().filter(|_| post).map(Resources::post) {
                 handler.failed(Fault::Device(error));
             }
             result
@@ -443,9 +443,9 @@ impl<H: Handler> QueuePair<H> {
     /// Handles the completions that are there, without waiting for their interrupt.
     pub fn poll(&self) {
         let mut done = Completions::default();
-        self.locked(|Shared { handler, engine }| {
-            if let Some(engine) = engine {
-                engine.run(handler, POLL_BUDGET, &mut done);
+        self.locked(|Shared { handler, resources }| {
+            if let Some(resources) = resources {
+                resources.run(handler, POLL_BUDGET, &mut done);
             }
         });
     }
@@ -453,9 +453,9 @@ impl<H: Handler> QueuePair<H> {
     /// Writes nothing to the peer, whose adapter gets a packet and whose user notices nothing.
     /// Does nothing if the last such write is still on its way. Interrupts must be on.
     pub fn zero_length_write(&self) {
-        self.locked(|Shared { handler, engine }| {
+        self.locked(|Shared { handler, resources }| {
             // SAFETY: The pair is valid.
-            let posted = engine
+            let posted = resources
                 .as_mut()
                 .map(|e| unsafe { e.zero_length_write.post(e.pair) });
             if let Some(Err(error)) = posted {
@@ -469,8 +469,10 @@ impl<H: Handler> QueuePair<H> {
     /// `returned`, which must not sleep, gets the tag and the memory of each request in flight, and
     /// whether it had been posted.
     pub fn close(&self, mut returned: impl FnMut(&mut H, u16, Memory<H::Driver>, bool)) {
-        let mut slot = self.id.lock();
-        let (Some(mut id), Some(engine)) = (slot.take(), self.locked(|s| s.engine.take())) else {
+        let mut locked_id = self.id.lock();
+        let (Some(mut id), Some(resources)) =
+            (locked_id.take(), self.locked(|s| s.resources.take()))
+        else {
             return;
         };
         // SAFETY: The poller is initialised, and this happens once.
@@ -481,13 +483,13 @@ impl<H: Handler> QueuePair<H> {
         // On iWARP, disconnecting would leave the pair sending. It also waits for the outcome of a
         // connect, which only this brings about if that event was dropped for want of memory.
         // SAFETY: The pair is valid.
-        unsafe { bindings::ext_ib_stop_qp(engine.pair) };
+        unsafe { bindings::ext_ib_stop_qp(resources.pair) };
         id.disconnect();
         drop(id);
         let returned =
             |tag, memory, posted| self.locked(|s| returned(&mut s.handler, tag, memory, posted));
         // SAFETY: The identifier has gone.
-        unsafe { engine.destroy(returned) };
+        unsafe { resources.destroy(returned) };
     }
 
     /// # Safety
@@ -499,8 +501,8 @@ impl<H: Handler> QueuePair<H> {
         // SAFETY: The poller is first in `Self`. `close` waits until it is given up below, and then
         // for the lock.
         let mut shared = unsafe { &*poller.cast::<Self>() }.shared.lock();
-        let Shared { handler, engine } = &mut *shared;
-        if engine
+        let Shared { handler, resources } = &mut *shared;
+        if resources
             .as_mut()
             .is_some_and(|e| !e.run(handler, budget, &mut done))
         {
@@ -508,7 +510,7 @@ impl<H: Handler> QueuePair<H> {
         }
         // SAFETY: The poller is scheduled on this CPU, and less than the budget is returned.
         unsafe { bindings::irq_poll_complete(poller) };
-        if engine.as_ref().is_some_and(|e| e.completions.arm()) {
+        if resources.as_ref().is_some_and(|e| e.completions.arm()) {
             // SAFETY: The poller is initialised.
             unsafe { bindings::irq_poll_sched(poller) };
         }

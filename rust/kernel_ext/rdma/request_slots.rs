@@ -2,7 +2,7 @@
 
 //! The send queue, and what each request in flight holds.
 //!
-//! A lane has at most three work requests outstanding: a registration, a send and an invalidation.
+//! A slot has at most three work requests outstanding: a registration, a send and an invalidation.
 //! The registration is not signalled; the completion of a send behind it retires it.
 
 use super::{
@@ -33,7 +33,7 @@ use kernel::{
     types::Opaque, //
 };
 
-pub(super) const WORK_PER_LANE: u32 = 3;
+pub(super) const WORK_PER_SLOT: u32 = 3;
 
 /// The most pieces of a message: its header, and 16 KiB that start anywhere in a page.
 pub(super) const MAX_SEGMENTS: usize = 6;
@@ -45,7 +45,7 @@ pub enum Placement {
     None,
     /// So many bytes follow the header, in the same message.
     Inline(u32),
-    /// It is registered, under a key that no earlier request of the last 255 on the lane had.
+    /// It is registered, under a key that no earlier request of the last 255 on the slot had.
     Registered {
         /// Where it starts, for the peer.
         address: u64,
@@ -56,12 +56,12 @@ pub enum Placement {
     },
 }
 
-/// Why the peer's message cannot be its last word on a lane.
+/// Why the peer's message cannot be its last word on a slot.
 #[derive(Clone, Copy)]
 pub enum RevokeError {
-    /// No request has been posted on the lane.
+    /// No request has been posted on the slot.
     NotPosted,
-    /// The message invalidated a key that is not the lane's.
+    /// The message invalidated a key that is not the slot's.
     WrongKey,
 }
 
@@ -73,13 +73,13 @@ enum Key {
 }
 
 /// A request in flight.
-struct Loan<T: PathOperations> {
+struct Outstanding<T: PathOperations> {
     memory: Memory<T>,
     tag: u16,
     /// The number of the chain that carries its send.
     chain: u64,
-    /// The lane of the send before its own, if that gets no completion. Until this one is `sent`,
-    /// neither is that, and so it keeps its loan.
+    /// The slot of the send before its own, if that gets no completion. Until this one is `sent`,
+    /// neither is that, and so it stays outstanding.
     sent_after: Option<u16>,
     sent: bool,
     revoked: bool,
@@ -95,17 +95,17 @@ struct Descriptors {
 
 /// # Invariants
 ///
-/// Without a loan, nothing is mapped, the region is invalid, and no work request of the lane is
+/// Without an outstanding request, nothing is mapped, the region is invalid, and no work request of the slot is
 /// chained or posted. With one, `mapping` maps its memory, if it has any.
-struct Lane<T: PathOperations> {
+struct RequestSlot<T: PathOperations> {
     header: Buffer,
     region: Region,
     mapping: Mapping,
     descriptors: KBox<Opaque<Descriptors>>,
-    loan: Option<Loan<T>>,
+    outstanding: Option<Outstanding<T>>,
 }
 
-impl<T: PathOperations> Lane<T> {
+impl<T: PathOperations> RequestSlot<T> {
     /// # Safety
     ///
     /// `domain` must outlive the result.
@@ -135,7 +135,7 @@ impl<T: PathOperations> Lane<T> {
             region,
             mapping: Mapping::new()?,
             descriptors,
-            loan: None,
+            outstanding: None,
         })
     }
 
@@ -143,7 +143,7 @@ impl<T: PathOperations> Lane<T> {
     ///
     /// # Safety
     ///
-    /// The lane must have no loan yet, and `count` segments mapped, fewer than [`MAX_SEGMENTS`].
+    /// The slot must have no outstanding request, and `count` segments mapped, fewer than [`MAX_SEGMENTS`].
     #[inline(always)]
     unsafe fn gather(&mut self, count: u32) {
         let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
@@ -160,7 +160,7 @@ impl<T: PathOperations> Lane<T> {
     ///
     /// # Safety
     ///
-    /// The lane must have no loan yet, and `count` segments of `memory` mapped.
+    /// The slot must have no outstanding request, and `count` segments of `memory` mapped.
     #[inline(always)]
     unsafe fn register(&mut self, count: u32, memory: &Memory<T>) -> Result<Placement> {
         let (raw, region, list) = (
@@ -196,10 +196,10 @@ impl<T: PathOperations> Lane<T> {
 
 /// # Invariants
 ///
-/// The lanes were made on `device`, which is held. Sends may have `max_segments` pieces, which is
+/// The slots were made on `device`, which is held. Sends may have `max_segments` pieces, which is
 /// at most [`MAX_SEGMENTS`].
 pub(super) struct Sender<T: PathOperations> {
-    request_slots: KVVec<Lane<T>>,
+    slots: KVVec<RequestSlot<T>>,
     chain: Chain,
     device: *mut bindings::ib_device,
     max_segments: u32,
@@ -216,14 +216,17 @@ impl<T: PathOperations> Sender<T> {
     /// `domain` must outlive the result, which must end in [`dismantle`](Self::dismantle) once it
     /// has been used. `max_segments` must fit the type invariant.
     pub(super) unsafe fn new(domain: &Domain, shape: &Shape, max_segments: u32) -> Result<Self> {
-        let mut request_slots = KVVec::with_capacity(shape.request_slots.into(), GFP_KERNEL)?;
+        let mut slots = KVVec::with_capacity(shape.request_slots.into(), GFP_KERNEL)?;
         for index in 0..shape.request_slots {
-            // SAFETY: The domain outlives the lane.
-            request_slots.push(unsafe { Lane::new(domain, shape, index) }?, GFP_KERNEL)?;
+            // SAFETY: The domain outlives the slot.
+            slots.push(
+                unsafe { RequestSlot::new(domain, shape, index) }?,
+                GFP_KERNEL,
+            )?;
         }
         let software = domain.device.limits()?.software;
         Ok(Self {
-            request_slots,
+            slots,
             // siw sends unsignalled data without copying it, and never says when it has let go.
             chain: Chain::new(software == Some(Software::Siw)),
             device: domain.device.as_raw(),
@@ -237,14 +240,14 @@ impl<T: PathOperations> Sender<T> {
     ///
     /// # Safety
     ///
-    /// `pair` must be valid and in the lanes' domain, and be the same in every call.
+    /// `pair` must be valid and in the slots' domain, and be the same in every call.
     #[inline(always)]
     pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
         // SAFETY: Guaranteed by the caller.
         unsafe { self.chain.post(pair) }
     }
 
-    /// Records that the send of lane `index` and those that complete with it are done, and tells
+    /// Records that the send of slot `index` and those that complete with it are done, and tells
     /// `progressed` the tag of each whose request has been revoked.
     ///
     /// # Safety
@@ -253,54 +256,55 @@ impl<T: PathOperations> Sender<T> {
     #[inline(always)]
     pub(super) unsafe fn sent(&mut self, index: u16, mut progressed: impl FnMut(&mut Self, u16)) {
         let mut next = Some(index);
-        while let Some(loan) = next.and_then(|index| self.loan(index)) {
-            (loan.sent, next) = (true, loan.sent_after);
-            if loan.revoked {
-                let tag = loan.tag;
+        while let Some(outstanding) = next.and_then(|index| self.outstanding(index)) {
+            (outstanding.sent, next) = (true, outstanding.sent_after);
+            if outstanding.revoked {
+                let tag = outstanding.tag;
                 progressed(self, tag);
             }
         }
     }
 
-    /// Records that the key of lane `index` is invalid, and gives the tag of its request.
+    /// Records that the key of slot `index` is invalid, and gives the tag of its request.
     ///
     /// # Safety
     ///
-    /// The lane's invalidation must just have succeeded.
+    /// The slot's invalidation must just have succeeded.
     #[inline(always)]
     pub(super) unsafe fn invalidated(&mut self, index: u16) -> Option<u16> {
-        let loan = self.loan(index)?;
-        loan.key = Key::Invalid;
-        Some(loan.tag)
+        let outstanding = self.outstanding(index)?;
+        outstanding.key = Key::Invalid;
+        Some(outstanding.tag)
     }
 
     #[inline(always)]
-    fn loan(&mut self, index: u16) -> Option<&mut Loan<T>> {
-        self.request_slots
-            .get_mut(usize::from(index))?
-            .loan
-            .as_mut()
+    fn outstanding(&mut self, index: u16) -> Option<&mut Outstanding<T>> {
+        self.slots.get_mut(usize::from(index))?.outstanding.as_mut()
     }
 
-    /// Frees the lanes, and gives `returned` each request's tag and memory and whether it was
+    /// Frees the slots, and gives `returned` each request's tag and memory and whether it was
     /// posted. Sleeps.
     ///
     /// # Safety
     ///
     /// The queue pair must have been destroyed.
     pub(super) unsafe fn dismantle(self, mut returned: impl FnMut(u16, Memory<T>, bool)) {
-        for mut lane in self.request_slots {
-            drop(lane.region);
+        for mut slot in self.slots {
+            drop(slot.region);
             // SAFETY: With the pair and the region gone, the device cannot reach the memory.
-            unsafe { lane.mapping.unmap(self.device) };
-            if let Some(loan) = lane.loan {
-                returned(loan.tag, loan.memory, loan.chain != self.chain.number());
+            unsafe { slot.mapping.unmap(self.device) };
+            if let Some(outstanding) = slot.outstanding {
+                returned(
+                    outstanding.tag,
+                    outstanding.memory,
+                    outstanding.chain != self.chain.number(),
+                );
             }
         }
     }
 }
 
-/// The lanes of a queue pair, each of which carries one request at a time. Nothing here sleeps.
+/// The slots of a queue pair, each of which carries one request at a time. Nothing here sleeps.
 pub struct RequestSlots<'a, T: PathOperations>(pub(super) &'a mut Sender<T>);
 
 impl<T: PathOperations> RequestSlots<'_, T> {
@@ -309,7 +313,7 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         self.0.chain.number()
     }
 
-    /// Queues a request on lane `index`, with the header that `write_header` fills in.
+    /// Queues a request on slot `index`, with the header that `write_header` fills in.
     ///
     /// Outgoing memory of at most `inline_limit` bytes goes in the message if it is in few enough
     /// pieces. A failure gives the memory back; with `ENOMEM`, a later attempt may succeed.
@@ -322,52 +326,52 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         write_header: impl FnOnce(Placement, &mut [u8]),
     ) -> Result<(), (Error, Memory<T>)> {
         let (device, chain) = (self.0.device, &mut self.0.chain);
-        let lane = self.0.request_slots.get_mut(index);
-        let Some(lane) = lane.filter(|lane| lane.loan.is_none()) else {
+        let slot = self.0.slots.get_mut(index);
+        let Some(slot) = slot.filter(|slot| slot.outstanding.is_none()) else {
             return Err((EBUSY, memory));
         };
-        let raw = lane.descriptors.get();
-        // SAFETY: Without a loan the descriptors are not in use.
+        let raw = slot.descriptors.get();
+        // SAFETY: Without an outstanding request the descriptors are not in use.
         unsafe { (*raw).send.num_sge = 1 };
 
         let mut placement = Placement::None;
         if memory.length() != 0 {
             let fits = !memory.is_incoming() && memory.length() <= inline_limit as usize;
-            // SAFETY: Nothing is mapped. The memory is unmapped below or goes into the loan, and
+            // SAFETY: Nothing is mapped. The memory is unmapped below or goes into the slot, and
             // moving it does not move its bytes.
-            let placed = unsafe { lane.mapping.map(device, &mut memory) }.and_then(|count| {
+            let placed = unsafe { slot.mapping.map(device, &mut memory) }.and_then(|count| {
                 if fits && count < self.0.max_segments {
                     // SAFETY: So many segments are mapped, and they are few enough.
-                    unsafe { lane.gather(count) };
+                    unsafe { slot.gather(count) };
                     // CAST: The length is within `inline_limit`.
                     Ok(Placement::Inline(memory.length() as u32))
                 } else {
                     // SAFETY: So many segments are mapped.
-                    unsafe { lane.register(count, &memory) }
+                    unsafe { slot.register(count, &memory) }
                 }
             });
             match placed {
                 Ok(placed) => placement = placed,
                 Err(error) => {
                     // SAFETY: The device has not been told of the memory.
-                    unsafe { lane.mapping.unmap(device) };
+                    unsafe { slot.mapping.unmap(device) };
                     return Err((error, memory));
                 }
             }
         }
 
         let mut key = Key::Invalid;
-        // SAFETY: No work request of the lane is chained or posted, and these are now complete.
+        // SAFETY: No work request of the slot is chained or posted, and these are now complete.
         let sent_after = unsafe {
-            lane.header.access(|header| write_header(placement, header));
+            slot.header.access(|header| write_header(placement, header));
             if let Placement::Registered { key: value, .. } = placement {
                 key = Key::Valid(value);
                 chain.push(&raw mut (*raw).register.wr);
             }
-            // CAST: The lanes are counted in 16 bits.
+            // CAST: The slots are counted in 16 bits.
             chain.push_send(&raw mut (*raw).send, index as u16)
         };
-        lane.loan = Some(Loan {
+        slot.outstanding = Some(Outstanding {
             memory,
             tag,
             chain: chain.number(),
@@ -379,62 +383,60 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         Ok(())
     }
 
-    /// Ends the peer's access to the memory of lane `index`. Unless the message that is being
+    /// Ends the peer's access to the memory of slot `index`. Unless the message that is being
     /// handled has done that, it takes a work request.
     #[inline(always)]
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
-        let lane = self
-            .0
-            .request_slots
-            .get_mut(index)
-            .ok_or(RevokeError::NotPosted)?;
-        let loan = lane
-            .loan
+        let slot = self.0.slots.get_mut(index).ok_or(RevokeError::NotPosted)?;
+        let outstanding = slot
+            .outstanding
             .as_mut()
-            .filter(|loan| loan.chain != chain.number());
-        let loan = loan.ok_or(RevokeError::NotPosted)?;
-        if invalidated.is_some_and(|named| loan.key != Key::Valid(named)) {
+            .filter(|outstanding| outstanding.chain != chain.number());
+        let outstanding = outstanding.ok_or(RevokeError::NotPosted)?;
+        if invalidated.is_some_and(|named| outstanding.key != Key::Valid(named)) {
             return Err(RevokeError::WrongKey);
         }
-        loan.revoked = true;
-        let may_revive = self.0.revives_keys && !loan.sent;
-        match loan.key {
-            Key::Valid(_) if invalidated.is_some() && !may_revive => loan.key = Key::Invalid,
+        outstanding.revoked = true;
+        let may_revive = self.0.revives_keys && !outstanding.sent;
+        match outstanding.key {
+            Key::Valid(_) if invalidated.is_some() && !may_revive => outstanding.key = Key::Invalid,
             Key::Valid(key) => {
-                let raw = lane.descriptors.get();
+                let raw = slot.descriptors.get();
                 // SAFETY: While the key is valid, the invalidation is neither chained nor posted.
                 unsafe {
                     (*raw).invalidate.ex.invalidate_rkey = key;
                     chain.push(&raw mut (*raw).invalidate);
                 }
-                loan.key = Key::Invalidating;
+                outstanding.key = Key::Invalidating;
             }
             Key::Invalid | Key::Invalidating => {}
         }
         Ok(())
     }
 
-    /// Frees lane `index` and gives its memory back, if its send has completed and its key is
+    /// Frees slot `index` and gives its memory back, if its send has completed and its key is
     /// invalid.
     #[inline(always)]
     pub fn reclaim(&mut self, index: usize) -> Option<Memory<T>> {
-        let lane = self.0.request_slots.get_mut(index)?;
-        let loan = lane
-            .loan
-            .take_if(|loan| loan.sent && loan.key == Key::Invalid)?;
+        let slot = self.0.slots.get_mut(index)?;
+        let outstanding = slot
+            .outstanding
+            .take_if(|outstanding| outstanding.sent && outstanding.key == Key::Invalid)?;
         // SAFETY: Neither a work request nor a key leads to the memory any more.
-        unsafe { lane.mapping.unmap(self.0.device) };
-        Some(loan.memory)
+        unsafe { slot.mapping.unmap(self.0.device) };
+        Some(outstanding.memory)
     }
 
     /// Whether `test` holds for any block request whose pages are lent.
     pub fn any_request(&self, mut test: impl FnMut(&crate::block::Request<T>) -> bool) -> bool {
-        let mut loans = self
+        let mut all = self
             .0
-            .request_slots
+            .slots
             .iter()
-            .filter_map(|lane| lane.loan.as_ref());
-        loans.any(|loan| matches!(&loan.memory, Memory::Request(request) if test(request)))
+            .filter_map(|slot| slot.outstanding.as_ref());
+        all.any(
+            |outstanding| matches!(&outstanding.memory, Memory::Request(request) if test(request)),
+        )
     }
 }
