@@ -73,6 +73,21 @@ bool ext_blk_rq_has_refused_p2p_pages(struct request *rq)
 	return false;
 }
 
+void ext_bio_list_add(struct bio_list *list, struct bio *bio)
+{
+	bio_list_add(list, bio);
+}
+
+void ext_bio_list_merge_init(struct bio_list *list, struct bio_list *other)
+{
+	bio_list_merge_init(list, other);
+}
+
+struct bio *ext_bio_list_pop(struct bio_list *list)
+{
+	return bio_list_pop(list);
+}
+
 void ext_bio_set_dev(struct bio *bio, struct block_device *bdev)
 {
 	bio_set_dev(bio, bdev);

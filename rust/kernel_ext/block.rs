@@ -14,28 +14,37 @@
 //! an error.
 
 mod bio;
+mod bio_list;
+mod clone;
+mod completions;
+mod gendisk;
 mod head;
+mod head_private;
 mod integrity;
 mod limits;
+mod operation;
 mod pages;
 mod passthrough;
 mod path;
+mod plug;
+mod pr_ops;
 mod request;
+mod requeue;
 mod reservations;
 mod tag_set;
+mod zone_order;
 mod zoned;
 
 pub use self::{
     bio::{
         Bio,
-        RequeueList,
-        RequeuedBio,
-        Stolen, //
+        BioTarget,
+        HeadOperations,
+        RequeuedBio, //
     },
-    head::{
-        HeadDisk,
-        HeadOperations, //
-    },
+    completions::Completions,
+    gendisk::SECTOR_SHIFT,
+    head::HeadDisk,
     integrity::{
         Guard,
         Integrity,
@@ -44,7 +53,13 @@ pub use self::{
     },
     limits::{
         AtomicWrites,
-        Limits, //
+        Limits,
+        MAX_BLOCK_SIZE, //
+    },
+    operation::{
+        Failure,
+        Operation,
+        PriorityClass, //
     },
     pages::{
         Sink,
@@ -53,17 +68,19 @@ pub use self::{
     passthrough::{
         InFlight,
         Passthrough,
-        PassthruData,
         Withheld, //
     },
     path::PathDisk,
+    plug::plugged,
     request::{
         Batch,
-        Completions,
-        Failure,
-        Operation,
-        PriorityClass,
+        PassthruData,
+        PathOperations,
         Request, //
+    },
+    requeue::{
+        RequeueList,
+        Stolen, //
     },
     reservations::{
         HeldReservation,
@@ -73,7 +90,6 @@ pub use self::{
         Reservations, //
     },
     tag_set::{
-        PathOperations,
         TagSet,
         TagSetShape, //
     },
@@ -85,51 +101,3 @@ pub use self::{
         ZoneReports, //
     },
 };
-
-use crate::bindings;
-use core::fmt::{
-    Display,
-    Write, //
-};
-use kernel::{
-    prelude::*,
-    str::Formatter,
-    types::Opaque, //
-};
-
-/// The size of the sectors in which the block layer counts, as a shift.
-pub const SECTOR_SHIFT: u32 = 9;
-
-/// The bits that must be clear in the address and the length of each piece of a request.
-pub(crate) const DMA_ALIGNMENT: u32 = 3;
-
-/// The largest block that this kernel takes, in bytes.
-pub const MAX_BLOCK_SIZE: u32 = bindings::BLK_MAX_BLOCK_SIZE;
-
-/// Runs `f`, gathering the I/O that it submits into batches. Sleeps.
-pub fn plugged<R>(f: impl FnOnce() -> R) -> R {
-    let plug = Opaque::<bindings::blk_plug>::zeroed();
-    // SAFETY: `plug` stays in place until it is finished below.
-    unsafe { bindings::blk_start_plug(plug.get()) };
-    let result = f();
-    // SAFETY: This task started `plug`.
-    unsafe { bindings::blk_finish_plug(plug.get()) };
-    result
-}
-
-type DiskName = [u8; 32];
-
-fn disk_name(name: &dyn Display) -> Result<DiskName> {
-    let mut bytes = DiskName::default();
-    let [text @ .., _terminator] = &mut bytes;
-    write!(Formatter::new(text), "{name}")?;
-    Ok(bytes)
-}
-
-/// # Safety
-///
-/// `disk` must be valid.
-unsafe fn device_of(disk: *mut bindings::gendisk) -> *mut bindings::device {
-    // SAFETY: A valid disk has a valid `part0`.
-    unsafe { &raw mut (*(*disk).part0).bd_device }
-}

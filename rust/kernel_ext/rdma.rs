@@ -15,7 +15,9 @@ mod memory;
 mod queue_pair;
 mod receive;
 mod request_slots;
+mod softirq;
 mod verbs;
+mod work_id;
 mod zero_length_write;
 
 pub use self::{
@@ -28,41 +30,18 @@ pub use self::{
     queue_pair::{
         Fault,
         Handler,
-        QueuePair,
-        Shape, //
+        QueuePair, //
     },
     request_slots::{
         Placement,
         RequestSlots,
-        RevokeError, //
+        RevokeError,
+        Shape, //
     },
+    softirq::without_softirqs,
     verbs::{
         DeviceLimits,
         Software,
         REGION_PAGE_SIZE, //
     },
 };
-
-use crate::bindings;
-use kernel::prelude::*;
-
-/// Runs `f`, which must not sleep, so that it may take locks that a [`Handler`] takes. Interrupts
-/// must be on.
-#[inline]
-pub fn without_softirqs<R>(f: impl FnOnce() -> R) -> R {
-    // SAFETY: This is undone below, on the same CPU.
-    unsafe { bindings::ext_local_bh_disable() };
-    let result = f();
-    // SAFETY: This undoes the call above.
-    unsafe { bindings::ext_local_bh_enable() };
-    result
-}
-
-/// # Safety
-///
-/// `text` must be a constant C string of the RDMA core, which outlives this module.
-unsafe fn constant_text(text: *const c_char) -> &'static str {
-    // SAFETY: Guaranteed by the caller.
-    let text = unsafe { CStr::from_char_ptr(text) };
-    text.to_str().unwrap_or("unknown reason")
-}

@@ -4,10 +4,7 @@
 //!
 //! C header: `include/linux/uio.h`
 
-use crate::{
-    bindings,
-    block::DMA_ALIGNMENT, //
-};
+use crate::bindings;
 use core::{
     marker::PhantomData,
     mem,
@@ -18,6 +15,10 @@ use kernel::{
     prelude::*,
     uaccess::UserSlice, //
 };
+
+/// The bits that must be clear in the address and the length of each piece of memory that a request
+/// uses without a copy. Every disk has this as its `dma_alignment`.
+pub(crate) const DMA_ALIGNMENT: u32 = 3;
 
 /// Where a caller says that its data is.
 #[derive(Clone, Copy)]

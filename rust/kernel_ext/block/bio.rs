@@ -9,14 +9,22 @@
 //! metadata, and those that change a zone, take that way too.
 
 use super::{
-    head::HeadPrivate,
-    zoned,
-    HeadOperations,
-    PathDisk,
-    PathOperations, //
+    clone::{
+        is_clone,
+        BioClone, //
+    },
+    head_private::HeadPrivate,
+    reservations::Reservations,
+    zone_order::ZoneOrder,
+    zoned::{
+        self,
+        ZoneOperation,
+        ZoneReports, //
+    },
 };
 use crate::{
     bindings,
+    device::Ioctl,
     memalloc::without_reclaim, //
 };
 use core::{
@@ -34,9 +42,41 @@ use kernel::{
             Relaxed,
             Release, //
         },
-        rcu, //
+        rcu,
+        Arc, //
     },
 };
+
+/// The driver of a [`HeadDisk`](super::HeadDisk).
+pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
+    /// Takes a new bio. May sleep, but runs in reclaim.
+    fn submit(this: &Arc<Self>, bio: Bio<Self>);
+
+    /// Takes back a bio that a path disk could not finish, or takes one for a zone whose turn has
+    /// come. Must not sleep.
+    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
+
+    /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
+    fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
+
+    /// The EUI-64 or its longer kin, of at most 16 bytes, by which a pNFS client finds the disk.
+    fn eui(&self) -> Option<&[u8]>;
+}
+
+/// A disk that bios can be forwarded to, which is a [`PathDisk`](super::PathDisk).
+///
+/// # Safety
+///
+/// `block_device_for` may give only the block device of a `PathDisk` below `head`, and one that
+/// stays added for as long as `self` is borrowed.
+pub unsafe trait BioTarget {
+    /// The block device to send bios to, if `head` is the disk above this one.
+    fn block_device_for(&self, head: *mut bindings::gendisk)
+        -> Option<*mut bindings::block_device>;
+
+    /// Whether the disk has queues for polled I/O.
+    fn can_poll(&self) -> bool;
+}
 
 /// The status that asks for another attempt. No request can be ended with it for another reason.
 pub(super) const TRY_AGAIN: bindings::blk_status_t = bindings::BLK_STS_TRANSPORT;
@@ -44,7 +84,7 @@ pub(super) const TRY_AGAIN: bindings::blk_status_t = bindings::BLK_STS_TRANSPORT
 /// # Safety
 ///
 /// The caller must own `bio`, and gives it up.
-unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
+pub(super) unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
     // SAFETY: The bio is the caller's to end. It may already hold the error of a piece of itself.
     unsafe {
         if status != bindings::BLK_STS_OK {
@@ -56,37 +96,11 @@ unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
 
 /// # Safety
 ///
-/// `bio` must be valid.
-#[inline]
-unsafe fn is_clone(bio: *mut bindings::bio) -> bool {
-    // SAFETY: The bio is valid.
-    unsafe { (*bio).bi_opf & bindings::REQ_DRV != 0 }
-}
-
-/// # Safety
-///
 /// `bio` and its block device must be valid.
 #[inline]
 unsafe fn disk_of(bio: *mut bindings::bio) -> *mut bindings::gendisk {
     // SAFETY: The bio and its block device are valid.
     unsafe { (*(*bio).bi_bdev).bd_disk }
-}
-
-/// The bio that `bio` stands in for, or else itself.
-///
-/// # Safety
-///
-/// `bio` must be valid, must have come through a head disk, and must not be a piece of a clone.
-#[inline]
-pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio {
-    // SAFETY: A bio with `REQ_DRV` that is not a split is at the start of a `BioClone`.
-    unsafe {
-        if is_clone(bio) {
-            (*bio.cast::<BioClone>()).original
-        } else {
-            bio
-        }
-    }
 }
 
 /// A bio that has just been submitted to a head disk.
@@ -112,7 +126,7 @@ impl<T: HeadOperations> Bio<T> {
     ///
     /// Gives the bio back when memory is short; trying again later will succeed.
     #[inline]
-    pub fn forward<L: PathOperations>(self, path: &PathDisk<L>) -> Result<(), RequeuedBio<T>> {
+    pub fn forward(self, path: &impl BioTarget) -> Result<(), RequeuedBio<T>> {
         // SAFETY: The bio is valid by the type invariant.
         let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
         if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0 {
@@ -122,10 +136,10 @@ impl<T: HeadOperations> Bio<T> {
             // SAFETY: We own the bio. Its submitter will see it end like any other.
             unsafe { (*self.0).bi_opf &= !bindings::REQ_POLLED };
         }
-        match path.entry_from(disk) {
+        match path.block_device_for(disk) {
             // SAFETY: We give up the bio, and `path` stays added during the call.
-            Some(entry) => unsafe {
-                bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, entry)
+            Some(device) => unsafe {
+                bindings::ext_submit_bio_now(ManuallyDrop::new(self).0, device)
             },
             None => self.fail(),
         }
@@ -136,6 +150,27 @@ impl<T: HeadOperations> Bio<T> {
     pub fn fail(self) {
         // SAFETY: We own the bio, and give it up.
         unsafe { end(ManuallyDrop::new(self).0, bindings::BLK_STS_IOERR) };
+    }
+
+    /// Gives a bio of a zoned disk to the driver: now, or for a write once its bucket is free.
+    ///
+    /// # Safety
+    ///
+    /// The bio must lie within one zone, and `head` and `order` must be those of its disk.
+    pub(super) unsafe fn submit_zoned(self, head: &HeadPrivate<T>, order: &ZoneOrder) {
+        // SAFETY: The bio is valid by the type invariant.
+        let (bucket, flags) = unsafe { (order.bucket_of(self.0), (*self.0).bi_opf) };
+        if bucket.is_none() && ZoneOperation::from_flags(flags).is_none() {
+            return T::submit(&head.data, self);
+        }
+        // From here only clones of it go down, so it ends in `RequeuedBio::finish` and is unchanged.
+        let bio = self.requeue().into_raw();
+        // SAFETY: The bio is ours and on no list, and stays ours unless the bucket takes it.
+        unsafe {
+            if bucket.is_none_or(|bucket| order.start_or_queue(bucket, bio)) {
+                RequeuedBio::<T>::from_raw(bio).give_back();
+            }
+        }
     }
 
     /// Takes the bio off the fast path, so that it can wait.
@@ -158,18 +193,6 @@ impl<T: HeadOperations> Drop for Bio<T> {
     }
 }
 
-/// A stand-in for a bio.
-#[repr(C)]
-pub(super) struct BioClone {
-    clone: bindings::bio,
-    original: *mut bindings::bio,
-    attempts: u32,
-    /// How many sectors of a zone's write have landed.
-    done: u32,
-    /// Where the next clone starts if this one succeeds, or 0 if this is the last.
-    next: u32,
-}
-
 /// A bio that waits for a path disk.
 ///
 /// # Invariants
@@ -184,6 +207,17 @@ pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 unsafe impl<T: HeadOperations> Send for RequeuedBio<T> {}
 
 impl<T: HeadOperations> RequeuedBio<T> {
+    /// # Safety
+    ///
+    /// `bio` must fit the type invariant.
+    pub(super) unsafe fn from_raw(bio: *mut bindings::bio) -> Self {
+        Self(bio, PhantomData)
+    }
+
+    pub(super) fn into_raw(self) -> *mut bindings::bio {
+        ManuallyDrop::new(self).0
+    }
+
     fn bio_clone(&self) -> Option<*mut BioClone> {
         // SAFETY: The bio is valid by the type invariant.
         unsafe { is_clone(self.0) }.then_some(self.0.cast())
@@ -196,9 +230,9 @@ impl<T: HeadOperations> RequeuedBio<T> {
     }
 
     /// Like [`Bio::forward`].
-    pub fn forward<L: PathOperations>(mut self, path: &PathDisk<L>) -> Result<(), Self> {
+    pub fn forward(mut self, path: &impl BioTarget) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
-        let Some(entry) = path.entry_from(unsafe { disk_of(self.0) }) else {
+        let Some(device) = path.block_device_for(unsafe { disk_of(self.0) }) else {
             self.fail();
             return Ok(());
         };
@@ -210,7 +244,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
         unsafe {
             let (clone, original) = (&raw mut (*bio_clone).clone, (*bio_clone).original);
             // Cloning metadata allocates, with no pool behind it.
-            let init = || bindings::bio_init_clone(entry, clone, original, bindings::GFP_NOWAIT);
+            let init = || bindings::bio_init_clone(device, clone, original, bindings::GFP_NOWAIT);
             if without_reclaim(init) != 0 {
                 Self::reset(bio_clone);
                 return Err(self);
@@ -224,7 +258,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
                 (*bio_clone).next = zoned::cut_to_fit(clone, (*bio_clone).done).unwrap_or(0);
             }
             if zoned::adapt(clone) {
-                bindings::ext_submit_bio_now(clone, entry);
+                bindings::ext_submit_bio_now(clone, device);
             } else {
                 end(clone, bindings::BLK_STS_INVAL);
             }
@@ -319,7 +353,8 @@ impl<T: HeadOperations> RequeuedBio<T> {
     unsafe fn finish(&mut self, status: bindings::blk_status_t) {
         let _keeps_retired_disks = rcu::read_lock();
         // SAFETY: We own the bio, and the `BioClone` if there is one. The bio keeps its disk open,
-        // which is not touched once it has ended.
+        // which is not touched once it has ended. A successor is a `RequeuedBio<T>` that
+        // `submit_zoned` gave up.
         unsafe {
             let head = HeadPrivate::<T>::of(disk_of(self.0));
             let original = self.bio_clone().map_or(self.0, |bio_clone| {
@@ -329,7 +364,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
             });
             if let Some(next) = (head.zoned.as_ref()).and_then(|zones| zones.successor_of(original))
             {
-                next.give_back();
+                Self::from_raw(next).give_back();
             }
             head.requeued.fetch_sub(1, Release);
             end(original, status);
@@ -342,168 +377,5 @@ impl<T: HeadOperations> Drop for RequeuedBio<T> {
         pr_crit!("a requeued bio was dropped without an end\n");
         // SAFETY: This is the last use.
         unsafe { self.finish(bindings::BLK_STS_IOERR) };
-    }
-}
-
-/// Bios in order, linked through themselves.
-///
-/// # Invariants
-///
-/// The list is a valid `bio_list` of bios that its holder owns.
-struct List(bindings::bio_list);
-
-// SAFETY: A bio may be ended on any thread.
-unsafe impl Send for List {}
-
-impl List {
-    const EMPTY: Self = Self(bindings::bio_list {
-        head: ptr::null_mut(),
-        tail: ptr::null_mut(),
-    });
-
-    fn append(&mut self, other: Self) {
-        if self.0.head.is_null() {
-            *self = other;
-        } else if !other.0.head.is_null() {
-            // SAFETY: A list that has a head has a tail, which we own.
-            unsafe { (*self.0.tail).bi_next = other.0.head };
-            self.0.tail = other.0.tail;
-        }
-    }
-
-    fn pop(&mut self) -> Option<*mut bindings::bio> {
-        let bio = self.0.head;
-        if bio.is_null() {
-            return None;
-        }
-        // SAFETY: We own the head.
-        self.0.head = unsafe { ptr::replace(&raw mut (*bio).bi_next, ptr::null_mut()) };
-        if self.0.head.is_null() {
-            self.0.tail = ptr::null_mut();
-        }
-        Some(bio)
-    }
-}
-
-/// A first-in, first-out list of [`RequeuedBio`] bios that never allocates.
-pub struct RequeueList<T: HeadOperations>(List, PhantomData<fn() -> T>);
-
-impl<T: HeadOperations> Default for RequeueList<T> {
-    fn default() -> Self {
-        Self(List::EMPTY, PhantomData)
-    }
-}
-
-impl<T: HeadOperations> RequeueList<T> {
-    /// Adds `bio` at the end.
-    pub fn push(&mut self, bio: RequeuedBio<T>) {
-        let bio = ManuallyDrop::new(bio).0;
-        // INVARIANT: The bio is ours, and a bio on no list has no successor.
-        self.0.append(List(bindings::bio_list {
-            head: bio,
-            tail: bio,
-        }));
-    }
-
-    /// Takes the oldest bio.
-    pub fn pop(&mut self) -> Option<RequeuedBio<T>> {
-        // INVARIANT: Every bio on the list came from a `RequeuedBio<T>`.
-        self.0.pop().map(|bio| RequeuedBio(bio, PhantomData))
-    }
-
-    /// Whether there are no bios.
-    pub fn is_empty(&self) -> bool {
-        self.0 .0.head.is_null()
-    }
-}
-
-impl<T: HeadOperations> Drop for RequeueList<T> {
-    fn drop(&mut self) {
-        while self.pop().is_some() {}
-    }
-}
-
-/// Bios taken from requests, to [`resubmit`](Self::resubmit) or to [`fail`](Self::fail).
-///
-/// # Invariants
-///
-/// Each bio is aimed at a `HeadDisk<T>`, and is either a clone or counted as requeued there.
-#[must_use = "stolen bios must be resubmitted, kept or failed"]
-pub struct Stolen<T: HeadOperations>(List, PhantomData<fn() -> T>);
-
-impl<T: HeadOperations> Default for Stolen<T> {
-    fn default() -> Self {
-        Self(List::EMPTY, PhantomData)
-    }
-}
-
-impl<T: HeadOperations> Stolen<T> {
-    /// Takes the bios of `request`, and tells whether one is from the pool of its disk.
-    ///
-    /// # Safety
-    ///
-    /// The caller must own `request`, whose bios came from `head`, the disk of a `HeadDisk<T>`.
-    pub(super) unsafe fn from_request(
-        request: *mut bindings::request,
-        head: *mut bindings::gendisk,
-    ) -> (Self, bool) {
-        let mut list = List::EMPTY;
-        let mut any_split = false;
-        // SAFETY: The request, and so its bios, are the caller's. Both disks are valid.
-        unsafe {
-            let pool = &raw mut (*(*(*request).q).disk).bio_split;
-            bindings::blk_steal_bios(&mut list.0, request);
-            let mut bio = list.0.head;
-            while !bio.is_null() {
-                any_split |= (*bio).bi_pool == pool;
-                bindings::ext_bio_set_dev(bio, (*head).part0);
-                if !is_clone(bio) {
-                    HeadPrivate::<T>::of(head).requeued.add(1, Relaxed);
-                }
-                bio = (*bio).bi_next;
-            }
-        }
-        // INVARIANT: Established by the loop.
-        (Self(list, PhantomData), any_split)
-    }
-
-    /// Adds the bios of `other` at the end.
-    pub fn append(&mut self, mut other: Self) {
-        self.0.append(mem::replace(&mut other.0, List::EMPTY));
-    }
-
-    /// Gives each bio back to its head disk, through [`HeadOperations::returned`]. Any context.
-    pub fn resubmit(mut self) {
-        // A piece of a clone gives the original back when all pieces have ended.
-        self.end_each(TRY_AGAIN, RequeuedBio::give_back);
-    }
-
-    /// Ends the bios with `BLK_STS_IOERR`. Any context.
-    pub fn fail(mut self) {
-        self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
-    }
-
-    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `requeued`.
-    fn end_each(&mut self, status: bindings::blk_status_t, requeued: fn(RequeuedBio<T>)) {
-        while let Some(bio) = self.0.pop() {
-            let _atomic = rcu::read_lock();
-            // SAFETY: We own the bio.
-            if unsafe { is_clone(bio) } {
-                // SAFETY: We own the bio.
-                unsafe { end(bio, status) };
-            } else {
-                // INVARIANT: By ours, a bio that is no clone is aimed at the head disk and counted.
-                requeued(RequeuedBio(bio, PhantomData));
-            }
-        }
-    }
-}
-
-impl<T: HeadOperations> Drop for Stolen<T> {
-    fn drop(&mut self) {
-        if !self.0 .0.head.is_null() {
-            pr_crit!("a stolen bio was dropped without an end\n");
-            self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
-        }
     }
 }

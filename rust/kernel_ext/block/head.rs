@@ -3,20 +3,23 @@
 //! The bio-based disk that users open.
 
 use super::{
-    bio::BioClone,
-    device_of,
-    disk_name,
-    reservations,
+    bio::{
+        Bio,
+        HeadOperations, //
+    },
+    gendisk::{
+        device_of,
+        disk_name,
+        SECTOR_SHIFT, //
+    },
+    head_private::HeadPrivate,
+    limits::Limits,
+    pr_ops,
+    zone_order::ZoneOrder,
     zoned::{
         is_oversized_append,
-        Zoned, //
+        ZoneReport, //
     },
-    Bio,
-    Limits,
-    RequeuedBio,
-    Reservations,
-    ZoneReports,
-    SECTOR_SHIFT, //
 };
 use crate::{
     bindings,
@@ -31,10 +34,7 @@ use core::{
     fmt::Display,
     marker::PhantomData,
     mem,
-    ptr::{
-        self,
-        NonNull, //
-    },
+    ptr, //
 };
 use kernel::{
     error::{
@@ -45,109 +45,13 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
-            Atomic,
             AtomicFlag,
-            Full,
             Relaxed,
             Release, //
         },
-        rcu,
         Arc, //
     },
 };
-
-/// The driver of a [`HeadDisk`].
-pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
-    /// Takes a new bio. May sleep, but runs in reclaim.
-    fn submit(this: &Arc<Self>, bio: Bio<Self>);
-
-    /// Takes back a bio that a path disk could not finish, or takes one for a zone whose turn has
-    /// come. Must not sleep.
-    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
-
-    /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
-    fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
-
-    /// The EUI-64 or its longer kin, of at most 16 bytes, by which a pNFS client finds the disk.
-    fn eui(&self) -> Option<&[u8]>;
-}
-
-/// `BioClone`s kept in reserve, so that requeued bios move even when memory has run out.
-const CLONE_RESERVE: i32 = 4;
-
-/// What the bios of a head disk can reach. It lives as long as the `gendisk`, which whoever
-/// submitted a bio keeps open until the bio ends.
-pub(super) struct HeadPrivate<T: HeadOperations> {
-    pub(super) data: Arc<T>,
-    pub(super) clone_pool: NonNull<bindings::mempool>,
-    /// How many bios are requeued. A bio leaves the count and ends in one RCU section.
-    pub(super) requeued: Atomic<usize>,
-    /// Whether [`HeadOperations::returned`] was ever called, which happens in an RCU section.
-    pub(super) had_returns: AtomicFlag,
-    /// Deleted path disks whose pools may hold requeued bios, linked by their private data.
-    retired: Atomic<*mut bindings::gendisk>,
-    groups: Arc<Groups<T>>,
-    pub(super) zoned: Option<Pin<KBox<Zoned<T>>>>,
-}
-
-impl<T: HeadOperations> HeadPrivate<T> {
-    /// # Safety
-    ///
-    /// `disk` must be that of a `HeadDisk<T>`, and stay valid throughout `'a`.
-    #[inline]
-    pub(super) unsafe fn of<'a>(disk: *mut bindings::gendisk) -> &'a Self {
-        // SAFETY: The private data is a `HeadPrivate<T>`, which is freed with the disk.
-        unsafe { &*(*disk).private_data.cast() }
-    }
-
-    /// # Safety
-    ///
-    /// `disk` must be a deleted path disk, whose reference the caller gives up.
-    unsafe fn retire(&self, disk: *mut bindings::gendisk) {
-        let mut next = self.retired.load(Relaxed);
-        loop {
-            // SAFETY: Nothing else uses the private data of a path disk.
-            unsafe { (*disk).private_data = next.cast() };
-            match self.retired.cmpxchg(next, disk, Release) {
-                Ok(_) => return,
-                Err(current) => next = current,
-            }
-        }
-    }
-
-    /// Releases the retired disks, unless some bio is still requeued. Sleeps.
-    fn release_retired(&self) {
-        let mut next = self.retired.xchg(ptr::null_mut(), Full);
-        let unused = self.requeued.load(Acquire) == 0;
-        if unused && !next.is_null() {
-            rcu::synchronize_rcu();
-        }
-        while let Some(disk) = NonNull::new(next) {
-            // SAFETY: The list owned a reference to each disk, and is ours now. With no bio
-            // requeued or still ending, the disk's pool is not in use.
-            unsafe {
-                next = (*disk.as_ptr()).private_data.cast();
-                if unused {
-                    bindings::put_disk(disk.as_ptr());
-                } else {
-                    self.retire(disk.as_ptr());
-                }
-            }
-        }
-    }
-}
-
-impl<T: HeadOperations> Drop for HeadPrivate<T> {
-    fn drop(&mut self) {
-        if self.had_returns.load(Relaxed) {
-            // The last bio may have ended while the callback that took it is still running.
-            rcu::synchronize_rcu();
-        }
-        self.release_retired();
-        // SAFETY: We own the pool. Every `BioClone` was freed before its bio ended.
-        unsafe { bindings::mempool_destroy(self.clone_pool.as_ptr()) };
-    }
-}
 
 /// A disk that forwards its bios to [`PathDisk`](super::PathDisk)s.
 ///
@@ -180,7 +84,7 @@ impl<T: HeadOperations> HeadDisk<T> {
             getgeo: Some(bindings::ext_getgeo),
             get_unique_id: Some(bindings::ext_get_unique_id),
             free_disk: Some(Self::free_callback),
-            pr_ops: ptr::from_ref(reservations::Table::<T>::OPERATIONS).cast(),
+            pr_ops: ptr::from_ref(pr_ops::Table::<T>::OPERATIONS).cast(),
             // SAFETY: All zeroes is a valid `block_device_operations`.
             ..unsafe { mem::zeroed() }
         },
@@ -190,7 +94,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     const SPECIAL_OPERATIONS: &'static bindings::ext_disk_ops = &bindings::ext_disk_ops {
         ops: bindings::block_device_operations {
             submit_bio: Some(Self::special_submit_callback),
-            report_zones: Some(Zoned::<T>::report_callback),
+            report_zones: Some(Self::report_zones_callback),
             ..Self::OPERATIONS.ops
         },
         ..*Self::OPERATIONS
@@ -205,27 +109,14 @@ impl<T: HeadOperations> HeadDisk<T> {
         data: Arc<T>,
     ) -> Result<Self> {
         let name = disk_name(name)?;
-        let zoned = limits.zones.map(Zoned::new).transpose()?;
+        let zoned = limits.zones.map(ZoneOrder::new).transpose()?;
         let sectors = zoned.as_ref().map_or(0, |zoned| zoned.sectors());
         let operations = if zoned.is_some() || limits.integrity.is_some() {
             Self::SPECIAL_OPERATIONS
         } else {
             Self::OPERATIONS
         };
-        // SAFETY: Creating a pool has no preconditions.
-        let clone_pool = unsafe {
-            bindings::ext_mempool_create_kmalloc_pool(CLONE_RESERVE, size_of::<BioClone>())
-        };
-        let head = HeadPrivate {
-            data,
-            clone_pool: NonNull::new(clone_pool).ok_or(ENOMEM)?,
-            requeued: Atomic::new(0),
-            had_returns: AtomicFlag::new(false),
-            retired: Atomic::new(ptr::null_mut()),
-            groups: groups.clone(),
-            zoned,
-        };
-        let head = KBox::new(head, GFP_KERNEL)?;
+        let head = KBox::new(HeadPrivate::new(data, groups, zoned)?, GFP_KERNEL)?;
         // SAFETY: The limits are initialised.
         let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw(true)) })?;
         let head = KBox::into_raw(head);
@@ -268,12 +159,20 @@ impl<T: HeadOperations> HeadDisk<T> {
         Ok(())
     }
 
-    /// Runs `f` while the disk cannot be added and no other task is in here.
-    pub(super) fn before_adding(&self, f: impl FnOnce() -> Result) -> Result {
+    /// Has the block layer read the zones, if there are any, and check them. Sleeps.
+    ///
+    /// Until that has succeeded, the disk refuses zone management. It cannot be done once the disk
+    /// is being added, nor by two tasks at once.
+    pub fn validate_zones(&self) -> Result {
+        if self.private().zoned.is_none() {
+            return Ok(());
+        }
         if self.adding.xchg(true, Acquire) {
             return Err(EALREADY);
         }
-        let result = f();
+        // SAFETY: The disk is valid and zoned. While we hold `adding`, nobody else has it or is
+        // validating it.
+        let result = to_result(unsafe { bindings::ext_blk_revalidate_disk_zones(self.disk) });
         self.adding.store(false, Release);
         result
     }
@@ -320,7 +219,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     }
 
     #[inline]
-    pub(super) fn private(&self) -> &HeadPrivate<T> {
+    fn private(&self) -> &HeadPrivate<T> {
         // SAFETY: We own a reference to the disk.
         unsafe { HeadPrivate::of(self.disk) }
     }
@@ -373,10 +272,28 @@ impl<T: HeadOperations> HeadDisk<T> {
             }
             bindings::ext_bio_integrity_prep(bio);
             match &head.zoned {
-                Some(zoned) => zoned.submit(head, bio),
+                Some(order) => Bio::new(bio).submit_zoned(head, order),
                 None => T::submit(&head.data, Bio::new(bio)),
             }
         }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
+    unsafe extern "C" fn report_zones_callback(
+        disk: *mut bindings::gendisk,
+        sector: bindings::sector_t,
+        count: c_uint,
+        arguments: *mut bindings::blk_report_zones_args,
+    ) -> c_int {
+        // SAFETY: The caller holds the disk.
+        let head = unsafe { HeadPrivate::<T>::of(disk) };
+        let Some(zones) = head.zoned.as_ref().map(|z| (z.zone_sectors, z.count)) else {
+            return EOPNOTSUPP.to_errno();
+        };
+        // SAFETY: These are the arguments of this call, and the zones of its disk.
+        unsafe { ZoneReport::serve(&*head.data, zones, disk, sector, count, arguments) }
     }
 
     /// # Safety

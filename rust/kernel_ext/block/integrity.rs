@@ -7,10 +7,6 @@
 //! The head disk has the block layer generate and verify it, and sends down only clones. A read is
 //! verified by a worker some time after its request has ended, when a path disk may be gone.
 
-use super::{
-    PathOperations,
-    Request, //
-};
 use crate::bindings;
 
 /// The most pieces of memory that hold the metadata of one request.
@@ -93,23 +89,19 @@ pub struct Metadata {
 /// The metadata of a request does not match its blocks.
 pub struct MismatchedMetadata;
 
-impl<T: PathOperations> Request<T> {
-    /// Whether it has [`metadata`](Self::metadata).
-    #[inline]
-    pub fn has_metadata(&self) -> bool {
-        // SAFETY: We own the request.
-        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_INTEGRITY != 0 }
-    }
-
-    /// The metadata of a read or a write, if it has any.
-    pub fn metadata(&self) -> Result<Option<Metadata>, MismatchedMetadata> {
-        if !self.has_metadata() {
-            return Ok(None);
-        }
-        let (mut found, shift) = (None, self.block_size().trailing_zeros());
-        // SAFETY: We own the request, and so its bios and their payloads. It holds its queue.
+impl Metadata {
+    /// That of `request`, whose blocks have `block_size` bytes.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `request`.
+    pub(super) unsafe fn of(
+        request: *mut bindings::request,
+        block_size: u32,
+    ) -> Result<Option<Self>, MismatchedMetadata> {
+        let (mut found, shift) = (None, block_size.trailing_zeros());
+        // SAFETY: The caller owns the request, and so its bios and their payloads. It holds its queue.
         unsafe {
-            let request = self.as_raw();
             let size = u64::from((*(*request).q).limits.integrity.metadata_size);
             let mut bio = (*request).bio;
             while !bio.is_null() {
@@ -121,7 +113,7 @@ impl<T: PathOperations> Request<T> {
                 }
                 // Only bios that ask for the same are merged.
                 let asks = |flag| u32::from(payload.bip_flags) & flag != 0;
-                let metadata = found.get_or_insert(Metadata {
+                let metadata = found.get_or_insert(Self {
                     bytes: 0,
                     check_guard: asks(bindings::BIP_CHECK_GUARD),
                     check_reference_tag: asks(bindings::BIP_CHECK_REFTAG),

@@ -3,18 +3,21 @@
 //! Queue limits.
 
 use super::{
-    Integrity,
-    PathOperations,
-    Request,
-    ZoneLimits,
-    DMA_ALIGNMENT,
-    SECTOR_SHIFT, //
+    gendisk::SECTOR_SHIFT,
+    integrity::Integrity,
+    zoned::ZoneLimits, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    user::DMA_ALIGNMENT, //
+};
 use kernel::{
     error::to_result,
     prelude::*, //
 };
+
+/// The largest block that this kernel takes, in bytes.
+pub const MAX_BLOCK_SIZE: u32 = bindings::BLK_MAX_BLOCK_SIZE;
 
 /// The writes that a disk does wholly or not at all, even if its power fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -232,31 +235,5 @@ impl Limits {
         raw.atomic_write_hw_boundary = atomic.boundary.unwrap_or(0);
         raw.atomic_write_hw_unit_min = self.block_size;
         raw.atomic_write_hw_unit_max = 1 << atomic.max_bytes.max(1).ilog2();
-    }
-}
-
-impl<T: PathOperations> Request<T> {
-    /// Whether it is a write that must not be torn.
-    #[inline]
-    pub fn is_atomic(&self) -> bool {
-        // SAFETY: We own the request.
-        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_ATOMIC != 0 }
-    }
-
-    /// Whether its disk writes this range atomically. The block layer does not look at the boundary
-    /// for a write from within one page.
-    pub fn fits_atomic_limits(&self) -> bool {
-        // SAFETY: The request holds its queue, whose limits change only while it has none.
-        let (most, boundary) = unsafe {
-            let limits = &raw const (*(*self.as_raw()).q).limits;
-            (
-                (*limits).atomic_write_max_sectors,
-                (*limits).atomic_write_boundary_sectors,
-            )
-        };
-        let sectors = self.bytes() >> SECTOR_SHIFT;
-        let offset = self.sector().checked_rem(boundary.into());
-        sectors <= most
-            && offset.is_none_or(|offset| offset + u64::from(sectors) <= boundary.into())
     }
 }

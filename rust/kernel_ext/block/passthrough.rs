@@ -7,12 +7,16 @@
 //! [withholds](Request::withhold) that.
 
 use super::{
-    request::Private,
-    Failure,
-    PathDisk,
-    PathOperations,
-    Request,
-    TagSet, //
+    operation::Failure,
+    path::PathDisk,
+    plug::plugged,
+    request::{
+        PassthruData,
+        PathOperations,
+        Private,
+        Request, //
+    },
+    tag_set::TagSet, //
 };
 use crate::{
     bindings,
@@ -51,12 +55,6 @@ use kernel::{
 
 /// A waiting task wakes this often, so that a long command does not look like a hang.
 const WAKE_INTERVAL: Duration = Duration::from_secs(10);
-
-/// What a driver keeps with a passthrough request.
-pub trait PassthruData: Send {
-    /// Gives what the caller is to hear, after the request has ended. May sleep.
-    fn conclude(self) -> Result<Answer>;
-}
 
 /// All that outlives a passthrough request.
 ///
@@ -153,9 +151,7 @@ impl<T: PathOperations> PathDisk<T> {
         }
         let (request, state) = self.build(passthrough, 0, 0)?;
         // SAFETY: The request and its state are ours. Without a plug a worker would dispatch it.
-        super::plugged(|| unsafe {
-            bindings::ext_blk_execute_rq_nowait(request, state.as_ptr().cast())
-        });
+        plugged(|| unsafe { bindings::ext_blk_execute_rq_nowait(request, state.as_ptr().cast()) });
         // INVARIANT: The request has started.
         Ok(InFlight(state))
     }

@@ -3,12 +3,18 @@
 //! The hidden blk-mq disks.
 
 use super::{
-    device_of,
-    disk_name,
-    HeadDisk,
-    Limits,
-    PathOperations,
-    TagSet, //
+    bio::BioTarget,
+    gendisk::{
+        device_of,
+        disk_name, //
+    },
+    head::HeadDisk,
+    limits::Limits,
+    request::{
+        PathOperations,
+        PathPrivate, //
+    },
+    tag_set::TagSet, //
 };
 use crate::{
     bindings,
@@ -38,27 +44,6 @@ use kernel::{
     },
 };
 
-/// What the requests of a path disk can reach.
-pub(super) struct PathPrivate<T: PathOperations> {
-    pub(super) data: Arc<T::Disk>,
-    pub(super) head: Arc<HeadDisk<T::Head>>,
-    /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
-    pub(super) split_bio_stolen: AtomicFlag,
-    tags: Arc<TagSet<T>>,
-    groups: Arc<Groups<T::Disk>>,
-}
-
-impl<T: PathOperations> PathPrivate<T> {
-    /// # Safety
-    ///
-    /// `request` must be on a `PathDisk<T>` and hold its queue throughout `'a`.
-    #[inline]
-    pub(super) unsafe fn of<'a>(request: *mut bindings::request) -> &'a Self {
-        // SAFETY: The queue data is a `PathPrivate<T>`, which is freed only after the queue has drained.
-        unsafe { &*(*(*request).q).queuedata.cast() }
-    }
-}
-
 /// A disk with no node, which gets all of its I/O from one [`HeadDisk`].
 ///
 /// Dropping it waits for its requests.
@@ -69,6 +54,8 @@ impl<T: PathOperations> PathPrivate<T> {
 pub struct PathDisk<T: PathOperations> {
     disk: *mut bindings::gendisk,
     path: Arc<PathPrivate<T>>,
+    tags: Arc<TagSet<T>>,
+    _groups: Arc<Groups<T::Disk>>,
 }
 
 // SAFETY: A disk is not tied to a thread, and its data is `Send` and `Sync`.
@@ -94,35 +81,34 @@ impl<T: PathOperations> PathDisk<T> {
         data: Arc<T::Disk>,
     ) -> Result<Self> {
         let name = disk_name(name)?;
-        let path = PathPrivate {
+        let path = PathPrivate::<T> {
             data,
             head: head.clone(),
             split_bio_stolen: AtomicFlag::new(false),
-            tags: tags.clone(),
-            groups: groups.clone(),
         };
         let path = Arc::new(path, GFP_KERNEL)?;
-        // SAFETY: The tag set is allocated, and `path` keeps it so.
+        // SAFETY: The tag set is allocated, and the result keeps it so.
         let disk = from_err_ptr(unsafe {
             bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw(false))
         })?;
-        // SAFETY: The disk is ours alone until it is added. `path` outlives its removal, and with
-        // it the attribute tables and their data.
+        // SAFETY: The disk is ours alone until it is added. The result keeps `path`, the attribute
+        // tables and their data until it has been removed.
         unsafe {
             (*disk).fops = Self::OPERATIONS;
             (*disk).flags |= bindings::GENHD_FL_HIDDEN;
             (*disk).disk_name = name;
             (*(*disk).queue).queuedata = Arc::as_ptr(&path).cast_mut().cast();
             (*device_of(disk)).driver_data = ptr::from_ref(&path.data).cast_mut().cast();
-            to_result(bindings::device_add_disk(
-                parent.0,
-                disk,
-                path.groups.as_raw(),
-            ))
-            .inspect_err(|_| bindings::put_disk(disk))?;
+            to_result(bindings::device_add_disk(parent.0, disk, groups.as_raw()))
+                .inspect_err(|_| bindings::put_disk(disk))?;
         }
         // INVARIANT: Established above.
-        Ok(Self { disk, path })
+        Ok(Self {
+            disk,
+            path,
+            tags: tags.clone(),
+            _groups: groups.clone(),
+        })
     }
 
     /// The driver's data.
@@ -168,22 +154,23 @@ impl<T: PathOperations> PathDisk<T> {
     }
 
     pub(super) fn tags(&self) -> &Arc<TagSet<T>> {
-        &self.path.tags
+        &self.tags
     }
+}
 
-    /// Whether the disk has queues for polled I/O.
-    pub(super) fn can_poll(&self) -> bool {
-        self.path.tags.shape().poll_queues != 0
-    }
-
-    /// The block device to send bios to, if `head` is the disk above this one.
+// SAFETY: The block device is this disk's own, which is added until `self` is dropped.
+unsafe impl<T: PathOperations> BioTarget for PathDisk<T> {
     #[inline]
-    pub(super) fn entry_from(
+    fn block_device_for(
         &self,
         head: *mut bindings::gendisk,
     ) -> Option<*mut bindings::block_device> {
         // SAFETY: The disk is valid by the type invariant.
         (self.path.head.as_raw() == head).then(|| unsafe { (*self.disk).part0 })
+    }
+
+    fn can_poll(&self) -> bool {
+        self.tags.shape().poll_queues != 0
     }
 }
 

@@ -6,17 +6,34 @@
 //! its completion work there, and could then wait in reclaim for a lock that our caller holds.
 
 use super::{
-    bio::TRY_AGAIN,
-    pages::Cursor,
-    path::PathPrivate,
-    PathOperations,
-    Sink,
-    Source,
-    Stolen,
-    ZoneOperation,
-    SECTOR_SHIFT, //
+    bio::{
+        HeadOperations,
+        TRY_AGAIN, //
+    },
+    clone::original_of,
+    gendisk::SECTOR_SHIFT,
+    head::HeadDisk,
+    integrity::{
+        Metadata,
+        MismatchedMetadata, //
+    },
+    operation::{
+        Failure,
+        Operation,
+        PriorityClass, //
+    },
+    pages::{
+        Cursor,
+        Sink,
+        Source, //
+    },
+    requeue::Stolen,
+    zoned::ZoneOperation, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    uring::Answer, //
+};
 use core::{
     cell::Cell,
     marker::PhantomData,
@@ -33,77 +50,67 @@ use core::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::Relaxed,
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         rcu,
         Arc, //
     },
 };
 
-/// What a request asks for. For a passthrough request it tells only which way the data moves.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    /// Fill the request's pages.
-    Read,
-    /// Store the request's pages.
-    Write {
-        /// The data must be on stable storage when the request ends.
-        force_unit_access: bool,
-    },
-    /// Store the request's pages wherever its zone has room.
-    Append {
-        /// As for a write.
-        force_unit_access: bool,
-    },
-    /// Change the state of the zone that starts at the request's sector.
-    Zone(ZoneOperation),
-    /// Put completed writes on stable storage.
-    Flush,
-    /// Forget the range.
-    Discard,
-    /// Make the range read as zeroes.
-    WriteZeroes {
-        /// The range need not stay allocated.
-        may_unmap: bool,
-    },
-    /// Something that the disk's limits do not offer.
-    Other,
+/// The driver of a set of [`PathDisk`](super::PathDisk)s.
+pub trait PathOperations: Sized + 'static {
+    /// The driver of the disks above.
+    type Head: HeadOperations;
+    /// The data of each disk.
+    type Disk: Send + Sync;
+    /// Where requests go. See [`TagSet::route_to`](super::TagSet::route_to).
+    type Route: Send + Sync;
+    /// The data of each request, which it keeps when it is requeued.
+    type RequestData: Copy + Default + Send;
+    /// The data of each [`Passthrough`](super::Passthrough) request.
+    type PassthruData: PassthruData;
+
+    /// Takes requests for hardware queue `index`. If not `last`, more will follow or
+    /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
+    fn submit(route: Option<&Self::Route>, index: usize, requests: Batch<'_, Self>, last: bool);
+
+    /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
+    fn commit(route: &Self::Route, index: usize);
+
+    /// Looks for completions on a polled queue, and tells whether there may have been some. Must
+    /// not sleep.
+    fn poll(route: &Self::Route, index: usize) -> bool;
+
+    /// Reports that a request is overdue. It stays with its owner, who may be ending it at this
+    /// moment, and is reported again after another timeout.
+    fn timed_out(disk: &Self::Disk);
 }
 
-/// The scheduling class of a request, as `ionice` sets it.
-#[derive(Clone, Copy)]
-pub enum PriorityClass {
-    /// Before all others.
-    RealTime,
-    /// The usual.
-    BestEffort,
-    /// After all others.
-    Idle,
+/// What a driver keeps with a passthrough request.
+pub trait PassthruData: Send {
+    /// Gives what the caller is to hear, after the request has ended. May sleep.
+    fn conclude(self) -> Result<Answer>;
 }
 
-/// Why a request failed for good.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-pub enum Failure {
-    /// For no more particular reason.
-    Io = bindings::BLK_STS_IOERR,
-    /// The request breaks the limits of its disk.
-    Invalid = bindings::BLK_STS_INVAL,
-    /// The medium could not be read or written.
-    Medium = bindings::BLK_STS_MEDIUM,
-    /// The storage is full.
-    NoSpace = bindings::BLK_STS_NOSPC,
-    /// The device does not do this.
-    NotSupported = bindings::BLK_STS_NOTSUPP,
-    /// An integrity check failed.
-    Protection = bindings::BLK_STS_PROTECTION,
-    /// Another host holds a reservation.
-    ReservationConflict = bindings::BLK_STS_RESV_CONFLICT,
-    /// The device refuses, whichever way it is reached.
-    Target = bindings::BLK_STS_TARGET,
-    /// Too many zones are active.
-    ZonesActive = bindings::BLK_STS_ZONE_ACTIVE_RESOURCE,
-    /// Too many zones are open.
-    ZonesOpen = bindings::BLK_STS_ZONE_OPEN_RESOURCE,
+/// The `queuedata` of a path disk, which its requests can reach.
+pub(super) struct PathPrivate<T: PathOperations> {
+    pub(super) data: Arc<T::Disk>,
+    pub(super) head: Arc<HeadDisk<T::Head>>,
+    /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
+    pub(super) split_bio_stolen: AtomicFlag,
+}
+
+impl<T: PathOperations> PathPrivate<T> {
+    /// # Safety
+    ///
+    /// `request` must be on a `PathDisk<T>` and hold its queue throughout `'a`.
+    #[inline]
+    pub(super) unsafe fn of<'a>(request: *mut bindings::request) -> &'a Self {
+        // SAFETY: The queue data is a `PathPrivate<T>`, freed only after the queue has drained.
+        unsafe { &*(*(*request).q).queuedata.cast() }
+    }
 }
 
 /// What follows each `struct request` in memory.
@@ -226,6 +233,63 @@ impl<T: PathOperations> Request<T> {
         }
     }
 
+    /// The zone management that a zero-length `REQ_OP_WRITE_ZEROES` stands for.
+    #[inline]
+    fn zone_operation(&self) -> Operation {
+        // SAFETY: We own the request. Its bio is empty, and so is not a piece of another. A
+        // `BioClone`'s original outlives its clone.
+        let flags = unsafe { (*original_of((*self.as_raw()).bio)).bi_opf };
+        ZoneOperation::from_flags(flags).map_or(Operation::Other, Operation::Zone)
+    }
+
+    /// Tells the submitter of an append where its data starts.
+    pub fn set_appended_at(&mut self, sector: u64) {
+        if matches!(self.operation(), Operation::Append { .. }) {
+            // SAFETY: We own the request. An append has no write plug to be looked up by this.
+            unsafe { (*self.as_raw()).__sector = sector };
+        }
+    }
+
+    /// Whether it has [`metadata`](Self::metadata).
+    #[inline]
+    pub fn has_metadata(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_INTEGRITY != 0 }
+    }
+
+    /// The metadata of a read or a write, if it has any.
+    pub fn metadata(&self) -> Result<Option<Metadata>, MismatchedMetadata> {
+        if !self.has_metadata() {
+            return Ok(None);
+        }
+        // SAFETY: We own the request.
+        unsafe { Metadata::of(self.as_raw(), self.block_size()) }
+    }
+
+    /// Whether it is a write that must not be torn.
+    #[inline]
+    pub fn is_atomic(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_ATOMIC != 0 }
+    }
+
+    /// Whether its disk writes this range atomically. The block layer does not look at the boundary
+    /// for a write from within one page.
+    pub fn fits_atomic_limits(&self) -> bool {
+        // SAFETY: The request holds its queue, whose limits change only while it has none.
+        let (most, boundary) = unsafe {
+            let limits = &raw const (*(*self.as_raw()).q).limits;
+            (
+                (*limits).atomic_write_max_sectors,
+                (*limits).atomic_write_boundary_sectors,
+            )
+        };
+        let sectors = self.bytes() >> SECTOR_SHIFT;
+        let offset = self.sector().checked_rem(boundary.into());
+        sectors <= most
+            && offset.is_none_or(|offset| offset + u64::from(sectors) <= boundary.into())
+    }
+
     /// How urgent it is. The block layer merges only bios of one priority.
     #[inline]
     pub fn priority_class(&self) -> PriorityClass {
@@ -328,7 +392,7 @@ impl<T: PathOperations> Request<T> {
 
     /// Closes the head disk's statistics and gives up ownership.
     #[inline]
-    fn into_raw(self) -> *mut bindings::request {
+    pub(super) fn into_raw(self) -> *mut bindings::request {
         let this = ManuallyDrop::new(self);
         let raw = this.0.as_ptr();
         // SAFETY: We still own the request, and its disk holds the head disk.
@@ -464,45 +528,5 @@ impl<T: PathOperations> Drop for Batch<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.for_each(drop);
-    }
-}
-
-/// Requests that succeeded. They end together when this is dropped, in any context.
-///
-/// # Invariants
-///
-/// We own the requests in the batch.
-#[derive(Default)]
-pub struct Completions(bindings::io_comp_batch);
-
-impl Completions {
-    /// Whether no request waits here for its end.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.req_list.head.is_null()
-    }
-
-    /// Adds a request that succeeded.
-    #[inline]
-    pub fn push<T: PathOperations>(&mut self, request: Request<T>) {
-        let raw = request.into_raw();
-        // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
-        unsafe {
-            if !bindings::ext_blk_mq_add_to_batch(raw, &mut self.0) {
-                let _atomic = rcu::read_lock();
-                bindings::blk_mq_end_request(raw, bindings::BLK_STS_OK);
-            }
-        }
-    }
-}
-
-impl Drop for Completions {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.is_empty() {
-            let _atomic = rcu::read_lock();
-            // SAFETY: We own the requests in the batch.
-            unsafe { bindings::blk_mq_end_request_batch(&mut self.0) };
-        }
     }
 }

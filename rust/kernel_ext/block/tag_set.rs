@@ -2,12 +2,11 @@
 
 //! The tag set that path disks share, and the callbacks through which requests leave it.
 
-use super::{
-    path::PathPrivate,
-    request::Private,
+use super::request::{
     Batch,
-    HeadOperations,
-    PassthruData, //
+    PathOperations,
+    PathPrivate,
+    Private, //
 };
 use crate::{
     bindings,
@@ -23,35 +22,6 @@ use kernel::{
     sync::Arc,
     types::Opaque, //
 };
-
-/// The driver of a set of [`PathDisk`](super::PathDisk)s.
-pub trait PathOperations: Sized + 'static {
-    /// The driver of the disks above.
-    type Head: HeadOperations;
-    /// The data of each disk.
-    type Disk: Send + Sync;
-    /// Where requests go. See [`TagSet::route_to`].
-    type Route: Send + Sync;
-    /// The data of each request, which it keeps when it is requeued.
-    type RequestData: Copy + Default + Send;
-    /// The data of each [`Passthrough`](super::Passthrough) request.
-    type PassthruData: PassthruData;
-
-    /// Takes requests for hardware queue `index`. If not `last`, more will follow or
-    /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
-    fn submit(route: Option<&Self::Route>, index: usize, requests: Batch<'_, Self>, last: bool);
-
-    /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
-    fn commit(route: &Self::Route, index: usize);
-
-    /// Looks for completions on a polled queue, and tells whether there may have been some. Must
-    /// not sleep.
-    fn poll(route: &Self::Route, index: usize) -> bool;
-
-    /// Reports that a request is overdue. It stays with its owner, who may be ending it at this
-    /// moment, and is reported again after another timeout.
-    fn timed_out(disk: &Self::Disk);
-}
 
 /// The hardware queues of a [`TagSet`].
 #[derive(Clone, Copy)]

@@ -2,12 +2,10 @@
 
 //! The connection manager.
 
-use super::{
+use super::verbs::{
     constant_text,
-    verbs::{
-        Device,
-        DeviceLimits, //
-    },
+    Device,
+    DeviceLimits, //
 };
 use crate::{
     bindings,

@@ -8,29 +8,31 @@
 //! Closing destroys the pair instead of draining it. That is as final, and waits for no completion.
 
 use super::{
-    constant_text,
+    cm::ConnectionId,
+    memory::Memory,
     receive::{
         self,
         Receiver, //
     },
     request_slots::{
+        RequestSlots,
         Sender,
+        Shape,
         MAX_SEGMENTS,
         WORK_PER_SLOT, //
     },
+    softirq::without_softirqs,
     verbs::{
+        constant_text,
         CompletionQueue,
+        DeviceLimits,
         Domain, //
     },
-    without_softirqs,
+    work_id::WorkId,
     zero_length_write::{
         self,
         ZeroLengthWrite, //
     },
-    ConnectionId,
-    DeviceLimits,
-    Memory,
-    RequestSlots, //
 };
 use crate::{
     bindings,
@@ -58,50 +60,6 @@ const POLL_BATCH: usize = 8;
 
 /// The receive buffers beyond one for each slot.
 const SPARE_RECEIVES: u16 = receive::GROUP;
-
-/// What a work request is for. Its ID also has the index of its slot or buffer.
-#[derive(Clone, Copy)]
-pub(super) enum WorkId {
-    Receive,
-    Register,
-    Send,
-    Invalidate,
-    ZeroLengthWrite,
-}
-
-impl WorkId {
-    pub(super) fn with(self, index: u16) -> u64 {
-        (self as u64) << 16 | u64::from(index)
-    }
-
-    #[inline]
-    fn split(id: u64) -> (Self, u16) {
-        let kind = match id >> 16 {
-            0 => Self::Receive,
-            1 => Self::Register,
-            2 => Self::Send,
-            3 => Self::Invalidate,
-            _ => Self::ZeroLengthWrite,
-        };
-        // CAST: The index is the low 16 bits.
-        (kind, id as u16)
-    }
-}
-
-/// The queue pair to make.
-#[derive(Clone, Copy)]
-pub struct Shape {
-    /// How many requests can be in flight, each of which gets one message in answer.
-    pub request_slots: u16,
-    /// The size of a request's header.
-    pub header_size: u16,
-    /// The size of the longest answer.
-    pub answer_size: u16,
-    /// The most pages that a request's memory touches.
-    pub region_pages: u32,
-    /// Chooses the interrupt, modulo how many there are.
-    pub vector: u32,
-}
 
 impl DeviceLimits {
     /// The most slots in a queue pair.

@@ -3,11 +3,11 @@
 //! The buffers that messages arrive in.
 
 use super::{
-    queue_pair::WorkId,
     verbs::{
         Buffer,
         Domain, //
     },
+    work_id::WorkId,
 };
 use crate::bindings;
 use core::{

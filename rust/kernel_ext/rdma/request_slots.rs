@@ -11,10 +11,6 @@ use super::{
         Mapping,
         Memory, //
     },
-    queue_pair::{
-        Shape,
-        WorkId, //
-    },
     verbs::{
         Buffer,
         Domain,
@@ -22,6 +18,7 @@ use super::{
         Software,
         REGION_PAGE_SIZE, //
     },
+    work_id::WorkId,
 };
 use crate::{
     bindings,
@@ -37,6 +34,21 @@ pub(super) const WORK_PER_SLOT: u32 = 3;
 
 /// The most pieces of a message: its header, and 16 KiB that start anywhere in a page.
 pub(super) const MAX_SEGMENTS: usize = 6;
+
+/// The queue pair to make.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// How many requests can be in flight, each of which gets one message in answer.
+    pub request_slots: u16,
+    /// The size of a request's header.
+    pub header_size: u16,
+    /// The size of the longest answer.
+    pub answer_size: u16,
+    /// The most pages that a request's memory touches.
+    pub region_pages: u32,
+    /// Chooses the interrupt, modulo how many there are.
+    pub vector: u32,
+}
 
 /// How the peer gets at a request's memory.
 #[derive(Clone, Copy)]

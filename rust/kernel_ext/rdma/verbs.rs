@@ -293,3 +293,12 @@ impl Drop for Buffer {
         };
     }
 }
+
+/// # Safety
+///
+/// `text` must be a constant C string of the RDMA core, which outlives this module.
+pub(super) unsafe fn constant_text(text: *const c_char) -> &'static str {
+    // SAFETY: Guaranteed by the caller.
+    let text = unsafe { CStr::from_char_ptr(text) };
+    text.to_str().unwrap_or("unknown reason")
+}

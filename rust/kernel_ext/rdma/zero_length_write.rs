@@ -2,7 +2,7 @@
 
 //! An RDMA Write of no bytes, for which no fabric checks the key or the address.
 
-use super::queue_pair::WorkId;
+use super::work_id::WorkId;
 use crate::bindings;
 use core::mem;
 use kernel::{

@@ -2,7 +2,7 @@
 
 //! Asking the `tlshd` of a socket's network namespace for a handshake.
 
-use super::{
+use super::socket::{
     SharedSocket,
     Watcher, //
 };

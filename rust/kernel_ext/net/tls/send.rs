@@ -5,7 +5,7 @@
 //! kTLS encrypts straight from the pieces into memory of its own, before the call returns. So the
 //! network never transmits from a request's pages.
 
-use super::TlsStream;
+use super::socket::SharedSocket;
 use crate::{
     bindings,
     block::Source,
@@ -47,7 +47,7 @@ impl PlaintextOutbox {
     }
 }
 
-/// Bytes on their way into a [`TlsStream`].
+/// Bytes on their way into a [`TlsStream`](super::TlsStream).
 ///
 /// # Invariants
 ///
@@ -55,7 +55,7 @@ impl PlaintextOutbox {
 /// - The pieces add up to `length` bytes, in pages that are valid during `'a` and that have a
 ///   reference count.
 pub struct Plaintext<'a> {
-    stream: &'a TlsStream,
+    socket: &'a SharedSocket,
     outbox: &'a mut PlaintextOutbox,
     staging: *mut u8,
     staged: usize,
@@ -65,12 +65,12 @@ pub struct Plaintext<'a> {
 
 impl<'a> Plaintext<'a> {
     #[inline]
-    pub(super) fn new(stream: &'a TlsStream, outbox: &'a mut PlaintextOutbox) -> Self {
+    pub(super) fn new(socket: &'a SharedSocket, outbox: &'a mut PlaintextOutbox) -> Self {
         outbox.pieces.clear();
         // SAFETY: The page is valid, and a 64-bit kernel maps all pages.
         let staging = unsafe { bindings::ext_page_address(outbox.staging.as_ptr().cast()) };
         Self {
-            stream,
+            socket,
             outbox,
             staging: staging.cast(),
             staged: 0,
@@ -137,7 +137,7 @@ impl<'a> Plaintext<'a> {
         let sent = without_reclaim(|| unsafe {
             let (iter, direction) = (&mut header.msg_iter, bindings::ITER_SOURCE);
             bindings::iov_iter_bvec(iter, direction, pieces.as_ptr(), pieces.len(), self.length);
-            bindings::sock_sendmsg(self.stream.socket().as_raw(), &mut header)
+            bindings::sock_sendmsg(self.socket.as_raw(), &mut header)
         });
         usize::try_from(sent).or_else(|_| match Error::from_errno(sent) {
             error if [EAGAIN, ENOMEM, EINTR].contains(&error) => Ok(0),

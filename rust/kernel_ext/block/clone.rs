@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The clones that go to a path disk in place of a bio.
+
+use crate::bindings;
+
+/// A stand-in for a bio.
+#[repr(C)]
+pub(super) struct BioClone {
+    pub(super) clone: bindings::bio,
+    pub(super) original: *mut bindings::bio,
+    pub(super) attempts: u32,
+    /// How many sectors of a zone's write have landed.
+    pub(super) done: u32,
+    /// Where the next clone starts if this one succeeds, or 0 if this is the last.
+    pub(super) next: u32,
+}
+
+/// # Safety
+///
+/// `bio` must be valid.
+#[inline]
+pub(super) unsafe fn is_clone(bio: *mut bindings::bio) -> bool {
+    // SAFETY: The bio is valid.
+    unsafe { (*bio).bi_opf & bindings::REQ_DRV != 0 }
+}
+
+/// The bio that `bio` stands in for, or else itself.
+///
+/// # Safety
+///
+/// `bio` must be valid, must have come through a head disk, and must not be a piece of a clone.
+#[inline]
+pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio {
+    // SAFETY: A bio with `REQ_DRV` that is not a split is at the start of a `BioClone`.
+    unsafe {
+        if is_clone(bio) {
+            (*bio.cast::<BioClone>()).original
+        } else {
+            bio
+        }
+    }
+}

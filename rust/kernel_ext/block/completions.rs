@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ending requests in a batch, through `blk_mq_end_request_batch`.
+
+use super::request::{
+    PathOperations,
+    Request, //
+};
+use crate::bindings;
+use kernel::sync::rcu;
+
+/// Requests that succeeded. They end together when this is dropped, in any context.
+///
+/// # Invariants
+///
+/// We own the requests in the batch.
+#[derive(Default)]
+pub struct Completions(bindings::io_comp_batch);
+
+impl Completions {
+    /// Whether no request waits here for its end.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.req_list.head.is_null()
+    }
+
+    /// Adds a request that succeeded.
+    #[inline]
+    pub fn push<T: PathOperations>(&mut self, request: Request<T>) {
+        let raw = request.into_raw();
+        // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
+        unsafe {
+            if !bindings::ext_blk_mq_add_to_batch(raw, &mut self.0) {
+                let _atomic = rcu::read_lock();
+                bindings::blk_mq_end_request(raw, bindings::BLK_STS_OK);
+            }
+        }
+    }
+}
+
+impl Drop for Completions {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_empty() {
+            let _atomic = rcu::read_lock();
+            // SAFETY: We own the requests in the batch.
+            unsafe { bindings::blk_mq_end_request_batch(&mut self.0) };
+        }
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lists of bios that wait for another attempt.
+
+use super::{
+    bio::{
+        end,
+        HeadOperations,
+        RequeuedBio,
+        TRY_AGAIN, //
+    },
+    bio_list::BioList,
+    clone::is_clone,
+    head_private::HeadPrivate, //
+};
+use crate::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        rcu, //
+    },
+};
+
+/// A first-in, first-out list of [`RequeuedBio`] bios that never allocates.
+pub struct RequeueList<T: HeadOperations>(BioList, PhantomData<fn() -> T>);
+
+impl<T: HeadOperations> Default for RequeueList<T> {
+    fn default() -> Self {
+        Self(BioList::default(), PhantomData)
+    }
+}
+
+impl<T: HeadOperations> RequeueList<T> {
+    /// Adds `bio` at the end.
+    pub fn push(&mut self, bio: RequeuedBio<T>) {
+        // SAFETY: By its invariant the bio is ours and is on no list.
+        unsafe { self.0.push(bio.into_raw()) };
+    }
+
+    /// Takes the oldest bio.
+    pub fn pop(&mut self) -> Option<RequeuedBio<T>> {
+        // SAFETY: Every bio on the list came from a `RequeuedBio<T>`.
+        self.0
+            .pop()
+            .map(|bio| unsafe { RequeuedBio::from_raw(bio) })
+    }
+
+    /// Whether there are no bios.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<T: HeadOperations> Drop for RequeueList<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+/// Bios taken from requests, to [`resubmit`](Self::resubmit) or to [`fail`](Self::fail).
+///
+/// # Invariants
+///
+/// Each bio is aimed at a `HeadDisk<T>`, and is either a clone or counted as requeued there.
+#[must_use = "stolen bios must be resubmitted, kept or failed"]
+pub struct Stolen<T: HeadOperations>(BioList, PhantomData<fn() -> T>);
+
+impl<T: HeadOperations> Default for Stolen<T> {
+    fn default() -> Self {
+        Self(BioList::default(), PhantomData)
+    }
+}
+
+impl<T: HeadOperations> Stolen<T> {
+    /// Takes the bios of `request`, and tells whether one is from the pool of its disk.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `request`, whose bios came from `head`, the disk of a `HeadDisk<T>`.
+    pub(super) unsafe fn from_request(
+        request: *mut bindings::request,
+        head: *mut bindings::gendisk,
+    ) -> (Self, bool) {
+        let (mut list, mut any_split) = (BioList::default(), false);
+        // SAFETY: The request, and so its bios, are the caller's. Both disks are valid.
+        unsafe {
+            let pool = &raw mut (*(*(*request).q).disk).bio_split;
+            let mut stolen = BioList::steal(request);
+            while let Some(bio) = stolen.pop() {
+                any_split |= (*bio).bi_pool == pool;
+                bindings::ext_bio_set_dev(bio, (*head).part0);
+                if !is_clone(bio) {
+                    HeadPrivate::<T>::of(head).requeued.add(1, Relaxed);
+                }
+                list.push(bio);
+            }
+        }
+        // INVARIANT: Established by the loop.
+        (Self(list, PhantomData), any_split)
+    }
+
+    /// Adds the bios of `other` at the end.
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    /// Gives each bio back to its head disk, through [`HeadOperations::returned`]. Any context.
+    pub fn resubmit(mut self) {
+        // A piece of a clone gives the original back when all pieces have ended.
+        self.end_each(TRY_AGAIN, RequeuedBio::give_back);
+    }
+
+    /// Ends the bios with `BLK_STS_IOERR`. Any context.
+    pub fn fail(mut self) {
+        self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
+    }
+
+    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `requeued`.
+    fn end_each(&mut self, status: bindings::blk_status_t, requeued: fn(RequeuedBio<T>)) {
+        while let Some(bio) = self.0.pop() {
+            let _atomic = rcu::read_lock();
+            // SAFETY: We own the bio.
+            if unsafe { is_clone(bio) } {
+                // SAFETY: We own the bio.
+                unsafe { end(bio, status) };
+            } else {
+                // SAFETY: By the type invariant the bio is aimed at the head disk, and counted.
+                requeued(unsafe { RequeuedBio::from_raw(bio) });
+            }
+        }
+    }
+}
+
+impl<T: HeadOperations> Drop for Stolen<T> {
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            pr_crit!("a stolen bio was dropped without an end\n");
+            self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
+        }
+    }
+}
