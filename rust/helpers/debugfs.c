@@ -30,8 +30,3 @@ void ext_debugfs_remove(struct dentry *dentry)
 {
 	debugfs_remove(dentry);
 }
-
-void ext_seq_write(struct seq_file *file, const void *bytes, size_t length)
-{
-	seq_write(file, bytes, length);
-}

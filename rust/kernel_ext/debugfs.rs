@@ -17,6 +17,7 @@ use core::fmt::{
 };
 use kernel::{
     prelude::*,
+    seq_file::SeqFile,
     str::CString,
     sync::Arc, //
 };
@@ -72,23 +73,19 @@ impl<T> Text<T> {
         text: *const bindings::ext_debugfs_text,
         file: *mut bindings::seq_file,
     ) -> c_int {
-        // SAFETY: `raw` is first in `Self`.
-        let this = unsafe { &*text.cast::<Self>() };
-        // INVARIANT: The value does not outlive this call.
+        // SAFETY: `raw` is first in `Self`. The file is ours alone during this call.
+        let (this, file) = unsafe { (&*text.cast::<Self>(), SeqFile::from_raw(file.cast())) };
         (this.show)(&this.data, &mut Output(file)).map_or_else(Error::to_errno, |()| 0)
     }
 }
 
-/// # Invariants
-///
-/// The file is being shown by this thread.
-struct Output(*mut bindings::seq_file);
+/// Gives a [`SeqFile`] the [`Write`] that it lacks.
+struct Output<'a>(&'a SeqFile);
 
-impl Write for Output {
-    /// If the text does not fit, the kernel asks for all of it again with a larger buffer.
+impl Write for Output<'_> {
+    /// If the text does not fit, `seq_read` asks for all of it again with a larger buffer.
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        // SAFETY: The file is valid by the type invariant, and the rest comes from one slice.
-        unsafe { bindings::ext_seq_write(self.0, text.as_ptr().cast(), text.len()) };
+        self.0.call_printf(format_args!("{text}"));
         Ok(())
     }
 }
