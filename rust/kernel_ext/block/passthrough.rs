@@ -282,16 +282,16 @@ impl<T: PathOperations> Request<T> {
     /// The driver's data of a passthrough request.
     #[inline]
     pub fn passthru(&self) -> Option<&T::PassthruData> {
+        let state = self.passthru_state()?.as_ptr();
         // SAFETY: The state belongs to the request, which is borrowed.
-        self.passthru_state()
-            .map(|at| unsafe { &(*at.as_ptr()).passthru })
+        Some(unsafe { &(*state).passthru })
     }
 
     /// As [`passthru`](Self::passthru), to change.
     pub fn passthru_mut(&mut self) -> Option<&mut T::PassthruData> {
+        let state = self.passthru_state()?.as_ptr();
         // SAFETY: The state belongs to the request, which is borrowed exclusively.
-        let passthru = |at: NonNull<PassthruState<T>>| unsafe { &mut (*at.as_ptr()).passthru };
-        self.passthru_state().map(passthru)
+        Some(unsafe { &mut (*state).passthru })
     }
 
     /// Ends a passthrough request without telling its caller yet, and fails any other. Any context.

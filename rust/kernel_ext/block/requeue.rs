@@ -41,10 +41,9 @@ impl<T: HeadOperations> RequeueList<T> {
 
     /// Takes the oldest bio.
     pub fn pop(&mut self) -> Option<RequeuedBio<T>> {
+        let bio = self.0.pop()?;
         // SAFETY: Every bio on the list came from a `RequeuedBio<T>`.
-        self.0
-            .pop()
-            .map(|bio| unsafe { RequeuedBio::from_raw(bio) })
+        Some(unsafe { RequeuedBio::from_raw(bio) })
     }
 
     /// Whether there are no bios.

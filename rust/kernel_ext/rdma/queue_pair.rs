@@ -412,11 +412,11 @@ impl<H: Handler> QueuePair<H> {
     /// Does nothing if the last such write is still on its way. Interrupts must be on.
     pub fn zero_length_write(&self) {
         self.locked(|Shared { handler, resources }| {
+            let Some(resources) = resources else {
+                return;
+            };
             // SAFETY: The pair is valid.
-            let posted = resources
-                .as_mut()
-                .map(|e| unsafe { e.zero_length_write.post(e.pair) });
-            if let Some(Err(error)) = posted {
+            if let Err(error) = unsafe { resources.zero_length_write.post(resources.pair) } {
                 handler.failed(Fault::Device(error));
             }
         });

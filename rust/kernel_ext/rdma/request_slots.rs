@@ -231,10 +231,8 @@ impl<T: PathOperations> Sender<T> {
         let mut slots = KVVec::with_capacity(shape.request_slots.into(), GFP_KERNEL)?;
         for index in 0..shape.request_slots {
             // SAFETY: The domain outlives the slot.
-            slots.push(
-                unsafe { RequestSlot::new(domain, shape, index) }?,
-                GFP_KERNEL,
-            )?;
+            let slot = unsafe { RequestSlot::new(domain, shape, index) }?;
+            slots.push(slot, GFP_KERNEL)?;
         }
         let software = domain.device.limits()?.software;
         Ok(Self {
