@@ -110,8 +110,8 @@ void ext_queue_limits_start_update(struct request_queue *q, struct queue_limits 
 
 /*
  * Hands @bio to the blk-mq disk @bdev before returning. Inside ->submit_bio(),
- * submit_bio_noacct() would only put it on the task's list, where nothing keeps
- * @bdev alive. A blk-mq disk is the bottom of a stack, so this nests once.
+ * submit_bio_noacct() would only add it to current->bio_list, where nothing
+ * keeps @bdev alive. A blk-mq disk is the bottom of a stack, so this nests once.
  */
 void ext_submit_bio_now(struct bio *bio, struct block_device *bdev)
 {

@@ -403,8 +403,8 @@ impl<T: Operations> Device<T> {
     ///
     /// Only io_uring may call this, for a file that `open_callback` opened.
     unsafe extern "C" fn uring_callback(raw: *mut bindings::io_uring_cmd, flags: c_uint) -> c_int {
-        // SAFETY: `open_callback` stored a `Shared<T>` that lives as long as the file, which is held
-        // during the call.
+        // SAFETY: `open_callback` stored a `Shared<T>` that lives as long as the file, which is
+        // held during the call.
         unsafe {
             let shared = &*(*(*raw).file).private_data.cast::<Shared<T>>();
             uring::issue(raw, flags, |command| {

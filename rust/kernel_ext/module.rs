@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! References to this module, and a say in the loading of others.
+//! References to this module, and a notifier that can refuse to load others.
 //!
 //! C header: `include/linux/module.h`
 
@@ -58,7 +58,7 @@ pub fn request(name: &CStr) {
     unsafe { bindings::__request_module(true, c"%s".as_char_ptr(), name.as_char_ptr()) };
 }
 
-/// A module that is linked, and about to be initialised.
+/// A module in `MODULE_STATE_COMING`: linked, and about to be initialised.
 pub struct Newcomer<'a> {
     /// Its name, with underscores for dashes.
     pub name: &'a CStr,

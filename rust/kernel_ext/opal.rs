@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's library for self-encrypting drives. Without it, no ioctl is one of its own.
+//! The kernel's library for self-encrypting drives. Without `CONFIG_BLK_SED_OPAL` it serves no
+//! ioctl.
 //!
 //! C header: `include/linux/sed-opal.h`
 

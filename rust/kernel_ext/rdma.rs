@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reliable RDMA connections that send requests and lend memory to the peer that answers them.
+//! Reliable RDMA connections that send requests, and register their memory for the peer that
+//! answers.
 //!
 //! C headers: `include/rdma/ib_verbs.h`, `include/rdma/rdma_cm.h`
 //!
 //! A [`ConnectionId`] finds a device and a route, and then becomes part of a [`QueuePair`]. Each
-//! request takes one of the pair's [`RequestSlots`], which owns the request's [`Memory`] until the send
-//! has completed and the peer's key is invalid, or else until the pair has been destroyed. There is
-//! no other way to get the memory back, so it cannot be reused while the adapter can reach it.
+//! request takes one of the pair's [`RequestSlots`], which owns the request's [`Memory`] until the
+//! send has completed and the peer's key is invalid, or else until the pair has been destroyed.
+//! There is no other way to get the memory back, so it cannot be reused while the adapter can reach
+//! it.
 
 mod chain;
 mod cm;

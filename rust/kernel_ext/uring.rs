@@ -96,7 +96,8 @@ impl<'a> UringCommand<'a> {
         }
     }
 
-    /// Whether [`take`](Self::take) will succeed, for a caller that has the registered memory or not.
+    /// Whether [`take`](Self::take) will succeed, for a caller that has the registered memory or
+    /// not.
     pub(crate) fn can_be_taken(&self, with_registered_memory: bool) -> bool {
         self.raw.is_some() && self.lent == with_registered_memory
     }

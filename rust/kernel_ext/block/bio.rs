@@ -2,11 +2,11 @@
 
 //! Bios on their way from the head disk to a path disk, and back.
 //!
-//! A bio normally goes down as it is, and comes back by being stolen from its request. That cannot
-//! work for a flush, whose request has no bio, and it leaves nowhere to count attempts. So flushes
-//! and second attempts go down as the clone in a [`BioClone`]. The clone, and every piece that is
-//! split off it, carries `REQ_DRV` and comes back by ending with `BLK_STS_TRANSPORT`. Bios with
-//! metadata, and those that change a zone, take that way too.
+//! A bio is normally forwarded as it is, and `blk_steal_bios` takes it back from a failed request.
+//! That cannot work for a flush, whose request has no bio, and it leaves nowhere to count attempts.
+//! So `REQ_PREFLUSH` bios and retries are forwarded as the clone in a [`BioClone`]. The clone and
+//! its splits carry `REQ_DRV`, and ask for a retry by ending with `BLK_STS_TRANSPORT`. Clones are
+//! also used for bios with `REQ_INTEGRITY`, zone management, and the writes of a zoned disk.
 
 use super::{
     clone::{
@@ -52,14 +52,14 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
 
-    /// Takes back a bio that a path disk could not finish, or takes one for a zone whose turn has
-    /// come. Must not sleep.
+    /// Takes back a bio that a path disk could not finish, or takes a zoned write or zone
+    /// management that may start now. Must not sleep.
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
 
     /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
 
-    /// The EUI-64 or its longer kin, of at most 16 bytes, by which a pNFS client finds the disk.
+    /// The `BLK_UID_EUI64` identifier, of at most 16 bytes, by which a pNFS client finds the disk.
     fn eui(&self) -> Option<&[u8]>;
 }
 
@@ -85,7 +85,7 @@ pub(super) const TRY_AGAIN: bindings::blk_status_t = bindings::BLK_STS_TRANSPORT
 ///
 /// The caller must own `bio`, and gives it up.
 pub(super) unsafe fn end(bio: *mut bindings::bio, status: bindings::blk_status_t) {
-    // SAFETY: The bio is the caller's to end. It may already hold the error of a piece of itself.
+    // SAFETY: The bio is the caller's to end. It may already hold the error of one of its splits.
     unsafe {
         if status != bindings::BLK_STS_OK {
             (*bio).bi_status = status;
@@ -133,7 +133,7 @@ impl<T: HeadOperations> Bio<T> {
             return self.requeue().forward(path);
         }
         if flags & bindings::REQ_POLLED != 0 && !path.can_poll() {
-            // SAFETY: We own the bio. Its submitter will see it end like any other.
+            // SAFETY: We own the bio. Without `REQ_POLLED` it ends by interrupt.
             unsafe { (*self.0).bi_opf &= !bindings::REQ_POLLED };
         }
         match path.block_device_for(disk) {
@@ -163,7 +163,8 @@ impl<T: HeadOperations> Bio<T> {
         if bucket.is_none() && ZoneOperation::from_flags(flags).is_none() {
             return T::submit(&head.data, self);
         }
-        // From here only clones of it go down, so it ends in `RequeuedBio::finish` and is unchanged.
+        // Only clones of a requeued bio are forwarded. So it ends in `RequeuedBio::finish`, which
+        // frees its bucket, with `bi_iter` unchanged.
         let bio = self.requeue().into_raw();
         // SAFETY: The bio is ours and on no list, and stays ours unless the bucket takes it.
         unsafe {
@@ -197,9 +198,9 @@ impl<T: HeadOperations> Drop for Bio<T> {
 ///
 /// # Invariants
 ///
-/// We own the bio, which is aimed at a `HeadDisk<T>` and is counted as requeued there. If it is
-/// a clone, it is that of a [`BioClone`], holds no resources, and we own the original too. It
-/// has no successor.
+/// We own the bio, which is aimed at a `HeadDisk<T>` and is counted as requeued there. If it is a
+/// clone, it is that of a [`BioClone`], holds no resources, and we own the original too. Its
+/// `bi_next` is null.
 #[must_use = "a bio must be forwarded, kept or failed"]
 pub struct RequeuedBio<T: HeadOperations>(*mut bindings::bio, PhantomData<T>);
 
@@ -223,7 +224,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
         unsafe { is_clone(self.0) }.then_some(self.0.cast())
     }
 
-    /// How many times the bio has come back since it was requeued.
+    /// How many of its clones have failed.
     pub fn attempts(&self) -> u32 {
         // SAFETY: We own the `BioClone` by the type invariant.
         self.bio_clone().map_or(0, |t| unsafe { (*t).attempts })
@@ -239,8 +240,8 @@ impl<T: HeadOperations> RequeuedBio<T> {
         let Some(bio_clone) = self.bio_clone().or_else(|| self.add_clone()) else {
             return Err(self);
         };
-        // SAFETY: We own the `BioClone` and its original, which outlives the clone. Once the clone is
-        // submitted, `clone_ended` owns them. `path` stays added during the call.
+        // SAFETY: We own the `BioClone` and its original, which outlives the clone. Once the clone
+        // is submitted, `clone_ended` owns them. `path` stays added during the call.
         unsafe {
             let (clone, original) = (&raw mut (*bio_clone).clone, (*bio_clone).original);
             // Cloning metadata allocates, with no pool behind it.
@@ -249,7 +250,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
                 Self::reset(bio_clone);
                 return Err(self);
             }
-            // The submitter is long gone: it can neither poll nor be told to try again.
+            // `submit_bio` has returned, so nobody polls for the clone or handles `BLK_STS_AGAIN`.
             (*clone).bi_opf &= !(bindings::REQ_NOWAIT | bindings::REQ_POLLED);
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
@@ -272,10 +273,11 @@ impl<T: HeadOperations> RequeuedBio<T> {
         unsafe { ManuallyDrop::new(self).finish(bindings::BLK_STS_IOERR) };
     }
 
-    /// Puts a bio that is no clone behind a `BioClone`. Never sleeps, as the `BioClone`s in reserve may be
-    /// waiting for the caller to forward them.
+    /// Allocates the [`BioClone`] of a bio that has none. Never sleeps: the mempool's reserve may
+    /// be held by bios that only the caller can forward.
     fn add_clone(&mut self) -> Option<*mut BioClone> {
-        // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a `BioClone`.
+        // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a
+        // `BioClone`.
         unsafe {
             let pool = HeadPrivate::<T>::of(disk_of(self.0)).clone_pool.as_ptr();
             let bio_clone = bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone>();
@@ -353,8 +355,8 @@ impl<T: HeadOperations> RequeuedBio<T> {
     unsafe fn finish(&mut self, status: bindings::blk_status_t) {
         let _keeps_retired_disks = rcu::read_lock();
         // SAFETY: We own the bio, and the `BioClone` if there is one. The bio keeps its disk open,
-        // which is not touched once it has ended. A successor is a `RequeuedBio<T>` that
-        // `submit_zoned` gave up.
+        // which is not touched once it has ended. The next write of its bucket is a
+        // `RequeuedBio<T>` that `submit_zoned` gave up.
         unsafe {
             let head = HeadPrivate::<T>::of(disk_of(self.0));
             let original = self.bio_clone().map_or(self.0, |bio_clone| {

@@ -4,13 +4,13 @@
 
 use crate::bindings;
 
-/// A stand-in for a bio.
+/// A clone that is forwarded in place of a bio, and what is kept between attempts.
 #[repr(C)]
 pub(super) struct BioClone {
     pub(super) clone: bindings::bio,
     pub(super) original: *mut bindings::bio,
     pub(super) attempts: u32,
-    /// How many sectors of a zone's write have landed.
+    /// How many sectors of a zoned write earlier clones have written.
     pub(super) done: u32,
     /// Where the next clone starts if this one succeeds, or 0 if this is the last.
     pub(super) next: u32,
@@ -29,7 +29,7 @@ pub(super) unsafe fn is_clone(bio: *mut bindings::bio) -> bool {
 ///
 /// # Safety
 ///
-/// `bio` must be valid, must have come through a head disk, and must not be a piece of a clone.
+/// `bio` must be valid, must have come through a head disk, and must not be a split of a clone.
 #[inline]
 pub(super) unsafe fn original_of(bio: *mut bindings::bio) -> *mut bindings::bio {
     // SAFETY: A bio with `REQ_DRV` that is not a split is at the start of a `BioClone`.

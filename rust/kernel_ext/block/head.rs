@@ -90,7 +90,7 @@ impl<T: HeadOperations> HeadDisk<T> {
         },
     };
 
-    /// For a disk with zones or metadata, so that no other pays for them.
+    /// For a disk with zones or metadata. Other disks are spared its longer `submit_bio`.
     const SPECIAL_OPERATIONS: &'static bindings::ext_disk_ops = &bindings::ext_disk_ops {
         ops: bindings::block_device_operations {
             submit_bio: Some(Self::special_submit_callback),
@@ -137,7 +137,7 @@ impl<T: HeadOperations> HeadDisk<T> {
         })
     }
 
-    /// Has the disk appear only in sysfs, with no node, unless it has been added.
+    /// Sets `GENHD_FL_HIDDEN`, which leaves the disk without a node. Does nothing once it is added.
     pub fn hide(&mut self) {
         if !self.adding.load(Relaxed) {
             // SAFETY: The disk is ours alone until it is added.
@@ -199,7 +199,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     }
 
     /// Sets the size, and tells user space if it changed. A zoned disk keeps the size of its zones,
-    /// as the block layer would run past its table of them.
+    /// as the block layer would index past the end of `zones_cond`.
     pub fn set_capacity(&self, sectors: u64) {
         if self.private().zoned.is_none() {
             // SAFETY: The disk is valid by the type invariant.
@@ -242,8 +242,8 @@ impl<T: HeadOperations> HeadDisk<T> {
         // SAFETY: The bio is ours, and the block layer holds the disk's queue during the call.
         unsafe {
             let disk = (*(*bio).bi_bdev).bd_disk;
-            // The path disk splits by every limit, so only a size that may be the user's own
-            // choice needs a look here.
+            // blk-mq splits by the path disk's limits. Only `max_sectors` is checked here, as the
+            // user can lower it through the head disk's `max_sectors_kb`.
             if (*bio).bi_iter.bi_size >> SECTOR_SHIFT > (*(*disk).queue).limits.max_sectors {
                 bio = bindings::bio_split_to_limits(bio);
                 if bio.is_null() {

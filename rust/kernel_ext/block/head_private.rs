@@ -30,7 +30,8 @@ use kernel::{
     },
 };
 
-/// `BioClone`s kept in reserve, so that requeued bios move even when memory has run out.
+/// How many [`BioClone`]s the mempool reserves, so that requeued bios move even when memory has run
+/// out.
 const CLONE_RESERVE: i32 = 4;
 
 /// What the bios of a head disk can reach. It lives as long as the `gendisk`, which whoever
@@ -42,7 +43,8 @@ pub(super) struct HeadPrivate<T> {
     pub(super) requeued: Atomic<usize>,
     /// Whether `HeadOperations::returned` was ever called, which happens in an RCU section.
     pub(super) had_returns: AtomicFlag,
-    /// Deleted path disks whose pools may hold requeued bios, linked by their private data.
+    /// Deleted path disks, linked by `private_data`. `put_disk` would free their `bio_split` pools,
+    /// from which requeued bios may have come.
     retired: Atomic<*mut bindings::gendisk>,
     pub(super) groups: Arc<Groups<T>>,
     pub(super) zoned: Option<Pin<KBox<ZoneOrder>>>,

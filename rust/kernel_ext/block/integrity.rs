@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/blk-integrity.h`
 //!
-//! The head disk has the block layer generate and verify it, and sends down only clones. A read is
+//! The head disk has the block layer generate and verify it, and forwards only clones. A read is
 //! verified by a worker some time after its request has ended, when a path disk may be gone.
 
 use crate::bindings;
@@ -30,7 +30,7 @@ pub struct Integrity {
     pub guard: Option<Guard>,
     /// Where that information starts.
     pub offset: u8,
-    /// Whether that information has the number of the block.
+    /// Whether that information has a reference tag, as in types 1 and 2.
     pub reference_tags: bool,
 }
 
@@ -64,7 +64,7 @@ impl Integrity {
             csum_type: checksum,
             metadata_size: self.metadata_size,
             pi_offset: self.offset,
-            // The block layer makes it the size of a block.
+            // `blk_validate_integrity_limits` makes it the logical block size.
             interval_exp: 0,
             tag_size,
             pi_tuple_size: size,
@@ -100,7 +100,8 @@ impl Metadata {
         block_size: u32,
     ) -> Result<Option<Self>, MismatchedMetadata> {
         let (mut found, shift) = (None, block_size.trailing_zeros());
-        // SAFETY: The caller owns the request, and so its bios and their payloads. It holds its queue.
+        // SAFETY: The caller owns the request, and so its bios and their payloads. It holds its
+        // queue.
         unsafe {
             let size = u64::from((*(*request).q).limits.integrity.metadata_size);
             let mut bio = (*request).bio;

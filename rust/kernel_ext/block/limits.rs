@@ -206,8 +206,8 @@ impl Limits {
         raw.virt_boundary_mask = self.virt_boundary_mask;
         raw.dma_alignment = DMA_ALIGNMENT;
 
-        // The block layer would not split a discard at all by a limit that is below the
-        // granularity, which it raises to a physical block.
+        // The block layer does not split a discard at all if the limit is below
+        // `discard_granularity`, which `blk_validate_limits` raises to a physical block.
         let fits = |bytes: u32| bytes >> SECTOR_SHIFT <= self.max_discard_sectors;
         raw.max_hw_discard_sectors =
             self.max_discard_sectors * u32::from(fits(self.physical_block_size));
@@ -220,10 +220,10 @@ impl Limits {
         if let Some(zones) = self.zones {
             raw.max_open_zones = zones.max_open;
             raw.max_active_zones = zones.max_active;
-            // With no limit, the block layer would expect write plugs to stand in for appends.
+            // At 0, the block layer would emulate appends with zone write plugs.
             raw.max_hw_zone_append_sectors = zones.max_append_sectors.max(block_sectors);
             if !is_head {
-                // Zone management arrives as a write of zeroes.
+                // Zone management arrives as `REQ_OP_WRITE_ZEROES`, which 0 would refuse.
                 raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors.max(block_sectors);
             }
         }

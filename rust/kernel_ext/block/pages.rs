@@ -19,8 +19,8 @@ use core::{
 /// # Invariants
 ///
 /// `bio` is null, or is a bio of the request with `left_in_bio` bytes from `within` bytes into its
-/// vector `index`. `position` is how many bytes of the request come before, and `bio_start` how many
-/// come before the bio.
+/// vector `index`. `position` is how many bytes of the request come before, and `bio_start` how
+/// many come before the bio.
 ///
 /// For a bio with metadata `left_in_bio` is always 0, which keeps it off the fast path.
 #[derive(Clone, Copy)]

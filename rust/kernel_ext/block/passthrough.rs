@@ -3,8 +3,8 @@
 //! Requests that a driver makes on a path disk for a caller, over the caller's own pages.
 //!
 //! The pages are pinned before the request exists. A fault can wait for I/O, and so must not happen
-//! while a tag is held. The caller hears of the end when the request ends, or later if the driver
-//! [withholds](Request::withhold) that.
+//! while a tag is held. The caller is woken when the request ends, or later if the driver
+//! [withholds](Request::withhold) it.
 
 use super::{
     operation::Failure,
@@ -53,7 +53,7 @@ use kernel::{
     types::Opaque, //
 };
 
-/// A waiting task wakes this often, so that a long command does not look like a hang.
+/// A waiting task wakes this often, so that the hung task detector ignores a long command.
 const WAKE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// All that outlives a passthrough request.
@@ -67,7 +67,7 @@ struct PassthruState<T: PathOperations> {
     /// The bios that map the memory, or null.
     bio: *mut bindings::bio,
     pins: Pins,
-    /// The command to finish. Without one, `done` is completed.
+    /// The io_uring command to finish. Without one, `done` is completed.
     command: Option<NonNull<bindings::io_uring_cmd>>,
     done: Opaque<bindings::completion>,
     /// The hardware queue, if it is one for polling.
@@ -81,8 +81,8 @@ impl<T: PathOperations> PassthruState<T> {
     ///
     /// # Safety
     ///
-    /// `waiter` must be in a `PassthruState<T>` whose request has let go of the bios, and which the caller
-    /// gives up.
+    /// `waiter` must be in a `PassthruState<T>` whose request has let go of the bios, and which the
+    /// caller gives up.
     unsafe extern "C" fn deliver(waiter: *mut bindings::ext_rq_waiter) {
         let this = waiter.cast::<Self>();
         // SAFETY: The waiter is first in the state. The command is ours, and this happens once.
@@ -156,7 +156,8 @@ impl<T: PathOperations> PathDisk<T> {
         Ok(InFlight(state))
     }
 
-    /// Starts a request whose end completes `command`. Sleeps, and for a tag only if that may block.
+    /// Starts a request whose end completes `command`. Sleeps, and for a tag only if that may
+    /// block.
     pub fn pass_for<'a>(
         &self,
         command: &mut UringCommand<'a>,
@@ -214,7 +215,7 @@ impl<T: PathOperations> PathDisk<T> {
             polled: None,
             next: None,
         };
-        // Reclaim may wait for this very disk, which may be waiting for us.
+        // Reclaim could write to this disk, and wait there for the tag or the queue that we hold.
         with_noio(|| {
             let mut state = KBox::new(state, GFP_KERNEL)?;
             // SAFETY: The queue is valid, and the request is ours once it has been allocated. The
@@ -252,7 +253,7 @@ impl<T: PathOperations> PathDisk<T> {
 pub struct InFlight<T: PathOperations>(NonNull<PassthruState<T>>);
 
 impl<T: PathOperations> InFlight<T> {
-    /// Sleeps until the end has been made known, whatever signals come.
+    /// Sleeps uninterruptibly until the request has ended and is not withheld.
     pub fn wait(self) -> Result<Answer> {
         let state = ManuallyDrop::new(self).0.as_ptr();
         // SAFETY: The state stays alive until we free it, which is once it has been delivered.

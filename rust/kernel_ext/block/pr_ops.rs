@@ -29,7 +29,8 @@ fn to_status(result: Result<(), ReservationError>) -> c_int {
 
 type Device = *mut bindings::block_device;
 
-/// Adapts [`Reservations`](super::Reservations) to C. Each callback needs an open `device` of a `HeadDisk<T>`.
+/// Adapts [`Reservations`](super::Reservations) to C. Each callback needs an open `device` of a
+/// `HeadDisk<T>`.
 pub(super) struct Table<T>(PhantomData<T>);
 
 impl<T: HeadOperations> Table<T> {

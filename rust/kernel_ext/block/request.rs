@@ -2,8 +2,9 @@
 
 //! Requests, from their start to their one end.
 //!
-//! Requests end inside an RCU section. A file system that finds itself in a sleepable context does
-//! its completion work there, and could then wait in reclaim for a lock that our caller holds.
+//! Requests end inside an RCU section. A file system whose `bi_end_io` finds itself in a sleepable
+//! context does its completion work there, and could then wait in reclaim for a lock that our
+//! caller holds.
 
 use super::{
     bio::{
@@ -76,7 +77,8 @@ pub trait PathOperations: Sized + 'static {
     /// [`commit`](Self::commit) will be called. May sleep, but runs in reclaim.
     fn submit(route: Option<&Self::Route>, index: usize, requests: Batch<'_, Self>, last: bool);
 
-    /// Ends a run of requests that had no last one. May sleep, but runs in reclaim.
+    /// `commit_rqs`: sends the requests that were submitted without `last`. May sleep, but runs in
+    /// reclaim.
     fn commit(route: &Self::Route, index: usize);
 
     /// Looks for completions on a polled queue, and tells whether there may have been some. Must
@@ -90,7 +92,7 @@ pub trait PathOperations: Sized + 'static {
 
 /// What a driver keeps with a passthrough request.
 pub trait PassthruData: Send {
-    /// Gives what the caller is to hear, after the request has ended. May sleep.
+    /// Gives the result for the caller, after the request has ended. May sleep.
     fn conclude(self) -> Result<Answer>;
 }
 
@@ -98,7 +100,7 @@ pub trait PassthruData: Send {
 pub(super) struct PathPrivate<T: PathOperations> {
     pub(super) data: Arc<T::Disk>,
     pub(super) head: Arc<HeadDisk<T::Head>>,
-    /// Whether a bio from this disk's own pool, the product of a split, was ever stolen.
+    /// Whether a bio from this disk's `bio_split` pool was ever stolen. The pool must outlive it.
     pub(super) split_bio_stolen: AtomicFlag,
 }
 
@@ -113,10 +115,10 @@ impl<T: PathOperations> PathPrivate<T> {
     }
 }
 
-/// What follows each `struct request` in memory.
+/// The driver's part of each `struct request`, as `blk_mq_rq_to_pdu` gives it.
 pub(super) struct Private<T: PathOperations> {
     cursor: Cell<Cursor>,
-    /// When the head disk's statistics began to count the request, in jiffies.
+    /// What `bdev_start_io_acct` gave for the head disk, if its `iostats` is on.
     counted_since: Option<usize>,
     data: T::RequestData,
 }
@@ -236,8 +238,8 @@ impl<T: PathOperations> Request<T> {
     /// The zone management that a zero-length `REQ_OP_WRITE_ZEROES` stands for.
     #[inline]
     fn zone_operation(&self) -> Operation {
-        // SAFETY: We own the request. Its bio is empty, and so is not a piece of another. A
-        // `BioClone`'s original outlives its clone.
+        // SAFETY: We own the request. Its bio is empty, and so is not a split. A `BioClone`'s
+        // original outlives its clone.
         let flags = unsafe { (*original_of((*self.as_raw()).bio)).bi_opf };
         ZoneOperation::from_flags(flags).map_or(Operation::Other, Operation::Zone)
     }
@@ -309,7 +311,8 @@ impl<T: PathOperations> Request<T> {
         }
     }
 
-    /// Whether it has a [`passthru`](Self::passthru). It then has no range, and any number of bytes.
+    /// Whether it has a [`passthru`](Self::passthru). It then has no range, and any number of
+    /// bytes.
     #[inline]
     pub fn is_passthrough(&self) -> bool {
         // SAFETY: We own the request.
@@ -358,7 +361,7 @@ impl<T: PathOperations> Request<T> {
     }
 
     /// Whether it has pages of another PCI device although its disk takes none. The head disk may
-    /// have taken them when it had other paths.
+    /// have accepted them while it had only paths with `BLK_FEAT_PCI_P2PDMA`.
     #[inline]
     pub fn has_refused_peer_pages(&self) -> bool {
         cfg!(CONFIG_PCI_P2PDMA)
@@ -419,7 +422,7 @@ impl<T: PathOperations> Request<T> {
 
     /// Has the request submitted again on the same disk. Any context.
     ///
-    /// The disk has one timer for this, so the first call sets `delay` for all that come to wait.
+    /// A queue has one `requeue_work`, so the first call sets the delay for the later ones too.
     pub fn requeue(self, delay: Duration) {
         let raw = ManuallyDrop::new(self).0.as_ptr();
         let millis = usize::try_from(delay.as_millis()).unwrap_or(usize::MAX);
@@ -429,8 +432,8 @@ impl<T: PathOperations> Request<T> {
 
     /// Ends the request but not its I/O, which can then go to another disk. Any context.
     ///
-    /// A flush has no bios to hold back. What waited for it returns to the head disk at once. A
-    /// passthrough request just ends.
+    /// A flush request has no bios. It ends with `BLK_STS_TRANSPORT`, so the clones that waited for
+    /// it return to the head disk at once. A passthrough request just ends.
     pub fn steal(self) -> Stolen<T::Head> {
         if self.operation() == Operation::Flush || self.is_passthrough() {
             self.end(TRY_AGAIN);

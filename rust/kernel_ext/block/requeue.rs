@@ -23,7 +23,7 @@ use kernel::{
     },
 };
 
-/// A first-in, first-out list of [`RequeuedBio`] bios that never allocates.
+/// A first-in, first-out list of [`RequeuedBio`]s that never allocates.
 pub struct RequeueList<T: HeadOperations>(BioList, PhantomData<fn() -> T>);
 
 impl<T: HeadOperations> Default for RequeueList<T> {
@@ -73,7 +73,7 @@ impl<T: HeadOperations> Default for Stolen<T> {
 }
 
 impl<T: HeadOperations> Stolen<T> {
-    /// Takes the bios of `request`, and tells whether one is from the pool of its disk.
+    /// Takes the bios of `request`, and tells whether one is from the `bio_split` pool of its disk.
     ///
     /// # Safety
     ///
@@ -107,7 +107,7 @@ impl<T: HeadOperations> Stolen<T> {
 
     /// Gives each bio back to its head disk, through [`HeadOperations::returned`]. Any context.
     pub fn resubmit(mut self) {
-        // A piece of a clone gives the original back when all pieces have ended.
+        // `clone_ended` gives a clone back, once all of its splits have ended.
         self.end_each(TRY_AGAIN, RequeuedBio::give_back);
     }
 
@@ -116,7 +116,7 @@ impl<T: HeadOperations> Stolen<T> {
         self.end_each(bindings::BLK_STS_IOERR, RequeuedBio::fail);
     }
 
-    /// Ends each clone, or piece of one, with `status`, and passes the other bios to `requeued`.
+    /// Ends each clone, or split of one, with `status`, and passes the other bios to `requeued`.
     fn end_each(&mut self, status: bindings::blk_status_t, requeued: fn(RequeuedBio<T>)) {
         while let Some(bio) = self.0.pop() {
             let _atomic = rcu::read_lock();

@@ -140,7 +140,7 @@ impl<T: PathOperations> TagSet<T> {
         // SAFETY: The set is allocated, and `route_to` waits for the SRCU section that this enters.
         unsafe {
             let section = bindings::ext_blk_mq_dispatch_lock(self.set.get());
-            // With no route, the requests have gone elsewhere.
+            // With no route the requests have ended or failed over, which the poller should see.
             let route = self.route.borrow();
             let found = route.is_none_or(|route| T::poll(&route, index));
             bindings::ext_blk_mq_dispatch_unlock(self.set.get(), section);
@@ -254,7 +254,7 @@ impl<T: PathOperations> TagSet<T> {
             let mut offset = 0;
             for (kind, count) in (0..(*set).nr_maps as usize).zip(shape.by_type()) {
                 let map = &raw mut (*set).map[kind];
-                // The set may have been cut down, as it is in a crash kernel.
+                // `blk_mq_alloc_tag_set` may have lowered `nr_hw_queues`.
                 (*map).nr_queues = count.min((*set).nr_hw_queues - offset);
                 (*map).queue_offset = offset;
                 offset += (*map).nr_queues;

@@ -53,7 +53,7 @@ impl ZoneOrder {
         u64::from(self.count) * u64::from(self.zone_sectors)
     }
 
-    /// The bucket of `bio`, if it is a write at a given place.
+    /// The bucket of `bio`, if it is a write other than an append.
     ///
     /// # Safety
     ///
@@ -89,7 +89,7 @@ impl ZoneOrder {
         true
     }
 
-    /// Takes the write whose turn comes with the end of `bio`.
+    /// Takes the next write from the bucket of `bio`, or else marks that idle.
     ///
     /// # Safety
     ///

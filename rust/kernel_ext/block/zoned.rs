@@ -4,9 +4,9 @@
 //!
 //! C header: `include/uapi/linux/blkzoned.h`
 //!
-//! `blk_revalidate_disk_zones` would give a path disk zone write plugs, which `zone_order` explains
-//! that it must not have. Without that call the disk has no sequential zones, and
-//! `submit_bio_noacct` refuses zone management for it. So zone management is sent as a zero-length
+//! `blk_revalidate_disk_zones` is never called for a path disk, as it would set up the zone write
+//! plugs that `zone_order` replaces. `bdev_zone_is_seq` is therefore false there, and
+//! `submit_bio_noacct` refuses zone management. So zone management is sent as a zero-length
 //! `REQ_OP_WRITE_ZEROES` clone, and `Request::operation` reads the real operation from the original
 //! bio.
 
@@ -91,7 +91,8 @@ pub enum ZoneCondition {
 ///
 /// # Invariants
 ///
-/// `disk` and `arguments` are those of a running `report_zones` call, and `wanted` is within `disk`.
+/// `disk` and `arguments` are those of a running `report_zones` call, and `wanted` is within
+/// `disk`.
 pub struct ZoneReport {
     disk: *mut bindings::gendisk,
     arguments: *mut bindings::blk_report_zones_args,
@@ -170,7 +171,8 @@ pub trait ZoneReports {
     fn report_zones(&self, report: &mut ZoneReport) -> Result;
 }
 
-/// Gets a clone ready for the path disk that it is aimed at, and tells whether that can take it.
+/// Turns a zone management clone into a zero-length `REQ_OP_WRITE_ZEROES`, and tells whether the
+/// path disk can take the clone.
 ///
 /// # Safety
 ///
@@ -188,7 +190,8 @@ pub(super) unsafe fn adapt(clone: *mut bindings::bio) -> bool {
     }
 }
 
-/// Whether `bio` is an append that its disk would have to split. The block layer warns of those.
+/// Whether `bio` is a `REQ_OP_ZONE_APPEND` that exceeds the limits of its disk, for which
+/// `bio_split_zone_append` would warn.
 ///
 /// # Safety
 ///
@@ -202,14 +205,15 @@ pub(super) unsafe fn is_oversized_append(bio: *mut bindings::bio) -> bool {
     }
 }
 
-/// Drops the first `done` sectors of a write, and whatever its path disk would split off, as the
-/// pieces would race. Returns where the rest starts, if there is any.
+/// Drops the first `done` sectors of a write, and whatever its path disk would split off, as splits
+/// could reach the zone out of order. Returns where the rest starts, if there is any.
 ///
-/// The head disk has split the write already, but a narrower path may have joined since.
+/// The head disk has split the write already, but a path with lower limits may have joined since.
 ///
 /// # Safety
 ///
-/// The caller must own `clone`, a fresh one of a `BioClone`. `done` is 0 or an earlier result for it.
+/// The caller must own `clone`, a fresh one of a `BioClone`. `done` is 0 or an earlier result for
+/// it.
 pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<u32> {
     // SAFETY: The clone is the caller's and keeps its disk, and each cut lies within it.
     unsafe {
@@ -222,7 +226,7 @@ pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<
         let left = ((*clone).bi_iter.bi_size >> SECTOR_SHIFT) - done;
         bindings::bio_trim(clone, done.into(), left.into());
 
-        // The block layer ends a piece on a physical block if it can.
+        // `get_max_io_size` ends a split on a physical block if it can.
         let physical = u64::from((*limits).physical_block_size >> SECTOR_SHIFT);
         let excess = ((*clone).bi_iter.bi_sector + u64::from(most)).checked_rem(physical)?;
         // CAST: It is less than a physical block.

@@ -34,7 +34,8 @@ struct SkbCursor {
 }
 
 impl SkbCursor {
-    /// Moves to the start of the next piece. Fails at the end, and at memory that is not ours.
+    /// Moves to the start of the next piece. Fails at the end, and at fragments that the CPU cannot
+    /// read.
     #[inline]
     fn enter_next_piece(&mut self) -> Result {
         while !self.member.is_null() {

@@ -25,7 +25,7 @@ const MAX_PIECES: usize = 256;
 /// Room for the small pieces of one message.
 const STAGING_BYTES: usize = 4096;
 
-/// What every packet that refers to uncopied pages holds a reference to.
+/// The `ubuf_info` that each packet sent with `MSG_ZEROCOPY` holds a reference to.
 #[repr(C)]
 struct Packets {
     info: Opaque<bindings::ubuf_info>,
@@ -94,7 +94,7 @@ pub struct Outbox {
     /// A null page stands for the staging area, with the offset counted from its start.
     pieces: KVec<bindings::bio_vec>,
     staging: KVec<u8>,
-    /// Gives staged bytes a home that packets can refer to.
+    /// For a copy of the staged bytes that packets can refer to with `MSG_ZEROCOPY`.
     fragments: bindings::page_frag_cache,
 }
 

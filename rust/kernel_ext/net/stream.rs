@@ -80,7 +80,7 @@ pub struct Stream<T: StreamEvents> {
     sock: *mut bindings::sock,
     original: Cell<Option<Callbacks>>,
     busy: Cell<bool>,
-    /// Data arrived while `busy`, which sending allows by processing the backlog.
+    /// `sk_data_ready` was called while `busy`, as `tcp_sendmsg_locked` may process the backlog.
     missed: Cell<bool>,
     state: UnsafeCell<T::State>,
     zero_copy: ZeroCopy,

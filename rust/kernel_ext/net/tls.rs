@@ -6,7 +6,8 @@
 //!
 //! A [`SharedSocket`] connects, goes through a [`Handshake`] and becomes a [`TlsStream`]. kTLS
 //! sleeps, takes the socket lock itself and owns the socket's callbacks. So unlike with a
-//! [`Stream`](super::Stream), the user brings its own lock, and hears of events through a [`Watch`].
+//! [`Stream`](super::Stream), the user brings its own lock, and hears of events through a
+//! [`Watch`].
 
 mod handshake;
 mod send;

@@ -273,7 +273,8 @@ impl SessionKey {
         to_result(unsafe {
             bindings::nvme_auth_generate_digest(hash, psk, length, subsystem, host, &mut digest.0)
         })?;
-        // SAFETY: `psk` has `length` bytes, the digest is a C string, and the result can be written.
+        // SAFETY: `psk` has `length` bytes, the digest is a C string, and the result can be
+        // written.
         to_result(unsafe {
             bindings::nvme_auth_derive_tls_psk(hash.into(), psk, length, digest.0, &mut derived.0)
         })?;

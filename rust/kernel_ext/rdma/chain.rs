@@ -63,7 +63,7 @@ impl Chain {
         }
     }
 
-    /// Adds the send of `slot`, and gives the slot whose send is left to complete with this one.
+    /// Adds the send of `slot`, and gives the slot of the previous send if that is unsignalled.
     ///
     /// # Safety
     ///

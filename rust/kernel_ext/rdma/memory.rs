@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory that a request lends, and its DMA mapping. Nothing here sleeps but `Mapping::new`.
+//! The memory of a request, and its DMA mapping. Nothing here sleeps but `Mapping::new`.
 
 use crate::{
     bindings,
@@ -135,7 +135,8 @@ impl Mapping {
         unsafe { &raw mut (*self.table.get()).table }
     }
 
-    /// Maps `memory`, and tells how many DMA segments it has. `ENOMEM` may pass.
+    /// Maps `memory`, and tells how many DMA segments it has. After `ENOMEM`, a later attempt may
+    /// succeed.
     ///
     /// # Safety
     ///
@@ -166,7 +167,7 @@ impl Mapping {
             let segments = bindings::ext_ib_dma_map_sg(device, list, used, self.direction);
             if let Err(error) = to_result(segments) {
                 bindings::sg_free_table_chained(table, own);
-                // That is how bounce buffers run out.
+                // `dma_map_sgtable` gives `EIO` when swiotlb is full.
                 return Err(if error == EIO { ENOMEM } else { error });
             }
             // INVARIANT: These entries were just mapped.

@@ -2,10 +2,12 @@
 
 //! A queue pair, with a protection domain and a completion queue of its own.
 //!
-//! Completions are polled in softirq, by our own poller: the core's has no hook at the end of a
-//! run, which is where requests end, receives are posted and invalidations leave, each together.
+//! Completions are polled in softirq by an `irq_poll` of our own. That of `IB_POLL_SOFTIRQ` has no
+//! hook at the end of a run, which is where we end requests and post receives and invalidations,
+//! each as a batch.
 //!
-//! Closing destroys the pair instead of draining it. That is as final, and waits for no completion.
+//! Closing uses `ib_destroy_qp` without `ib_drain_qp`. That ends all access to memory too, and
+//! waits for no completion.
 
 use super::{
     cm::ConnectionId,
@@ -79,7 +81,7 @@ impl DeviceLimits {
 /// Why a queue pair is of no more use.
 #[derive(Clone, Copy)]
 pub enum Fault {
-    /// The connection ended, and took the outstanding work with it.
+    /// Work completed with `IB_WC_WR_FLUSH_ERR`, as the connection has ended.
     Flushed,
     /// A work request failed, for this reason.
     Work(&'static str),
@@ -89,7 +91,7 @@ pub enum Fault {
 
 /// The user of a [`QueuePair`], whose lock guards it. No method may sleep.
 pub trait Handler: Send + Unpin + Sized + 'static {
-    /// The driver whose block requests lend their pages.
+    /// The driver whose block requests are sent.
     type Driver: PathOperations;
 
     /// A message has arrived.
@@ -128,7 +130,7 @@ struct Resources<T: PathOperations> {
     flushed: bool,
 }
 
-// SAFETY: No verbs object is tied to a thread, and lent memory is `Send`.
+// SAFETY: No verbs object is tied to a thread, and a request's memory is `Send`.
 unsafe impl<T: PathOperations> Send for Resources<T> {}
 
 impl<T: PathOperations> Resources<T> {
@@ -408,8 +410,8 @@ impl<H: Handler> QueuePair<H> {
         });
     }
 
-    /// Writes nothing to the peer, whose adapter gets a packet and whose user notices nothing.
-    /// Does nothing if the last such write is still on its way. Interrupts must be on.
+    /// Posts a zero-length RDMA Write, which gives the peer a packet but no completion. Does
+    /// nothing if the last such write is still on its way. Interrupts must be on.
     pub fn zero_length_write(&self) {
         self.locked(|Shared { handler, resources }| {
             let Some(resources) = resources else {
@@ -435,11 +437,12 @@ impl<H: Handler> QueuePair<H> {
         };
         // SAFETY: The poller is initialised, and this happens once.
         unsafe { bindings::irq_poll_disable(self.poller.get()) };
-        // Its last run gave the poller up before it let go of the lock.
+        // `poll_in_softirq` still holds the lock after `irq_poll_complete`, so wait for that.
         self.locked(|_| ());
 
-        // On iWARP, disconnecting would leave the pair sending. It also waits for the outcome of a
-        // connect, which only this brings about if that event was dropped for want of memory.
+        // On iWARP, `rdma_disconnect` would leave the pair sending. It also waits for the event
+        // that ends a connect. If that was dropped for want of memory, only `IB_QPS_ERR` raises
+        // another.
         // SAFETY: The pair is valid.
         unsafe { bindings::ext_ib_stop_qp(resources.pair) };
         id.disconnect();
@@ -472,7 +475,7 @@ impl<H: Handler> QueuePair<H> {
             // SAFETY: The poller is initialised.
             unsafe { bindings::irq_poll_sched(poller) };
         }
-        // Some of the budget, so that a pair that is always ready cannot keep the softirq going.
+        // Not 0, so that a pair that always has completions uses up `irq_poll_softirq`'s budget.
         1
     }
 }

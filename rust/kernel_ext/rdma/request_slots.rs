@@ -68,7 +68,7 @@ pub enum Placement {
     },
 }
 
-/// Why the peer's message cannot be its last word on a slot.
+/// Why a message cannot be the answer to the request in a slot.
 #[derive(Clone, Copy)]
 pub enum RevokeError {
     /// No request has been posted on the slot.
@@ -107,8 +107,8 @@ struct Descriptors {
 
 /// # Invariants
 ///
-/// Without an outstanding request, nothing is mapped, the region is invalid, and no work request of the slot is
-/// chained or posted. With one, `mapping` maps its memory, if it has any.
+/// Without an outstanding request, nothing is mapped, the region is invalid, and no work request of
+/// the slot is chained or posted. With one, `mapping` maps its memory, if it has any.
 struct RequestSlot<T: PathOperations> {
     header: Buffer,
     region: Region,
@@ -155,7 +155,8 @@ impl<T: PathOperations> RequestSlot<T> {
     ///
     /// # Safety
     ///
-    /// The slot must have no outstanding request, and `count` segments mapped, fewer than [`MAX_SEGMENTS`].
+    /// The slot must have no outstanding request, and `count` segments mapped, fewer than
+    /// [`MAX_SEGMENTS`].
     #[inline(always)]
     unsafe fn gather(&mut self, count: u32) {
         let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
@@ -393,8 +394,8 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         Ok(())
     }
 
-    /// Ends the peer's access to the memory of slot `index`. Unless the message that is being
-    /// handled has done that, it takes a work request.
+    /// Ends the peer's access to the memory of slot `index`. Queues an `IB_WR_LOCAL_INV`, unless
+    /// the message that is being handled was a Send with Invalidate.
     #[inline(always)]
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
@@ -438,7 +439,7 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         Some(outstanding.memory)
     }
 
-    /// Whether `test` holds for any block request whose pages are lent.
+    /// Whether `test` holds for any block request whose pages are in a slot.
     pub fn any_request(&self, mut test: impl FnMut(&crate::block::Request<T>) -> bool) -> bool {
         let mut all = self
             .0

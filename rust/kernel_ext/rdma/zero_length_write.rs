@@ -32,8 +32,8 @@ impl ZeroLengthWrite {
         write.wr.__bindgen_anon_1.wr_id = WorkId::ZeroLengthWrite.with(0);
         write.wr.opcode = bindings::IB_WR_RDMA_WRITE;
         write.wr.send_flags = bindings::IB_SEND_SIGNALED as c_int;
-        // SAFETY: The pair is valid. The request, which starts with an `ib_send_wr`, names no memory
-        // and is read only during the call.
+        // SAFETY: The pair is valid. The request, which starts with an `ib_send_wr`, names no
+        // memory and is read only during the call.
         to_result(unsafe { bindings::ext_ib_post_send(pair, (&raw const write).cast()) })
     }
 

@@ -141,10 +141,10 @@ impl SharedSocket {
 }
 
 impl Drop for SharedSocket {
-    /// The file is released later and elsewhere, so all that matters to the peer is done here.
+    /// `fput` releases the socket later, and `tlshd` may still hold it, so it is aborted here.
     fn drop(&mut self) {
         self.abort();
-        // SAFETY: The socket is valid and not locked, and `connect` gave it the reserves.
+        // SAFETY: The socket is valid and not locked, and `connect` called `sk_set_memalloc`.
         unsafe { bindings::ext_sk_clear_memalloc_shared(self.sock()) };
     }
 }

@@ -75,7 +75,8 @@ impl TlsStream {
         &self,
         mut consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
     ) -> Result<Stop> {
-        // A call that has passed any data keeps quiet about what ended it, so another has to ask.
+        // Once `read_sock` has passed any data it returns the count and not the error, so repeat
+        // it.
         self.0.locked(|_| loop {
             let mut interrupted = false;
             let offer = |record: &mut Incoming<'_>| {
