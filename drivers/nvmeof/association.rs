@@ -4,311 +4,194 @@
 //! creates for them.
 //!
 //! An association never recovers. The first failure of any part is recorded, ends every wait on it,
-//! and wakes its controller, which closes it and makes another.
+//! and goes to its [`Listener`], which closes it and makes another.
 
 #[cfg(CONFIG_NVMEOF_AUTH)]
 mod authentication;
-mod call;
+mod close;
+mod commands;
+mod config;
+#[cfg_attr(not(CONFIG_NVMEOF_AUTH), path = "association/no_credentials.rs")]
+mod credentials;
 mod effects;
 mod events;
 mod fence;
-mod firmware;
+mod identified;
 mod keep_alive;
+#[cfg(CONFIG_NVMEOF_TLS)]
+mod keys;
+mod ops;
+mod queues;
 mod setup;
+mod statistics;
 
+#[cfg(CONFIG_NVMEOF_AUTH)]
+pub(crate) use self::credentials::Credential;
 pub(crate) use self::{
-    call::{
-        view,
-        Data,
-        SyncCommand, //
+    config::Config,
+    identified::{
+        ControllerIdentity,
+        Identified, //
     },
-    setup::ControllerIdentity, //
 };
 
 use self::{
-    events::HandleEvent,
-    fence::Fence, //
+    close::FenceWork,
+    effects::EffectsLogs,
+    events::{
+        EventWork,
+        Events, //
+    },
+    fence::Fence,
+    keep_alive::KeepAlive,
+    queues::Queues, //
 };
 use crate::{
-    cause::Cause,
-    controller::Controller,
-    head::Head,
-    io,
-    now,
+    base::Cause,
+    multipath::ControllerState,
     transport::{
         PendingCommand,
-        Queue,
-        Submission, //
-    }, //
+        Waiter, //
+    },
 };
-use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::AtomicFlag,
         new_mutex,
-        new_spinlock_irq,
         Arc,
+        ArcBorrow,
         Mutex,
-        SetOnce,
-        SpinLockIrq, //
+        SetOnce, //
     },
 };
+#[cfg(CONFIG_NVMEOF_TLS)]
+use kernel_ext::nvme::keys::Key;
 use kernel_ext::{
-    block::{
-        Completions,
-        Stolen,
-        Withheld, //
-    },
-    net::SocketAddress,
     new_work,
-    wait::WaitQueue,
     work::Work, //
 };
 use nvmeof_proto::{
     command::Command,
-    retry::{
-        Outcome,
-        Reply, //
-    },
-    time::Instant,
-    watchdog::{
-        Activity,
-        Alarm,
-        Watchdog, //
-    },
+    event::AsyncEvent,
+    host::watchdog::Alarm, //
 };
 
-/// The index of the admin queue.
-pub(crate) const ADMIN: usize = 0;
+/// Whoever owns an association.
+pub(crate) trait Listener: Send + Sync {
+    /// The association `epoch` has failed. Any context.
+    fn failed(self: ArcBorrow<'_, Self>, epoch: u64);
+
+    /// Acts on an asynchronous event, and tells whether the controller will raise its kind again.
+    /// If not, this is called again later. Runs without I/O.
+    fn handle_event(self: ArcBorrow<'_, Self>, association: &Identified, event: AsyncEvent)
+        -> bool;
+}
 
 #[pin_data]
 pub(crate) struct Association {
-    pub(crate) controller: Arc<Controller>,
+    controller: Arc<ControllerState>,
+    config: Arc<Config>,
     /// Tells this association from the controller's others. Never 0.
-    pub(crate) epoch: u64,
-    began: Instant,
-    /// Set once the controller has been identified.
-    pub(crate) identity: SetOnce<Arc<ControllerIdentity>>,
+    epoch: u64,
+    waiter: Arc<Waiter>,
+    /// Set by Identify Controller. See [`Identified`].
+    identity: SetOnce<Arc<ControllerIdentity>>,
     /// Once it is set, new queues use TLS with this key.
     #[cfg(CONFIG_NVMEOF_TLS)]
-    pub(crate) psk: SetOnce<kernel_ext::nvme::keys::Key>,
-    /// By queue ID. The queues refer back to this, so the list is emptied when the fence ends.
+    psk: SetOnce<Key>,
     #[pin]
-    queues: Mutex<KVec<Arc<dyn Queue>>>,
+    pub(crate) queues: Queues,
     /// The queues that have authenticated. The lock is held while they do so again.
     #[pin]
     authenticated: Mutex<KVec<usize>>,
     #[pin]
-    failure: SpinLockIrq<Option<Cause>>,
-    /// Woken by a failure, by the end of a call or of the fence, and by queues as they connect.
+    keep_alive: KeepAlive,
     #[pin]
-    pub(crate) waiters: WaitQueue,
+    pub(crate) events: Events,
     #[pin]
-    watchdog: SpinLockIrq<Option<Watchdog>>,
-    /// The reply to the event request, until it has been handled.
-    #[pin]
-    event: SpinLockIrq<Option<Reply>>,
-    #[pin]
-    event_work: Work<HandleEvent>,
+    effects: EffectsLogs,
     #[pin]
     fence: Fence,
     #[pin]
-    keep_alive: keep_alive::Changes,
-    /// The effects logs that the scan has needed, by command set.
+    event_work: Work<EventWork>,
     #[pin]
-    effects: Mutex<KVec<(u8, Arc<Data>)>>,
-    /// Whether the controller is activating firmware.
-    activating: AtomicFlag,
+    fence_work: Work<FenceWork>,
+    /// Dropped last, as it holds the module.
+    listener: Arc<dyn Listener>,
 }
 
 impl Association {
-    pub(crate) fn new(controller: &Arc<Controller>, epoch: u64) -> Result<Arc<Self>> {
-        let workqueues = &controller.host.workqueues;
-        let init = pin_init!(Self {
+    /// Makes an association that has no queues yet.
+    pub(crate) fn new(
+        controller: &Arc<ControllerState>,
+        config: &Arc<Config>,
+        listener: Arc<dyn Listener>,
+        epoch: u64,
+    ) -> Result<Arc<Self>> {
+        let init = try_pin_init!(Self {
             controller: controller.clone(),
+            config: config.clone(),
             epoch,
-            began: now(),
+            waiter: Waiter::new()?,
             identity: SetOnce::new(),
             #[cfg(CONFIG_NVMEOF_TLS)]
             psk: SetOnce::new(),
-            queues <- new_mutex!(KVec::new()),
+            queues <- Queues::new(),
             authenticated <- new_mutex!(KVec::new()),
-            failure <- new_spinlock_irq!(None),
-            waiters <- WaitQueue::new(),
-            watchdog <- new_spinlock_irq!(None),
-            event <- new_spinlock_irq!(None),
-            event_work <- new_work!(&workqueues.admin),
-            fence <- Fence::new(&workqueues.timers),
-            keep_alive <- keep_alive::Changes::new(),
-            effects <- new_mutex!(KVec::new()),
-            activating: AtomicFlag::new(false),
+            keep_alive <- KeepAlive::new(),
+            events <- Events::new(),
+            effects <- EffectsLogs::new(),
+            fence <- Fence::new(),
+            event_work <- new_work!(&config.workqueues.admin),
+            fence_work <- new_work!(&config.workqueues.timers),
+            listener,
         });
-        Arc::pin_init(init, GFP_KERNEL)
+        Arc::try_pin_init(init, GFP_KERNEL)
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     /// Records that the association is of no more use, unless that is known. Any context.
     pub(crate) fn fail(&self, cause: Cause) {
-        {
-            let mut failure = self.failure.lock();
-            if failure.is_some() {
-                return;
-            }
-            *failure = Some(cause);
+        if self.waiter.record_failure(cause) {
+            self.listener.as_arc_borrow().failed(self.epoch);
         }
-        self.waiters.wake_all();
-        self.controller.association_failed(self.epoch);
     }
 
-    /// The first failure.
+    /// The first failure. Any context.
     pub(crate) fn failure(&self) -> Option<Cause> {
-        *self.failure.lock()
+        self.waiter.failure()
     }
 
-    /// Waits for `what`, until `check` gives a value or the association fails. Whatever `check`
-    /// looks at must wake `waiters`.
-    pub(crate) fn wait_for<R>(
-        &self,
-        what: &'static str,
-        limit: Duration,
-        mut check: impl FnMut() -> Option<R>,
-    ) -> Result<R, Cause> {
-        let check = || check().map(Ok).or_else(|| self.failure().map(Err));
-        match self.waiters.wait_for(limit, check) {
-            Ok(result) => result,
-            Err(error) if error == ETIMEDOUT => Err(Cause::Timeout(what)),
-            Err(error) => Err(Cause::Other("the waiting process was killed", error)),
-        }
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    pub(crate) fn psk(&self) -> Option<&Key> {
+        self.psk.as_ref()
     }
 
-    /// Sleeps for `time`, unless the association fails first.
-    pub(crate) fn pause(&self, time: Duration) -> Result<(), Cause> {
-        match self.wait_for("", time, || None::<()>) {
-            Err(Cause::Timeout("")) => Ok(()),
-            other => other,
-        }
+    /// Has the queues use TLS. It must come before the first is made.
+    #[cfg(CONFIG_NVMEOF_TLS)]
+    pub(crate) fn set_psk(&self, psk: Key) {
+        self.psk.populate(psk);
     }
 
-    fn queue(&self, index: usize) -> Option<Arc<dyn Queue>> {
-        self.queues.lock().get(index).cloned()
-    }
-
-    /// The queues from `first` on, without holding a lock while they are used.
-    pub(crate) fn queues_from(
-        &self,
-        first: usize,
-    ) -> impl Iterator<Item = Arc<dyn Queue>> + use<'_> {
-        (first..).map_while(|index| self.queue(index))
-    }
-
-    /// How many queues there are, the admin queue included.
-    pub(crate) fn queue_count(&self) -> usize {
-        self.queues.lock().len()
-    }
-
-    pub(crate) fn source_address(&self) -> Option<SocketAddress> {
-        self.queue(ADMIN)?.source_address()
-    }
-
-    /// Takes a job back from a queue. Any context.
-    #[inline]
-    pub(crate) fn finish(
-        self: &Arc<Self>,
-        pending: PendingCommand,
-        outcome: Outcome,
-        done: &mut Completions,
-    ) {
-        match (pending, outcome) {
-            (PendingCommand::Block(request), _) => io::finish(self, request, outcome, done),
-            (PendingCommand::Sync(call), _) => self.finish_call(call, outcome),
-            (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
-                if let Some(watchdog) = &mut *self.watchdog.lock() {
-                    watchdog.answered(reply.status.is_success());
-                }
-            }
-            (PendingCommand::AsyncEvent, Outcome::Answered(reply)) => self.event_arrived(reply),
-            (PendingCommand::KeepAlive | PendingCommand::AsyncEvent, _) => {}
-        }
-    }
-
-    /// Holds writes of unknown outcome until the fence ends. Any context.
-    pub(crate) fn hold(&self, writes: Stolen<Head>) {
-        self.fence.hold(writes);
-    }
-
-    /// Keeps users from hearing of commands of unknown outcome until the fence ends. Any context.
-    pub(crate) fn withhold(&self, commands: Withheld<io::PathDriver>) {
-        self.fence.withhold(commands);
-    }
-
-    /// Sends a command for which calls always leave an entry of the admin queue free.
-    fn send_reserved(&self, command: Command, pending: PendingCommand) {
-        let submission = Submission {
-            command,
-            length: 0,
-            pending,
-        };
-        if let Some(admin) = self.queue(ADMIN) {
-            if admin.as_arc_borrow().submit(submission, 0).is_err() {
-                self.fail(Cause::Other("the admin queue overflowed", EBUSY));
-            }
-        }
-    }
-
-    fn activity(&self) -> Activity {
-        let mut total = Activity::default();
-        for (index, queue) in self.queues.lock().iter().enumerate() {
-            let activity = queue.activity();
-            total.received = total.received.wrapping_add(activity.received);
-            total.busy |= activity.busy && index != ADMIN;
-            total.abandoned |= activity.abandoned;
-        }
-        total
-    }
-
-    /// Whether some I/O command is outstanding.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.activity().busy
-    }
-
-    /// Keeps the connection alive, and tells whether the target has gone silent.
+    /// Sends Keep Alive when it is due, and tells whether the target has gone silent.
     pub(crate) fn watch(&self) -> bool {
-        let (activity, io_timeout) = (self.activity(), self.controller.io_timeout());
-        let (alarm, silent) = match &mut *self.watchdog.lock() {
-            Some(watchdog) => (
-                watchdog.poll(now(), activity, io_timeout),
-                watchdog.is_silent(),
-            ),
-            None => (None, false),
-        };
+        let (activity, io_timeout) = (self.queues.activity(), self.controller.io_timeout());
+        let (alarm, silent) = self.keep_alive.poll(activity, io_timeout);
         match alarm {
             None => {}
             Some(Alarm::SendKeepAlive) => {
                 self.send_reserved(Command::keep_alive(), PendingCommand::KeepAlive)
             }
-            Some(_) if self.is_activating() => {}
+            Some(_) if self.events.is_activating() => {}
             Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
             Some(Alarm::KeepAliveRefused) => {
                 self.fail(Cause::Other("the target refuses keep-alive commands", EIO))
             }
-            Some(Alarm::ReadUnanswered) => self.fail(io::TIMED_OUT),
+            Some(Alarm::ReadUnanswered) => self.fail(Cause::IO_TIMEOUT),
         }
         silent
-    }
-
-    /// Whether so many requests are outstanding on some queue that more may be waiting for a tag.
-    pub(crate) fn is_crowded(&self) -> bool {
-        let entries = self
-            .identity
-            .as_ref()
-            .map_or(u16::MAX, |found| found.io_entries);
-        self.queues_from(ADMIN + 1)
-            .any(|queue| queue.outstanding() >= u32::from(queue.entries().unwrap_or(entries) / 2))
-    }
-
-    /// Sends the outstanding reads that have another path there.
-    pub(crate) fn move_reads(&self) {
-        self.queues_from(ADMIN + 1)
-            .for_each(|queue| queue.abandon_reads());
     }
 }

@@ -2,45 +2,78 @@
 
 //! An NVMe over Fabrics initiator.
 //!
-//! Writing to [`fabrics`] creates a [`controller`], which reaches its target through one
-//! [`association`] after another, each made of the queues of a [`transport`]. Controllers of the
-//! same [`subsystem`] share a [`head`] disk for each namespace, and each has its own [`path`] to
-//! it. [`io`] turns block requests into commands and rules on their ends.
+//! Writing to `/dev/nvme-fabrics` creates a controller, which reaches its target through one
+//! association after another, each made of the queues of a transport. Controllers of the same
+//! subsystem share a head disk for each namespace, and each has its own path to it.
 //!
-//! Sleeping locks nest in this order: the host's registry, a subsystem's members, a head's layout,
-//! a controller's paths, a controller's state. Whoever allocates under one does so without I/O, as
-//! recovery takes them all.
+//! Section numbers in comments are those of the NVM Express Base Specification, revision 2.2.
+//!
+//! # Layers
+//!
+//! A module names only those in the rows above its own. What it needs from a later one, it declares
+//! as a trait or takes as data.
+//!
+//! | Module | Holds | Declares |
+//! |---|---|---|
+//! | [`base`] | Causes of failure, logging, work queues | `UserOps` |
+//! | [`transport`] | What a queue is, and the commands in it | `Core` |
+//! | [`tcp`], [`rdma`] | The transports | |
+//! | [`multipath`] | Subsystems, heads, paths and block I/O | `ControllerOps`, `AssociationOps` |
+//! | [`association`] | One connection, from Connect to the end of its fence | `Listener` |
+//! | [`controller`] | Reconnecting, scans, ANA and events | |
+//! | [`uapi`] | The fabrics device, sysfs, debugfs, ioctls and io_uring | |
+//!
+//! [`tcp`], [`rdma`] and [`multipath`] do not name each other, and only [`uapi`] names a transport.
+//!
+//! # Lock order
+//!
+//! Mutexes nest in this order. Recovery takes them all, so whoever allocates under one does so in a
+//! `with_noio` scope.
+//!
+//! 1. `Controllers::list`
+//! 2. `Subsystems::list`
+//! 3. `Subsystem::members`
+//! 4. `Disk::layout`, of a head
+//! 5. `Namespaces::paths`
+//! 6. `Recovery::inner`
+//! 7. `Handles::inner`
+//! 8. `Totals::by_queue`
+//! 9. `Queues::list`
+//! 10. The lock of one queue, which its transport describes
+//!
+//! Four more are held while a command runs, and so come before `Queues::list`, but never nest with
+//! 1 to 8: `KeepAlive::change`, `EffectsLogs::by_command_set`, `Association::authenticated` and
+//! `Management::opal`.
+//!
+//! Every spinlock outside a transport is innermost. Those that a completion takes disable
+//! interrupts.
 
 #![forbid(unsafe_code)]
 #![deny(unused_must_use)]
 // The transports are the only users of much of the core.
-#![cfg_attr(not(all(CONFIG_NVMEOF_TLS, CONFIG_NVMEOF_RDMA)), allow(dead_code))]
-#![cfg_attr(not(CONFIG_NVMEOF_AUTH), allow(dead_code))]
+#![cfg_attr(
+    not(all(CONFIG_NVMEOF_TLS, CONFIG_NVMEOF_RDMA)),
+    allow(dead_code, unused_imports)
+)]
+#![cfg_attr(not(CONFIG_NVMEOF_AUTH), allow(dead_code, unused_imports))]
 
 #[macro_use]
-mod log;
+mod base;
 
 mod association;
-mod attributes;
-mod cause;
 mod controller;
-mod fabrics;
-mod head;
-mod host;
-mod io;
-mod ioctl;
-mod meter;
-mod names;
-mod passthrough;
-mod path;
+mod multipath;
 #[cfg(CONFIG_NVMEOF_RDMA)]
 mod rdma;
-mod subsystem;
 #[cfg(CONFIG_NVMEOF_TCP)]
 mod tcp;
 mod transport;
-mod uring;
+mod uapi;
 
+use self::uapi::{
+    Registration,
+    Session, //
+};
 use kernel::{
     miscdevice::{
         MiscDeviceOptions,
@@ -48,7 +81,6 @@ use kernel::{
     },
     prelude::*, //
 };
-use nvmeof_proto::time::Instant;
 
 module! {
     type: Nvmeof,
@@ -61,22 +93,17 @@ module! {
 #[pin_data]
 struct Nvmeof {
     #[pin]
-    _fabrics: MiscDeviceRegistration<fabrics::Session>,
-    _host: host::Registration,
+    _fabrics: MiscDeviceRegistration<Session>,
+    _host: Registration,
 }
 
 impl kernel::InPlaceModule for Nvmeof {
     fn init(_module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            _host: host::Registration::new()?,
+            _host: Registration::new()?,
             _fabrics <- MiscDeviceRegistration::register(MiscDeviceOptions {
                 name: c"nvme-fabrics",
             }),
         })
     }
-}
-
-/// The clock of every state machine.
-fn now() -> Instant {
-    Instant(kernel_ext::system::uptime())
 }

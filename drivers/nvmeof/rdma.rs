@@ -15,23 +15,22 @@ use self::{
     },
 };
 use crate::{
-    association::Association,
-    cause::Cause,
-    io::{
-        self,
-        Requests, //
-    },
+    base::Cause,
     transport::{
+        Core,
         Endpoints,
         PendingCommand,
         Queue,
-        QueueShape,
+        QueueConfig,
         Submission,
         TransferLimits,
         Transport, //
     },
 };
-use core::time::Duration;
+use core::{
+    marker::PhantomData,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -40,7 +39,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::Completions,
+    block::{
+        Batch,
+        Completions, //
+    },
     net::SocketAddress,
     new_work,
     rdma::{
@@ -62,9 +64,10 @@ use nvmeof_proto::{
         Command,
         Completion, //
     },
+    host::watchdog::Activity,
+    options::ConnectOptions,
     rdma::ConnectRequest,
-    statistics::QueueStatistics,
-    watchdog::Activity, //
+    statistics::QueueStatistics, //
 };
 
 /// How long the fabric has to find the target's address, and again to find a route.
@@ -88,20 +91,24 @@ const MIN_ADMIN_ENTRIES: u16 = 4;
 
 pub(crate) struct Rdma {
     endpoints: Endpoints,
+    tos: Option<u8>,
     bounce: Arc<BounceBuffer>,
 }
 
 impl Rdma {
-    pub(crate) fn new(endpoints: Endpoints) -> Result<Self, Cause> {
+    pub(crate) fn new(endpoints: Endpoints, options: &ConnectOptions) -> Result<Self, Cause> {
         let bounce = BounceBuffer::new().map_err(Cause::system("set up the transport"))?;
-        Ok(Self { endpoints, bounce })
+        Ok(Self {
+            endpoints,
+            tos: options.tos,
+            bounce,
+        })
     }
 
     /// Finds a device and a route. Both may differ from those of the last connection.
-    fn resolve(
+    fn resolve<C: Core>(
         &self,
-        progress: &Arc<Progress>,
-        tos: Option<u8>,
+        progress: &Arc<Progress<C>>,
     ) -> Result<(ConnectionId, DeviceLimits), Cause> {
         let Endpoints {
             namespace,
@@ -117,48 +124,43 @@ impl Rdma {
             id.set_ack_timeout(RXE_ACK_TIMEOUT)
                 .map_err(Cause::system("use the RDMA device"))?;
         }
-        progress.reach(Stage::Routed, id.resolve_route(tos, RESOLVE_TIME))?;
+        progress.reach(Stage::Routed, id.resolve_route(self.tos, RESOLVE_TIME))?;
         Ok((id, device))
     }
 }
 
-impl Transport for Rdma {
+impl<C: Core> Transport<C> for Rdma {
     fn open_queue(
         &self,
-        association: &Arc<Association>,
-        shape: QueueShape,
-    ) -> Result<Arc<dyn Queue>, Cause> {
-        let progress = Progress::new(association).map_err(Cause::system("connect"))?;
-        let (id, device) = self.resolve(&progress, association.controller.options.tos)?;
+        core: &Arc<C>,
+        config: &QueueConfig<'_>,
+    ) -> Result<Arc<dyn Queue<C::Driver>>, Cause> {
+        let progress = Progress::new(core).map_err(Cause::system("connect"))?;
+        let (id, device) = self.resolve(&progress)?;
         // Data that starts within a page touches one more.
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
         let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
         let pages = pages.min(mappable / REGION_PAGE_SIZE);
-        let request_slots = device.request_slots().min(shape.entries - 1);
+        let request_slots = device.request_slots().min(config.entries - 1);
         if pages < MIN_TRANSFER_PAGES || request_slots == 0 {
             return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
         }
 
-        // Only I/O queues have a description to go by, and only they take data in a capsule.
-        let info = association.identity.as_ref().map(|known| &known.info);
-        let inline = info.is_some_and(|info| info.has_offset_sgls);
-        let inline_limit = if inline { shape.in_capsule_size } else { 0 };
-        let commands = Commands::new(
-            association,
-            &self.bounce,
-            shape.id,
-            request_slots,
-            inline_limit,
-        )?;
+        let inline_limit = if config.has_offset_sgls {
+            config.in_capsule_size
+        } else {
+            0
+        };
+        let commands = Commands::new(core, &self.bounce, config, request_slots, inline_limit)?;
         let layout = Shape {
             request_slots,
             header_size: Command::SIZE as u16,
             answer_size: Completion::SIZE as u16,
             region_pages: pages + 1,
-            vector: shape.id.saturating_sub(1).into(),
+            vector: config.id.saturating_sub(1).into(),
         };
         let pair = QueuePair::new(id, &layout, commands);
-        let zero_length_write = new_work!(&association.controller.host.workqueues.timers);
+        let zero_length_write = new_work!(&config.workqueues.timers);
         let mut queue = RdmaQueue {
             pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
             progress,
@@ -170,11 +172,11 @@ impl Transport for Rdma {
                 .map_err(Cause::system("connect"))?,
         };
 
-        let request = ConnectRequest::new(shape.id, queue.entries, info.map(|info| info.id));
+        let request = ConnectRequest::new(config.id, queue.entries, config.controller_id);
         let started = queue.pair.connect(request.as_bytes());
         queue.progress.reach(Stage::Established, started)?;
         queue.entries = queue.progress.granted_entries(queue.entries);
-        if shape.id == 0 && queue.entries < MIN_ADMIN_ENTRIES {
+        if config.id == 0 && queue.entries < MIN_ADMIN_ENTRIES {
             return Err(Cause::Other(
                 "the admin queue was granted under 4 entries",
                 EINVAL,
@@ -185,7 +187,7 @@ impl Transport for Rdma {
             .with(false, |commands, _| commands.open(queue.entries - 1));
         let queue = Arc::new(queue, GFP_KERNEL)?;
         if device.software == Some(Software::Siw) {
-            ZeroLengthWrite::start_in(queue.as_arc_borrow(), ZERO_LENGTH_WRITE_INTERVAL);
+            ZeroLengthWrite::<C>::start_in(queue.as_arc_borrow(), ZERO_LENGTH_WRITE_INTERVAL);
         }
         Ok(queue)
     }
@@ -203,31 +205,31 @@ fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
     }
 }
 
-struct RdmaQueue {
-    pair: Pin<KBox<QueuePair<Commands>>>,
-    progress: Arc<Progress>,
+struct RdmaQueue<C: Core> {
+    pair: Pin<KBox<QueuePair<Commands<C>>>>,
+    progress: Arc<Progress<C>>,
     bounce: Arc<BounceBuffer>,
     entries: u16,
     limits: TransferLimits,
     numa_node: i32,
-    zero_length_write: Pin<KBox<Work<ZeroLengthWrite>>>,
+    zero_length_write: Pin<KBox<Work<ZeroLengthWrite<C>>>>,
 }
 
-impl RdmaQueue {
+impl<C: Core> RdmaQueue<C> {
     /// Takes a request that has metadata. Its copy is made with the pair unlocked.
     #[cold]
-    fn submit_interleaved(&self, submission: Submission) {
+    fn submit_interleaved(&self, submission: Submission<C::Driver>) {
         let refused = match self.bounce.interleave(&submission) {
             Ok(copy) => self.pair.with(false, |commands, mut request_slots| {
                 commands.submit_copy(request_slots.as_mut(), submission, copy)
             }),
             Err(error) if error == ENOMEM => Err(submission.pending),
             Err(_) => {
-                let (association, done) = (&self.progress.association, &mut Completions::default());
-                return association.finish(submission.pending, commands::unreachable_data(), done);
+                let (core, done) = (&self.progress.core, &mut Completions::default());
+                return core.complete(submission.pending, commands::unreachable_data(), done);
             }
         };
-        refused.unwrap_or_else(io::defer);
+        refused.unwrap_or_else(C::requeue);
     }
 
     fn disconnect(&self) {
@@ -244,16 +246,16 @@ impl RdmaQueue {
 ///
 /// siw accepts a connection before it listens to the socket. A command that arrives in between lies
 /// there unread until another packet follows it.
-struct ZeroLengthWrite;
+struct ZeroLengthWrite<C>(PhantomData<fn() -> C>);
 
-impl work::WorkItem for ZeroLengthWrite {
-    type Owner = RdmaQueue;
+impl<C: Core> work::WorkItem for ZeroLengthWrite<C> {
+    type Owner = RdmaQueue<C>;
 
-    fn work(queue: &RdmaQueue) -> &Work<Self> {
+    fn work(queue: &RdmaQueue<C>) -> &Work<Self> {
         &queue.zero_length_write
     }
 
-    fn run(queue: &Arc<RdmaQueue>) {
+    fn run(queue: &Arc<RdmaQueue<C>>) {
         if queue
             .pair
             .with(false, |commands, _| commands.awaits_first_reply())
@@ -264,17 +266,17 @@ impl work::WorkItem for ZeroLengthWrite {
     }
 }
 
-impl Queue for RdmaQueue {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
-        let association = &self.progress.association;
-        let mut submissions = requests.filter_map(|request| io::prepare(association, request));
+impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
+    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
+        let core = &self.progress.core;
+        let mut submissions = requests.filter_map(|request| core.prepare(request));
         while let Some(submission) = self.pair.with(last, |commands, mut request_slots| {
             for submission in &mut submissions {
                 if interleave::applies_to(&submission.pending) {
                     return Some(submission);
                 } else if let Err(pending) = commands.submit(request_slots.as_mut(), submission, 0)
                 {
-                    io::defer(pending);
+                    C::requeue(pending);
                 }
             }
             None
@@ -294,9 +296,9 @@ impl Queue for RdmaQueue {
 
     fn submit(
         self: ArcBorrow<'_, Self>,
-        submission: Submission,
+        submission: Submission<C::Driver>,
         spare: u16,
-    ) -> Result<(), PendingCommand> {
+    ) -> Result<(), PendingCommand<C::Driver>> {
         self.pair.with(true, |commands, mut request_slots| {
             commands.submit(request_slots.as_mut(), submission, spare)
         })
@@ -307,12 +309,12 @@ impl Queue for RdmaQueue {
     fn abandon_reads(&self) {
         if self.pair.with(false, Commands::has_movable_read) {
             let cause = Cause::Other("the target is silent, and reads have another path", EIO);
-            self.progress.association.fail(cause);
+            self.progress.core.fail(cause);
         }
     }
 
     fn close(&self) {
-        ZeroLengthWrite::cancel_and_wait(self);
+        ZeroLengthWrite::<C>::cancel_and_wait(self);
         self.disconnect();
     }
 
@@ -352,7 +354,7 @@ impl Queue for RdmaQueue {
     }
 }
 
-impl Drop for RdmaQueue {
+impl<C: Core> Drop for RdmaQueue<C> {
     /// A queue that never opened must go without failing its association.
     fn drop(&mut self) {
         self.disconnect();

@@ -13,12 +13,12 @@ mod tls;
 
 use self::queue::TcpQueue;
 use crate::{
-    association::Association,
-    cause::Cause,
+    base::Cause,
     transport::{
+        Core,
         Endpoints,
         Queue,
-        QueueShape,
+        QueueConfig,
         Transport, //
     },
 };
@@ -27,56 +27,72 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::net::StreamOptions;
-use nvmeof_proto::options::ConnectOptions;
+use nvmeof_proto::{
+    options::ConnectOptions,
+    tcp::pdu::Digests,
+    text::Text, //
+};
 
-pub(crate) struct Tcp(Endpoints);
+pub(crate) struct Tcp {
+    endpoints: Endpoints,
+    interface: Option<Text<15>>,
+    tos: Option<u8>,
+    digests: Digests,
+}
 
 impl Tcp {
     pub(crate) fn new(endpoints: Endpoints, options: &ConnectOptions) -> Result<Self, Cause> {
-        let tcp = Self(endpoints);
-        tcp.stream_options(options)?;
+        let tcp = Self {
+            endpoints,
+            interface: options.host_iface,
+            tos: options.tos,
+            digests: options.digests,
+        };
+        tcp.stream_options()?;
         Ok(tcp)
     }
 
     /// The interface is looked up for each connection, as it may have been created anew.
-    fn stream_options(&self, options: &ConnectOptions) -> Result<StreamOptions, Cause> {
-        let interface = options.host_iface.as_ref().map(|name| {
+    fn stream_options(&self) -> Result<StreamOptions, Cause> {
+        let interface = self.interface.as_ref().map(|name| {
             let name = core::str::from_utf8(name.as_bytes()).map_err(|_| ENODEV)?;
-            self.0.namespace.interface(name)
+            self.endpoints.namespace.interface(name)
         });
         Ok(StreamOptions {
-            remote: self.0.remote,
-            local: self.0.local,
+            remote: self.endpoints.remote,
+            local: self.endpoints.local,
             interface: interface
                 .transpose()
                 .map_err(Cause::system("use host_iface"))?,
-            tos: options.tos,
+            tos: self.tos,
             priority: kernel_ext::nvme::params::so_priority(),
         })
     }
 }
 
-impl Transport for Tcp {
+impl<C: Core> Transport<C> for Tcp {
     fn open_queue(
         &self,
-        association: &Arc<Association>,
-        shape: QueueShape,
-    ) -> Result<Arc<dyn Queue>, Cause> {
-        let options = self.stream_options(&association.controller.options)?;
+        core: &Arc<C>,
+        config: &QueueConfig<'_>,
+    ) -> Result<Arc<dyn Queue<C::Driver>>, Cause> {
+        let options = self.stream_options()?;
         #[cfg(CONFIG_NVMEOF_TLS)]
-        if let Some(psk) = association.psk.as_ref() {
-            let stream = handshake::connect(association, &self.0.namespace, &options, psk)?;
-            let queue = tls::TlsQueue::new(association, stream, shape);
+        if let Some(psk) = config.psk {
+            let stream = handshake::connect(
+                core,
+                &self.endpoints.namespace,
+                &options,
+                psk,
+                config.keyring,
+            )?;
+            let queue = tls::TlsQueue::new(core, stream, config, self.digests);
             let queue = queue.map_err(Cause::system("create a queue"))?;
             queue.initialize().inspect_err(|_| queue.close())?;
             return Ok(queue);
         }
-        // Only the authentication that generates a key may go unprotected.
-        let security = &association.controller.options.security;
-        if security.starts_with_tls() || (security.concat && shape.id != 0) {
-            return Err(Cause::Other("there is no key for TLS", ENOKEY));
-        }
-        let queue = TcpQueue::new(association, &self.0, shape);
+
+        let queue = TcpQueue::new(core, &self.endpoints, config, self.digests);
         let queue = queue.map_err(Cause::system("create a socket"))?;
         queue.connect(&options).inspect_err(|_| queue.close())?;
         Ok(queue)

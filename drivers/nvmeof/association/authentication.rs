@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which queues authenticate, and when. [`transaction`] does it.
+//! Which queues authenticate in band (section 8.3.4), and when. [`transaction`] does it.
 
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod concat;
@@ -8,13 +8,11 @@ mod transaction;
 
 use self::transaction::Exchange;
 use super::{
-    Association,
-    ADMIN, //
+    credentials::Credentials,
+    queues::ADMIN,
+    Association, //
 };
-use crate::{
-    cause::Cause,
-    controller::Credentials, //
-};
+use crate::base::Cause;
 use kernel::prelude::*;
 use nvmeof_proto::auth::{
     AuthError,
@@ -24,16 +22,16 @@ use nvmeof_proto::auth::{
 impl Association {
     /// Authenticates a queue that has just connected, if either side wants that.
     pub(super) fn authenticate(&self, index: usize, is_demanded: bool) -> Result<(), Cause> {
-        let controller = &self.controller;
-        let credentials = controller.credentials.as_deref();
+        let (controller, config) = (&self.controller, &self.config);
+        let credentials = config.credentials.as_deref();
         // With `concat` both sides have shown who they are by having the key for TLS.
-        if !is_demanded && controller.options.security.concat {
+        if !is_demanded && config.options.security.concat {
             return Ok(());
         }
         // A target that does not ask has to prove itself all the same.
         let insists = credentials.is_some_and(Credentials::is_mutual);
         if !is_demanded && !insists {
-            if credentials.is_some() && index == ADMIN && !controller.options.discovery {
+            if credentials.is_some() && index == ADMIN && !config.options.discovery {
                 log_limited!(
                     pr_info,
                     controller,

@@ -1,33 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asynchronous events. One request is outstanding, and the next is sent when it has been handled.
+//! Asynchronous Event Request (section 5.1.2). One is outstanding, and the next is sent when its
+//! event has been handled.
 
-use super::Association;
-use crate::{
-    cause::Cause,
-    controller::Uevent,
-    transport::PendingCommand, //
+use super::{
+    identified::Identified,
+    Association, //
 };
+use crate::transport::PendingCommand;
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        new_spinlock_irq,
+        Arc,
+        SpinLockIrq, //
+    },
 };
 use kernel_ext::{
     memalloc::with_noio,
     work::{
-        self,
         Work,
-        WorkItem as _, //
+        WorkItem, //
     },
 };
 use nvmeof_proto::{
-    command::Command,
-    event::{
-        AsyncEvent,
-        EventKind, //
+    command::{
+        Command,
+        Reply, //
     },
-    retry::Reply, //
+    event::AsyncEvent, //
 };
 
 /// Each event waits this long, which bounds how many a target can raise in a second.
@@ -36,64 +42,55 @@ const EVENT_SPACING: Duration = Duration::from_millis(10);
 /// The wait before a request or an acknowledgement that failed is sent again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-impl Association {
-    pub(crate) fn request_event(&self) {
-        self.send_reserved(Command::async_event_request(), PendingCommand::AsyncEvent);
+#[pin_data]
+pub(crate) struct Events {
+    /// Whether the controller is activating firmware.
+    activating: AtomicFlag,
+    /// The completion of the request, until it has been handled.
+    #[pin]
+    reply: SpinLockIrq<Option<Reply>>,
+}
+
+impl Events {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            activating: AtomicFlag::new(false),
+            reply <- new_spinlock_irq!(None),
+        })
     }
 
-    pub(super) fn event_arrived(self: &Arc<Self>, reply: Reply) {
-        *self.event.lock() = Some(reply);
+    /// Whether Firmware Activation Starting is being handled, so that no command times out. Any
+    /// context.
+    pub(crate) fn is_activating(&self) -> bool {
+        self.activating.load(Relaxed)
+    }
+
+    pub(crate) fn set_activating(&self, activating: bool) {
+        self.activating.store(activating, Relaxed);
+    }
+}
+
+pub(super) fn request_event(association: &Association) {
+    association.send_reserved(Command::async_event_request(), PendingCommand::AsyncEvent);
+}
+
+/// Passes an event to the [`Listener`](super::Listener), and asks for the next.
+pub(super) struct EventWork;
+
+impl EventWork {
+    /// Takes the completion of the request. Any context.
+    pub(super) fn queue(association: &Arc<Association>, reply: Reply) {
+        *association.events.reply.lock() = Some(reply);
         let delay = if reply.status.is_success() {
             EVENT_SPACING
         } else {
             RETRY_DELAY
         };
-        HandleEvent::start_in(self.as_arc_borrow(), delay);
-    }
-
-    /// Acts on `event`, and tells whether the target will raise its kind again.
-    fn handle_event(&self, event: AsyncEvent) -> bool {
-        let controller = &self.controller;
-        let is_activation = event.kind() == EventKind::FirmwareActivating;
-        let _activation = is_activation.then(|| self.sit_out_activation());
-        // The log is read first, so that a change during the scan raises another event.
-        let log = event
-            .kind()
-            .clearing_read()
-            .map(|log| self.read_log(log))
-            .transpose();
-        let log = log.inspect_err(|cause| {
-            log_limited!(
-                pr_warn,
-                controller,
-                "cannot acknowledge event {event}: {cause}"
-            );
-        });
-        match event.kind() {
-            EventKind::NamespacesChanged => {
-                let nsids = log.iter().flatten().flat_map(|list| list.chunks_exact(4));
-                let nsids =
-                    nsids.filter_map(|nsid| Some(u32::from_le_bytes(nsid.try_into().ok()?)));
-                controller.recheck(nsids);
-            }
-            EventKind::AnaChanged => controller.reread_ana(),
-            EventKind::PersistentError => self.fail(Cause::Other(
-                "the controller reports a persistent error",
-                EIO,
-            )),
-            EventKind::ForUserSpace => controller.announce(Uevent::Event(event)),
-            EventKind::FirmwareActivating => {
-                log.iter().flatten().for_each(|log| self.note_firmware(log))
-            }
-            EventKind::Unknown => log_limited!(pr_info, controller, "ignoring event {event}"),
-        }
-        log.err().is_none_or(|cause| cause.is_final())
+        Self::start_in(association.as_arc_borrow(), delay);
     }
 }
 
-pub(super) struct HandleEvent;
-
-impl work::WorkItem for HandleEvent {
+impl WorkItem for EventWork {
     type Owner = Association;
 
     fn work(association: &Association) -> &Work<Self> {
@@ -101,14 +98,21 @@ impl work::WorkItem for HandleEvent {
     }
 
     fn run(association: &Arc<Association>) {
-        let reply = association.event.lock().take();
+        let reply = association.events.reply.lock().take();
         let Some(reply) = reply.filter(|_| association.failure().is_none()) else {
             return;
         };
         if reply.status.is_success() {
-            // CAST: An event is the low dword of the result.
-            if !with_noio(|| association.handle_event(AsyncEvent(reply.result as u32))) {
-                *association.event.lock() = Some(reply);
+            // CAST: An event is Dword 0 of the completion.
+            let event = AsyncEvent(reply.result as u32);
+            let handle = |known| {
+                association
+                    .listener
+                    .as_arc_borrow()
+                    .handle_event(&known, event)
+            };
+            if !with_noio(|| Identified::new(association).is_none_or(handle)) {
+                *association.events.reply.lock() = Some(reply);
                 return Self::start_in(association.as_arc_borrow(), RETRY_DELAY);
             }
         } else if reply.status.dnr() {
@@ -119,6 +123,6 @@ impl work::WorkItem for HandleEvent {
             );
             return;
         }
-        association.request_event();
+        request_event(association);
     }
 }

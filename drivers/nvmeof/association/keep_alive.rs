@@ -1,33 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The keep-alive timeout, which sets both how often to send and how long to fence.
+//! The Keep Alive Timeout (KATO, section 3.9), which sets both how often to send Keep Alive and how
+//! long to fence.
 
-use super::Association;
-use crate::cause::Cause;
+use super::{
+    identified::Identified,
+    Association, //
+};
+use crate::base::{
+    now,
+    Cause, //
+};
 use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
         new_mutex,
         new_spinlock,
+        new_spinlock_irq,
         Mutex,
-        SpinLock, //
+        SpinLock,
+        SpinLockIrq, //
     },
 };
 use nvmeof_proto::{
-    command::Command,
-    fence::TargetTimers,
+    command::{
+        Command,
+        Reply, //
+    },
+    host::{
+        fence::TargetTimers,
+        watchdog::{
+            Activity,
+            Alarm,
+            Watchdog, //
+        },
+    },
     identify::ControllerInfo,
     opcode::feature,
-    retry::Reply,
     time::{
         millis,
-        seconds, //
+        seconds,
+        Instant, //
     },
-    watchdog::Watchdog, //
 };
 
-/// A target may use another timeout than it was asked for.
+/// A controller rounds KATO up to a multiple of KAS, and may use yet another value.
 #[derive(Clone, Copy)]
 struct Bounds {
     /// Decides how often to send.
@@ -46,46 +64,57 @@ impl Bounds {
             longest: reported.map_or(rounded, |time| time.max(rounded)),
         }
     }
-}
 
-/// What users have done to the timeout of one association.
-#[pin_data]
-pub(super) struct Changes {
-    /// Held throughout a change, as two at once could reach the target in either order.
-    #[pin]
-    turn: Mutex<()>,
-    /// The longest timeout that the target may be using, once a change has been tried.
-    #[pin]
-    longest: SpinLock<Option<Duration>>,
-}
-
-impl Changes {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            turn <- new_mutex!(()),
-            longest <- new_spinlock!(None),
-        })
-    }
-}
-
-impl Association {
-    /// Asks what the target has made of a timeout of `asked_secs`.
-    fn keep_alive_bounds(&self, asked_secs: u32, info: &ControllerInfo) -> Result<Bounds, Cause> {
+    /// Asks with Get Features what the controller has made of a KATO of `asked_secs`.
+    fn read(
+        association: &Association,
+        asked_secs: u32,
+        info: &ControllerInfo,
+    ) -> Result<Self, Cause> {
         let mut reported = None;
         if asked_secs != 0 && info.is_io {
             let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
-            match self.ask("Get Features", question) {
+            match association.ask("Get Features", question) {
                 Err(Cause::Command(..)) => {}
                 // CAST: The result has 32 bits.
                 answer => reported = Some(millis(answer? as u32)).filter(|time| !time.is_zero()),
             }
         }
-        Ok(Bounds::new(asked_secs, reported, info))
+        Ok(Self::new(asked_secs, reported, info))
+    }
+}
+
+#[pin_data]
+pub(super) struct KeepAlive {
+    /// The controller's timer runs from the Connect command, which comes after this.
+    began: Instant,
+    #[pin]
+    watchdog: SpinLockIrq<Option<Watchdog>>,
+    /// Held throughout a user's change, as two at once could reach the target in either order.
+    #[pin]
+    change: Mutex<()>,
+    /// The longest timeout that the controller may be using, once a change has been tried.
+    #[pin]
+    longest: SpinLock<Option<Duration>>,
+}
+
+impl KeepAlive {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            began: now(),
+            watchdog <- new_spinlock_irq!(None),
+            change <- new_mutex!(()),
+            longest <- new_spinlock!(None),
+        })
     }
 
-    pub(super) fn start_keep_alive(&self, info: &ControllerInfo) -> Result<TargetTimers, Cause> {
-        let bounds = self.keep_alive_bounds(self.controller.keep_alive_secs(), info)?;
-        // The target's timer has been running since the Connect command.
+    pub(super) fn start(
+        &self,
+        association: &Association,
+        info: &ControllerInfo,
+    ) -> Result<TargetTimers, Cause> {
+        let bounds = Bounds::read(association, association.config.keep_alive_secs(), info)?;
+
         *self.watchdog.lock() = Some(Watchdog::new(bounds.shortest, self.began));
         Ok(TargetTimers {
             keep_alive: bounds.longest,
@@ -94,41 +123,61 @@ impl Association {
         })
     }
 
+    /// Gives what is due, and whether the target has gone silent.
+    pub(super) fn poll(&self, activity: Activity, io_timeout: Duration) -> (Option<Alarm>, bool) {
+        match &mut *self.watchdog.lock() {
+            Some(watchdog) => (
+                watchdog.poll(now(), activity, io_timeout),
+                watchdog.is_silent(),
+            ),
+            None => (None, false),
+        }
+    }
+
+    /// Takes the completion of a Keep Alive command. Any context.
+    pub(super) fn answered(&self, reply: Reply) {
+        if let Some(watchdog) = &mut *self.watchdog.lock() {
+            watchdog.answered(reply.status.is_success());
+        }
+    }
+
     /// The timers that the fence must outlast, given those `at_connect`.
-    pub(super) fn current_timers(&self, at_connect: TargetTimers) -> TargetTimers {
-        let changed = *self.keep_alive.longest.lock();
+    pub(super) fn timers(&self, at_connect: TargetTimers) -> TargetTimers {
+        let changed = *self.longest.lock();
         TargetTimers {
             keep_alive: changed.unwrap_or(at_connect.keep_alive),
             ..at_connect
         }
     }
 
-    /// Has `send` run a user's command that sets the timeout, which reconnects then ask for too.
+    /// Has `send` run a user's Set Features for the Keep Alive Timer, which reconnects then ask for
+    /// too.
     ///
     /// The fence grows before the command is sent, and shrinks only once the target has confirmed.
-    pub(crate) fn change_keep_alive(
+    pub(super) fn change(
         &self,
+        association: &Identified,
         milliseconds: u32,
         send: impl FnOnce() -> Result<Reply>,
     ) -> Result<Reply> {
-        let identity = self.identity.as_ref().ok_or(ENOTCONN)?;
+        let identity = association.identity();
         let (info, secs) = (&identity.info, milliseconds.div_ceil(1000));
         if secs == 0 && info.is_io {
             log_limited!(
                 pr_warn,
-                self.controller,
+                association.controller,
                 "the keep-alive timer cannot be stopped: nothing else ends a lost write"
             );
             return Err(EINVAL);
         }
-        let _turn = self.keep_alive.turn.lock();
-        let fence_for = |time| *self.keep_alive.longest.lock() = Some(time);
+        let _one_at_a_time = self.change.lock();
+        let fence_for = |time| *self.longest.lock() = Some(time);
         let send_for = |time| {
             if let Some(watchdog) = &mut *self.watchdog.lock() {
                 watchdog.timeout = time;
             }
         };
-        let before = self.current_timers(identity.timers).keep_alive;
+        let before = self.timers(identity.timers).keep_alive;
         let expected = Bounds::new(secs, None, info);
         fence_for(before.max(expected.longest));
 
@@ -137,15 +186,15 @@ impl Association {
             fence_for(before);
             return Ok(reply);
         }
-        self.controller.set_keep_alive_secs(secs);
+        association.config.set_keep_alive_secs(secs);
         send_for(expected.shortest);
-        if let Ok(bounds) = self.keep_alive_bounds(secs, info) {
+        if let Ok(bounds) = Bounds::read(association, secs, info) {
             send_for(bounds.shortest);
             fence_for(bounds.longest);
         }
         log_limited!(
             pr_info,
-            self.controller,
+            association.controller,
             "the keep-alive timeout is now {secs} s"
         );
         Ok(reply)

@@ -1,33 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Bringing an association up, in the order that the specification gives.
+//! Bringing an association up, in the order of section 3.5.2.
 
 use super::{
-    call::view,
-    Association,
-    Data,
-    ADMIN, //
+    events::request_event,
+    identified::{
+        ControllerIdentity,
+        Identified, //
+    },
+    queues::ADMIN,
+    Association, //
 };
 use crate::{
-    cause::Cause,
-    io::Route,
-    now,
+    base::{
+        now,
+        Cause, //
+    },
+    multipath::Route,
     transport::{
-        QueueShape,
-        TransferLimits, //
+        Data,
+        QueueConfig, //
     },
 };
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::Arc, //
 };
 use kernel_ext::{
     block::TagSetShape,
-    nvme::params,
     system::online_cpus, //
 };
 use nvmeof_proto::{
@@ -41,7 +42,6 @@ use nvmeof_proto::{
     },
     effects::EffectsLog,
     event::WANTED_NOTICES,
-    fence::TargetTimers,
     identify::{
         ControllerInfo,
         NvmLimits, //
@@ -57,11 +57,6 @@ use nvmeof_proto::{
         Property,
         Version, //
     },
-    retry::{
-        Outcome,
-        Reply,
-        RetryRules, //
-    },
     status::{
         ConnectFailure,
         Status, //
@@ -69,6 +64,14 @@ use nvmeof_proto::{
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
     time::millis, //
 };
+
+/// The queue to connect.
+#[derive(Clone, Copy)]
+pub(super) struct QueueShape {
+    id: u16,
+    entries: u16,
+    in_capsule_size: u32,
+}
 
 pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
     id: 0,
@@ -78,27 +81,6 @@ pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
 };
 
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// What an association has learnt about its controller.
-pub(crate) struct ControllerIdentity {
-    pub(crate) info: ControllerInfo,
-    pub(crate) capabilities: Capabilities,
-    pub(crate) nvm: NvmLimits,
-    pub(crate) timers: TargetTimers,
-    /// The transport's limits, lowered to the controller's.
-    pub(crate) transfer: TransferLimits,
-    /// The entries of each I/O queue.
-    pub(crate) io_entries: u16,
-    /// Whether queues for polled I/O were asked for.
-    pub(crate) polling: bool,
-    effects: Data,
-}
-
-impl ControllerIdentity {
-    pub(crate) fn effects(&self) -> Result<&EffectsLog, Cause> {
-        view(&self.effects)
-    }
-}
 
 /// Lets an optional command fail. A failed association is still an error.
 fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
@@ -111,7 +93,7 @@ fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
 
 impl Association {
     /// Connects the admin queue, enables the controller and identifies it.
-    pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Arc<ControllerIdentity>, Cause> {
+    pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Identified, Cause> {
         let id = self.open_queue(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER)?;
         let capabilities = Capabilities(self.property(Property::Capabilities)?);
         self.enable(capabilities)?;
@@ -127,38 +109,38 @@ impl Association {
             }
             optional(self.admin("Set Features", Command::set_host_behavior(), behavior))?;
         }
-        Ok(identity)
+        Identified::new(self).ok_or(Cause::CLOSED)
     }
 
-    /// Makes a queue, connects and authenticates it. Gives the ID of the controller that it joined.
+    /// Makes a queue, connects and authenticates it. Gives the CNTLID.
     fn open_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<u16, Cause> {
         let connected = self.connect_queue(shape, controller_id)?;
         self.authenticate(shape.id.into(), connected.needs_authentication)?;
         Ok(connected.controller_id)
     }
 
-    /// Makes a queue and sends its Connect command.
+    /// Makes a queue and sends its Connect command (section 6.3).
     pub(super) fn connect_queue(
         self: &Arc<Self>,
         shape: QueueShape,
         controller_id: u16,
     ) -> Result<Connected, Cause> {
-        let (controller, options) = (&self.controller, &self.controller.options);
-        // Once the queue exists it has to be on the list, as only that gets it closed.
-        self.queues.lock().reserve(1, GFP_KERNEL)?;
-        let queue = controller.transport.open_queue(self, shape)?;
-        let entries = queue.entries().unwrap_or(shape.entries);
-        self.queues.lock().push(queue, GFP_KERNEL)?;
+        let (config, options) = (&self.config, &self.config.options);
+        let open = || {
+            config
+                .transport
+                .open_queue(self, &self.queue_config(shape)?)
+        };
+        let entries = self.queues.add(open)?.entries().unwrap_or(shape.entries);
 
         let mut data = Data::from_elem(0, ConnectData::SIZE, GFP_KERNEL)?;
         if let Ok(data) = ConnectData::mut_from_bytes(&mut data) {
             let (subsystem, host) = (options.nqn.as_bytes(), options.host.nqn.as_bytes());
             data.fill(options.host.id.0, controller_id, subsystem, host);
         }
-        let keep_alive_ms = controller.keep_alive_secs().saturating_mul(1000);
+        let keep_alive_ms = config.keep_alive_secs().saturating_mul(1000);
         let command = Command::connect(shape.id, entries, keep_alive_ms, options.disable_sqflow);
-        let (reply, _) =
-            self.exchange(shape.id.into(), (command, data), controller.admin_timeout())?;
+        let (reply, _) = self.exchange(shape.id.into(), (command, data), config.admin_timeout())?;
 
         let completion = Completion::new(0, reply.status, reply.result);
         let connected = completion.connected();
@@ -180,26 +162,38 @@ impl Association {
         }
     }
 
+    fn queue_config(&self, shape: QueueShape) -> Result<QueueConfig<'_>, Cause> {
+        // Only the authentication that generates a key may go unprotected.
+        #[cfg(CONFIG_NVMEOF_TLS)]
+        {
+            let security = &self.config.options.security;
+            let needs_tls = security.starts_with_tls() || (security.concat && shape.id != 0);
+            if needs_tls && self.psk().is_none() {
+                return Err(Cause::Other("there is no key for TLS", ENOKEY));
+            }
+        }
+        let info = self.identity.as_ref().map(|found| &found.info);
+        Ok(QueueConfig {
+            id: shape.id,
+            entries: shape.entries,
+            in_capsule_size: shape.in_capsule_size,
+            has_offset_sgls: info.is_some_and(|info| info.has_offset_sgls),
+            controller_id: info.map(|info| info.id),
+            instance: self.controller.instance(),
+            #[cfg(CONFIG_NVMEOF_TLS)]
+            psk: self.psk(),
+            #[cfg(CONFIG_NVMEOF_TLS)]
+            keyring: self.config.keys.keyring(),
+            workqueues: &self.config.workqueues,
+        })
+    }
+
     #[cfg(not(CONFIG_NVMEOF_AUTH))]
     fn authenticate(&self, _index: usize, is_demanded: bool) -> Result<(), Cause> {
         (!is_demanded).then_some(()).ok_or(Cause::NO_SECRET)
     }
 
-    /// Whether `outcome` asks the host to authenticate again, and it can. If so the association
-    /// fails, as the next one will authenticate. Any context.
-    pub(crate) fn credentials_lapsed(&self, outcome: Outcome) -> bool {
-        let lapsed = matches!(outcome, Outcome::Answered(Reply { status, .. })
-            if status.kind() == Status::AUTH_REQUIRED && !status.dnr());
-        let lapsed = lapsed && self.controller.credentials.is_some();
-        if lapsed {
-            self.fail(Cause::Other(
-                "the target demands authentication anew",
-                EACCES,
-            ));
-        }
-        lapsed
-    }
-
+    /// Sets CC.EN, and waits for CSTS.RDY for as long as CAP.TO says.
     fn enable(&self, capabilities: Capabilities) -> Result<(), Cause> {
         let configuration = Configuration::new(capabilities).enable();
         self.set_property(Property::Configuration, configuration.0)?;
@@ -214,16 +208,16 @@ impl Association {
             } else if now() >= deadline {
                 return Err(Cause::Other("the controller does not become ready", ENODEV));
             }
-            self.pause(READY_POLL_INTERVAL)?;
+            self.waiter.sleep(READY_POLL_INTERVAL)?;
         }
     }
 
     fn describe(&self, id: u16, capabilities: Capabilities) -> Result<ControllerIdentity, Cause> {
-        let options = &self.controller.options;
+        let options = &self.config.options;
         let raw = self.identify(cns::CONTROLLER, 0)?;
         let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
         let info = info.map_err(Cause::Controller)?;
-        let timers = self.start_keep_alive(&info)?;
+        let timers = self.keep_alive.start(self, &info)?;
 
         let mut nvm = NvmLimits::default();
         if info.is_io && info.version >= Version::new(2, 0, 0) {
@@ -244,8 +238,8 @@ impl Association {
             None => Data::from_elem(0, EffectsLog::SIZE, GFP_KERNEL)?,
         };
 
-        let admin = self.queue(ADMIN).ok_or(Cause::CLOSED)?;
-        self.controller.numa_node.store(admin.numa_node(), Relaxed);
+        let admin = self.queues.get(ADMIN).ok_or(Cause::CLOSED)?;
+        self.controller.set_numa_node(admin.numa_node());
         let mut transfer = admin.limits();
         transfer.max_bytes = transfer.max_bytes.min(info.max_transfer);
         let max_entries = u16::try_from(info.max_queue_depth).unwrap_or(u16::MAX);
@@ -260,15 +254,16 @@ impl Association {
             effects,
         })
     }
+}
 
+impl Identified {
     /// Connects the I/O queues. `existing` is the shape of the controller's tag set, if it has one;
     /// the shape that suits these queues is returned.
     pub(crate) fn open_io(
-        self: &Arc<Self>,
-        identity: &ControllerIdentity,
+        &self,
         existing: Option<TagSetShape>,
     ) -> Result<(Route, TagSetShape), Cause> {
-        let options = &self.controller.options;
+        let (identity, options) = (self.identity(), &self.config.options);
         // CAST: The count is limited first, so that three of them add up to a `u16`.
         let per_cpu = |count: u32| count.min(online_cpus()).min(0x5555) as u16;
         let [general, writers, pollers] = [
@@ -291,7 +286,7 @@ impl Association {
                 entries: identity.io_entries,
                 in_capsule_size: identity.info.in_capsule_size,
             };
-            match self.open_queue(shape, identity.info.id) {
+            match self.association().open_queue(shape, identity.info.id) {
                 Err(cause) if cause.is_shortage() && id > 1 => {
                     count = id - 1;
                     log_limited!(
@@ -303,7 +298,7 @@ impl Association {
                 }
                 opened => opened?,
             };
-            let queue = self.queue(id.into()).ok_or(Cause::CLOSED)?;
+            let queue = self.queues.get(id.into()).ok_or(Cause::CLOSED)?;
             entries = queue.entries().map_or(entries, |own| own.min(entries));
             queues.push(queue, GFP_KERNEL)?;
         }
@@ -323,23 +318,13 @@ impl Association {
         Ok((Route::new(queues), shape))
     }
 
-    /// Enables the events that the driver acts on, and asks for the first.
-    pub(crate) fn enable_events(&self, identity: &ControllerIdentity) -> Result<(), Cause> {
-        let wanted = identity.info.optional_events & WANTED_NOTICES;
+    /// Enables those of the events in OAES that the driver acts on, and asks for the first.
+    pub(crate) fn enable_events(&self) -> Result<(), Cause> {
+        let wanted = self.identity().info.optional_events & WANTED_NOTICES;
         if wanted != 0 {
             optional(self.ask("Set Features", Command::set_async_events(wanted)))?;
         }
-        self.request_event();
+        request_event(self);
         Ok(())
-    }
-
-    pub(crate) fn retry_rules(&self) -> RetryRules {
-        RetryRules {
-            max_retries: params::max_retries(),
-            delays_ms: self
-                .identity
-                .as_ref()
-                .map_or([0; 3], |d| d.info.retry_delays_ms),
-        }
     }
 }

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading the ANA log, which says which paths a target serves I/O on.
+//! Reading the ANA log, which says on which paths a subsystem serves I/O (section 8.1.1).
 //!
 //! The log is read again for as long as any path's state is unknown or changing, so no lost event
 //! or failed read can leave a path unused.
 
-use super::Controller;
+use super::{
+    namespaces::Unsettled,
+    Controller, //
+};
 use crate::{
-    association::{
-        Association,
-        ControllerIdentity,
-        Data, //
+    association::Identified,
+    base::{
+        now,
+        Cause, //
     },
-    cause::Cause,
-    now, //
+    transport::Data, //
 };
 use core::time::Duration;
 use kernel::{
@@ -26,19 +28,16 @@ use kernel::{
 };
 use kernel_ext::{
     memalloc::with_noio,
-    new_work,
     work::{
         Work,
-        WorkItem,
-        Workqueue, //
+        WorkItem, //
     },
 };
 use nvmeof_proto::{
     ana::{
         AnaLimits,
         AnaLog,
-        AnaLogHeader,
-        AnaState, //
+        AnaLogHeader, //
     },
     command::LogRequest,
     opcode::log,
@@ -58,7 +57,7 @@ const QUIET_TIME: Duration = Duration::from_secs(2);
 /// How many reads in a row may fail before a new connection is tried.
 const MAX_FAILURES: u32 = 20;
 
-/// The time allowed for a change of state when the target names none.
+/// The time allowed for a change of state when ANATT is 0.
 const DEFAULT_TRANSITION_SECS: u8 = 10;
 
 #[derive(Clone, Copy, Default)]
@@ -71,77 +70,22 @@ struct History {
 }
 
 #[pin_data]
-pub(super) struct Reader {
+pub(super) struct AnaReader {
     #[pin]
     history: SpinLock<History>,
-    #[pin]
-    work: Work<ReadAna>,
 }
 
-impl Reader {
-    pub(super) fn new(queue: &Arc<Workqueue>) -> impl PinInit<Self> + use<'_> {
+impl AnaReader {
+    pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             history <- new_spinlock!(History::default()),
-            work <- new_work!(queue),
         })
     }
 }
 
-/// What a log leaves open.
-#[derive(Default)]
-struct Unsettled {
-    unknown: bool,
-    changing: bool,
-}
-
-impl Controller {
-    /// Any context.
-    pub(crate) fn reread_ana(self: &Arc<Self>) {
-        ReadAna::start(self.as_arc_borrow());
-    }
-
-    fn apply_ana(&self, association: &Association, log: AnaLog<'_>) -> Unsettled {
-        let mut unsettled = Unsettled::default();
-        let paths = self.paths.lock();
-        // Closing forgets the states under this lock, and they must then stay forgotten.
-        if association.failure().is_some() {
-            return unsettled;
-        }
-        for group in log.clone() {
-            for disk in group.nsids().filter_map(|nsid| paths.get(&nsid)) {
-                disk.data().set_ana_group(group.id);
-            }
-        }
-        // Neighbours are mostly in one group, so its search is seldom repeated.
-        let mut last: Option<(u32, Option<AnaState>)> = None;
-        for path in paths.values().map(|disk| disk.data()) {
-            let id = path.ana_group();
-            let find = || {
-                (
-                    id,
-                    log.clone()
-                        .find(|group| group.id == id)
-                        .map(|group| group.state),
-                )
-            };
-            let (_, state) = *last.insert(last.filter(|last| last.0 == id).unwrap_or_else(find));
-            match state {
-                Some(state) => path.set_ana_state(state),
-                None => path.forget_ana_state(),
-            }
-            unsettled.unknown |= state.is_none();
-            unsettled.changing |= state == Some(AnaState::Change);
-        }
-        unsettled
-    }
-}
-
 /// Reads the whole log, in pieces if it is longer than a command.
-fn read(
-    association: &Association,
-    identity: &ControllerIdentity,
-    limits: &AnaLimits,
-) -> Result<Data, Cause> {
+fn read(association: &Identified, limits: &AnaLimits) -> Result<Data, Cause> {
+    let identity = association.identity();
     let (size, step) = (limits.log_size(), identity.transfer.max_bytes);
     let piece = |offset: u32, len, retain_event| {
         association.read_log(LogRequest {
@@ -152,7 +96,7 @@ fn read(
             ..Default::default()
         })
     };
-    // The event is cleared first, so that a change during the read raises another.
+    // The first piece has RAE clear, so that a change during the read raises another event.
     let mut log = piece(0, size.min(step), false)?;
     let is_whole = |log: &Data| AnaLog::parse(log, limits).is_ok();
     if size <= step || !identity.info.has_log_offsets || is_whole(&log) {
@@ -167,27 +111,26 @@ fn read(
     Ok(log)
 }
 
-pub(super) struct ReadAna;
+pub(super) struct AnaWork;
 
-impl WorkItem for ReadAna {
+impl WorkItem for AnaWork {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
-        &controller.ana.work
+        &controller.ana_work
     }
 
     fn run(controller: &Arc<Controller>) {
-        let Some(association) = controller.live_association() else {
+        let Some(association) = controller.recovery.live_association() else {
             return;
         };
-        let identity = association.identity.as_ref();
-        let Some((identity, limits)) = identity.and_then(|d| Some((d, d.info.ana?))) else {
+        let Some(limits) = association.identity().info.ana else {
             return;
         };
         let mut history = *controller.ana.history.lock();
-        if history.epoch != association.epoch {
+        if history.epoch != association.epoch() {
             history = History {
-                epoch: association.epoch,
+                epoch: association.epoch(),
                 ..Default::default()
             };
         }
@@ -201,9 +144,9 @@ impl WorkItem for ReadAna {
         };
 
         let applied = with_noio(|| {
-            let log = read(&association, identity, &limits)?;
+            let log = read(&association, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
-            Ok::<_, Cause>(controller.apply_ana(&association, log))
+            Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
         });
         history.last_read = now();
         let again = match applied {

@@ -1,55 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The worker that keeps a controller's time: keep-alives, silence and deadlines. It never waits
+//! The work item that keeps a controller's time: Keep Alive, silence and deadlines. It never waits
 //! for the target.
 
 use super::{
-    Controller,
-    Recover, //
+    connect::ConnectWork,
+    Controller, //
 };
 use crate::{
-    cause::Cause,
-    head::PathLink,
-    now, //
+    association::Identified,
+    base::{
+        now,
+        Cause, //
+    },
+    multipath::Path, //
 };
-use core::mem;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::Arc, //
 };
 use kernel_ext::work::{
     Work,
     WorkItem, //
 };
-use nvmeof_proto::{
-    lifecycle::{
-        Lifecycle,
-        State, //
-    },
+use nvmeof_proto::host::{
+    lifecycle::State,
     watchdog::POLL_INTERVAL, //
 };
 
-pub(super) struct Monitor;
+pub(super) struct MonitorWork;
 
-impl WorkItem for Monitor {
+impl WorkItem for MonitorWork {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
-        &controller.monitor
+        &controller.monitor_work
     }
 
     fn run(controller: &Arc<Controller>) {
         let started = now();
-        controller.watch_association();
-        let (state, deadline) = {
-            let lifecycle = &controller.inner.lock().lifecycle;
-            (lifecycle.state(), lifecycle.next_deadline(started))
-        };
+        watch_association(controller);
+        let (state, deadline) = controller.recovery.next_deadline(started);
         if state != State::Live {
-            controller.enforce_deadlines();
+            enforce_deadlines(controller);
         }
         if state != State::Dead {
             let delay = deadline.map_or(POLL_INTERVAL, |at| POLL_INTERVAL.min(at - now()));
@@ -58,57 +51,41 @@ impl WorkItem for Monitor {
     }
 }
 
-impl Controller {
-    fn watch_association(&self) {
-        let association = self.inner.lock().association.clone();
-        let Some(association) = association.filter(|current| current.failure().is_none()) else {
-            return;
-        };
-        let silent = association.watch();
-        if !self.is_live_on(association.epoch) {
-            return;
-        }
-        match (self.silent.xchg(silent, Relaxed), silent) {
-            (false, true) => log_limited!(pr_warn, self, "the target has gone silent"),
-            (true, false) => log_limited!(pr_info, self, "the target answers again"),
-            _ => {}
-        }
-        if !silent {
-            return;
-        }
-        association.move_reads();
-        // Reads that wait for the tags of stuck writes can be freed only by closing the connection.
-        let is_replaceable = |path: &PathLink| path.data().head.has_responsive_path();
-        if association.is_crowded() && self.paths.lock().values().all(is_replaceable) {
-            association.fail(Cause::Other(
-                "the target has gone silent with a full queue",
-                ETIMEDOUT,
-            ));
-        }
+fn watch_association(controller: &Controller) {
+    let association = controller.recovery.association();
+    let Some(association) = association.filter(|current| current.failure().is_none()) else {
+        return;
+    };
+    let silent = association.watch();
+    if !controller.state.is_live_on(association.epoch()) {
+        return;
     }
+    match (controller.state.set_silent(silent), silent) {
+        (false, true) => log_limited!(pr_warn, controller, "the target has gone silent"),
+        (true, false) => log_limited!(pr_info, controller, "the target answers again"),
+        _ => {}
+    }
+    if !silent {
+        return;
+    }
+    association.queues.abandon_reads();
+    // Reads that wait for the tags of stuck writes can be freed only by closing the connection.
+    let is_crowded = |known: Identified| known.queues.is_crowded(known.identity().io_entries);
+    let is_replaceable = |path: &Path| path.head.paths.has_responsive();
+    if Identified::new(&association).is_some_and(is_crowded)
+        && controller.namespaces.all(is_replaceable)
+    {
+        association.fail(Cause::Other(
+            "the target has gone silent with a full queue",
+            ETIMEDOUT,
+        ));
+    }
+}
 
-    pub(super) fn check_loss_timeout(&self, lifecycle: &mut Lifecycle) {
-        if lifecycle.expire(now()) {
-            log!(pr_warn, self, "giving up: ctrl_loss_tmo has passed");
-        }
+/// Acts on `ctrl_loss_tmo`, `fast_io_fail_tmo` and a deletion, even while an attempt is stuck.
+pub(super) fn enforce_deadlines(controller: &Arc<Controller>) {
+    if controller.recovery.enforce_deadlines() {
+        controller.namespaces.kick_requeue();
     }
-
-    /// Acts on the loss and fast-fail deadlines and on a deletion, even while an attempt is stuck.
-    pub(super) fn enforce_deadlines(self: &Arc<Self>) {
-        let mut inner = self.inner.lock();
-        self.check_loss_timeout(&mut inner.lifecycle);
-        if inner.lifecycle.must_abandon_attempt() {
-            inner
-                .association
-                .as_ref()
-                .inspect(|attempt| attempt.fail(Cause::CLOSED));
-        }
-        let awaited = inner.lifecycle.is_worth_waiting_for(now());
-        let changed = mem::replace(&mut inner.awaited, awaited) != awaited;
-        drop(inner);
-        if changed {
-            self.kick_requeue();
-        }
-        Recover::start(self.as_arc_borrow());
-    }
+    ConnectWork::start(controller.as_arc_borrow());
 }

@@ -1,142 +1,252 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The worker that takes a controller through the steps of its life.
-//!
-//! Writeback may be waiting for any of them, so none of its allocations starts I/O.
+//! Where a controller is in its life, and the association that it has.
 
-use super::{
-    Announce,
-    Controller,
-    Monitor,
-    ReadAna,
-    Scan,
-    Uevent,
-    DOWN, //
-};
 use crate::{
     association::{
         Association,
-        ControllerIdentity, //
+        ControllerIdentity,
+        Identified, //
     },
-    cause::Cause,
-    now,
-    subsystem::Subsystem, //
+    base::{
+        now,
+        Cause,
+        Counter, //
+    },
+    multipath::{
+        ControllerState,
+        NO_EPOCH, //
+    },
+};
+use core::{
+    fmt::Display,
+    mem, //
 };
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            Full,
-            Relaxed, //
-        },
-        Arc, //
+        new_mutex,
+        Arc,
+        Mutex, //
     },
 };
 use kernel_ext::{
-    block::TagSet,
-    memalloc::with_noio,
-    system::random_u32,
-    work::{
-        Work,
-        WorkItem, //
+    nvme::trace::{
+        self,
+        Text, //
     },
+    system::random_u32, //
 };
 use nvmeof_proto::{
-    event::NOTICE_DISCOVERY,
-    identify::ControllerInfo,
-    lifecycle::{
+    host::lifecycle::{
+        Lifecycle,
         State,
-        Step, //
+        Step,
+        Timeouts, //
     },
-    options::DEFAULT_KEEP_ALIVE, //
+    options::ConnectOptions,
+    time::{
+        seconds,
+        Instant, //
+    },
 };
 
-pub(super) struct Recover;
+struct Inner {
+    lifecycle: Lifecycle,
+    /// From the start of an attempt to connect until it has been closed.
+    association: Option<Arc<Association>>,
+    /// That of the latest association.
+    epoch: u64,
+    /// From the latest association that got as far as Identify Controller.
+    identity: Option<Arc<ControllerIdentity>>,
+    last_error: Option<Cause>,
+    traced_state: Option<State>,
+    /// Whether waiting I/O was last told that this controller is worth waiting for.
+    awaited: bool,
+}
 
-impl WorkItem for Recover {
-    type Owner = Controller;
+#[pin_data]
+pub(crate) struct Recovery {
+    controller: Arc<ControllerState>,
+    pub(crate) resets: Counter,
+    pub(crate) reconnects: Counter,
+    #[pin]
+    inner: Mutex<Inner>,
+}
 
-    fn work(controller: &Controller) -> &Work<Self> {
-        &controller.recover
+impl Recovery {
+    pub(super) fn new(
+        controller: Arc<ControllerState>,
+        options: &ConnectOptions,
+    ) -> impl PinInit<Self> {
+        let timeouts = Timeouts {
+            reconnect_delay: seconds(options.reconnect_delay),
+            loss: options.ctrl_loss_tmo.map(seconds),
+            fast_fail: options.fast_io_fail_tmo.map(seconds),
+        };
+        pin_init!(Self {
+            controller,
+            resets: Counter::new(),
+            reconnects: Counter::new(),
+            inner <- new_mutex!(Inner {
+                lifecycle: Lifecycle::new(timeouts, now()),
+                association: None,
+                epoch: NO_EPOCH,
+                identity: None,
+                last_error: None,
+                traced_state: None,
+                awaited: true,
+            }),
+        })
     }
 
-    fn run(controller: &Arc<Controller>) {
-        with_noio(|| {
-            while let Some(step) = controller.next_step() {
-                match step {
-                    Step::Connect => controller.attempt(),
-                    Step::Disconnect { orderly } => {
-                        controller.resets.count();
-                        controller.disconnect(orderly && !controller.is_silent());
-                        controller.inner.lock().lifecycle.disconnected();
-                    }
-                    Step::Remove => Remove::start(controller.as_arc_borrow()),
-                }
-                controller.changed.wake_all();
-                // The step may have set a deadline.
-                Monitor::start(controller.as_arc_borrow());
+    pub(crate) fn state(&self) -> State {
+        self.inner.lock().lifecycle.state()
+    }
+
+    /// Whether the controller is being deleted, or has been.
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.state(), State::Deleting | State::Dead)
+    }
+
+    /// Whether I/O with no other path should wait for this controller.
+    pub(crate) fn is_worth_waiting_for(&self) -> bool {
+        self.inner.lock().lifecycle.is_worth_waiting_for(now())
+    }
+
+    pub(super) fn has_been_live(&self) -> bool {
+        self.inner.lock().lifecycle.has_been_live()
+    }
+
+    pub(crate) fn last_error(&self) -> Option<Cause> {
+        self.inner.lock().last_error
+    }
+
+    /// The association, whether it is connecting, live or closing.
+    pub(crate) fn association(&self) -> Option<Arc<Association>> {
+        self.inner.lock().association.clone()
+    }
+
+    /// The association that takes I/O, if one does.
+    pub(crate) fn live_association(&self) -> Option<Identified> {
+        let inner = self.inner.lock();
+        let current = inner.association.as_ref();
+        Identified::new(current.filter(|current| self.controller.is_live_on(current.epoch()))?)
+    }
+
+    pub(crate) fn identity(&self) -> Option<Arc<ControllerIdentity>> {
+        self.inner.lock().identity.clone()
+    }
+
+    pub(super) fn set_identity(&self, identity: &Arc<ControllerIdentity>) {
+        self.inner.lock().identity = Some(identity.clone());
+    }
+
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.inner.lock().lifecycle.timeouts
+    }
+
+    pub(super) fn change_timeouts(&self, change: impl FnOnce(&mut Timeouts)) {
+        change(&mut self.inner.lock().lifecycle.timeouts);
+    }
+
+    /// How the first connect has ended, if it has.
+    pub(super) fn first_outcome(&self) -> Option<Result<(), Cause>> {
+        let inner = self.inner.lock();
+        if inner.lifecycle.has_been_live() {
+            return Some(Ok(()));
+        }
+        let failed = inner.lifecycle.state() == State::Dead;
+        failed.then(|| Err(inner.last_error.unwrap_or(Cause::CLOSED)))
+    }
+
+    /// Asks for a new association, if one is live. Gives the epoch of that.
+    pub(super) fn reset(&self) -> Option<u64> {
+        let mut inner = self.inner.lock();
+        inner.lifecycle.reset().then_some(inner.epoch)
+    }
+
+    /// How the first attempt after the reset of the association `epoch` has ended, if it has.
+    pub(super) fn reset_outcome(&self, epoch: u64) -> Option<Result> {
+        let inner = self.inner.lock();
+        match inner.lifecycle.state() {
+            State::Live => Some(Ok(())),
+            State::Resetting | State::Connecting
+                if inner.lifecycle.failures() == 0 && inner.epoch <= epoch + 1 =>
+            {
+                None
             }
-        });
-    }
-}
-
-/// Removal waits for disks, and so for other controllers' recovery, whose queue it must not block.
-pub(super) struct Remove;
-
-impl WorkItem for Remove {
-    type Owner = Controller;
-
-    fn work(controller: &Controller) -> &Work<Self> {
-        &controller.remove
+            _ => Some(Err(ENETRESET)),
+        }
     }
 
-    fn run(controller: &Arc<Controller>) {
-        with_noio(|| controller.remove());
-        controller.changed.wake_all();
-        Monitor::cancel_and_wait(controller);
+    pub(super) fn delete(&self) {
+        self.inner.lock().lifecycle.delete();
     }
-}
 
-impl Controller {
-    fn next_step(self: &Arc<Self>) -> Option<Step> {
+    /// What `ConnectWork` is to do next. `was_scanned` tells whether a scan has ended on an epoch,
+    /// and `lost` hears of a failure that begins an outage.
+    pub(super) fn next_step(
+        &self,
+        was_scanned: impl Fn(u64) -> bool,
+        lost: impl FnOnce(Cause),
+    ) -> Option<Step> {
         let mut inner = self.inner.lock();
         self.trace_state(&mut inner);
         let current = inner.association.as_ref();
-        let failure = current.and_then(|current| Some((current.failure()?, current.epoch)));
-        let mut begins_outage = |epoch| match self.scan.has_ended_on(epoch) {
+        let failure = current.and_then(|current| Some((current.failure()?, current.epoch())));
+        let mut begins_outage = |epoch| match was_scanned(epoch) {
             true => inner.lifecycle.lost(now()),
             false => inner.lifecycle.relapsed(now()),
         };
         if let Some((cause, _)) = failure.filter(|(_, epoch)| begins_outage(*epoch)) {
             inner.last_error = Some(cause);
-            log_limited!(pr_warn, self, "connection lost: {cause}");
-            self.announce(Uevent::Lost(cause));
+            log_limited!(pr_warn, self.controller, "connection lost: {cause}");
+            lost(cause);
         }
         self.check_loss_timeout(&mut inner.lifecycle);
         self.trace_state(&mut inner);
         inner.lifecycle.next_step(now())
     }
 
-    fn attempt(self: &Arc<Self>) {
-        let is_first = !self.inner.lock().lifecycle.has_been_live();
-        if !is_first {
-            self.reconnects.count();
-            self.keep_discovery_alive();
+    pub(super) fn next_epoch(&self) -> u64 {
+        self.inner.lock().epoch + 1
+    }
+
+    /// Has `make` create the association `epoch`, and puts it where a deletion finds it.
+    pub(super) fn begin_association(
+        &self,
+        epoch: u64,
+        make: impl FnOnce() -> Result<Arc<Association>>,
+    ) -> Result<Arc<Association>, Cause> {
+        let mut inner = self.inner.lock();
+        if inner.lifecycle.must_abandon_attempt() {
+            return Err(Cause::CLOSED);
         }
-        let secret_changes = || self.credentials.as_ref().map(|secrets| secrets.changes());
-        let changes_before = secret_changes();
-        let cause = match self.associate() {
-            Ok(association) => {
-                self.go_live(&association, is_first);
-                // Some queues may have used the old one. A later change finds the association live.
-                if secret_changes() != changes_before {
-                    self.inner.lock().lifecycle.reset();
-                }
-                return;
-            }
-            Err(cause) => cause,
-        };
-        self.disconnect(false);
+        inner.epoch = epoch;
+        let association = make().map_err(Cause::system("connect"))?;
+        Ok(inner.association.insert(association).clone())
+    }
+
+    /// Lets go of the association, which has been closed.
+    pub(super) fn end_association(&self) {
+        self.inner.lock().association = None;
+    }
+
+    /// Reports an attempt that succeeded, and tells whether the association `epoch` is now live.
+    pub(super) fn connected(&self, epoch: u64) -> bool {
+        let mut inner = self.inner.lock();
+        if !inner.lifecycle.connected() {
+            return false;
+        }
+        self.trace_state(&mut inner);
+        inner.awaited = true;
+        self.controller.set_live(epoch);
+        true
+    }
+
+    /// Reports an attempt that failed. Gives the new state, unless a deletion had cut it short.
+    pub(super) fn connect_failed(&self, cause: Cause) -> Option<State> {
         let mut inner = self.inner.lock();
         let was_abandoned = inner.lifecycle.must_abandon_attempt();
         let lifecycle = &mut inner.lifecycle;
@@ -145,170 +255,65 @@ impl Controller {
             false => lifecycle.connect_failed(now(), cause.is_final(), random_u32()),
         }
         if was_abandoned {
-            return;
+            return None;
         }
         inner.last_error = Some(cause);
-        if !is_first {
-            let verdict = match inner.lifecycle.state() {
-                State::Deleting => "giving up",
-                _ => "will try again",
-            };
-            log_limited!(pr_warn, self, "reconnect failed: {cause}; {verdict}");
-            self.announce(Uevent::ConnectFailed(cause));
-        }
+        Some(inner.lifecycle.state())
     }
 
-    /// A discovery controller that reconnects is meant to stay, and without a keep-alive would never
-    /// notice a dead target. One that has no change event may refuse to be kept alive.
-    fn keep_discovery_alive(&self) {
-        let events = self.identity().map_or(0, |d| d.info.optional_events);
-        if self.keep_alive_secs() == 0 && events & NOTICE_DISCOVERY != 0 {
-            self.keep_alive_secs.store(DEFAULT_KEEP_ALIVE, Relaxed);
-        }
+    pub(super) fn disconnected(&self) {
+        self.inner.lock().lifecycle.disconnected();
     }
 
-    /// Makes an association without queues, and puts it where a deletion finds it.
-    pub(super) fn begin_association(
-        self: &Arc<Self>,
-        epoch: u64,
-    ) -> Result<Arc<Association>, Cause> {
-        let mut inner = self.inner.lock();
-        if inner.lifecycle.must_abandon_attempt() {
-            return Err(Cause::CLOSED);
-        }
-        inner.epochs = epoch;
-        let association = Association::new(self, epoch).map_err(Cause::system("connect"))?;
-        Ok(inner.association.insert(association).clone())
-    }
-
-    /// Makes a new association, complete but not yet taking I/O.
-    fn associate(self: &Arc<Self>) -> Result<Arc<Association>, Cause> {
-        let epoch = self.inner.lock().epochs + 1;
-        let association = self.begin_association(epoch)?;
-        #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
-        let association = self.concatenate(association)?;
-        #[cfg(CONFIG_NVMEOF_TLS)]
-        if self.options.security.starts_with_tls() {
-            association.psk.populate(self.keys.choose(&self.options)?);
-        }
-        let identity = association.open_admin()?;
-        self.adopt(&identity)?;
-
-        if identity.info.is_io {
-            let existing = self.tags.as_ref().map(|tags| tags.shape());
-            let (route, shape) = association.open_io(&identity, existing)?;
-            if existing.is_none() {
-                self.tags
-                    .populate(TagSet::new(shape).map_err(Cause::system("allocate tags"))?);
-            }
-            let route = Arc::new(route, GFP_KERNEL)?;
-            self.tags
-                .as_ref()
-                .inspect(|tags| tags.route_to(Some(route)));
-        }
-        association.enable_events(&identity)?;
-        Ok(association)
-    }
-
-    /// Joins the subsystem that the first connect found, and insists on it from then on.
-    fn adopt(self: &Arc<Self>, identity: &Arc<ControllerIdentity>) -> Result<(), Cause> {
-        let info = &identity.info;
-        // A discovery service holds no data, and may take a unique NQN, or another, at any time.
-        let is_other = |known: &ControllerInfo| match known.is_discovery {
-            true => !info.is_discovery,
-            false => known.subsystem != info.subsystem,
-        };
-        if self.subsystem.as_ref().is_some_and(|s| is_other(&s.info)) {
-            return Err(Cause::Other("the target is now another subsystem", EINVAL));
-        }
-        self.set_firmware(info.firmware);
-        self.inner.lock().identity = Some(identity.clone());
-        match self.subsystem.as_ref() {
-            Some(subsystem) => subsystem.check_id(self, info),
-            None => {
-                self.subsystem.populate(Subsystem::join(self, info)?);
-                Ok(())
-            }
-        }
-    }
-
-    /// No path takes I/O yet: each waits for the scan to see the same volume on this association.
-    fn go_live(self: &Arc<Self>, association: &Association, is_first: bool) {
-        {
-            let mut inner = self.inner.lock();
-            if !inner.lifecycle.connected() {
-                return;
-            }
-            self.trace_state(&mut inner);
-            inner.awaited = true;
-            self.silent.store(false, Relaxed);
-            self.live_epoch.xchg(association.epoch, Full);
-        }
-        let (options, queues) = (&self.options, association.queue_count().saturating_sub(1));
-        let (verb, nqn) = (
-            if is_first { "connected" } else { "reconnected" },
-            options.nqn,
-        );
-        let (transport, address, port) =
-            (options.transport.name(), options.traddr, options.trsvcid);
-        log_limited!(
-            pr_info,
-            self,
-            "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
-        );
-        let identity = association.identity.as_ref();
-        if !is_first && identity.is_some_and(|found| found.info.is_discovery) {
-            self.announce(Uevent::Rediscover);
-        }
-        self.announce(Uevent::Connected);
-        self.kick_requeue();
-        self.rescan();
-        self.reread_ana();
-    }
-
-    fn disconnect(&self, orderly: bool) {
-        self.live_epoch.xchg(DOWN, Full);
-        self.kick_requeue();
-        let association = self.inner.lock().association.clone();
-        if let Some(association) = association {
-            association.close(orderly);
-            #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
-            self.drop_generated_key(&association);
-        }
-        self.tags.as_ref().inspect(|tags| tags.route_to(None));
-        self.inner.lock().association = None;
-        self.scan.forget_failures();
-        for disk in self.paths.lock().values() {
-            disk.data().forget_ana_state();
-            disk.data().forget_failed_scans();
-        }
-        self.kick_requeue();
-    }
-
-    fn remove(self: &Arc<Self>) {
-        // Neither does anything without a live association, so they may still be started.
-        Scan::cancel_and_wait(self);
-        ReadAna::cancel_and_wait(self);
-        self.remove_all_paths();
-        if let Some(subsystem) = self.subsystem.as_ref() {
-            subsystem.leave(self);
-        }
-        self.host
-            .registry
-            .lock()
-            .controllers
-            .retain(|other| !Arc::ptr_eq(other, self));
-
-        Announce::cancel_and_wait(self);
-        Announce::run(self);
-        let device = self.inner.lock().device.take();
-        drop(device);
-        self.leave_debugfs();
-        if self.inner.lock().lifecycle.has_been_live() {
-            log!(pr_info, self, "removed");
-        }
+    pub(super) fn removed(&self) {
         let mut inner = self.inner.lock();
         inner.lifecycle.removed();
         self.trace_state(&mut inner);
+    }
+
+    /// The state, and the next time after `now` at which it changes by itself.
+    pub(super) fn next_deadline(&self, now: Instant) -> (State, Option<Instant>) {
+        let lifecycle = &self.inner.lock().lifecycle;
+        (lifecycle.state(), lifecycle.next_deadline(now))
+    }
+
+    /// Acts on `ctrl_loss_tmo`, `fast_io_fail_tmo` and a deletion, even while an attempt is stuck.
+    /// Tells whether [`is_worth_waiting_for`](Self::is_worth_waiting_for) has changed.
+    pub(super) fn enforce_deadlines(&self) -> bool {
+        let mut inner = self.inner.lock();
+        self.check_loss_timeout(&mut inner.lifecycle);
+        if inner.lifecycle.must_abandon_attempt() {
+            inner
+                .association
+                .as_ref()
+                .inspect(|attempt| attempt.fail(Cause::CLOSED));
+        }
+        let awaited = inner.lifecycle.is_worth_waiting_for(now());
+        mem::replace(&mut inner.awaited, awaited) != awaited
+    }
+
+    fn check_loss_timeout(&self, lifecycle: &mut Lifecycle) {
+        if lifecycle.expire(now()) {
+            log!(
+                pr_warn,
+                self.controller,
+                "giving up: ctrl_loss_tmo has passed"
+            );
+        }
+    }
+
+    /// Traces the state, if it has changed since this was last called.
+    fn trace_state(&self, inner: &mut Inner) {
+        let state = inner.lifecycle.state();
+        let before = inner.traced_state.replace(state);
+        if before != Some(state) {
+            let error = inner.last_error.as_ref();
+            trace::state(|| trace::State {
+                controller: self.controller.instance(),
+                from: Text::of(before.map_or("new", State::name)),
+                to: Text::of(state.name()),
+                last_error: Text::of(error.map_or(&"none" as &dyn Display, |cause| cause)),
+            });
+        }
     }
 }

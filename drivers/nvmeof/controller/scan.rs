@@ -6,35 +6,28 @@
 //! scan is repeated.
 
 mod generic_only;
+mod identify;
+mod limits;
 
 use super::{
-    volumes,
+    namespaces::Namespaces,
     Controller, //
 };
 use crate::{
-    association::{
-        Association,
-        ControllerIdentity, //
-    },
-    cause::Cause,
-    head::PathLink,
-    now,
-    path::{
+    association::Identified,
+    base::Cause,
+    multipath::{
+        ControllerRef,
         NsInfo,
         Path,
-        PathDisk, //
+        PathDisk,
+        NO_EPOCH, //
     },
 };
-use core::{
-    mem,
-    time::Duration, //
-};
+use core::time::Duration;
 use kernel::{
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNodeReservation, //
-    },
+    rbtree::RBTreeNodeReservation,
     sync::{
         atomic::{
             Acquire,
@@ -47,34 +40,19 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    device::DeviceRef,
     memalloc::with_noio,
-    new_work,
     work::{
         Work,
-        WorkItem,
-        Workqueue, //
+        WorkItem, //
     },
 };
-use nvmeof_proto::{
-    command::NSID_ALL,
-    identify::{
-        ActiveNamespaces,
-        NamespaceIds,
-        IDENTIFY_SIZE, //
-    },
-    opcode::cns,
-    registers::Version,
-    status::Status, //
-};
-
-/// The most namespaces on one controller.
-const MAX_NAMESPACES: usize = 65536;
+use nvmeof_proto::status::Status;
 
 /// The wait after a scan that failed. It doubles with each further one.
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-#[pin_data]
 pub(super) struct Scanner {
     /// How many scans have been asked for, and how many of those the last to end covered.
     requested: Atomic<u64>,
@@ -82,11 +60,28 @@ pub(super) struct Scanner {
     failures: Atomic<u32>,
     /// The epoch of the last association that outlived a scan.
     ended_on: Atomic<u64>,
-    #[pin]
-    work: Work<Scan>,
 }
 
 impl Scanner {
+    pub(super) fn new() -> Self {
+        Self {
+            requested: Atomic::new(0),
+            served: Atomic::new(0),
+            failures: Atomic::new(0),
+            ended_on: Atomic::new(NO_EPOCH),
+        }
+    }
+
+    /// Counts a request for a scan, and gives its number. Any context.
+    pub(super) fn request(&self) -> u64 {
+        self.requested.fetch_add(1, Full) + 1
+    }
+
+    /// Whether a scan that began after `request` has ended.
+    pub(super) fn has_served(&self, request: u64) -> bool {
+        self.served.load(Acquire) >= request
+    }
+
     pub(super) fn has_ended_on(&self, epoch: u64) -> bool {
         self.ended_on.load(Relaxed) == epoch
     }
@@ -95,47 +90,42 @@ impl Scanner {
     pub(super) fn forget_failures(&self) {
         self.failures.store(0, Relaxed);
     }
-
-    pub(super) fn new(queue: &Arc<Workqueue>) -> impl PinInit<Self> + use<'_> {
-        pin_init!(Self {
-            requested: Atomic::new(0),
-            served: Atomic::new(0),
-            failures: Atomic::new(0),
-            ended_on: Atomic::new(0),
-            work <- new_work!(queue),
-        })
-    }
 }
 
-pub(super) struct Scan;
+pub(super) struct ScanWork;
 
-impl WorkItem for Scan {
+impl WorkItem for ScanWork {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
-        &controller.scan.work
+        &controller.scan_work
     }
 
     fn run(controller: &Arc<Controller>) {
-        let scanner = &controller.scan;
+        let (scanner, namespaces) = (&controller.scanner, &controller.namespaces);
         let requested = scanner.requested.load(Acquire);
         // The end of a pause asks for another scan.
-        if !controller.open_gate() {
+        let is_exclusive = || {
+            namespaces
+                .subsystem()
+                .is_some_and(|known| known.is_exclusive())
+        };
+        if !controller.state.quiesce.open(is_exclusive) {
             return;
         }
-        if let Some(association) = controller.live_association() {
-            match with_noio(|| controller.scan_all(&association)) {
+        if let Some(association) = controller.recovery.live_association() {
+            match with_noio(|| scan(controller, &association)) {
                 Err(_) if association.failure().is_some() => {}
                 Ok(()) => {
-                    scanner.ended_on.store(association.epoch, Relaxed);
+                    scanner.ended_on.store(association.epoch(), Relaxed);
                     scanner.failures.store(0, Relaxed);
                 }
                 Err(cause) => {
-                    scanner.ended_on.store(association.epoch, Relaxed);
+                    scanner.ended_on.store(association.epoch(), Relaxed);
                     log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
                     let failures = scanner.failures.load(Relaxed);
                     scanner.failures.store(failures.saturating_add(1), Relaxed);
-                    controller.kick_requeue();
+                    namespaces.kick_requeue();
                     let delay =
                         LONGEST_RETRY_DELAY.min(FIRST_RETRY_DELAY * (1 << failures.min(16)));
                     Self::ensure_in(controller.as_arc_borrow(), delay);
@@ -163,113 +153,69 @@ impl From<Cause> for Refusal {
             Cause::Command(_, reply) if reply.status.kind() == Status::INVALID_NAMESPACE => {
                 Self::Absent
             }
-            Cause::Namespace(_) => Self::Unusable(cause),
-            Cause::Other(_, error) if error == EOPNOTSUPP => Self::Unusable(cause),
+            Cause::Namespace(_) | Cause::Unsupported(_) | Cause::Conflict(_) => {
+                Self::Unusable(cause)
+            }
             _ => Self::Unknown(cause),
         }
     }
 }
 
-/// The active NSIDs, in ascending order.
-fn list(association: &Association) -> Result<KVVec<u32>, Cause> {
-    let (mut nsids, mut next) = (KVVec::new(), Some(0));
-    while let Some(after) = next {
-        let page = association.identify::<[u8; IDENTIFY_SIZE]>(cns::ACTIVE_NAMESPACES, after)?;
-        let page = ActiveNamespaces::parse(page.get()?, after).map_err(Cause::Namespace)?;
-        for nsid in page.nsids() {
-            nsids.push(nsid, GFP_KERNEL)?;
-        }
-        if nsids.len() > MAX_NAMESPACES {
-            return Err(Cause::Other(
-                "the controller has more than 65536 namespaces",
-                E2BIG,
-            ));
-        }
-        next = page.next_page();
-    }
-    Ok(nsids)
+fn scan(controller: &Arc<Controller>, association: &Identified) -> Result<(), Cause> {
+    let device = controller.handles.device().ok_or(Cause::CLOSED)?;
+    let scan = Scan {
+        controller: controller.to_ref(),
+        device: device.get(),
+        namespaces: &controller.namespaces,
+        association,
+    };
+    scan.run()
 }
 
-fn identify(
-    association: &Association,
-    identity: &ControllerIdentity,
-    nsid: u32,
-) -> Result<NsInfo, Refusal> {
-    let mut ids = NamespaceIds::default();
-    if identity.info.version >= Version::new(1, 3, 0) {
-        let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
-        ids = NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)?;
-    }
-    volumes::describe(association, identity, nsid, ids)?.ok_or(Refusal::Absent)
+/// One pass over the namespaces.
+struct Scan<'a> {
+    controller: ControllerRef,
+    /// The parent of the paths' disks.
+    device: DeviceRef<'a>,
+    namespaces: &'a Namespaces,
+    association: &'a Identified,
 }
 
-impl Controller {
-    /// Any context.
-    pub(crate) fn rescan(self: &Arc<Self>) {
-        self.scan.requested.fetch_add(1, Full);
-        Scan::start(self.as_arc_borrow());
-    }
-
-    /// Scans after a pause, so that a failure that repeats does not spin.
-    pub(crate) fn rescan_later(self: &Arc<Self>) {
-        Scan::ensure_in(self.as_arc_borrow(), Duration::from_secs(1));
-    }
-
-    /// Scans, and stops I/O to the namespaces `changed` until they are known to be the same.
-    pub(crate) fn recheck(self: &Arc<Self>, changed: impl Iterator<Item = u32>) {
-        for nsid in changed.take_while(|nsid| *nsid != 0) {
-            let paths = self.paths.lock();
-            if nsid == NSID_ALL {
-                paths.values().for_each(|disk| disk.data().mark_changed());
-                break;
-            }
-            paths.get(&nsid).inspect(|disk| disk.data().mark_changed());
-        }
-        self.rescan();
-    }
-
-    /// Scans, and waits until that has ended, however it did.
-    pub(crate) fn rescan_and_wait(self: &Arc<Self>) -> Result {
-        self.rescan();
-        let (wanted, deadline) = (
-            self.scan.requested.load(Relaxed),
-            now() + self.admin_timeout(),
-        );
-        let served =
-            || (self.scan.served.load(Acquire) >= wanted || self.is_leaving()).then_some(());
-        self.changed.wait_for(deadline - now(), served)
-    }
-
-    fn scan_all(self: &Arc<Self>, association: &Association) -> Result<(), Cause> {
-        let identity = association.identity.as_ref().ok_or(Cause::CLOSED)?;
-        let (active, known) = self.list_nsids(association, identity).inspect_err(|_| {
-            let paths = self.paths.lock();
-            paths.values().for_each(|disk| disk.data().scan_failed());
-        })?;
+impl Scan<'_> {
+    fn run(&self) -> Result<(), Cause> {
+        let namespaces = self.namespaces;
+        let lists = identify::active_nsids(self.association)
+            .and_then(|active| Ok((active, namespaces.nsids()?)));
+        let (active, known) = lists.inspect_err(|_| namespaces.for_each(Path::scan_failed))?;
         let is_in = |list: &[u32], nsid: &u32| list.binary_search(nsid).is_ok();
         // Gone ones give their identifiers back first. I/O waits for known ones, so they are next.
         known
             .iter()
             .filter(|nsid| !is_in(&active, nsid))
-            .for_each(|nsid| self.remove_path(*nsid));
+            .for_each(|nsid| namespaces.remove(*nsid));
         let old = active.iter().filter(|nsid| is_in(&known, nsid));
         let new = active.iter().filter(|nsid| !is_in(&known, nsid));
 
         let mut result = Ok(());
         for &nsid in Iterator::chain(old, new) {
-            match self.update_path(association, identity, nsid) {
+            match self.update_path(nsid) {
                 Ok(()) => {}
-                Err(Refusal::Absent) => self.remove_path(nsid),
+                Err(Refusal::Absent) => namespaces.remove(nsid),
                 Err(Refusal::Unusable(cause)) => {
-                    log_limited!(pr_warn, self, "not using namespace {nsid}: {cause}");
-                    self.remove_path(nsid);
+                    log_limited!(
+                        pr_warn,
+                        self.controller,
+                        "not using namespace {nsid}: {cause}"
+                    );
+                    namespaces.remove(nsid);
                 }
-                Err(Refusal::Unknown(cause)) if association.failure().is_some() => {
+                Err(Refusal::Unknown(cause)) if self.association.failure().is_some() => {
                     return Err(cause)
                 }
                 Err(Refusal::Unknown(cause)) => {
-                    let paths = self.paths.lock();
-                    paths.get(&nsid).inspect(|disk| disk.data().scan_failed());
+                    namespaces
+                        .get(nsid)
+                        .inspect(|disk| disk.data().scan_failed());
                     result = Err(cause);
                 }
             }
@@ -277,81 +223,73 @@ impl Controller {
         result
     }
 
-    /// The NSIDs that are active and those that have a path, both in ascending order.
-    fn list_nsids(
-        &self,
-        association: &Association,
-        identity: &ControllerIdentity,
-    ) -> Result<(KVVec<u32>, KVVec<u32>), Cause> {
-        let active = match identity.info.is_io {
-            true => list(association)?,
-            // It may have been an I/O controller before a reconnect.
-            false => KVVec::new(),
+    fn identify(&self, nsid: u32) -> Result<NsInfo, Refusal> {
+        let cause = match identify::describe(self.association, nsid) {
+            Ok(ns) => return ns.ok_or(Refusal::Absent),
+            Err(cause) if generic_only::applies_to(self.association, cause) => cause,
+            Err(cause) => return Err(cause.into()),
         };
-        let mut known = KVVec::new();
-        for nsid in self.paths.lock().keys() {
-            known.push(*nsid, GFP_KERNEL)?;
+        let ns = generic_only::describe(self.association, nsid)?;
+        if self
+            .namespaces
+            .get(nsid)
+            .is_none_or(|disk| disk.data().head.format.has_blocks())
+        {
+            log_limited!(
+                pr_info,
+                self.controller,
+                "namespace {nsid} gets only a generic node: {cause}"
+            );
         }
-        Ok((active, known))
+        Ok(ns)
     }
 
-    fn update_path(
-        self: &Arc<Self>,
-        association: &Association,
-        identity: &ControllerIdentity,
-        nsid: u32,
-    ) -> Result<(), Refusal> {
-        let with_changes = |disk: &PathLink| (Arc::clone(disk), disk.data().changes());
-        let known = self.paths.lock().get(&nsid).map(with_changes);
-        let ns = &identify(association, identity, nsid)
-            .or_else(|refusal| generic_only::identify(association, identity, nsid, refusal))?;
-        let same = known.filter(|(disk, _)| disk.data().leads_to(ns, association.epoch));
-        let (disk, changes) = match same {
+    fn update_path(&self, nsid: u32) -> Result<(), Refusal> {
+        let association = self.association;
+        let known = self
+            .namespaces
+            .get(nsid)
+            .map(|disk| (disk.data().changes(), disk));
+        let ns = &self.identify(nsid)?;
+        let same = known.filter(|(_, disk)| disk.data().leads_to(ns, association.epoch()));
+        let (changes, disk) = match same {
             Some(same) => same,
             // An event follows when it is ready. A path that exists stays, and its I/O is retried.
             None if !ns.info.attributes.ready => return Err(Refusal::Absent),
             None => {
-                if self.paths.lock().get(&nsid).is_some() {
-                    log_limited!(pr_warn, self, "namespace {nsid} is now another volume");
-                    self.remove_path(nsid);
+                if self.namespaces.get(nsid).is_some() {
+                    log_limited!(
+                        pr_warn,
+                        self.controller,
+                        "namespace {nsid} is now another volume"
+                    );
+                    self.namespaces.remove(nsid);
                 }
-                (self.add_path(identity, ns)?, 0)
+                (0, self.add_path(ns)?)
             }
         };
-        Ok(Path::verify(&disk, association, identity, ns, changes)
-            .map_err(Cause::system("update a disk"))?)
+        let format = &disk.data().head.format;
+        let learnt = format.learn_effects(|| association.effects_of(ns.ids.csi));
+        let verified = learnt
+            .map_err(|cause| cause.errno())
+            .and_then(|()| Path::verify(&disk, &**association, ns, changes));
+        Ok(verified.map_err(Cause::system("update a disk"))?)
     }
 
-    fn add_path(
-        self: &Arc<Self>,
-        identity: &ControllerIdentity,
-        ns: &NsInfo,
-    ) -> Result<Arc<PathDisk>, Refusal> {
-        let (Some(subsystem), Some(tags)) = (self.subsystem.as_ref(), self.tags.as_ref()) else {
-            return Err(Cause::CLOSED.into());
-        };
-        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(Cause::system("add a disk"))?;
-        let head_ref = subsystem
-            .ref_for(self, identity, ns)
-            .map_err(|cause| match cause {
-                Cause::Other(_, error) if error == EEXIST => Refusal::Unusable(cause),
-                _ => Refusal::Unknown(cause),
-            })?;
-        let link = Path::create(self, tags, head_ref, identity, ns);
-        let link = link.map_err(Cause::system("add a disk"))?;
+    fn add_path(&self, ns: &NsInfo) -> Result<Arc<PathDisk>, Refusal> {
+        let (subsystem, tags) = self
+            .namespaces
+            .subsystem()
+            .zip(self.namespaces.tags())
+            .ok_or(Cause::CLOSED)?;
+        let failed = Cause::system("add a disk");
+        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(&failed)?;
+        let head_ref = subsystem.head_for(&self.controller, ns)?;
+        let has_ana = self.association.identity().info.ana.is_some();
+        let link = Path::create(&self.controller, self.device, tags, head_ref, has_ana, ns);
+        let link = link.map_err(&failed)?;
         let disk = Arc::clone(&link);
-        self.paths.lock().insert(node.into_node(ns.nsid, link));
+        self.namespaces.insert(node, link);
         Ok(disk)
-    }
-
-    fn remove_path(&self, nsid: u32) {
-        let link = self.paths.lock().remove(&nsid);
-        drop(link);
-    }
-
-    pub(super) fn remove_all_paths(&self) {
-        let paths = mem::replace(&mut *self.paths.lock(), RBTree::new());
-        // Every head hears first, as deleting a disk is slow.
-        paths.values().for_each(|path| path.withdraw());
     }
 }

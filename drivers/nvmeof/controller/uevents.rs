@@ -3,32 +3,32 @@
 //! A controller's uevents. Sending one can wait for memory, so recovery only queues them.
 
 use super::Controller;
-use crate::cause::Cause;
+use crate::base::Cause;
+use core::fmt;
 use kernel::{
     prelude::*,
     sync::{
         new_spinlock,
         Arc,
+        ArcBorrow,
         SpinLock, //
     },
 };
 use kernel_ext::{
     device::DeviceRef,
-    new_work,
     work::{
         Work,
-        WorkItem,
-        Workqueue, //
+        WorkItem, //
     },
 };
 use nvmeof_proto::event::AsyncEvent;
 
-/// The most notices that wait to be sent.
+/// The most uevents that wait to be sent.
 const BACKLOG: usize = 32;
 
 /// Something to tell user space.
 #[derive(Clone, Copy)]
-pub(crate) enum Uevent {
+pub(super) enum Uevent {
     Connected,
     /// A discovery controller is back, and its log may have changed meanwhile.
     Rediscover,
@@ -38,59 +38,54 @@ pub(crate) enum Uevent {
 }
 
 #[pin_data]
-pub(super) struct Outbox {
+pub(super) struct Uevents {
     #[pin]
     waiting: SpinLock<KVec<Uevent>>,
-    #[pin]
-    work: Work<Announce>,
 }
 
-impl Outbox {
-    pub(super) fn new(queue: &Arc<Workqueue>) -> impl PinInit<Self, Error> + use<'_> {
+impl Uevents {
+    pub(super) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             waiting <- new_spinlock!(KVec::with_capacity(BACKLOG, GFP_KERNEL)?),
-            work <- new_work!(queue),
         })
     }
 }
 
-impl Controller {
-    pub(crate) fn announce(self: &Arc<Self>, uevent: Uevent) {
-        if self
-            .uevents
-            .waiting
-            .lock()
-            .push_within_capacity(uevent)
-            .is_err()
-        {
-            log_limited!(pr_warn, self, "too many uevents; dropping one");
-        }
-        Announce::start(self.as_arc_borrow());
+/// Has `uevent` sent in the background.
+pub(super) fn announce(controller: ArcBorrow<'_, Controller>, uevent: Uevent) {
+    let queued = controller
+        .uevents
+        .waiting
+        .lock()
+        .push_within_capacity(uevent);
+    if queued.is_err() {
+        log_limited!(pr_warn, controller, "too many uevents; dropping one");
     }
+    UeventWork::start(controller);
 }
 
 /// Raises the uevent `event` with its reason. One that is lost is still in the log and in sysfs.
-pub(crate) fn announce_failure(device: DeviceRef<'_>, event: &str, cause: Cause) {
+pub(super) fn announce_failure(device: DeviceRef<'_>, event: &str, cause: Cause) {
     let _ = device.announce_change(&[
         format_args!("NVME_EVENT={event}"),
         format_args!("NVME_REASON={cause}"),
     ]);
 }
 
-pub(super) struct Announce;
+pub(super) struct UeventWork;
 
-impl WorkItem for Announce {
+impl WorkItem for UeventWork {
     type Owner = Controller;
 
     fn work(controller: &Controller) -> &Work<Self> {
-        &controller.uevents.work
+        &controller.uevent_work
     }
 
     fn run(controller: &Arc<Controller>) {
-        let Some(device) = controller.device() else {
+        let Some(device) = controller.handles.device() else {
             return;
         };
-        let say = |variable: core::fmt::Arguments<'_>| {
+        let say = |variable: fmt::Arguments<'_>| {
             if device.get().announce_change(&[variable]).is_err() {
                 log_limited!(pr_warn, controller, "cannot send the uevent {variable}");
             }

@@ -11,25 +11,20 @@ use super::interleave::{
     BounceBuffer, //
 };
 use crate::{
-    association::Association,
-    cause::Cause,
-    io::{
-        self,
-        PathDriver, //
-    },
-    meter::Meter,
+    base::Cause,
     transport::{
+        discard_range,
+        Core,
+        Meter,
         PendingCommand,
+        QueueConfig,
         Submission, //
     },
 };
 use core::mem;
 use kernel::{
     alloc::{
-        flags::{
-            __GFP_NOWARN, //
-            GFP_NOWAIT,
-        },
+        flags::GFP_NOWAIT,
         AllocError, //
     },
     prelude::*,
@@ -38,52 +33,52 @@ use kernel::{
 use kernel_ext::{
     block::{
         Completions,
-        Operation, //
+        Operation,
+        PathOperations, //
     },
     rdma::{
-        self,
         Fault,
         Handler,
+        Memory,
         Placement,
+        RequestSlots,
         RevokeError, //
     },
 };
 use nvmeof_proto::{
     command::{
         Completion,
+        Defect,
         Direction,
+        Outcome,
+        Reply,
         Sgl, //
     },
+    host::watchdog::Activity,
     rdma::Violation,
-    retry::{
-        Defect,
-        Outcome,
-        Reply, //
-    },
     slots::{
         index_of,
         Slot,
         Slots, //
     },
-    watchdog::Activity, //
 };
 
-type RequestSlots<'a> = rdma::RequestSlots<'a, PathDriver>;
-pub(super) type Memory = rdma::Memory<PathDriver>;
+/// A command's memory, and the rest of it unless the memory is the request itself.
+type Parts<D> = (Memory<D>, Option<PendingCommand<D>>);
 
 /// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
 #[inline(always)]
-fn split(
-    pending: PendingCommand,
+fn split<D: PathOperations>(
+    pending: PendingCommand<D>,
     direction: Direction,
-) -> Result<(Memory, Option<PendingCommand>), PendingCommand> {
+) -> Result<Parts<D>, PendingCommand<D>> {
     match pending {
         PendingCommand::Block(request) => match request.operation() {
             Operation::Read | Operation::Write { .. } | Operation::Append { .. } => {
                 Ok((Memory::Request(request), None))
             }
             Operation::Discard => {
-                let (range, mut bytes) = (io::discard_range(&request), KVVec::new());
+                let (range, mut bytes) = (discard_range(&request), KVVec::new());
                 match bytes.extend_from_slice(range.as_bytes(), GFP_NOWAIT | __GFP_NOWARN) {
                     Ok(()) => Ok((
                         Memory::Outgoing(bytes),
@@ -108,11 +103,11 @@ fn split(
 
 /// Undoes [`split`].
 #[inline(always)]
-fn join(
-    memory: Memory,
-    rest: Option<PendingCommand>,
+fn join<D: PathOperations>(
+    memory: Memory<D>,
+    rest: Option<PendingCommand<D>>,
     bounce: &BounceBuffer,
-) -> Option<PendingCommand> {
+) -> Option<PendingCommand<D>> {
     match (memory, rest) {
         (Memory::Request(request), _) => Some(PendingCommand::Block(request)),
         (Memory::Outgoing(data) | Memory::Incoming(data), Some(PendingCommand::Sync(mut call))) => {
@@ -147,8 +142,8 @@ pub(super) fn unreachable_data() -> Outcome {
     Outcome::Answered(Reply::defective(Defect::UnreachableData))
 }
 
-struct Entry {
-    rest: Option<PendingCommand>,
+struct Entry<C: Core> {
+    rest: Option<PendingCommand<C::Driver>>,
     reply: Option<Reply>,
 }
 
@@ -160,10 +155,10 @@ enum Phase {
     Stopped,
 }
 
-pub(super) struct Commands {
-    association: Arc<Association>,
+pub(super) struct Commands<C: Core> {
+    core: Arc<C>,
     bounce: Arc<BounceBuffer>,
-    slots: Slots<KVVec<Slot<Entry>>>,
+    slots: Slots<KVVec<Slot<Entry<C>>>>,
     phase: Phase,
     /// How many commands the target takes at once.
     depth: u16,
@@ -174,11 +169,11 @@ pub(super) struct Commands {
     pub(super) meter: Meter,
 }
 
-impl Commands {
+impl<C: Core> Commands<C> {
     pub(super) fn new(
-        association: &Arc<Association>,
+        core: &Arc<C>,
         bounce: &Arc<BounceBuffer>,
-        id: u16,
+        config: &QueueConfig<'_>,
         request_slots: u16,
         inline_limit: u32,
     ) -> Result<Self, AllocError> {
@@ -187,7 +182,7 @@ impl Commands {
             slots.push(Slot::default(), GFP_KERNEL)?;
         }
         Ok(Self {
-            association: association.clone(),
+            core: core.clone(),
             bounce: bounce.clone(),
             slots: Slots::new(slots),
             phase: Phase::Connecting,
@@ -195,7 +190,7 @@ impl Commands {
             inline_limit,
             received: 0,
             news: false,
-            meter: Meter::new(association, id)?,
+            meter: Meter::new(config)?,
         })
     }
 
@@ -205,7 +200,7 @@ impl Commands {
             (self.phase, self.depth) = (Phase::Open, depth);
         } else {
             let cause = Cause::Other("the RDMA connection failed as it opened", ECONNRESET);
-            self.association.fail(cause);
+            self.core.fail(cause);
         }
     }
 
@@ -216,7 +211,7 @@ impl Commands {
     /// A rejection flushes the receives of a pair that is connecting, and is reported elsewhere.
     fn break_down(&mut self, cause: Cause) {
         if mem::replace(&mut self.phase, Phase::Stopped) == Phase::Open {
-            self.association.fail(cause);
+            self.core.fail(cause);
         }
     }
 
@@ -226,7 +221,7 @@ impl Commands {
     }
 
     /// Copies the count of posts, which the lanes keep for as long as they exist.
-    pub(super) fn note_posts(&mut self, request_slots: Option<RequestSlots<'_>>) {
+    pub(super) fn note_posts(&mut self, request_slots: Option<RequestSlots<'_, C::Driver>>) {
         if let Some(request_slots) = request_slots {
             self.meter.sent_in_all(request_slots.posts());
         }
@@ -249,32 +244,35 @@ impl Commands {
         }
     }
 
-    /// Whether [`io::can_move`] holds for any job.
-    pub(super) fn has_movable_read(&mut self, request_slots: Option<RequestSlots<'_>>) -> bool {
+    /// Whether [`Core::can_fail_over`] holds for any command.
+    pub(super) fn has_movable_read(
+        &mut self,
+        request_slots: Option<RequestSlots<'_, C::Driver>>,
+    ) -> bool {
         let mut jobs = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
-        jobs.any(io::can_move)
+        jobs.any(|pending| pending.request().is_some_and(C::can_fail_over))
             || request_slots
-                .is_some_and(|request_slots| request_slots.any_request(io::is_movable_read))
+                .is_some_and(|request_slots| request_slots.any_request(C::can_fail_over))
     }
 
     /// Queues a command, or gives its job back if there is no room for it now.
     #[inline(always)]
     pub(super) fn submit(
         &mut self,
-        request_slots: Option<&mut RequestSlots<'_>>,
-        submission: Submission,
+        request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
+        submission: Submission<C::Driver>,
         spare: u16,
-    ) -> Result<(), PendingCommand> {
+    ) -> Result<(), PendingCommand<C::Driver>> {
         self.submit_with(request_slots, submission, spare, split)
     }
 
     /// As [`submit`](Self::submit), but the target gets `copy` in place of the job's memory.
     pub(super) fn submit_copy(
         &mut self,
-        request_slots: Option<&mut RequestSlots<'_>>,
-        submission: Submission,
-        copy: Memory,
-    ) -> Result<(), PendingCommand> {
+        request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
+        submission: Submission<C::Driver>,
+        copy: Memory<C::Driver>,
+    ) -> Result<(), PendingCommand<C::Driver>> {
         let mut unused = copy;
         let result = self.submit_with(request_slots, submission, 0, |pending, _| {
             Ok((mem::replace(&mut unused, Memory::None), Some(pending)))
@@ -286,18 +284,18 @@ impl Commands {
     #[inline(always)]
     fn submit_with(
         &mut self,
-        request_slots: Option<&mut RequestSlots<'_>>,
-        submission: Submission,
+        request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
+        submission: Submission<C::Driver>,
         spare: u16,
         split: impl FnOnce(
-            PendingCommand,
+            PendingCommand<C::Driver>,
             Direction,
-        ) -> Result<(Memory, Option<PendingCommand>), PendingCommand>,
-    ) -> Result<(), PendingCommand> {
+        ) -> Result<Parts<C::Driver>, PendingCommand<C::Driver>>,
+    ) -> Result<(), PendingCommand<C::Driver>> {
         let (mut command, pending) = (submission.command, submission.pending);
         let Some(request_slots) = request_slots.filter(|_| self.phase == Phase::Open) else {
-            self.association
-                .finish(pending, Outcome::NotSent, &mut Completions::default());
+            self.core
+                .complete(pending, Outcome::NotSent, &mut Completions::default());
             return Ok(());
         };
         if self.depth.saturating_sub(self.slots.used()) <= spare {
@@ -327,13 +325,19 @@ impl Commands {
     }
 
     #[inline(always)]
-    fn take(&mut self, id: u16, memory: Memory) -> Option<PendingCommand> {
+    fn take(&mut self, id: u16, memory: Memory<C::Driver>) -> Option<PendingCommand<C::Driver>> {
         let rest = self.slots.take(id).and_then(|entry| entry.rest);
         join(memory, rest, &self.bounce)
     }
 
     #[inline(always)]
-    fn finish(&mut self, id: u16, memory: Memory, mut outcome: Outcome, done: &mut Completions) {
+    fn finish(
+        &mut self,
+        id: u16,
+        memory: Memory<C::Driver>,
+        mut outcome: Outcome,
+        done: &mut Completions,
+    ) {
         self.news = true;
         if let Memory::Incoming(copy) = &memory {
             let rest = self.slots.get_mut(id).and_then(|entry| entry.rest.as_mut());
@@ -343,12 +347,18 @@ impl Commands {
         }
         if let Some(pending) = self.take(id, memory) {
             self.meter.finished(&pending, outcome, done);
-            self.association.finish(pending, outcome, done);
+            self.core.complete(pending, outcome, done);
         }
     }
 
     /// Ends a command of a pair that has been destroyed.
-    pub(super) fn cancel(&mut self, id: u16, memory: Memory, posted: bool, done: &mut Completions) {
+    pub(super) fn cancel(
+        &mut self,
+        id: u16,
+        memory: Memory<C::Driver>,
+        posted: bool,
+        done: &mut Completions,
+    ) {
         let outcome = match self.slots.get(id).and_then(|entry| entry.reply) {
             Some(reply) => Outcome::Answered(reply),
             None if posted => Outcome::Unknown,
@@ -361,7 +371,7 @@ impl Commands {
     #[inline(always)]
     fn accept(
         &mut self,
-        request_slots: &mut RequestSlots<'_>,
+        request_slots: &mut RequestSlots<'_, C::Driver>,
         message: &[u8],
     ) -> Result<u16, Violation> {
         let completion = Completion::read_from_bytes(message);
@@ -380,13 +390,13 @@ impl Commands {
     }
 }
 
-impl Handler for Commands {
-    type Driver = PathDriver;
+impl<C: Core> Handler for Commands<C> {
+    type Driver = C::Driver;
 
     #[inline(always)]
     fn received(
         &mut self,
-        mut request_slots: RequestSlots<'_>,
+        mut request_slots: RequestSlots<'_, C::Driver>,
         message: &[u8],
         done: &mut Completions,
     ) {
@@ -401,7 +411,12 @@ impl Handler for Commands {
     }
 
     #[inline(always)]
-    fn progressed(&mut self, mut request_slots: RequestSlots<'_>, id: u16, done: &mut Completions) {
+    fn progressed(
+        &mut self,
+        mut request_slots: RequestSlots<'_, C::Driver>,
+        id: u16,
+        done: &mut Completions,
+    ) {
         let Some(reply) = self.slots.get(id).and_then(|entry| entry.reply) else {
             return;
         };

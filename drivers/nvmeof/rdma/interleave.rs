@@ -5,20 +5,13 @@
 //! The target wants each block followed by its metadata, under one key, and the block layer keeps
 //! the two apart. A memory region cannot have such gaps, so the target is given a copy.
 
-use super::commands::Memory;
-use crate::{
-    io::Request,
-    transport::{
-        PendingCommand,
-        Submission,
-        PORTABLE_BYTES_WITH_METADATA, //
-    },
+use crate::transport::{
+    PendingCommand,
+    Submission,
+    PORTABLE_BYTES_WITH_METADATA, //
 };
 use kernel::{
-    alloc::flags::{
-        __GFP_NOWARN, //
-        GFP_NOWAIT,
-    },
+    alloc::flags::GFP_NOWAIT,
     prelude::*,
     sync::{
         new_spinlock,
@@ -26,8 +19,17 @@ use kernel::{
         SpinLock, //
     },
 };
-use kernel_ext::rdma::without_softirqs;
-use nvmeof_proto::retry::{
+use kernel_ext::{
+    block::{
+        PathOperations,
+        Request, //
+    },
+    rdma::{
+        without_softirqs,
+        Memory, //
+    },
+};
+use nvmeof_proto::command::{
     Defect,
     Outcome,
     Reply, //
@@ -37,7 +39,7 @@ use nvmeof_proto::retry::{
 pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 
 #[inline]
-pub(super) fn applies_to(pending: &PendingCommand) -> bool {
+pub(super) fn applies_to<D: PathOperations>(pending: &PendingCommand<D>) -> bool {
     matches!(pending, PendingCommand::Block(request) if request.has_metadata())
 }
 
@@ -59,7 +61,10 @@ impl BounceBuffer {
     }
 
     /// The memory for a request that has metadata. After `ENOMEM`, a later attempt may succeed.
-    pub(super) fn interleave(&self, submission: &Submission) -> Result<Memory> {
+    pub(super) fn interleave<D: PathOperations>(
+        &self,
+        submission: &Submission<D>,
+    ) -> Result<Memory<D>> {
         let (PendingCommand::Block(request), length @ ..=MAX_BYTES) =
             (&submission.pending, submission.length)
         else {
@@ -98,7 +103,11 @@ impl BounceBuffer {
 
 /// Gives a read that has succeeded its blocks and its metadata.
 #[cold]
-pub(super) fn deinterleave(copy: &[u8], request: &mut Request, outcome: Outcome) -> Outcome {
+pub(super) fn deinterleave<D: PathOperations>(
+    copy: &[u8],
+    request: &mut Request<D>,
+    outcome: Outcome,
+) -> Outcome {
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     if succeeded && !request.sink().is_some_and(|sink| sink.copy_from(copy)) {
         return Outcome::Answered(Reply::defective(Defect::MissingData));

@@ -6,8 +6,8 @@
 //! without this queue. From then on it fails the association.
 
 use crate::{
-    association::Association,
-    cause::Cause, //
+    base::Cause,
+    transport::Core, //
 };
 use core::time::Duration;
 use kernel::{
@@ -60,16 +60,16 @@ struct State {
 }
 
 #[pin_data]
-pub(super) struct Progress {
-    pub(super) association: Arc<Association>,
+pub(super) struct Progress<C> {
+    pub(super) core: Arc<C>,
     #[pin]
     state: SpinLock<State>,
 }
 
-impl Progress {
-    pub(super) fn new(association: &Arc<Association>) -> Result<Arc<Self>> {
+impl<C: Core> Progress<C> {
+    pub(super) fn new(core: &Arc<C>) -> Result<Arc<Self>> {
         let init = pin_init!(Self {
-            association: association.clone(),
+            core: core.clone(),
             state <- new_spinlock!(State {
                 stage: Stage::Started,
                 failure: None,
@@ -90,7 +90,8 @@ impl Progress {
             let reached = (state.stage >= stage).then_some(Ok(()));
             state.failure.map(Err).or(reached)
         };
-        self.association
+        self.core
+            .waiter()
             .wait_for("the RDMA connection", STEP_TIME, settled)?
     }
 
@@ -104,7 +105,7 @@ impl Progress {
     }
 }
 
-impl Listener for Progress {
+impl<C: Core> Listener for Progress<C> {
     fn event(&self, event: Event<'_>) {
         let mut state = self.state.lock();
         if state.failure.is_some() {
@@ -130,8 +131,8 @@ impl Listener for Progress {
         let lost = state.failure.filter(|_| state.stage == Stage::Established);
         drop(state);
         match lost {
-            Some(cause) => self.association.fail(cause),
-            None => self.association.waiters.wake_all(),
+            Some(cause) => self.core.fail(cause),
+            None => self.core.waiter().wake_all(),
         }
     }
 }

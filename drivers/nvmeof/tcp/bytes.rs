@@ -2,14 +2,12 @@
 
 //! Moves the bytes that the protocol engine asks for between jobs and a socket.
 
-use crate::{
-    association::Association,
-    meter::Meter,
-    transport::{
-        Buffer,
-        Payload,
-        PendingCommand, //
-    },
+use crate::transport::{
+    Buffer,
+    Core,
+    Meter,
+    Payload,
+    PendingCommand, //
 };
 use core::ops::Range;
 use kernel::{
@@ -17,7 +15,10 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
-    block::Completions,
+    block::{
+        Completions,
+        PathOperations, //
+    },
     net::{
         Gather,
         Incoming, //
@@ -26,7 +27,7 @@ use kernel_ext::{
     system::crc32c, //
 };
 use nvmeof_proto::{
-    retry::{
+    command::{
         Outcome,
         Reply, //
     },
@@ -47,14 +48,14 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
 
 pub(super) struct Sending<M>(pub(super) M);
 
-impl<'a, M: Gather<'a>> Output<'a, PendingCommand> for Sending<M> {
+impl<'a, M: Gather<'a>, D: PathOperations> Output<'a, PendingCommand<D>> for Sending<M> {
     #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);
     }
 
     #[inline]
-    fn data(&mut self, pending: &'a PendingCommand, range: Range<u32>) {
+    fn data(&mut self, pending: &'a PendingCommand<D>, range: Range<u32>) {
         match pending.payload() {
             Payload::Pages(pages) => {
                 let lend = range.end - range.start >= params::zero_copy_min();
@@ -65,7 +66,7 @@ impl<'a, M: Gather<'a>> Output<'a, PendingCommand> for Sending<M> {
         }
     }
 
-    fn crc32c(&self, crc: u32, pending: &PendingCommand, range: Range<u32>) -> u32 {
+    fn crc32c(&self, crc: u32, pending: &PendingCommand<D>, range: Range<u32>) -> u32 {
         match pending.payload() {
             Payload::Pages(pages) => pages.crc32c(crc, range),
             Payload::Bytes(bytes) => crc32c(crc, part(bytes, range)),
@@ -79,14 +80,14 @@ impl<'a, M: Gather<'a>> Output<'a, PendingCommand> for Sending<M> {
     }
 }
 
-pub(super) struct Receiving<'a, 'packet> {
+pub(super) struct Receiving<'a, 'packet, C: Core> {
     pub(super) packet: &'a mut Incoming<'packet>,
-    pub(super) association: &'a Arc<Association>,
+    pub(super) core: &'a Arc<C>,
     pub(super) done: &'a mut Completions,
     pub(super) meter: &'a mut Meter,
 }
 
-impl Input<PendingCommand> for Receiving<'_, '_> {
+impl<C: Core> Input<PendingCommand<C::Driver>> for Receiving<'_, '_, C> {
     #[inline]
     fn remaining(&self) -> u32 {
         self.packet.remaining()
@@ -98,7 +99,11 @@ impl Input<PendingCommand> for Receiving<'_, '_> {
     }
 
     #[inline]
-    fn read_data(&mut self, pending: Option<&mut PendingCommand>, range: Range<u32>) -> bool {
+    fn read_data(
+        &mut self,
+        pending: Option<&mut PendingCommand<C::Driver>>,
+        range: Range<u32>,
+    ) -> bool {
         match pending.map(PendingCommand::buffer) {
             Some(Buffer::Pages(pages)) => self.packet.read_into(pages, range).is_ok(),
             Some(Buffer::Bytes(bytes)) => bytes
@@ -117,10 +122,10 @@ impl Input<PendingCommand> for Receiving<'_, '_> {
     }
 
     #[inline]
-    fn complete(&mut self, pending: PendingCommand, reply: Reply) {
+    fn complete(&mut self, pending: PendingCommand<C::Driver>, reply: Reply) {
         self.meter
             .finished(&pending, Outcome::Answered(reply), self.done);
-        self.association
-            .finish(pending, Outcome::Answered(reply), self.done);
+        self.core
+            .complete(pending, Outcome::Answered(reply), self.done);
     }
 }

@@ -5,16 +5,12 @@
 
 use super::bytes::Receiving;
 use crate::{
-    association::Association,
-    cause::Cause,
-    io::{
-        self,
-        Requests, //
-    },
-    meter::Meter,
+    base::Cause,
     transport::{
+        Core,
+        Meter,
         PendingCommand,
-        QueueShape,
+        QueueConfig,
         Submission,
         TransferLimits, //
     },
@@ -34,13 +30,17 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::Completions,
+    block::{
+        Batch,
+        Completions, //
+    },
     net::Incoming,
     system::crc32c, //
 };
 use nvmeof_proto::{
+    command::Outcome,
+    host::watchdog::Activity,
     identify::MAX_TRANSFER,
-    retry::Outcome,
     tcp::{
         connection::{
             Connection,
@@ -54,7 +54,6 @@ use nvmeof_proto::{
             TermReq, //
         },
     },
-    watchdog::Activity, //
 };
 
 /// How long the target has to accept the connection and answer the greeting.
@@ -77,9 +76,9 @@ pub(super) enum Phase {
 }
 
 /// What a queue's lock guards. Messages are put together in an `O`.
-pub(super) struct State<O> {
+pub(super) struct State<C: Core, O> {
     pub(super) phase: Phase,
-    pub(super) connection: Connection<VVec<Slot<PendingCommand>>>,
+    pub(super) connection: Connection<VVec<Slot<PendingCommand<C::Driver>>>>,
     pub(super) outbox: O,
     /// The socket is full, and will say when it is not.
     pub(super) blocked: bool,
@@ -90,12 +89,11 @@ pub(super) struct State<O> {
     pub(super) meter: Meter,
 }
 
-impl<O> State<O> {
-    pub(super) fn new(association: &Association, shape: QueueShape, outbox: O) -> Result<Self> {
-        let digests = association.controller.options.digests;
+impl<C: Core, O> State<C, O> {
+    pub(super) fn new(config: &QueueConfig<'_>, digests: Digests, outbox: O) -> Result<Self> {
         let settings = Settings {
             digests,
-            in_capsule_size: shape.in_capsule_size,
+            in_capsule_size: config.in_capsule_size,
             // nvmet checks each PDU's digest against all of the command's data.
             max_data_pdu: if digests.data {
                 MAX_TRANSFER
@@ -105,8 +103,8 @@ impl<O> State<O> {
             crc32c,
         };
         // `kmalloc` would round the table up to a power of two, which wastes a third of it.
-        let mut slots = VVec::with_capacity(usize::from(shape.entries) - 1, GFP_KERNEL)?;
-        for _ in 1..shape.entries {
+        let mut slots = VVec::with_capacity(usize::from(config.entries) - 1, GFP_KERNEL)?;
+        for _ in 1..config.entries {
             slots.push(Slot::default(), GFP_KERNEL)?;
         }
         Ok(Self {
@@ -116,7 +114,7 @@ impl<O> State<O> {
             blocked: false,
             paced: false,
             violation: None,
-            meter: Meter::new(association, shape.id)?,
+            meter: Meter::new(config)?,
         })
     }
 
@@ -197,8 +195,9 @@ impl Turn {
 }
 
 /// The part of a queue that needs no lock.
-pub(super) struct Engine {
-    pub(super) association: Arc<Association>,
+pub(super) struct Engine<C> {
+    digests: Digests,
+    pub(super) core: Arc<C>,
     /// Copies of the state for the watchdog, which must not wait for the lock.
     received: Atomic<u32>,
     jobs: Atomic<u32>,
@@ -207,10 +206,11 @@ pub(super) struct Engine {
     polled: Atomic<u32>,
 }
 
-impl Engine {
-    pub(super) fn new(association: &Arc<Association>) -> Self {
+impl<C: Core> Engine<C> {
+    pub(super) fn new(core: &Arc<C>, digests: Digests) -> Self {
         Self {
-            association: association.clone(),
+            digests,
+            core: core.clone(),
             received: Atomic::new(0),
             jobs: Atomic::new(0),
             abandoned: Atomic::new(0),
@@ -218,15 +218,15 @@ impl Engine {
         }
     }
 
-    pub(super) fn break_down<O>(&self, state: &mut State<O>, cause: Cause) {
+    pub(super) fn break_down<O>(&self, state: &mut State<C, O>, cause: Cause) {
         if state.phase == Phase::Open {
             state.phase = Phase::Broken;
-            self.association.fail(cause);
+            self.core.fail(cause);
         }
     }
 
     #[inline]
-    pub(super) fn publish<O>(&self, state: &State<O>) {
+    pub(super) fn publish<O>(&self, state: &State<C, O>) {
         self.jobs.store(state.connection.jobs().into(), Relaxed);
         self.abandoned
             .store(state.connection.abandoned().into(), Relaxed);
@@ -236,18 +236,18 @@ impl Engine {
     #[inline(always)]
     pub(super) fn enqueue<O>(
         &self,
-        state: &mut State<O>,
-        submission: Submission,
+        state: &mut State<C, O>,
+        submission: Submission<C::Driver>,
         spare: u16,
-    ) -> Result<(), PendingCommand> {
+    ) -> Result<(), PendingCommand<C::Driver>> {
         let Submission {
             command,
             length,
             pending,
         } = submission;
         if state.phase != Phase::Open {
-            self.association
-                .finish(pending, Outcome::NotSent, &mut Completions::default());
+            self.core
+                .complete(pending, Outcome::NotSent, &mut Completions::default());
             Ok(())
         } else if state.connection.room() <= spare {
             Err(pending)
@@ -260,20 +260,24 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn enqueue_requests<O>(&self, state: &mut State<O>, requests: Requests<'_>) {
+    pub(super) fn enqueue_requests<O>(
+        &self,
+        state: &mut State<C, O>,
+        requests: Batch<'_, C::Driver>,
+    ) {
         for request in requests {
-            let Some(submission) = io::prepare(&self.association, request) else {
+            let Some(submission) = self.core.prepare(request) else {
                 continue;
             };
             if let Err(pending) = self.enqueue(state, submission, 0) {
-                io::defer(pending);
+                C::requeue(pending);
             }
         }
     }
 
     /// Takes the result of sending a message of `length` bytes.
     #[inline]
-    pub(super) fn sent<O>(&self, state: &mut State<O>, length: usize, sent: Result<usize>) {
+    pub(super) fn sent<O>(&self, state: &mut State<C, O>, length: usize, sent: Result<usize>) {
         match sent {
             Ok(sent) => {
                 // CAST: A message is no longer than a few PDUs.
@@ -289,7 +293,7 @@ impl Engine {
     #[inline]
     pub(super) fn receive<O>(
         &self,
-        state: &mut State<O>,
+        state: &mut State<C, O>,
         turn: &mut Turn,
         packet: &mut Incoming<'_>,
     ) -> ControlFlow<()> {
@@ -302,7 +306,7 @@ impl Engine {
             .store(self.received.load(Relaxed).wrapping_add(1), Relaxed);
         let mut receiving = Receiving {
             packet,
-            association: &self.association,
+            core: &self.core,
             done: &mut turn.done,
             meter: &mut state.meter,
         };
@@ -318,16 +322,16 @@ impl Engine {
 
     /// Does not sleep.
     #[inline]
-    pub(super) fn end_turn<O>(&self, state: &mut State<O>, turn: &mut Turn) {
+    pub(super) fn end_turn<O>(&self, state: &mut State<C, O>, turn: &mut Turn) {
         if let Some(violation) = state.violation {
             self.break_down(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {
-            let (association, done) = (&self.association, &mut turn.done);
+            let (core, done) = (&self.core, &mut turn.done);
             let finish = |pending, reply| {
                 state
                     .meter
                     .finished(&pending, Outcome::Answered(reply), done);
-                association.finish(pending, Outcome::Answered(reply), done);
+                core.complete(pending, Outcome::Answered(reply), done);
             };
             state
                 .connection
@@ -342,23 +346,24 @@ impl Engine {
         self.polled.xchg(received, Relaxed) != received || self.outstanding() == 0
     }
 
-    pub(super) fn abandon_reads<O>(&self, state: &mut State<O>) {
+    pub(super) fn abandon_reads<O>(&self, state: &mut State<C, O>) {
         let mut done = Completions::default();
         let finish = |pending| {
             state.meter.finished(&pending, Outcome::Unknown, &done);
-            self.association
-                .finish(pending, Outcome::Unknown, &mut done);
+            self.core.complete(pending, Outcome::Unknown, &mut done);
         };
-        state.connection.abandon_reads(io::can_move, finish);
+        let can_fail_over =
+            |pending: &PendingCommand<C::Driver>| pending.request().is_some_and(C::can_fail_over);
+        state.connection.abandon_reads(can_fail_over, finish);
         self.publish(state);
     }
 
     /// Gives every job back, once the connection has been aborted.
-    pub(super) fn drain<O>(&self, state: &mut State<O>) {
+    pub(super) fn drain<O>(&self, state: &mut State<C, O>) {
         let mut done = Completions::default();
         state.connection.drain(|pending, outcome| {
             state.meter.finished(&pending, outcome, &done);
-            self.association.finish(pending, outcome, &mut done);
+            self.core.complete(pending, outcome, &mut done);
         });
         self.publish(state);
     }
@@ -376,7 +381,7 @@ impl Engine {
     }
 
     pub(super) fn digests(&self) -> Digests {
-        self.association.controller.options.digests
+        self.digests
     }
 
     pub(super) fn limits(&self) -> TransferLimits {

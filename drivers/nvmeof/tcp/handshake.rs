@@ -4,9 +4,14 @@
 
 use super::engine::CONNECT_TIME;
 use crate::{
-    association::Association,
-    cause::Cause,
-    now, //
+    base::{
+        now,
+        Cause, //
+    },
+    transport::{
+        Core,
+        Waiter, //
+    },
 };
 use core::time::Duration;
 use kernel::{
@@ -37,55 +42,58 @@ use nvmeof_proto::time::seconds;
 /// The kernel lets only a few handshakes wait for `tlshd`. Others ask again this often.
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 
-impl Watcher for Association {
+impl Watcher for Waiter {
     fn socket_event(this: ArcBorrow<'_, Self>) {
-        this.waiters.wake_all();
+        this.wake_all();
     }
 }
 
-/// Connects and shakes hands. Gives up as soon as `association` fails.
-pub(super) fn connect(
-    association: &Arc<Association>,
+/// Connects and shakes hands. Gives up as soon as `core` fails.
+pub(super) fn connect<C: Core>(
+    core: &Arc<C>,
     namespace: &Namespace,
     options: &StreamOptions,
     psk: &Key,
+    keyring: Option<&Key>,
 ) -> Result<TlsStream, Cause> {
     let failed = Cause::system("connect");
     let mut socket = SharedSocket::connect(namespace, options).map_err(&failed)?;
     {
-        let _watch = socket.watch(association.clone()).map_err(&failed)?;
+        let _watch = socket.watch(core.waiter().clone()).map_err(&failed)?;
         let established = || match socket.locked(|socket| socket.is_established()) {
             Ok(false) => None,
             settled => Some(settled),
         };
-        association
+        core.waiter()
             .wait_for("the TCP connection", CONNECT_TIME, established)?
             .map_err(&failed)?;
     }
-    shake_hands(association, &mut socket, psk)?;
+    shake_hands(core, &mut socket, psk, keyring)?;
     TlsStream::new(socket).map_err(|error| Cause::Other("tlshd has not set up TLS 1.3", error))
 }
 
-fn shake_hands(
-    association: &Arc<Association>,
+fn shake_hands<C: Core>(
+    core: &Arc<C>,
     socket: &mut SharedSocket,
     psk: &Key,
+    keyring: Option<&Key>,
 ) -> Result<(), Cause> {
-    let named = association.controller.keys.keyring().cloned();
-    let keyring = named.map_or_else(Key::default_keyring, Ok);
+    let keyring = keyring.cloned().map_or_else(Key::default_keyring, Ok);
     let keyring = keyring.map_err(Cause::system("use the keyring .nvme"))?;
     let limit = seconds(params::tls_handshake_timeout());
     let deadline = now() + limit;
     loop {
-        match Handshake::start(socket, psk, &keyring, limit, association.clone()) {
+        match Handshake::start(socket, psk, &keyring, limit, core.waiter().clone()) {
             Ok(handshake) => {
                 let ended = || handshake.outcome();
-                let outcome = association.wait_for("the TLS handshake", deadline - now(), ended)?;
+                let outcome =
+                    core.waiter()
+                        .wait_for("the TLS handshake", deadline - now(), ended)?;
                 return outcome.map_err(explain);
             }
             Err(error) if error != EAGAIN => return Err(explain(error)),
             Err(_) if now() >= deadline => return Err(Cause::Timeout("the TLS handshake")),
-            Err(_) => association.pause(BUSY_INTERVAL)?,
+            Err(_) => core.waiter().sleep(BUSY_INTERVAL)?,
         }
     }
 }

@@ -5,6 +5,7 @@
 //! The bound is a time, so a fast link gets a long queue and does not run dry between wake-ups.
 
 use super::engine::State;
+use crate::transport::Core;
 use kernel::page::PAGE_SIZE;
 use kernel_ext::{
     net::Socket,
@@ -14,7 +15,7 @@ use kernel_ext::{
 /// Less would make packets too small for segmentation offload to pay.
 const MIN_ALLOWANCE: u32 = 32 << 10;
 
-impl<O> State<O> {
+impl<C: Core, O> State<C, O> {
     /// Tells the connection how much the next commands will wait behind, unless that is little.
     #[inline]
     pub(super) fn note_backlog(&mut self, socket: &Socket<'_>) {

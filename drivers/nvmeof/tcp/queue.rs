@@ -18,20 +18,24 @@ use super::{
     },
 };
 use crate::{
-    association::Association,
-    cause::Cause,
-    io::Requests,
-    now,
+    base::{
+        now,
+        Cause, //
+    },
     transport::{
+        Core,
         Endpoints,
         PendingCommand,
         Queue,
-        QueueShape,
+        QueueConfig,
         Submission,
         TransferLimits, //
     },
 };
-use core::time::Duration;
+use core::{
+    marker::PhantomData,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -40,6 +44,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::Batch,
     net::{
         Locked,
         Outbox,
@@ -58,9 +63,12 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    host::watchdog::Activity,
     statistics::QueueStatistics,
-    tcp::pdu::IcReq,
-    watchdog::Activity, //
+    tcp::pdu::{
+        Digests,
+        IcReq, //
+    },
 };
 
 /// The most bytes that a turn of the worker receives.
@@ -70,39 +78,39 @@ const WORKER_RECEIVE_BUDGET: u32 = 1 << 20;
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(4);
 
 #[pin_data]
-pub(super) struct TcpQueue {
-    engine: Engine,
+pub(super) struct TcpQueue<C: Core> {
+    engine: Engine<C>,
     stream: Stream<Self>,
     #[pin]
-    work: Work<IoWork>,
+    work: Work<IoWork<C>>,
 }
 
-impl TcpQueue {
+impl<C: Core> TcpQueue<C> {
     pub(super) fn new(
-        association: &Arc<Association>,
+        core: &Arc<C>,
         endpoints: &Endpoints,
-        shape: QueueShape,
+        config: &QueueConfig<'_>,
+        digests: Digests,
     ) -> Result<Arc<Self>> {
-        let controller = &association.controller;
-        let state = State::new(association, shape, Outbox::new()?)?;
+        let state = State::new(config, digests, Outbox::new()?)?;
         let init = try_pin_init!(Self {
-            engine: Engine::new(association),
+            engine: Engine::new(core, digests),
             stream: Stream::new(&endpoints.namespace, &endpoints.remote, state)?,
-            work <- new_work!(controller.host.workqueues.for_new_queue()),
+            work <- new_work!(config.workqueues.for_new_queue()),
         });
         Arc::try_pin_init(init, GFP_KERNEL)
     }
 
     /// Connects, and exchanges greetings.
     pub(super) fn connect(self: &Arc<Self>, options: &StreamOptions) -> Result<(), Cause> {
-        let (association, deadline) = (&self.engine.association, now() + CONNECT_TIME);
+        let (core, deadline) = (&self.engine.core, now() + CONNECT_TIME);
         let failed = Cause::system("connect");
         Stream::connect(self, options).map_err(&failed)?;
         let established = || match self.stream.lock().parts().1.is_established() {
             Ok(false) => None,
             settled => Some(settled),
         };
-        association
+        core.waiter()
             .wait_for("the TCP connection", CONNECT_TIME, established)?
             .map_err(&failed)?;
 
@@ -113,13 +121,13 @@ impl TcpQueue {
         }
         let mut icresp = IcRespBuffer::new();
         let received = || self.read_icresp(&mut icresp).transpose();
-        association
+        core.waiter()
             .wait_for("the target's greeting", deadline - now(), received)?
             .map_err(&failed)?;
 
         self.stream.lock().parts().0.open(icresp, digests)?;
         // The target may already have said more, or have hung up.
-        IoWork::start(self.as_arc_borrow());
+        IoWork::<C>::start(self.as_arc_borrow());
         Ok(())
     }
 
@@ -163,12 +171,12 @@ impl TcpQueue {
                 return;
             }
         }
-        IoWork::ensure_in(self, Duration::ZERO);
+        IoWork::<C>::ensure_in(self, Duration::ZERO);
     }
 
     /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
     #[inline]
-    fn receive(&self, state: &mut State<Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
+    fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
         let mut turn = Turn::new(budget, socket.unacknowledged());
         socket.receive(|packet| self.engine.receive(state, &mut turn, packet));
         self.engine.end_turn(state, &mut turn);
@@ -176,8 +184,8 @@ impl TcpQueue {
     }
 }
 
-impl StreamEvents for TcpQueue {
-    type State = State<Outbox>;
+impl<C: Core> StreamEvents for TcpQueue<C> {
+    type State = State<C, Outbox>;
 
     #[inline]
     fn stream(&self) -> &Stream<Self> {
@@ -189,35 +197,35 @@ impl StreamEvents for TcpQueue {
             Phase::Open => {
                 let is_all = this.receive(state, socket, params::softirq_budget());
                 if !is_all || state.can_send() || state.connection.has_answered_jobs() {
-                    IoWork::start(this);
+                    IoWork::<C>::start(this);
                 }
             }
-            Phase::Initializing => this.engine.association.waiters.wake_all(),
+            Phase::Initializing => this.engine.core.waiter().wake_all(),
             Phase::Broken | Phase::Closed => {}
         }
     }
 
     fn writable(this: ArcBorrow<'_, Self>) {
-        IoWork::start(this);
+        IoWork::<C>::start(this);
     }
 
     fn changed(this: ArcBorrow<'_, Self>) {
-        this.engine.association.waiters.wake_all();
-        IoWork::start(this);
+        this.engine.core.waiter().wake_all();
+        IoWork::<C>::start(this);
     }
 }
 
 /// The queue's worker.
-struct IoWork;
+struct IoWork<C>(PhantomData<fn() -> C>);
 
-impl work::WorkItem for IoWork {
-    type Owner = TcpQueue;
+impl<C: Core> work::WorkItem for IoWork<C> {
+    type Owner = TcpQueue<C>;
 
-    fn work(queue: &TcpQueue) -> &Work<Self> {
+    fn work(queue: &TcpQueue<C>) -> &Work<Self> {
         &queue.work
     }
 
-    fn run(queue: &Arc<TcpQueue>) {
+    fn run(queue: &Arc<TcpQueue<C>>) {
         let mut locked = queue.stream.lock();
         let (state, mut socket) = locked.parts();
         if state.phase != Phase::Open {
@@ -239,8 +247,8 @@ impl work::WorkItem for IoWork {
     }
 }
 
-impl Queue for TcpQueue {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
+impl<C: Core> Queue<C::Driver> for TcpQueue<C> {
+    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
         let mut locked = self.stream.lock();
         let (state, socket) = locked.parts();
         state.note_backlog(&socket);
@@ -262,9 +270,9 @@ impl Queue for TcpQueue {
 
     fn submit(
         self: ArcBorrow<'_, Self>,
-        submission: Submission,
+        submission: Submission<C::Driver>,
         spare: u16,
-    ) -> Result<(), PendingCommand> {
+    ) -> Result<(), PendingCommand<C::Driver>> {
         let mut locked = self.stream.lock();
         self.engine.enqueue(locked.parts().0, submission, spare)?;
         self.send(&mut locked);
@@ -284,7 +292,7 @@ impl Queue for TcpQueue {
             }
         }
         self.stream.abort();
-        IoWork::cancel_and_wait(self);
+        IoWork::<C>::cancel_and_wait(self);
         self.engine.drain(self.stream.lock().parts().0);
     }
 

@@ -18,18 +18,18 @@ use super::{
     },
 };
 use crate::{
-    association::Association,
-    cause::Cause,
-    io::Requests,
+    base::Cause,
     transport::{
+        Core,
         PendingCommand,
         Queue,
-        QueueShape,
+        QueueConfig,
         Submission,
         TransferLimits, //
     },
 };
 use core::{
+    marker::PhantomData,
     ops::ControlFlow,
     time::Duration, //
 };
@@ -43,6 +43,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::Batch,
     net::{
         tls::{
             PlaintextOutbox,
@@ -63,15 +64,18 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
+    host::watchdog::Activity,
     statistics::QueueStatistics,
     tcp::{
-        pdu::IcReq,
+        pdu::{
+            Digests,
+            IcReq, //
+        },
         tls::{
             ControlRecords,
             Interruption, //
         },
     },
-    watchdog::Activity, //
 };
 
 /// The most bytes that a turn of the worker decrypts, while submitters wait for the mutex.
@@ -84,40 +88,40 @@ const CONTROL_PIECE: usize = 256;
 /// A send can fall short for a reason whose end wakes nobody, so it is repeated this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-struct Guarded {
-    state: State<PlaintextOutbox>,
+struct Guarded<C: Core> {
+    state: State<C, PlaintextOutbox>,
     control: ControlRecords,
     /// From the greeting until the queue is closed. It refers back to the queue.
-    watch: Option<Watch<TlsQueue>>,
+    watch: Option<Watch<TlsQueue<C>>>,
 }
 
 #[pin_data]
-pub(super) struct TlsQueue {
-    engine: Engine,
+pub(super) struct TlsQueue<C: Core> {
+    engine: Engine<C>,
     stream: TlsStream,
     #[pin]
-    guarded: Mutex<Guarded>,
+    guarded: Mutex<Guarded<C>>,
     #[pin]
-    io_work: Work<IoWork>,
+    io_work: Work<IoWork<C>>,
     #[pin]
-    retry: Work<Retry>,
+    retry: Work<Retry<C>>,
 }
 
-impl TlsQueue {
+impl<C: Core> TlsQueue<C> {
     pub(super) fn new(
-        association: &Arc<Association>,
+        core: &Arc<C>,
         stream: TlsStream,
-        shape: QueueShape,
+        config: &QueueConfig<'_>,
+        digests: Digests,
     ) -> Result<Arc<Self>> {
-        let controller = &association.controller;
         let guarded = Guarded {
-            state: State::new(association, shape, PlaintextOutbox::new()?)?,
+            state: State::new(config, digests, PlaintextOutbox::new()?)?,
             control: ControlRecords::default(),
             watch: None,
         };
-        let workers = controller.host.workqueues.for_new_queue();
+        let workers = config.workqueues.for_new_queue();
         let init = pin_init!(Self {
-            engine: Engine::new(association),
+            engine: Engine::new(core, digests),
             stream,
             guarded <- new_mutex!(guarded),
             io_work <- new_work!(workers),
@@ -128,9 +132,9 @@ impl TlsQueue {
 
     /// Exchanges greetings.
     pub(super) fn initialize(self: &Arc<Self>) -> Result<(), Cause> {
-        let (association, socket) = (&self.engine.association, self.stream.socket());
+        let (core, socket) = (&self.engine.core, self.stream.socket());
         let failed = Cause::system("connect");
-        let _watch = socket.watch(association.clone()).map_err(&failed)?;
+        let _watch = socket.watch(core.waiter().clone()).map_err(&failed)?;
         let digests = self.engine.digests();
         let sent = self.send_whole(&mut self.guarded.lock(), IcReq::new(digests).as_bytes());
         if !sent.map_err(&failed)? {
@@ -138,7 +142,8 @@ impl TlsQueue {
         }
         let mut icresp = IcRespBuffer::new();
         let received = || self.read_icresp(&mut icresp).transpose();
-        association.wait_for("the target's greeting", CONNECT_TIME, received)??;
+        core.waiter()
+            .wait_for("the target's greeting", CONNECT_TIME, received)??;
 
         let mut guarded = self.guarded.lock();
         guarded.state.open(icresp, digests)?;
@@ -149,7 +154,7 @@ impl TlsQueue {
     }
 
     /// Sends a PDU that is not the engine's, and tells whether all of it went.
-    fn send_whole(&self, guarded: &mut Guarded, pdu: &[u8]) -> Result<bool> {
+    fn send_whole(&self, guarded: &mut Guarded<C>, pdu: &[u8]) -> Result<bool> {
         let mut message = self.stream.compose(&mut guarded.state.outbox);
         message.push_bytes(pdu);
         Ok(message.send()? == pdu.len())
@@ -159,7 +164,7 @@ impl TlsQueue {
         let control = &mut self.guarded.lock().control;
         if !self.receive(control, |record| icresp.take(record))? {
             // No event will announce what the budget has left over.
-            self.engine.association.waiters.wake_all();
+            self.engine.core.waiter().wake_all();
         }
         Ok(icresp.is_whole().then_some(()))
     }
@@ -190,7 +195,7 @@ impl TlsQueue {
     }
 
     /// Sends what is queued, one message for each batch, and leaves the excess to the worker.
-    fn send(self: ArcBorrow<'_, Self>, state: &mut State<PlaintextOutbox>) {
+    fn send(self: ArcBorrow<'_, Self>, state: &mut State<C, PlaintextOutbox>) {
         self.engine.publish(state);
         for _ in 0..SEND_BUDGET {
             if !state.can_send() {
@@ -209,7 +214,7 @@ impl TlsQueue {
             return;
         }
         if state.blocked {
-            Retry::ensure_in(self, RETRY_INTERVAL);
+            Retry::<C>::ensure_in(self, RETRY_INTERVAL);
         } else if state.connection.has_output() || state.connection.has_answered_jobs() {
             // A job that was answered early waits only until the last of its data has been sent.
             Self::socket_event(self);
@@ -227,23 +232,23 @@ fn unreadable(error: Error) -> Cause {
     }
 }
 
-impl Watcher for TlsQueue {
+impl<C: Core> Watcher for TlsQueue<C> {
     fn socket_event(this: ArcBorrow<'_, Self>) {
-        IoWork::ensure_in(this, Duration::ZERO);
+        IoWork::<C>::ensure_in(this, Duration::ZERO);
     }
 }
 
 /// The queue's worker.
-struct IoWork;
+struct IoWork<C>(PhantomData<fn() -> C>);
 
-impl work::WorkItem for IoWork {
-    type Owner = TlsQueue;
+impl<C: Core> work::WorkItem for IoWork<C> {
+    type Owner = TlsQueue<C>;
 
-    fn work(queue: &TlsQueue) -> &Work<Self> {
+    fn work(queue: &TlsQueue<C>) -> &Work<Self> {
         &queue.io_work
     }
 
-    fn run(queue: &Arc<TlsQueue>) {
+    fn run(queue: &Arc<TlsQueue<C>>) {
         let (engine, mut guarded) = (&queue.engine, queue.guarded.lock());
         let Guarded { state, control, .. } = &mut *guarded;
         if state.phase != Phase::Open {
@@ -267,22 +272,22 @@ impl work::WorkItem for IoWork {
 
 /// Starts the worker later. The worker has no delay of its own, as moving one up for each record
 /// would be costly.
-struct Retry;
+struct Retry<C>(PhantomData<fn() -> C>);
 
-impl work::WorkItem for Retry {
-    type Owner = TlsQueue;
+impl<C: Core> work::WorkItem for Retry<C> {
+    type Owner = TlsQueue<C>;
 
-    fn work(queue: &TlsQueue) -> &Work<Self> {
+    fn work(queue: &TlsQueue<C>) -> &Work<Self> {
         &queue.retry
     }
 
-    fn run(queue: &Arc<TlsQueue>) {
+    fn run(queue: &Arc<TlsQueue<C>>) {
         TlsQueue::socket_event(queue.as_arc_borrow());
     }
 }
 
-impl Queue for TlsQueue {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Requests<'_>, last: bool) {
+impl<C: Core> Queue<C::Driver> for TlsQueue<C> {
+    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
         let state = &mut self.guarded.lock().state;
         self.stream
             .socket()
@@ -305,9 +310,9 @@ impl Queue for TlsQueue {
 
     fn submit(
         self: ArcBorrow<'_, Self>,
-        submission: Submission,
+        submission: Submission<C::Driver>,
         spare: u16,
-    ) -> Result<(), PendingCommand> {
+    ) -> Result<(), PendingCommand<C::Driver>> {
         let state = &mut self.guarded.lock().state;
         self.engine.enqueue(state, submission, spare)?;
         self.send(state);
@@ -328,8 +333,8 @@ impl Queue for TlsQueue {
             }
         }
         self.stream.socket().abort();
-        Retry::cancel_and_wait(self);
-        IoWork::cancel_and_wait(self);
+        Retry::<C>::cancel_and_wait(self);
+        IoWork::<C>::cancel_and_wait(self);
         self.engine.drain(&mut self.guarded.lock().state);
     }
 

@@ -5,12 +5,12 @@
 use super::transaction::Exchange;
 use crate::{
     association::{
+        credentials::Credentials,
+        queues::ADMIN,
         setup::ADMIN_QUEUE,
-        Association,
-        ADMIN, //
+        Association, //
     },
-    cause::Cause,
-    controller::Credentials, //
+    base::Cause, //
 };
 use kernel::{
     prelude::*,
@@ -41,13 +41,13 @@ impl Association {
         let proof = proof.transpose()?;
         let session = exchange(Purpose::GenerateKey).after(proof.as_ref()).run()?;
 
-        let (controller, options) = (&self.controller, &self.controller.options);
+        let options = &self.config.options;
         let (host, subsystem) = (options.host.nqn.as_bytes(), options.nqn.as_bytes());
         let generate = || {
             let key = session.key.as_ref().ok_or(ENOKEY)?;
             let [first, second] = &session.challenges;
             let (psk, digest) = key.tls_psk([first, second], host, subsystem)?;
-            let (keyring, hash) = (controller.keys.keyring(), session.hash as u8);
+            let (keyring, hash) = (self.config.keys.keyring(), session.hash as u8);
             Key::generate_psk(keyring, host, subsystem, hash, &psk, &digest)
         };
         generate().map_err(Cause::system("generate a key for TLS"))

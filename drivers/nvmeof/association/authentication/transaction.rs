@@ -4,15 +4,15 @@
 
 use crate::{
     association::{
-        Association,
-        Data,
-        ADMIN, //
+        credentials::{
+            Credentials,
+            SecretPair, //
+        },
+        queues::ADMIN,
+        Association, //
     },
-    cause::Cause,
-    controller::{
-        Credentials,
-        SecretPair, //
-    },
+    base::Cause,
+    transport::Data, //
 };
 use core::time::Duration;
 use kernel::prelude::*;
@@ -42,8 +42,10 @@ use nvmeof_proto::{
         Transaction,
         RECEIVE_SIZE, //
     },
-    command::Command,
-    retry::Defect, //
+    command::{
+        Command,
+        Defect, //
+    },
 };
 
 /// How long to wait for the target to take the news of a failure. It may just hang up.
@@ -186,7 +188,7 @@ impl<'a> Exchange<'a> {
         secret: &Secret,
         sequence: u32,
     ) -> Result<Wiped, Cause> {
-        let options = &self.association.controller.options;
+        let options = &self.association.config.options;
         let (host, subsystem) = (&options.host.nqn, &options.nqn);
         let context = self.transaction.context(role, sequence, host, subsystem);
         let challenge = match role {
@@ -244,7 +246,7 @@ impl<'a> Exchange<'a> {
     /// Runs a command once. Whether a failed one has moved the target on cannot be known, so only a
     /// new transaction can try again.
     fn transfer(&self, name: &'static str, command: (Command, Data)) -> Result<Data, Cause> {
-        let limit = self.association.controller.admin_timeout();
+        let limit = self.association.config.admin_timeout();
         let (reply, data) = self.association.exchange(self.queue, command, limit)?;
         // Some targets send just the message, and not all the bytes that there is room for.
         if reply.status.is_success() || reply.defect == Some(Defect::MissingData) {
@@ -264,7 +266,7 @@ impl<'a> Exchange<'a> {
         if let Some(Ok(command)) = failure.map(|failure| compose(&[failure.as_bytes()])) {
             let _ = self
                 .association
-                .call(self.queue, command, false, FAILURE_TIME);
+                .execute_on(self.queue, command, false, FAILURE_TIME);
         }
     }
 }

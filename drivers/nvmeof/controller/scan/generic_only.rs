@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Namespaces that take commands but cannot be a disk: those of other command sets, and those in a
-//! format that the block layer cannot use. Each becomes a volume of no blocks.
+//! format that the block layer cannot use. Each gets a head of no blocks, for its generic node.
 
 use super::{
-    volumes,
+    identify,
+    limits::queue_limits,
     Refusal, //
 };
 use crate::{
-    association::{
-        Association,
-        ControllerIdentity, //
-    },
-    cause::Cause,
-    path::NsInfo, //
+    association::Identified,
+    base::Cause,
+    multipath::NsInfo, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -24,9 +22,7 @@ use nvmeof_proto::{
         IdentifyNamespace,
         NamespaceAttributes,
         NamespaceError,
-        NamespaceIds,
-        NamespaceInfo,
-        IDENTIFY_SIZE, //
+        NamespaceInfo, //
     },
     opcode::{
         cns,
@@ -35,40 +31,29 @@ use nvmeof_proto::{
     registers::Version, //
 };
 
-/// Whether a namespace that was refused for `cause` is well formed, and merely not for a disk.
-fn takes_commands(cause: Cause) -> bool {
+/// Whether a namespace that was refused a disk for `cause` is well formed, and can take commands.
+pub(super) fn applies_to(association: &Identified, cause: Cause) -> bool {
     use NamespaceError::*;
 
-    match cause {
-        Cause::Namespace(error) => {
-            matches!(error, BlockSize(_) | SeparateMetadata | ProtectionType(_))
-        }
-        _ => cause.errno() == EOPNOTSUPP,
-    }
+    // Even a path's hidden disk must be able to move a page.
+    let has_room = association.identity().transfer.max_bytes as usize >= PAGE_SIZE;
+    has_room
+        && matches!(
+            cause,
+            Cause::Unsupported(_)
+                | Cause::Namespace(BlockSize(_) | SeparateMetadata | ProtectionType(_))
+        )
 }
 
-/// Takes a second look at a namespace that has been refused a disk.
-pub(super) fn identify(
-    association: &Association,
-    identity: &ControllerIdentity,
-    nsid: u32,
-    refusal: Refusal,
-) -> Result<NsInfo, Refusal> {
-    // Even a path's hidden disk must be able to move a page.
-    let has_room = identity.transfer.max_bytes as usize >= PAGE_SIZE;
-    let cause = match refusal {
-        Refusal::Unusable(cause) if has_room && takes_commands(cause) => cause,
-        _ => return Err(refusal),
-    };
-    let mut ids = NamespaceIds::default();
-    if identity.info.version >= Version::new(1, 3, 0) {
-        let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
-        ids = NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)?;
-    }
+pub(super) fn describe(association: &Identified, nsid: u32) -> Result<NsInfo, Refusal> {
+    let (identity, mut ids) = (
+        association.identity(),
+        identify::descriptors(association, nsid)?,
+    );
     let has_blocks = matches!(ids.csi, csi::NVM | csi::ZONED);
     let independent = match has_blocks && identity.info.version < Version::new(2, 0, 0) {
         true => None,
-        false => volumes::attributes(association, nsid)?,
+        false => identify::attributes(association, nsid)?,
     };
     let attributes = match independent {
         Some(attributes) if !has_blocks => attributes,
@@ -85,23 +70,12 @@ pub(super) fn identify(
             independent.unwrap_or(NamespaceAttributes::from_namespace(raw))
         }
     };
-    let controller = &association.controller;
-    let paths = controller.paths.lock();
-    if paths
-        .get(&nsid)
-        .is_none_or(|disk| disk.data().head.has_blocks())
-    {
-        log_limited!(
-            pr_info,
-            controller,
-            "namespace {nsid} gets only a generic node: {cause}"
-        );
-    }
+    let info = NamespaceInfo::without_blocks(attributes);
     Ok(NsInfo {
         nsid,
         ids,
-        info: NamespaceInfo::without_blocks(attributes),
+        limits: queue_limits(identity, &info, None, None),
+        info,
         zones: None,
-        max_append: None,
     })
 }

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands that a task waits for, and the two for which the admin queue keeps room.
+
+use super::{
+    queues::ADMIN,
+    Association, //
+};
+use crate::{
+    base::{
+        now,
+        Cause, //
+    },
+    multipath::{
+        AssociationOps,
+        PathDriver, //
+    },
+    transport::{
+        view,
+        Data,
+        PendingCommand,
+        Submission,
+        SyncCommand, //
+    },
+};
+use core::{
+    marker::PhantomData,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        new_spinlock_irq,
+        Arc, //
+    },
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Direction,
+        LogRequest,
+        Outcome,
+        Reply, //
+    },
+    identify::IDENTIFY_SIZE,
+    registers::Property, //
+};
+use zerocopy::{
+    Immutable,
+    KnownLayout,
+    Unaligned, //
+};
+
+/// The entries of the admin queue that are kept for Keep Alive and Asynchronous Event Request.
+const RESERVED_ADMIN_ENTRIES: u16 = 2;
+
+/// How long a task waits before it tries a full queue again.
+const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
+
+impl Association {
+    /// As [`AssociationOps::execute`], on the queue whose QID is `index`.
+    pub(super) fn execute_on(
+        &self,
+        index: usize,
+        (command, data): (Command, Data),
+        may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<(Outcome, Data), Cause> {
+        const WHAT: &str = "the reply to a command";
+        let deadline = now() + limit;
+        let length =
+            u32::try_from(data.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
+        let answer = Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL);
+        let answer = answer.map_err(Cause::system("start a command"))?;
+        let sync = SyncCommand {
+            data,
+            may_change_medium,
+            result: answer.clone(),
+        };
+        let mut pending = PendingCommand::Sync(KBox::new(sync, GFP_KERNEL)?);
+
+        let queue = self.queues.get(index).ok_or(Cause::CLOSED)?;
+        let spare = if index == ADMIN {
+            RESERVED_ADMIN_ENTRIES
+        } else {
+            0
+        };
+        loop {
+            let submission = Submission {
+                command,
+                length,
+                pending,
+            };
+            match queue.as_arc_borrow().submit(submission, spare) {
+                Ok(()) => break,
+                Err(_) if now() >= deadline => return Err(Cause::Timeout("room in a queue")),
+                Err(returned) => pending = returned,
+            }
+            self.waiter.sleep(FULL_QUEUE_PAUSE)?;
+        }
+        drop(queue);
+
+        let take_answer = || answer.lock().take();
+        if !may_change_medium {
+            return self.waiter.wait_for(WHAT, deadline - now(), take_answer);
+        }
+        let answered = self.waiter.wait_unkillably(deadline - now(), take_answer);
+        let answered = answered.or_else(|_| {
+            // Only closing the queue can tell whether the command was sent.
+            self.fail(Cause::Timeout(WHAT));
+            let answered = self.waiter.wait_unkillably(Duration::MAX, take_answer);
+            answered.map_err(Cause::system("wait for the connection to close"))
+        })?;
+        if answered.0 == Outcome::Unknown {
+            self.wait_for_fence()?;
+        }
+        Ok(answered)
+    }
+
+    pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {
+        let command = KBox::into_inner(command);
+        if command.may_change_medium && outcome == Outcome::Unknown {
+            self.fence.require();
+        }
+        *command.result.lock() = Some((outcome, command.data));
+        self.waiter.wake_all();
+    }
+
+    /// Sends a command that has one of the `RESERVED_ADMIN_ENTRIES`.
+    pub(super) fn send_reserved(&self, command: Command, pending: PendingCommand<PathDriver>) {
+        let submission = Submission {
+            command,
+            length: 0,
+            pending,
+        };
+        if let Some(admin) = self.queues.get(ADMIN) {
+            if admin.as_arc_borrow().submit(submission, 0).is_err() {
+                self.fail(Cause::Other("the admin queue overflowed", EBUSY));
+            }
+        }
+    }
+
+    /// Runs a command of the driver's own on queue `index`, once. A timeout fails the association.
+    pub(super) fn exchange(
+        &self,
+        index: usize,
+        command: (Command, Data),
+        limit: Duration,
+    ) -> Result<(Reply, Data), Cause> {
+        match self.execute_on(index, command, false, limit) {
+            Ok((Outcome::Answered(reply), data)) => Ok((reply, data)),
+            Ok(_) => Err(self.failure().unwrap_or(Cause::CLOSED)),
+            Err(cause @ Cause::Timeout(_)) => {
+                self.fail(cause);
+                Err(cause)
+            }
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Runs the admin command called `name`, with the retries that DNR and CRD allow, and gives its
+    /// result and data.
+    pub(crate) fn admin(
+        &self,
+        name: &'static str,
+        command: Command,
+        mut data: Data,
+    ) -> Result<(u64, Data), Cause> {
+        let limit = self.config.admin_timeout();
+        let mut retries = 0;
+        loop {
+            let reply;
+            (reply, data) = self.exchange(ADMIN, (command, data), limit)?;
+            if reply.status.is_success() {
+                return Ok((reply.result, data));
+            }
+            let delay = self.retry_rules().delay(reply.status, retries);
+            self.waiter
+                .sleep(delay.ok_or(Cause::Command(name, reply))?.min(limit))?;
+            if command.direction() == Direction::ToHost {
+                data.fill(0);
+            }
+            retries += 1;
+        }
+    }
+
+    /// As [`admin`](Self::admin), for a command without data.
+    pub(super) fn ask(&self, name: &'static str, command: Command) -> Result<u64, Cause> {
+        Ok(self.admin(name, command, Data::new())?.0)
+    }
+
+    pub(super) fn property(&self, property: Property) -> Result<u64, Cause> {
+        self.ask("Property Get", Command::property_get(property))
+    }
+
+    pub(crate) fn set_property(&self, property: Property, value: u32) -> Result<(), Cause> {
+        self.ask("Property Set", Command::property_set(property, value))
+            .map(drop)
+    }
+
+    /// Reads the Identify structure `cns`.
+    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<IdentifyData<T>, Cause>
+    where
+        T: FromBytes + Immutable + KnownLayout + Unaligned,
+    {
+        let data = Data::from_elem(0, IDENTIFY_SIZE, GFP_KERNEL)?;
+        let (_, data) = self.admin("Identify", Command::identify(cns, nsid, 0), data)?;
+        Ok(IdentifyData(data, PhantomData))
+    }
+
+    /// Reads part of a log page with one command.
+    pub(crate) fn read_log(&self, request: LogRequest) -> Result<Data, Cause> {
+        let command = Command::get_log_page(request);
+        let command = command.ok_or(Cause::Other("a log has an impossible size", EINVAL))?;
+        let data = Data::from_elem(0, request.len as usize, GFP_KERNEL)?;
+        Ok(self.admin("Get Log Page", command, data)?.1)
+    }
+}
+
+/// An Identify structure, which is too large for the stack.
+pub(crate) struct IdentifyData<T>(Data, PhantomData<T>);
+
+impl<T: FromBytes + Immutable + KnownLayout + Unaligned> IdentifyData<T> {
+    pub(crate) fn get(&self) -> Result<&T, Cause> {
+        view(&self.0)
+    }
+}

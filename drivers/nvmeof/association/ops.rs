@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an association does for the layers below it: for its queues, and for paths.
+
+use super::{
+    events::EventWork,
+    queues::ADMIN,
+    Association, //
+};
+use crate::{
+    base::Cause,
+    multipath::{
+        io,
+        AssociationOps,
+        PathDriver,
+        QueueKind,
+        Unanswered, //
+    },
+    transport::{
+        Core,
+        Data,
+        PendingCommand,
+        Submission,
+        Waiter, //
+    },
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    block::Completions,
+    nvme::params, //
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Outcome,
+        Reply, //
+    },
+    host::retry::RetryRules,
+    status::Status, //
+};
+
+impl Core for Association {
+    type Driver = PathDriver;
+
+    #[inline(always)]
+    fn prepare(&self, request: io::Request) -> Option<Submission<PathDriver>> {
+        io::prepare(self.epoch, request)
+    }
+
+    #[inline]
+    fn complete(
+        self: &Arc<Self>,
+        pending: PendingCommand<PathDriver>,
+        outcome: Outcome,
+        done: &mut Completions,
+    ) {
+        match (pending, outcome) {
+            (PendingCommand::Block(request), _) => io::complete(&**self, request, outcome, done),
+            (PendingCommand::Sync(command), _) => self.complete_sync(command, outcome),
+            (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
+                self.keep_alive.answered(reply)
+            }
+            (PendingCommand::AsyncEvent, Outcome::Answered(reply)) => EventWork::queue(self, reply),
+            (PendingCommand::KeepAlive | PendingCommand::AsyncEvent, _) => {}
+        }
+    }
+
+    fn requeue(pending: PendingCommand<PathDriver>) {
+        io::requeue(pending);
+    }
+
+    fn can_fail_over(request: &io::Request) -> bool {
+        io::can_fail_over(request)
+    }
+
+    fn fail(&self, cause: Cause) {
+        Association::fail(self, cause);
+    }
+
+    fn waiter(&self) -> &Arc<Waiter> {
+        &self.waiter
+    }
+}
+
+impl AssociationOps for Association {
+    fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    fn has_ana(&self) -> bool {
+        self.identity
+            .as_ref()
+            .is_some_and(|found| found.info.ana.is_some())
+    }
+
+    fn max_transfer(&self) -> u32 {
+        self.identity
+            .as_ref()
+            .map_or(0, |found| found.transfer.max_bytes)
+    }
+
+    fn retry_rules(&self) -> RetryRules {
+        RetryRules {
+            max_retries: params::max_retries(),
+            delays_ms: self
+                .identity
+                .as_ref()
+                .map_or([0; 3], |d| d.info.retry_delays_ms),
+        }
+    }
+
+    fn credentials_lapsed(&self, outcome: Outcome) -> bool {
+        let lapsed = matches!(outcome, Outcome::Answered(Reply { status, .. })
+            if status.kind() == Status::AUTH_REQUIRED && !status.dnr());
+        let lapsed = lapsed && self.config.credentials.is_some();
+        if lapsed {
+            Association::fail(
+                self,
+                Cause::Other("the target demands authentication anew", EACCES),
+            );
+        }
+        lapsed
+    }
+
+    fn hold(&self, commands: Unanswered) {
+        self.fence.hold(commands);
+    }
+
+    fn execute(
+        &self,
+        queue: QueueKind,
+        command: (Command, Data),
+        may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<(Outcome, Data), Cause> {
+        let id = match queue {
+            QueueKind::Admin => Some(ADMIN),
+            QueueKind::Io => self.queues.for_current_cpu(),
+        };
+        match id {
+            Some(id) => self.execute_on(id, command, may_change_medium, limit),
+            None => Ok((Outcome::NotSent, command.1)),
+        }
+    }
+
+    fn fail(&self, cause: Cause) {
+        Association::fail(self, cause);
+    }
+
+    fn waiter(&self) -> &Waiter {
+        &self.waiter
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the I/O path reads about a controller. None of it takes a lock.
+
+use super::quiesce::Quiesce;
+use crate::{
+    base::{
+        rate_limit,
+        Subject, //
+    },
+    transport::NO_NUMA_NODE, //
+};
+use core::{
+    fmt,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            AtomicFlag,
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+use kernel_ext::{
+    ida::Id,
+    nvme::params,
+    ratelimit::RateLimit, //
+};
+use nvmeof_proto::time::millis;
+
+/// The epoch of no association.
+pub(crate) const NO_EPOCH: u64 = 0;
+
+#[pin_data]
+pub(crate) struct ControllerState {
+    /// The N of `nvmeN`, which a subsystem may share.
+    number: Arc<Id>,
+    /// The epoch of the association that takes I/O, or `NO_EPOCH`.
+    live_epoch: Atomic<u64>,
+    /// See [`Watchdog::is_silent`](nvmeof_proto::host::watchdog::Watchdog::is_silent).
+    silent: AtomicFlag,
+    /// The I/O outstanding, counted only under the `queue-depth` policy.
+    in_flight: Atomic<u32>,
+    /// That of the adapter of the latest association.
+    numa_node: Atomic<i32>,
+    io_timeout_ms: Atomic<u32>,
+    #[pin]
+    pub(crate) quiesce: Quiesce,
+    #[pin]
+    log_limit: RateLimit,
+}
+
+impl ControllerState {
+    pub(crate) fn new(number: Id) -> Result<Arc<Self>> {
+        let init = try_pin_init!(Self {
+            number: Arc::new(number, GFP_KERNEL)?,
+            live_epoch: Atomic::new(NO_EPOCH),
+            silent: AtomicFlag::new(false),
+            in_flight: Atomic::new(0),
+            numa_node: Atomic::new(NO_NUMA_NODE),
+            io_timeout_ms: Atomic::new(params::io_timeout().saturating_mul(1000)),
+            quiesce <- Quiesce::new(),
+            log_limit <- rate_limit(),
+        });
+        Arc::try_pin_init(init, GFP_KERNEL)
+    }
+
+    /// The N of `nvmeN`.
+    pub(crate) fn instance(&self) -> u32 {
+        self.number.get()
+    }
+
+    pub(super) fn number(&self) -> &Arc<Id> {
+        &self.number
+    }
+
+    /// Whether the association `epoch` takes I/O. Any context.
+    #[inline]
+    pub(crate) fn is_live_on(&self, epoch: u64) -> bool {
+        epoch != NO_EPOCH && self.live_epoch.load(Acquire) == epoch
+    }
+
+    /// Lets the association `epoch` take I/O.
+    pub(crate) fn set_live(&self, epoch: u64) {
+        self.silent.store(false, Relaxed);
+        self.live_epoch.xchg(epoch, Full);
+    }
+
+    /// Lets no association take I/O.
+    pub(crate) fn set_down(&self) {
+        self.live_epoch.xchg(NO_EPOCH, Full);
+    }
+
+    /// As [`set_down`](Self::set_down), if the association `epoch` is the live one. Any context.
+    pub(crate) fn set_down_on(&self, epoch: u64) {
+        let _ = self.live_epoch.cmpxchg(epoch, NO_EPOCH, Full);
+    }
+
+    /// Any context.
+    #[inline]
+    pub(crate) fn is_silent(&self) -> bool {
+        self.silent.load(Relaxed)
+    }
+
+    /// Gives the previous value.
+    pub(crate) fn set_silent(&self, silent: bool) -> bool {
+        self.silent.xchg(silent, Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn in_flight(&self) -> u32 {
+        self.in_flight.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn start_io(&self) {
+        self.in_flight.add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn end_io(&self) {
+        self.in_flight.fetch_sub(1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn numa_node(&self) -> i32 {
+        self.numa_node.load(Relaxed)
+    }
+
+    pub(crate) fn set_numa_node(&self, node: i32) {
+        self.numa_node.store(node, Relaxed);
+    }
+
+    pub(crate) fn io_timeout(&self) -> Duration {
+        millis(self.io_timeout_ms.load(Relaxed))
+    }
+
+    pub(crate) fn set_io_timeout_ms(&self, count: u32) {
+        self.io_timeout_ms.store(count, Relaxed);
+    }
+}
+
+impl fmt::Display for ControllerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nvme{}", self.instance())
+    }
+}
+
+impl Subject for ControllerState {
+    fn log_limit(&self) -> &RateLimit {
+        &self.log_limit
+    }
+}
+
+/// Stands for a passthrough I/O command. That cannot go back to its head as a bio does, so it is
+/// sent even if the controller is quiesced while it is on its way to a queue.
+pub(crate) struct PassthruGuard(Arc<ControllerState>);
+
+impl PassthruGuard {
+    pub(super) fn new(controller: &Arc<ControllerState>) -> Self {
+        controller.quiesce.enter_passthru();
+        Self(controller.clone())
+    }
+}
+
+impl Drop for PassthruGuard {
+    fn drop(&mut self) {
+        self.0.quiesce.exit_passthru();
+    }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The paths of a head, and the choice among them. Readers take no lock.
+
+use crate::multipath::path::{
+    Path,
+    PathDisk, //
+};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::{
+    percpu::Sequence,
+    published::{
+        Members,
+        Set, //
+    },
+    system::node_distance, //
+};
+use nvmeof_proto::host::multipath::{
+    Candidate,
+    Policy,
+    Rank, //
+};
+
+/// The most paths to one namespace.
+pub(super) const MAX_PATHS: usize = 64;
+
+#[pin_data]
+pub(crate) struct Paths {
+    /// Counts I/O for the policies that take turns.
+    turn: Sequence,
+    #[pin]
+    set: Set<PathDisk, MAX_PATHS>,
+}
+
+impl Paths {
+    pub(super) fn new() -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            turn: Sequence::new()?,
+            set <- Set::new(),
+        })
+    }
+
+    pub(super) fn insert(&self, disk: Arc<PathDisk>) -> Result {
+        self.set.insert(disk)
+    }
+
+    /// Waits until no reader has `disk`.
+    pub(super) fn remove(&self, disk: &Arc<PathDisk>) {
+        self.set.remove(disk);
+    }
+
+    #[inline]
+    pub(super) fn read(&self) -> Members<'_, PathDisk> {
+        self.set.read()
+    }
+
+    /// The one of `paths`, which are from [`read`](Self::read), that takes the next I/O.
+    #[inline(always)]
+    pub(super) fn choose<'a>(
+        &self,
+        policy: Policy,
+        paths: &'a Members<'_, PathDisk>,
+    ) -> Option<ArcBorrow<'a, PathDisk>> {
+        let chosen = policy.select(paths.iter().map(Choice), || self.turn.advance());
+        chosen.map(|choice| choice.0)
+    }
+
+    pub(crate) fn any(&self, test: impl Fn(&Path) -> bool) -> bool {
+        self.read().iter().any(|disk| test(disk.data()))
+    }
+
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Path)) {
+        self.read().iter().for_each(|disk| visit(disk.data()));
+    }
+
+    /// Runs `f` with the disk of `path`, unless that has been withdrawn. Its removal waits for `f`.
+    pub(crate) fn with_disk_of<R>(
+        &self,
+        path: &Arc<Path>,
+        f: impl FnOnce(&PathDisk) -> R,
+    ) -> Option<R> {
+        let paths = self.read();
+        let disk = paths.iter().find(|disk| Arc::ptr_eq(disk.data(), path));
+        disk.map(|disk| f(&disk))
+    }
+
+    pub(super) fn best_rank(&self) -> Option<Rank> {
+        self.read()
+            .iter()
+            .filter_map(|disk| disk.data().state().rank())
+            .min()
+    }
+
+    pub(crate) fn has_verified(&self) -> bool {
+        self.any(|path| path.state().verified)
+    }
+
+    pub(super) fn has_usable(&self) -> bool {
+        self.best_rank().is_some()
+    }
+
+    pub(crate) fn has_responsive(&self) -> bool {
+        self.best_rank().is_some_and(|rank| rank < Rank::Silent)
+    }
+
+    /// Rescans the paths, other than `except`, whose capacity or LBA size differs from the head's.
+    pub(super) fn rescan_mismatched(&self, except: &Path) {
+        self.for_each(|path| {
+            if !path.fits_head() && !ptr::eq(path, except) {
+                path.controller.ops().rescan();
+            }
+        });
+    }
+}
+
+/// A path that a head may choose.
+#[derive(Clone, Copy)]
+struct Choice<'a>(ArcBorrow<'a, PathDisk>);
+
+impl Candidate for Choice<'_> {
+    #[inline(always)]
+    fn rank(&self) -> Option<Rank> {
+        self.0.data().state().rank()
+    }
+
+    fn distance(&self) -> u32 {
+        node_distance(self.0.data().controller.numa_node())
+    }
+
+    fn in_flight(&self) -> u32 {
+        self.0.data().controller.in_flight()
+    }
+
+    fn service_time(&self) -> u32 {
+        self.0.data().service_time()
+    }
+}

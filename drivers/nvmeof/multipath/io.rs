@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Block requests: from a path's hardware queue to a command, and from its outcome to an end.
+//!
+//! A path never keeps a request while it has no association. The request gives its bios back to the
+//! head, which holds them without a tag.
+
+mod complete;
+mod passthru;
+mod special;
+mod submit;
+
+pub(crate) use self::{
+    complete::{
+        can_fail_over,
+        complete,
+        requeue, //
+    },
+    passthru::{
+        answer_for,
+        log_user_failure,
+        note_user_reply,
+        PassthruData, //
+    },
+    submit::prepare, //
+};
+
+use self::complete::fail_over;
+use super::{
+    head::Head,
+    path::{
+        Metering,
+        Path, //
+    },
+};
+use crate::transport::Queue;
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::block::{
+    self,
+    Batch,
+    PathOperations, //
+};
+use nvmeof_proto::time::Instant;
+
+pub(crate) type Request = block::Request<PathDriver>;
+
+/// A request that waits to be retried is looked at this often, so that it leaves a path that fails.
+const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The I/O queues of a live association.
+pub(crate) struct Route(KVec<Arc<dyn Queue<PathDriver>>>);
+
+impl Route {
+    pub(crate) fn new(queues: KVec<Arc<dyn Queue<PathDriver>>>) -> Self {
+        Self(queues)
+    }
+
+    /// The queue for a hardware queue. They share if a reconnect was granted fewer.
+    #[inline]
+    fn queue(&self, index: usize) -> Option<ArcBorrow<'_, dyn Queue<PathDriver>>> {
+        let queue = self
+            .0
+            .get(index)
+            .or_else(|| self.0.get(index.checked_rem(self.0.len())?));
+        queue.map(Arc::as_arc_borrow)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RequestData {
+    retries: u32,
+    /// When a retry may be sent.
+    not_before: Instant,
+    metering: Metering,
+}
+
+/// The blk-mq driver of path disks.
+pub(crate) struct PathDriver;
+
+impl PathOperations for PathDriver {
+    type Head = Head;
+    type Disk = Path;
+    type Route = Route;
+    type RequestData = RequestData;
+    type PassthruData = PassthruData;
+
+    #[inline]
+    fn submit(route: Option<&Route>, index: usize, requests: Batch<'_, Self>, last: bool) {
+        match route.and_then(|route| route.queue(index)) {
+            Some(queue) => queue.submit_requests(requests, last),
+            None => requests.for_each(fail_over),
+        }
+    }
+
+    fn commit(route: &Route, index: usize) {
+        if let Some(queue) = route.queue(index) {
+            queue.commit();
+        }
+    }
+
+    fn poll(route: &Route, index: usize) -> bool {
+        route.queue(index).is_none_or(|queue| queue.poll())
+    }
+
+    fn timed_out(path: &Path) {
+        path.controller.ops().timed_out();
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning a request into a command.
+
+use super::{
+    complete::fail_over,
+    special,
+    PathDriver,
+    Request,
+    RETRY_POLL_INTERVAL, //
+};
+use crate::{
+    base::now,
+    transport::{
+        lba_range,
+        PendingCommand,
+        Submission, //
+    },
+};
+use kernel_ext::block::{
+    Failure,
+    Operation, //
+};
+use nvmeof_proto::command::{
+    Command,
+    DsmRange, //
+};
+
+/// The command for a request, and the length of its data.
+#[inline(always)]
+fn command_for(request: &Request) -> Option<(Command, u32)> {
+    if let Some(passthru) = request.passthru() {
+        return Some((passthru.command(), request.bytes()));
+    }
+    let path = request.disk();
+    let (nsid, (first, count)) = (path.nsid, lba_range(request));
+    match request.operation() {
+        Operation::Read => Some((Command::read(nsid, first, count)?, request.bytes())),
+        Operation::Write { force_unit_access } => Some((
+            Command::write(nsid, first, count, force_unit_access)?,
+            request.bytes(),
+        )),
+        Operation::Append { force_unit_access } => Some((
+            Command::append(nsid, first, count, force_unit_access)?,
+            request.bytes(),
+        )),
+        Operation::Zone(operation) => Some((special::zone_command(nsid, operation, first), 0)),
+        Operation::Flush => Some((Command::flush(nsid), 0)),
+        Operation::Discard => Some((Command::deallocate(nsid, 1)?, DsmRange::SIZE as u32)),
+        Operation::WriteZeroes { may_unmap } => {
+            let deallocate = may_unmap && path.zeroes_deallocate();
+            Some((Command::write_zeroes(nsid, first, count, deallocate)?, 0))
+        }
+        Operation::Other => None,
+    }
+}
+
+/// Makes the command for a request that has reached a queue of the association `epoch`, or else
+/// disposes of the request.
+#[inline(always)]
+pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<PathDriver>> {
+    // The request may have sat in a plug or a scheduler since before a reconnect.
+    if !request.disk().is_verified_on(epoch) && !was_admitted(epoch, &request) {
+        fail_over(request);
+        return None;
+    }
+    let mut data = request.data();
+    if data.retries != 0 && now() < data.not_before {
+        request.requeue(RETRY_POLL_INTERVAL.min(data.not_before - now()));
+        return None;
+    }
+    let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
+    let command = match command {
+        Some((command, length)) if special::applies_to(&request) => {
+            special::adjust(&request, command, length)
+        }
+        command => command.ok_or(Failure::NotSupported),
+    };
+    let (command, length) = match command {
+        Ok(made) => made,
+        Err(failure) => {
+            request.fail(failure);
+            return None;
+        }
+    };
+    if let Some(metering) = request.disk().start_metering() {
+        data.metering = metering;
+        request.set_data(data);
+    }
+    Some(Submission {
+        command,
+        length,
+        pending: PendingCommand::Block(request),
+    })
+}
+
+/// Whether a request has a `PassthruGuard`, and so goes although its path has just been suspended.
+#[cold]
+fn was_admitted(epoch: u64, request: &Request) -> bool {
+    request.is_passthrough() && request.disk().was_seen_on(epoch)
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What heads, paths and subsystems ask of a controller and of its association.
+//!
+//! A successful I/O makes no call through either trait.
+
+use super::{
+    controller_state::{
+        ControllerState,
+        PassthruGuard, //
+    },
+    head::Head,
+    io::PathDriver, //
+};
+use crate::{
+    base::Cause,
+    transport::{
+        Data,
+        Waiter, //
+    },
+};
+use core::{
+    ops::Deref,
+    time::Duration, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
+};
+use kernel_ext::block::{
+    Stolen,
+    Withheld, //
+};
+use nvmeof_proto::{
+    command::{
+        Command,
+        Outcome, //
+    },
+    host::retry::RetryRules,
+    time::Instant, //
+};
+
+/// The work that a controller does for its paths.
+pub(crate) trait ControllerOps: Send + Sync {
+    /// Scans the namespaces. Any context.
+    fn rescan(self: ArcBorrow<'_, Self>);
+
+    /// Scans after a second, so that a failure that repeats does not spin. Any context.
+    fn rescan_later(self: ArcBorrow<'_, Self>);
+
+    /// Scans, and waits until that has ended, however it did. Can be killed.
+    fn rescan_and_wait(self: ArcBorrow<'_, Self>) -> Result;
+
+    /// Reads the ANA log. Any context.
+    fn reread_ana(self: ArcBorrow<'_, Self>);
+
+    /// Acts on a request that has outlasted `io_timeout`.
+    fn timed_out(&self);
+
+    /// Whether I/O with no other path should wait for this controller.
+    fn is_worth_waiting_for(&self) -> bool;
+
+    /// Whether the controller is being deleted, or has been.
+    fn is_leaving(&self) -> bool;
+
+    /// The CNTLID, unless the association that it was given to has failed.
+    fn cntlid(&self) -> Option<u16>;
+
+    /// The association that takes I/O, if one does.
+    fn live_association(&self) -> Option<Arc<dyn AssociationOps>>;
+
+    /// Closes the controller's [`Quiesce`](super::Quiesce), and stops new I/O on every path.
+    fn suspend_io(&self);
+
+    /// Waits for the I/O that began before `suspend_io`. Fails with `EBUSY` at `deadline`.
+    fn drain(&self, deadline: Instant) -> Result;
+}
+
+/// A counted reference to a controller.
+#[derive(Clone)]
+pub(crate) struct ControllerRef {
+    state: Arc<ControllerState>,
+    ops: Arc<dyn ControllerOps>,
+}
+
+impl ControllerRef {
+    pub(crate) fn new(state: Arc<ControllerState>, ops: Arc<dyn ControllerOps>) -> Self {
+        Self { state, ops }
+    }
+
+    pub(crate) fn ops(&self) -> ArcBorrow<'_, dyn ControllerOps> {
+        self.ops.as_arc_borrow()
+    }
+
+    /// Counts a passthrough I/O command in. The path must be found verified after this, not before.
+    pub(crate) fn passthru_guard(&self) -> PassthruGuard {
+        PassthruGuard::new(&self.state)
+    }
+}
+
+impl Deref for ControllerRef {
+    type Target = ControllerState;
+
+    #[inline]
+    fn deref(&self) -> &ControllerState {
+        &self.state
+    }
+}
+
+impl PartialEq for ControllerRef {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+    }
+}
+
+/// The queue for a command that a task waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum QueueKind {
+    Admin,
+    /// An I/O queue, chosen by the current CPU.
+    Io,
+}
+
+/// Commands whose outcome is unknown, and which the target may therefore still run.
+#[must_use = "these must be held until the fence ends"]
+pub(crate) enum Unanswered {
+    /// To be resubmitted.
+    Writes(Stolen<Head>),
+    /// To be failed, as a second Zone Append would store the data twice.
+    Appends(Stolen<Head>),
+    /// To be reported to the users who sent them.
+    Passthrough(Withheld<PathDriver>),
+}
+
+/// The association that a command was sent on, or is to be.
+pub(crate) trait AssociationOps: Send + Sync {
+    /// Tells this association from the controller's others. Never 0.
+    fn epoch(&self) -> u64;
+
+    /// Whether the controller reports ANA. Any context.
+    fn has_ana(&self) -> bool;
+
+    /// The most data in a command: MDTS, or the transport's limit if that is lower.
+    fn max_transfer(&self) -> u32;
+
+    /// Any context.
+    fn retry_rules(&self) -> RetryRules;
+
+    /// Whether `outcome` asks the host to authenticate again, and it can. If so the association
+    /// fails, as the next one will authenticate. Any context.
+    fn credentials_lapsed(&self, outcome: Outcome) -> bool;
+
+    /// Keeps `commands` until the fence ends. Any context.
+    fn hold(&self, commands: Unanswered);
+
+    /// Runs `command` once, and gives its outcome and its data.
+    ///
+    /// If `may_change_medium`, a command of unknown outcome returns only when the fence has ended,
+    /// and not even a fatal signal ends the wait. Any other wait that is cut short leaves the
+    /// command in flight.
+    fn execute(
+        &self,
+        queue: QueueKind,
+        command: (Command, Data),
+        may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<(Outcome, Data), Cause>;
+
+    /// Records that the association is of no more use, and starts recovery. Any context.
+    fn fail(&self, cause: Cause);
+
+    /// Knows the first failure, which ends every wait.
+    fn waiter(&self) -> &Waiter;
+}

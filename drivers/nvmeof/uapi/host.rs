@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Setting up and taking down what the whole module shares.
+
+use super::{
+    debugfs,
+    ioctl,
+    names,
+    sysfs::{
+        CONTROLLER_ATTRIBUTES,
+        HEAD_ATTRIBUTES,
+        PATH_ATTRIBUTES,
+        ROOT_ATTRIBUTES,
+        SUBSYSTEM_ATTRIBUTES, //
+    },
+    uring, //
+};
+use crate::{
+    base::{
+        Cause,
+        UserOps,
+        Workqueues, //
+    },
+    controller::{
+        ControllerInterface,
+        Controllers,
+        Refusals, //
+    },
+    multipath::{
+        SubsystemInterface,
+        Subsystems, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+use kernel_ext::{
+    debugfs::Root,
+    device::{
+        Class,
+        Device,
+        Placement, //
+    },
+    module::{
+        wait_for_last_user,
+        ModuleNotifier, //
+    },
+    nvme::core_names::Names,
+    published::Global,
+    sysfs::Groups,
+    system::random_u32, //
+};
+use nvmeof_proto::{
+    options,
+    text::Uuid, //
+};
+
+static HOST: Global<Host> = Global::empty();
+
+/// The module's one instance of shared state.
+pub(super) struct Host {
+    pub(super) workqueues: Arc<Workqueues>,
+    pub(super) controllers: Arc<Controllers>,
+    refusals: Arc<Refusals>,
+}
+
+impl Host {
+    fn new(names: Names) -> Result<Arc<Self>> {
+        let refusals = Refusals::new()?;
+        let root = Placement {
+            class: &Class::new(c"nvme-fabrics")?,
+            parent: None,
+            name: &"ctl",
+            minor: None,
+        };
+        let root = Device::add(root, &Groups::new(ROOT_ATTRIBUTES)?, refusals.clone())?;
+        let workqueues = Workqueues::new()?;
+        let subsystems = SubsystemInterface {
+            subsystem_class: names.subsystems,
+            generic_class: names.generic,
+            subsystem_attributes: Groups::new(SUBSYSTEM_ATTRIBUTES)?,
+            head_attributes: Groups::new(HEAD_ATTRIBUTES)?,
+            path_attributes: Groups::new(PATH_ATTRIBUTES)?,
+            generic_attributes: Groups::new(&[])?,
+            head_ops: UserOps {
+                ioctl: |head, call| ioctl::on_head(head, call),
+                uring_command: |head, ring| uring::on_head(head, ring),
+            },
+        };
+        let subsystems = Subsystems::new(subsystems, workqueues.clone())?;
+        let controllers = ControllerInterface {
+            class: names.controllers,
+            numbers: names.instances,
+            attributes: Groups::new(CONTROLLER_ATTRIBUTES)?,
+            ops: UserOps {
+                ioctl: ioctl::on_controller,
+                uring_command: uring::on_controller,
+            },
+            debugfs: Root::new(c"nvmeof")?,
+            debugfs_files: debugfs::FILES,
+            root,
+        };
+        let identity = KBox::new(options::Host::from_id(random_uuid()), GFP_KERNEL)?;
+        let host = Self {
+            workqueues,
+            controllers: Controllers::new(identity, subsystems, controllers)?,
+            refusals,
+        };
+        Ok(Arc::new(host, GFP_KERNEL)?)
+    }
+
+    /// The host, while the module is loaded.
+    pub(super) fn get() -> Result<Arc<Self>> {
+        HOST.get().ok_or(ENODEV)
+    }
+
+    /// Says why a request to connect failed.
+    pub(super) fn report_refusal(&self, cause: Cause) {
+        self.refusals
+            .report(self.controllers.interface.root.get(), cause);
+    }
+}
+
+/// Keeps the host published for as long as the module is loaded.
+pub(crate) struct Registration {
+    host: Arc<Host>,
+    /// Dropped last, when the names are free again.
+    _notifier: ModuleNotifier,
+}
+
+impl Registration {
+    pub(crate) fn new() -> Result<Self> {
+        let (names, notifier) = names::claim()?;
+        let host = Host::new(names)?;
+        HOST.set(Some(host.clone()));
+        Ok(Self {
+            host,
+            _notifier: notifier,
+        })
+    }
+}
+
+impl Drop for Registration {
+    /// Every object with work items holds the module, but may have let go from inside one of them.
+    /// Waiting for those to return also leaves the last reference to the queues here.
+    fn drop(&mut self) {
+        HOST.set(None);
+        self.host.workqueues.drain();
+        wait_for_last_user();
+    }
+}
+
+/// A version 4 UUID.
+fn random_uuid() -> Uuid {
+    let mut bytes = [0; 16];
+    for word in bytes.chunks_exact_mut(4) {
+        word.copy_from_slice(&random_u32().to_ne_bytes());
+    }
+    bytes[6] = bytes[6] & 0x0f | 0x40;
+    bytes[8] = bytes[8] & 0x3f | 0x80;
+    Uuid(bytes)
+}
