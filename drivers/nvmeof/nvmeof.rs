@@ -31,12 +31,12 @@
 //! `with_noio` scope.
 //!
 //! 1. `Controllers::list`
-//! 2. `Subsystems::list`
-//! 3. `Subsystem::members`
-//! 4. `Disk::layout`, of a head
-//! 5. `Namespaces::paths`
-//! 6. `Recovery::inner`
-//! 7. `Handles::inner`
+//! 2. `Handles::inner`
+//! 3. `Subsystems::list`
+//! 4. `Subsystem::members`
+//! 5. `Disk::layout`, of a head
+//! 6. `Namespaces::paths`
+//! 7. `Recovery::inner`
 //! 8. `Totals::by_queue`
 //! 9. `Queues::list`
 //! 10. The lock of one queue, which its transport describes

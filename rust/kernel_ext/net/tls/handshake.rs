@@ -8,6 +8,7 @@ use super::socket::{
 };
 use crate::{
     bindings,
+    module::InUse,
     nvme::keys::Key, //
 };
 use core::time::Duration;
@@ -25,6 +26,8 @@ struct Request<T> {
     psk: bindings::key_serial_t,
     outcome: SetOnce<Result>,
     watcher: Arc<T>,
+    /// `tls_handshake_cancel` does not wait for a callback that has begun.
+    _module: InUse,
 }
 
 /// A client's handshake with a pre-shared key. Dropping it cancels it.
@@ -54,6 +57,7 @@ impl<'a, T: Watcher> Handshake<'a, T> {
             psk: psk.serial().try_into()?,
             outcome: SetOnce::new(),
             watcher,
+            _module: InUse::new(),
         };
         let request = Arc::new(request, GFP_KERNEL)?;
         let arguments = bindings::tls_handshake_args {
