@@ -9,17 +9,25 @@ use crate::{
 use nvmeof_proto::time::Instant;
 use std::{cmp::Reverse, collections::BinaryHeap};
 
+/// One of the driver's work items, each of which is pending at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Work {
+    Recover { path: usize },
+    Monitor { path: usize },
+    Scan { path: usize },
+    ReadAna { path: usize },
+    Fence { session: usize },
+    Requeue,
+    RemoveHead,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
     FaultBegins { fault: usize },
     FaultEnds { fault: usize },
     Submit { task: usize },
-    Recover { path: usize },
-    Monitor { path: usize },
-    ReadAna { path: usize },
-    Requeue,
-    Retry { path: usize, request: Request },
-    FenceEnds(Request),
+    Work(Work),
+    Dispatch { path: usize, request: Request },
     ReachesTarget(Command),
     Runs(Command),
     ReachesHost { session: usize, answer: Answer },
@@ -29,35 +37,52 @@ pub(crate) enum Event {
 /// Events that are due at the same time happen in the order in which they were added.
 #[derive(Default)]
 pub(crate) struct Agenda {
-    order: BinaryHeap<Reverse<(Instant, u32)>>,
-    events: Vec<Event>,
+    order: BinaryHeap<Reverse<(Instant, usize)>>,
+    /// `None` for an event that has been cancelled.
+    events: Vec<Option<Event>>,
+    /// Each work item that is pending, with the index of its event.
+    pending: Vec<(Work, usize)>,
 }
 
 impl Agenda {
     pub(crate) fn add(&mut self, at: Instant, event: Event) {
-        self.order.push(Reverse((at, self.events.len() as u32)));
-        self.events.push(event);
+        self.order.push(Reverse((at, self.events.len())));
+        self.events.push(Some(event));
     }
 
-    /// Adds the event of a worker unless it is `due` sooner. See [`is_due`].
-    pub(crate) fn ensure(&mut self, due: &mut Option<Instant>, at: Instant, event: Event) {
-        if due.is_none_or(|due| at < due) {
-            *due = Some(at);
-            self.add(at, event);
+    /// As `queue_delayed_work`: does nothing if `work` is pending.
+    pub(crate) fn ensure(&mut self, at: Instant, work: Work) {
+        if self.pending.iter().all(|(other, _)| *other != work) {
+            self.pending.push((work, self.events.len()));
+            self.add(at, Event::Work(work));
+        }
+    }
+
+    /// As `mod_delayed_work`: runs `work` at this time, whenever it was due before.
+    pub(crate) fn start(&mut self, at: Instant, work: Work) {
+        self.cancel(work);
+        self.ensure(at, work);
+    }
+
+    fn cancel(&mut self, work: Work) {
+        if let Some(place) = self.pending.iter().position(|(other, _)| *other == work) {
+            self.events[self.pending.swap_remove(place).1] = None;
         }
     }
 
     pub(crate) fn pop(&mut self) -> Option<(Instant, Event)> {
-        let Reverse((at, index)) = self.order.pop()?;
-        Some((at, self.events[index as usize]))
+        loop {
+            let Reverse((at, index)) = self.order.pop()?;
+            if let Some(event) = self.events[index] {
+                if let Event::Work(work) = event {
+                    self.cancel(work);
+                }
+                return Some((at, event));
+            }
+        }
     }
 
     pub(crate) fn total(&self) -> usize {
         self.events.len()
     }
-}
-
-/// Whether a worker is to run now, and its event has not been overtaken by a sooner one.
-pub(crate) fn is_due(due: &mut Option<Instant>, now: Instant) -> bool {
-    due.take_if(|due| *due == now).is_some()
 }

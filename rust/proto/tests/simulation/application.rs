@@ -2,7 +2,7 @@
 
 //! Tasks that use the disk, one request at a time each, and check what they get.
 //!
-//! Each task writes rising versions to a block of its own, and reads any block.
+//! Each task writes rising versions to a block of its own, appends to a zone, and reads any block.
 
 use crate::{
     agenda::Event,
@@ -10,7 +10,10 @@ use crate::{
     referee::{Invariant, Sight},
     world::World,
 };
-use nvmeof_proto::time::{millis, Instant};
+use nvmeof_proto::{
+    host::retry::Retries,
+    time::{millis, Instant},
+};
 
 pub(crate) const TASKS: usize = 3;
 
@@ -24,6 +27,7 @@ pub(crate) type Blocks = [u32; TASKS];
 pub(crate) enum Operation {
     Read { block: usize },
     Write { block: usize, version: u32 },
+    Append { task: usize, serial: u32 },
     Flush,
 }
 
@@ -32,7 +36,7 @@ pub(crate) struct Request {
     pub(crate) task: usize,
     pub(crate) serial: u32,
     pub(crate) operation: Operation,
-    pub(crate) retries: u32,
+    pub(crate) retries: Retries,
     pub(crate) failovers: u32,
 }
 
@@ -42,14 +46,21 @@ pub(crate) enum Failure {
     Status,
     TooManyFailovers,
     NoPath,
+    InDoubt,
 }
 
 /// What has happened to a task's request so far.
 #[derive(Default)]
 pub(crate) struct History {
     acknowledged_before: Blocks,
+    pub(crate) submitted: Instant,
     pub(crate) sends: u32,
+    /// How often the target has stored it, if it is an append.
+    appends: u32,
+    /// Its queue has given it back without an answer.
+    pub(crate) was_lost: bool,
     pub(crate) path_errors: u32,
+    pub(crate) turned_away: u32,
     pub(crate) other_errors: u32,
     pub(crate) do_not_retry: bool,
     /// A session, and the time before which it does not want the request again.
@@ -76,9 +87,14 @@ impl World {
         task.waiting = true;
         task.history = History {
             acknowledged_before,
+            submitted: self.now,
             ..Default::default()
         };
-        let operation = match self.random.below(6) {
+        let operation = match self.random.below(7) {
+            6 => Operation::Append {
+                task: index,
+                serial: task.serial,
+            },
             0 => Operation::Flush,
             1..=2 => Operation::Read {
                 block: self.random.below(TASKS),
@@ -92,7 +108,7 @@ impl World {
             task: index,
             serial: task.serial,
             operation,
-            retries: 0,
+            retries: Retries::default(),
             failovers: 0,
         };
         self.route(request);
@@ -119,6 +135,14 @@ impl World {
         }
     }
 
+    /// The target stores an append, which must not have run or ended before.
+    pub(crate) fn store_append(&mut self, task: usize, serial: u32) {
+        let task = &mut self.tasks[task];
+        task.history.appends += 1;
+        let is_expected = task.waiting && task.serial == serial && task.history.appends == 1;
+        self.require(Invariant::AppendsRunOnce, is_expected);
+    }
+
     fn check_success(&mut self, request: Request, found: u32) {
         self.referee.saw(Sight::Success);
         let before = self.tasks[request.task].history.acknowledged_before;
@@ -130,6 +154,12 @@ impl World {
                 self.tasks[block].acknowledged = version;
                 let stands = self.target.cache[block] == version;
                 self.require(Invariant::AcknowledgedWritesStand, stands);
+            }
+            Operation::Append { task, .. } => {
+                self.require(
+                    Invariant::AppendsRunOnce,
+                    self.tasks[task].history.appends == 1,
+                );
             }
             Operation::Flush => {
                 let durable = (0..TASKS).all(|block| self.target.medium[block] >= before[block]);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The commands on one connection and what becomes of them, as in the driver's `association.rs`
-//! and `io.rs`.
+//! The queues of one association. It delivers each outcome to the request's retry rules and to the
+//! [`Fence`], and performs their actions.
 
 use crate::{
-    agenda::Event,
+    agenda::{Event, Work},
     application::{Failure, Operation, Request},
     referee::{Invariant, Sight},
     target::{Answer, Command, Order},
@@ -12,36 +12,39 @@ use crate::{
 };
 use nvmeof_proto::{
     ana::AnaState,
-    multipath::average_service_time,
-    retry::{Disposition, Outcome, Reply},
+    command::{Outcome, Reply},
+    host::{
+        fence::{self, Fence, Fencing},
+        multipath::average_service_time,
+        path::ChangeCount,
+        recovery::{is_live, ConnectError, NO_EPOCH},
+        retry::{Action, Attempt, Effect},
+        scan,
+        watchdog::{Activity, Watchdog},
+    },
     slots::{Slot, Slots},
     time::{millis, seconds, Instant},
-    watchdog::{Activity, Watchdog},
 };
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 const SLOTS: usize = 12;
 
 /// Slots that I/O leaves to admin commands.
 const RESERVED_SLOTS: u16 = 4;
 
+/// The default of the `shutdown_timeout` parameter.
 const SHUTDOWN_TIMEOUT: Duration = seconds(5);
-const FAULTY_TIME: Duration = seconds(2);
-const ANA_RETRY_DELAY: Duration = millis(250);
-const RETRY_POLL_INTERVAL: Duration = millis(50);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
-    Connecting,
-    Live,
-    Draining { until: Instant },
-    ShuttingDown,
-}
+/// How long a request waits for a slot that an abandoned read has.
+const FULL_QUEUE_DELAY: Duration = millis(50);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Job {
-    Admin(Order),
+    Connect,
+    Scan(ChangeCount),
+    AnaLog,
     KeepAlive,
+    Shutdown,
     Io(Request),
     /// A read that has moved to another path.
     Abandoned,
@@ -53,41 +56,37 @@ struct Entry {
     deadline: Option<Instant>,
 }
 
+/// The host's side of the target's session with the same index.
 pub(crate) struct Association {
-    pub(crate) session: usize,
-    pub(crate) stage: Stage,
+    path: usize,
+    pub(crate) epoch: u64,
     pub(crate) failed: bool,
-    pub(crate) scanned: bool,
     pub(crate) watchdog: Option<Watchdog>,
+    pub(crate) fence: Fence<Vec<Request>>,
     pub(crate) in_flight: u32,
-    pub(crate) fenced: Vec<Request>,
+    /// Requests that wait in the block layer, as those in flight have every tag.
+    without_tag: Vec<Request>,
     slots: Slots<Vec<Slot<Entry>>>,
     received: u32,
     abandoned: u32,
-    reading_ana: bool,
-    reread_ana: bool,
+    io_closed: bool,
 }
 
 impl Association {
-    pub(crate) fn new(session: usize) -> Self {
+    pub(crate) fn new(path: usize, epoch: u64) -> Self {
         Self {
-            session,
-            stage: Stage::Connecting,
+            path,
+            epoch,
             failed: false,
-            scanned: false,
             watchdog: None,
+            fence: Fence::default(),
             in_flight: 0,
-            fenced: Vec::new(),
+            without_tag: Vec::new(),
             slots: Slots::new((0..SLOTS).map(|_| Slot::default()).collect()),
             received: 0,
             abandoned: 0,
-            reading_ana: false,
-            reread_ana: false,
+            io_closed: false,
         }
-    }
-
-    pub(crate) fn is_live(&self) -> bool {
-        self.stage == Stage::Live && !self.failed
     }
 
     pub(crate) fn activity(&self) -> Activity {
@@ -105,139 +104,158 @@ impl Association {
 }
 
 impl World {
-    fn association(&mut self, path: usize) -> &mut Association {
-        self.controllers[path].association.as_mut().unwrap()
+    /// The session that takes I/O, if one does.
+    pub(crate) fn live_session(&self, path: usize) -> Option<usize> {
+        let controller = &self.controllers[path];
+        let is_live = |s: &usize| is_live(self.associations[*s].epoch, || controller.live_epoch);
+        controller.association.filter(is_live)
     }
 
     /// Records that the association is of no more use.
-    pub(crate) fn fail(&mut self, path: usize) {
-        let association = self.association(path);
-        let (was_live, session) = (association.is_live(), association.session);
-        association.failed = true;
-        let with_cause = !was_live || self.target.is_disturbed(session);
-        self.require(Invariant::HealthyPathsStay, with_cause);
-        self.controllers[path].verified = false;
-        self.agenda.add(self.now, Event::Recover { path });
+    pub(crate) fn fail(&mut self, session: usize) {
+        let path = self.associations[session].path;
+        if !mem::replace(&mut self.associations[session].failed, true) {
+            let with_cause = self.live_session(path).is_none() || self.target.is_disturbed(session);
+            self.require(Invariant::HealthyPathsStay, with_cause);
+            self.controllers[path].live_epoch = NO_EPOCH;
+            self.start(Work::Recover { path });
+        }
     }
 
-    pub(crate) fn send(&mut self, path: usize, order: Order, job: Job, limit: Option<Duration>) {
+    pub(crate) fn send(&mut self, session: usize, order: Order, job: Job, limit: Option<Duration>) {
         let entry = Entry {
             job,
             sent: self.now,
             deadline: limit.map(|limit| self.now + limit),
         };
-        let association = self.association(path);
-        let id = association.slots.insert(entry, |entry, _| entry);
-        let (id, session) = (id.ok().expect("a slot is free"), association.session);
-        self.transmit(
+        let id = self.associations[session]
+            .slots
+            .insert(entry, |entry, _| entry);
+        let id = id.ok().expect("a slot is free");
+        self.transmit_command(Command {
             session,
-            Event::ReachesTarget(Command { session, id, order }),
-        );
+            id,
+            order,
+            was_queued: false,
+        });
     }
 
-    pub(crate) fn send_admin(&mut self, path: usize, order: Order) {
+    pub(crate) fn send_admin(&mut self, session: usize, order: Order, job: Job) {
         let limit = match order {
             Order::Shutdown => SHUTDOWN_TIMEOUT,
             _ => self.plan.command_timeout,
         };
-        self.send(path, order, Job::Admin(order), Some(limit));
-    }
-
-    pub(crate) fn read_ana(&mut self, path: usize) {
-        let association = self.controllers[path].association.as_mut();
-        if let Some(association) = association.filter(|a| a.is_live()) {
-            association.reread_ana = std::mem::replace(&mut association.reading_ana, true);
-            if !association.reread_ana {
-                self.send_admin(path, Order::AnaLog);
-            }
-        }
+        self.send(session, order, job, Some(limit));
     }
 
     /// Sends a request on the path that was chosen for it.
     pub(crate) fn dispatch(&mut self, path: usize, request: Request) {
-        if !self.controllers[path].verified {
-            return self.finish(path, request, Outcome::NotSent);
+        let controller = &self.controllers[path];
+        let is_verified = controller.path_state(self.now).verified;
+        let Some(session) = controller.association else {
+            return self.take_back(path, request);
+        };
+        let association = &mut self.associations[session];
+        if association.in_flight >= self.plan.io_entries.into() {
+            association.without_tag.push(request);
+            return self.note_on_path(path, request);
         }
-        let association = self.association(path);
-        if association.slots.free() <= RESERVED_SLOTS {
-            let retry = Event::Retry { path, request };
-            return self.agenda.add(self.now + RETRY_POLL_INTERVAL, retry);
+        if !is_verified {
+            return self.take_back(path, request);
+        }
+        let is_full = association.slots.free() <= RESERVED_SLOTS;
+        if let Some(time) = request
+            .retries
+            .wait(|| self.now)
+            .or(is_full.then_some(FULL_QUEUE_DELAY))
+        {
+            self.tasks[request.task].history.reading = None;
+            return self
+                .agenda
+                .add(self.now + time, Event::Dispatch { path, request });
         }
         association.in_flight += 1;
-        let (session, limit) = (association.session, Some(self.plan.command_timeout));
         self.check_send(path, session, request);
-        self.send(path, Order::Io(request.operation), Job::Io(request), limit);
+        let limit = Some(self.plan.command_timeout);
+        self.send(
+            session,
+            Order::Io(request.operation),
+            Job::Io(request),
+            limit,
+        );
     }
 
-    pub(crate) fn receive_answer(&mut self, path: usize, session: usize, answer: Answer) {
-        let association = self.controllers[path].association.as_mut();
-        let Some(association) = association.filter(|a| a.session == session && !a.failed) else {
+    fn take_back(&mut self, path: usize, request: Request) {
+        self.note_turned_away(path, request);
+        self.fail_over(request);
+    }
+
+    pub(crate) fn receive_answer(&mut self, session: usize, answer: Answer) {
+        let association = &mut self.associations[session];
+        if association.failed {
             return;
-        };
+        }
         association.received += 1;
-        let stage = association.stage;
+        let (path, io_closed) = (association.path, association.io_closed);
         match answer {
-            Answer::Reset => self.fail(path),
+            Answer::Reset => self.fail(session),
             Answer::AnaEvent if self.suffers(Sabotage::AnaEventsIgnored) => {}
-            Answer::AnaEvent => self.read_ana(path),
-            Answer::Reply { id, status, data } => match self.association(path).slots.take(id) {
-                Some(entry) => self.complete(path, entry, Reply::new(status, data.into())),
-                // The I/O queues are closed by then.
-                None if stage == Stage::ShuttingDown => {}
+            Answer::AnaEvent => self.start(Work::ReadAna { path }),
+            Answer::Reply { id, status, data } => match self.associations[session].slots.take(id) {
+                Some(entry) => self.complete(session, entry, Reply::new(status, data.into())),
+                None if io_closed => {}
                 None => {
                     self.referee.saw(Sight::StaleIdentifier);
-                    self.fail(path);
+                    self.fail(session);
                 }
             },
         }
-        if stage != Stage::Live {
-            self.recover(path);
-        }
     }
 
-    fn complete(&mut self, path: usize, entry: Entry, reply: Reply) {
-        let (association, success) = (self.association(path), reply.status.is_success());
+    fn complete(&mut self, session: usize, entry: Entry, reply: Reply) {
+        let (association, success) = (&mut self.associations[session], reply.status.is_success());
+        let (path, epoch) = (association.path, association.epoch);
+        let data = success.then_some(reply.result as u32);
         match entry.job {
             Job::KeepAlive => association.watchdog.as_mut().unwrap().answered(success),
             Job::Abandoned => association.abandoned -= 1,
             Job::Io(request) => {
                 association.in_flight -= 1;
-                let session = association.session;
-                if success {
-                    let average = &mut self.controllers[path].service_time;
-                    *average = average_service_time(*average, self.now - entry.sent);
-                } else {
-                    self.note_error(session, request, reply.status);
+                match &mut self.controllers[path].namespace.path {
+                    _ if !success => self.note_error(path, session, request, reply.status),
+                    Some(path) => {
+                        path.service_time =
+                            average_service_time(path.service_time, self.now - entry.sent);
+                    }
+                    None => {}
                 }
-                self.finish(path, request, Outcome::Answered(reply));
+                self.finish(session, request, Outcome::Answered(reply));
             }
-            Job::Admin(Order::Connect) if success => self.go_live(path),
-            Job::Admin(Order::Connect) => self.fail_attempt(path, reply.status.dnr()),
-            Job::Admin(Order::Shutdown) => self.finish_close(path, success),
-            Job::Admin(_) if !association.is_live() => {}
-            Job::Admin(Order::AnaLog) => {
-                association.reading_ana = false;
-                if association.reread_ana {
-                    self.read_ana(path);
-                }
+            Job::Connect if success => self.go_live(path, session),
+            Job::Connect if reply.status.dnr() => self.fail_attempt(path, ConnectError::Refused),
+            Job::Connect => self.fail_attempt(path, ConnectError::Transient),
+            Job::Shutdown => {
                 if success {
-                    self.controllers[path].ana = AnaState::from_wire(reply.result as u8);
-                    self.reconsider();
-                } else {
-                    let at = self.now + ANA_RETRY_DELAY;
-                    self.agenda.add(at, Event::ReadAna { path });
+                    association.fence.shutdown_confirmed();
+                    self.target.note_shutdown_heard(session);
                 }
+                self.go_on_closing(path);
             }
-            Job::Admin(_) => {
-                association.scanned = true;
-                self.verify(path);
+            Job::Scan(changes) => {
+                self.check_scan(path, entry.sent, success);
+                self.end_scan(path, epoch, changes, data);
+            }
+            Job::AnaLog => {
+                let state = data.and_then(|state| AnaState::from_wire(state as u8));
+                self.check_ana_read(path, state);
+                self.end_ana_read(path, session, state);
             }
         }
     }
 
-    pub(crate) fn move_reads(&mut self, path: usize) {
+    pub(crate) fn move_reads(&mut self, session: usize) {
         let keep = self.suffers(Sabotage::MovedReadKeepsItsSlot);
-        let (association, mut moved) = (self.association(path), Vec::new());
+        let (association, mut moved) = (&mut self.associations[session], Vec::new());
         for entry in association.slots.iter_mut() {
             let Job::Io(request) = entry.job else {
                 continue;
@@ -253,58 +271,107 @@ impl World {
         }
         for request in moved {
             self.referee.saw(Sight::MovedRead);
-            self.finish(path, request, Outcome::Unknown);
+            self.finish(session, request, Outcome::Unknown);
         }
     }
 
-    /// Closes the I/O queues.
-    pub(crate) fn take_back_io(&mut self, path: usize) {
-        let (association, mut jobs) = (self.association(path), Vec::new());
+    pub(crate) fn close_io_queues(&mut self, session: usize) {
+        let (association, mut jobs) = (&mut self.associations[session], Vec::new());
         let is_io = |entry: &Entry| matches!(entry.job, Job::Io(_) | Job::Abandoned);
         association.slots.take_all(is_io, |e| jobs.push(e.job));
         (association.in_flight, association.abandoned) = (0, 0);
+        association.io_closed = true;
         for job in jobs {
             if let Job::Io(request) = job {
-                self.finish(path, request, Outcome::Unknown);
+                self.finish(session, request, Outcome::Unknown);
             }
         }
     }
 
-    fn finish(&mut self, path: usize, mut request: Request, outcome: Outcome) {
-        self.tasks[request.task].history.reading = None;
-        let (changes_medium, pretend) = match request.operation {
-            Operation::Read { .. } => (false, self.suffers(Sabotage::LostReadSucceeds)),
-            Operation::Flush => (false, self.suffers(Sabotage::LostFlushSucceeds)),
-            Operation::Write { .. } => (true, false),
+    /// Takes a request back from its queue, which frees its tag.
+    fn finish(&mut self, session: usize, mut request: Request, outcome: Outcome) {
+        let path = self.associations[session].path;
+        for request in mem::take(&mut self.associations[session].without_tag) {
+            self.agenda.add(self.now, Event::Dispatch { path, request });
+        }
+        let history = &mut self.tasks[request.task].history;
+        history.reading = None;
+        history.was_lost |= outcome == Outcome::Unknown;
+
+        let (effect, sabotage) = match request.operation {
+            Operation::Read { .. } => (Effect::Harmless, Some(Sabotage::LostReadSucceeds)),
+            Operation::Flush => (Effect::Harmless, Some(Sabotage::LostFlushSucceeds)),
+            Operation::Write { .. } => (Effect::Overwrites, None),
+            Operation::Append { .. } => (Effect::Appends, None),
         };
-        let data = match outcome {
-            Outcome::Answered(reply) => reply.result as u32,
-            _ if pretend => return self.end(request, Ok(0)),
-            _ => 0,
+        let mut rules = self.plan.rules;
+        if self.suffers(Sabotage::RetryDelayIgnored) {
+            rules.delays_ms = [0; 3];
+        }
+        let attempt = Attempt {
+            effect,
+            outcome,
+            has_secret: true,
         };
-        let rules = self.plan.rules;
-        match rules.decide(outcome, changes_medium, request.retries) {
-            Disposition::Succeed => self.end(request, Ok(data)),
-            Disposition::Fail(_) => self.end(request, Err(Failure::Status)),
-            Disposition::Retry(delay) => {
+        let mut ruling = request.retries.judge(rules, attempt, self.now);
+        if outcome == Outcome::Unknown && sabotage.is_some_and(|s| self.suffers(s)) {
+            ruling.action = Action::Complete;
+        }
+
+        if let Some(fault) = ruling.fault {
+            self.report_fault(path, fault);
+        }
+        if ruling.rescan_later {
+            self.agenda
+                .ensure(self.now + scan::LATER, Work::Scan { path });
+        }
+        match (ruling.action, outcome) {
+            (Action::Complete, Outcome::Answered(reply)) => {
+                self.end(request, Ok(reply.result as u32))
+            }
+            (Action::Complete, _) => self.end(request, Ok(0)),
+            (Action::Fail(_), _) => self.end(request, Err(Failure::Status)),
+            (Action::Retry(time), _) => {
                 self.referee.saw(Sight::Retry);
-                request.retries += 1;
-                let hasty = self.suffers(Sabotage::RetryDelayIgnored);
-                let at = if hasty { self.now } else { self.now + delay };
-                self.agenda.add(at, Event::Retry { path, request });
+                self.agenda
+                    .add(self.now + time, Event::Dispatch { path, request });
             }
-            Disposition::FailOver => self.fail_over(request),
-            Disposition::FailOverForAna => {
-                self.referee.saw(Sight::AnaError);
-                self.controllers[path].ana = None;
-                self.read_ana(path);
+            (Action::FailOver, _) => self.fail_over(request),
+            (Action::Reauthenticate, _) => {
+                self.referee.saw(Sight::Reauthentication);
+                self.fail(session);
                 self.fail_over(request);
             }
-            Disposition::FailOverForPathError => {
-                self.controllers[path].faulty_until = self.now + FAULTY_TIME;
-                self.fail_over(request);
+            (Action::Fence(doubt), _) => self.associations[session].fence.hold(doubt).push(request),
+        }
+    }
+
+    pub(crate) fn poll_fence(&mut self, session: usize) {
+        let mut settings = fence::Settings::default();
+        if self.suffers(Sabotage::FencingOff) {
+            settings.fencing = Fencing::Off;
+        }
+        let holds_pages = self.target.holds_pages(session, self.now);
+        match self.associations[session]
+            .fence
+            .poll(settings, holds_pages, self.now)
+        {
+            fence::Action::Wait(time) => {
+                if holds_pages {
+                    self.referee.saw(Sight::PagesHeld);
+                }
+                self.agenda.start(self.now + time, Work::Fence { session });
             }
-            Disposition::Fence => self.association(path).fenced.push(request),
+            fence::Action::Release(held) => {
+                for request in held.resubmit {
+                    self.check_release(session);
+                    self.fail_over(request);
+                }
+                for request in held.fail {
+                    self.check_release(session);
+                    self.end(request, Err(Failure::InDoubt));
+                }
+            }
         }
     }
 }

@@ -1,90 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A controller's workers, as in the driver's `controller/recovery.rs`, `controller/monitor.rs` and
-//! `association/fence.rs`.
+//! Delivers a controller's events to [`Recovery`] and its watchdog, and performs their actions.
 
 use crate::{
-    agenda::{is_due, Event},
-    association::{Association, Job, Stage},
-    plan::MARGIN,
+    agenda::Work,
+    association::{Association, Job},
+    namespace::Namespace,
     referee::{Invariant, Sight},
     target::Order,
     world::{Sabotage, World},
 };
-use nvmeof_proto::{
-    ana::AnaState,
-    fence::Fencing,
-    lifecycle::{Lifecycle, State, Step, Timeouts},
-    multipath::PathState,
-    time::{seconds, Instant},
-    watchdog::{Alarm, Watchdog, POLL_INTERVAL},
+use nvmeof_proto::host::{
+    fence::CloseStep,
+    lifecycle::State,
+    recovery::{
+        must_close_silent, ConnectError, Connection, Deadlines, QueueLoad, Recovery, Step, NO_EPOCH,
+    },
+    watchdog::{Alarm, Watchdog},
 };
-use std::time::Duration;
+use std::{iter, time::Duration};
 
-const DRAIN_TIME: Duration = seconds(2);
+/// What the recovery worker sleeps for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sleep {
+    Connect,
+    Drain,
+    Shutdown,
+}
 
-/// A controller with its path to the one namespace.
 pub(crate) struct Controller {
-    pub(crate) lifecycle: Lifecycle,
-    pub(crate) association: Option<Association>,
-    /// The path belongs to the disk.
-    pub(crate) attached: bool,
-    /// The namespace has been seen on the association, which is live.
-    pub(crate) verified: bool,
-    pub(crate) ana: Option<AnaState>,
+    pub(crate) recovery: Recovery,
+    /// The session, from the start of an attempt until it has been closed.
+    pub(crate) association: Option<usize>,
+    pub(crate) live_epoch: u64,
     pub(crate) silent: bool,
-    pub(crate) faulty_until: Instant,
-    pub(crate) service_time: u32,
-    awaited: bool,
-    monitor_due: Option<Instant>,
+    pub(crate) namespace: Namespace,
+    pub(crate) sleep: Option<Sleep>,
 }
 
 impl Controller {
-    pub(crate) fn new(timeouts: Timeouts, now: Instant) -> Self {
-        Self {
-            lifecycle: Lifecycle::new(timeouts, now),
-            association: None,
-            attached: false,
-            verified: false,
-            ana: None,
-            silent: false,
-            faulty_until: now,
-            service_time: 0,
-            awaited: true,
-            monitor_due: None,
-        }
-    }
-
     pub(crate) fn state(&self) -> State {
-        self.lifecycle.state()
-    }
-
-    pub(crate) fn path_state(&self, now: Instant) -> PathState {
-        PathState {
-            verified: self.verified,
-            ana: self.ana,
-            faulty: now < self.faulty_until,
-            silent: self.silent,
-        }
-    }
-
-    /// Whether the controller is as it should be once every fault is over.
-    pub(crate) fn is_settled(&self) -> bool {
-        self.state() == State::Dead
-            || self.verified && !self.silent && self.ana == Some(AnaState::Optimized)
+        self.recovery.lifecycle().state()
     }
 }
 
 impl World {
+    /// The user connects.
+    pub(crate) fn create_controller(&mut self, path: usize) {
+        let mut timeouts = self.plan.timeouts;
+        timeouts
+            .loss
+            .take_if(|_| self.suffers(Sabotage::LossTimeoutIgnored));
+        timeouts
+            .fast_fail
+            .take_if(|_| self.suffers(Sabotage::FastFailIgnored));
+        let controller = Controller {
+            recovery: Recovery::new(timeouts, self.now),
+            association: None,
+            live_epoch: NO_EPOCH,
+            silent: false,
+            namespace: Namespace::default(),
+            sleep: None,
+        };
+        match self.controllers.get_mut(path) {
+            Some(dead) => *dead = controller,
+            None => self.controllers.push(controller),
+        }
+        self.start(Work::Recover { path });
+    }
+
+    pub(crate) fn reset(&mut self, path: usize) {
+        if self.controllers[path].recovery.reset().is_some() {
+            self.start(Work::Recover { path });
+        }
+    }
+
+    pub(crate) fn delete(&mut self, path: usize) {
+        let deadlines = self.controllers[path].recovery.delete(self.now);
+        self.meet_deadlines(path, deadlines);
+    }
+
     pub(crate) fn recover(&mut self, path: usize) {
-        self.resume_step(path);
-        while let Some(step) = self.next_step(path) {
-            match step {
-                Step::Connect => self.attempt(path),
-                Step::Disconnect { orderly } => self.begin_close(path, orderly),
-                Step::Remove => {
-                    self.controllers[path].lifecycle.removed();
-                    self.detach(path);
+        let controller = &self.controllers[path];
+        let has_failed = controller
+            .association
+            .is_some_and(|s| self.associations[s].failed);
+        match (controller.sleep, has_failed) {
+            (Some(Sleep::Connect), true) => self.fail_attempt(path, ConnectError::Transient),
+            (Some(Sleep::Drain), _) | (Some(Sleep::Shutdown), true) => self.go_on_closing(path),
+            _ => {}
+        }
+        while self.controllers[path].sleep.is_none() {
+            match self.next_step(path) {
+                None => break,
+                Some(Step::Connect { epoch, .. }) => self.attempt(path, epoch),
+                Some(Step::Disconnect { orderly }) => {
+                    self.begin_close(path, orderly);
+                    self.go_on_closing(path);
+                }
+                Some(Step::Remove) => {
+                    self.remove_path(path);
+                    self.controllers[path].recovery.removed();
                 }
             }
         }
@@ -92,201 +108,202 @@ impl World {
 
     fn next_step(&mut self, path: usize) -> Option<Step> {
         let controller = &mut self.controllers[path];
-        let (lifecycle, record) = (&mut controller.lifecycle, &mut self.referee.paths[path]);
-        match controller.association.as_ref().filter(|a| a.failed) {
-            Some(failed) if failed.scanned && lifecycle.lost(self.now) => record.lost(self.now),
-            Some(failed) if !failed.scanned && lifecycle.relapsed(self.now) => {
-                record.relapsed(self.now);
-                self.referee.saw(Sight::Relapse);
-            }
-            _ => {}
+        let connection = match controller.association.map(|s| &self.associations[s]) {
+            Some(association) if association.failed => Connection::Failed {
+                after_scan: controller.namespace.scans.has_ended_on(association.epoch),
+            },
+            _ => Connection::NotFailed,
+        };
+        let next = controller
+            .recovery
+            .next_step(connection, controller.silent, self.now);
+        if next.lost {
+            self.note_loss(path);
         }
-        self.check_loss_timeout(path);
-        self.controllers[path].lifecycle.next_step(self.now)
-    }
-
-    fn check_loss_timeout(&mut self, path: usize) {
-        if !self.suffers(Sabotage::LossTimeoutIgnored)
-            && self.controllers[path].lifecycle.expire(self.now)
-        {
+        if next.gave_up {
             self.referee.saw(Sight::LossTimeout);
         }
+        next.step
     }
 
-    /// Goes on with a step in which the driver's worker would be asleep.
-    fn resume_step(&mut self, path: usize) {
-        let Some(association) = &mut self.controllers[path].association else {
-            return;
-        };
-        match association.stage {
-            Stage::Connecting if association.failed => self.fail_attempt(path, false),
-            Stage::Draining { .. } | Stage::ShuttingDown if association.failed => {
-                self.finish_close(path, false);
-            }
-            Stage::Draining { until } if association.in_flight == 0 || self.now >= until => {
-                association.stage = Stage::ShuttingDown;
-                self.take_back_io(path);
-                self.send_admin(path, Order::Shutdown);
-            }
-            _ => {}
-        }
+    fn end_step(&mut self, path: usize) {
+        self.controllers[path].sleep = None;
+        self.start(Work::Recover { path });
+        self.start(Work::Monitor { path });
     }
 
-    fn attempt(&mut self, path: usize) {
-        let due = self.referee.paths[path].attempt_due;
-        self.require(Invariant::DeadlinesHold, due.is_none_or(|d| self.now <= d));
-        self.referee.paths[path].attempting(self.now, self.plan.timeouts.loss);
+    fn attempt(&mut self, path: usize, epoch: u64) {
+        self.note_attempt(path);
         let session = self.target.open(path, self.now);
-        self.controllers[path].association = Some(Association::new(session));
-        self.send_admin(path, Order::Connect);
-        self.start_monitor(path, self.now);
-    }
-
-    pub(crate) fn fail_attempt(&mut self, path: usize, is_refusal: bool) {
-        self.disconnect(path, false);
-        let random = self.random.below(1 << 16) as u32;
-        let lifecycle = &mut self.controllers[path].lifecycle;
-        let record = &mut self.referee.paths[path];
-        record.attempt_failed(self.now, is_refusal, self.plan.timeouts.reconnect_delay);
-        match is_refusal {
-            true => lifecycle.connect_refused(self.now),
-            false => lifecycle.connect_failed(self.now, false, random),
-        }
-    }
-
-    pub(crate) fn go_live(&mut self, path: usize) {
+        self.associations.push(Association::new(path, epoch));
         let controller = &mut self.controllers[path];
-        let watchdog = Watchdog::new(self.plan.timers.keep_alive, self.now);
-        let association = controller.association.as_mut().unwrap();
-        (association.stage, association.watchdog) = (Stage::Live, Some(watchdog));
-        if controller.lifecycle.connected() {
-            controller.silent = false;
-            self.referee.paths[path].connected();
-            self.send_admin(path, Order::Identify);
-            self.read_ana(path);
-        }
+        (controller.association, controller.sleep) = (Some(session), Some(Sleep::Connect));
+        self.send_admin(session, Order::Connect, Job::Connect);
+        self.agenda.ensure(self.now, Work::Monitor { path });
     }
 
-    fn begin_close(&mut self, path: usize, orderly: bool) {
-        let controller = &mut self.controllers[path];
-        controller.verified = false;
-        if orderly && !controller.silent {
-            let until = self.now + DRAIN_TIME;
-            controller.association.as_mut().unwrap().stage = Stage::Draining { until };
-            self.resume_step(path);
-        } else {
-            self.finish_close(path, false);
-        }
+    pub(crate) fn fail_attempt(&mut self, path: usize, error: ConnectError) {
+        self.begin_close(path, false);
+        assert!(self.take_close_steps(path).is_none());
+        let (random, delay) = (
+            self.random.below(1 << 16),
+            self.plan.timeouts.reconnect_delay,
+        );
+        self.referee.paths[path].attempt_failed(self.now, error == ConnectError::Refused, delay);
+        // The answer only chooses a log message.
+        let _ = self.controllers[path]
+            .recovery
+            .connect_failed(error, self.now, random as u32);
+        self.end_step(path);
     }
 
-    pub(crate) fn finish_close(&mut self, path: usize, shut_down: bool) {
-        self.disconnect(path, shut_down);
-        self.controllers[path].lifecycle.disconnected();
-        self.referee.paths[path].closed(self.now, self.plan.timeouts.reconnect_delay);
-    }
-
-    fn disconnect(&mut self, path: usize, shut_down: bool) {
-        self.take_back_io(path);
-        let controller = &mut self.controllers[path];
-        let association = controller.association.take().unwrap();
-        controller.ana = None;
-        self.target.cut(association.session);
-        let on_trust =
-            self.suffers(Sabotage::ShutdownTakenOnTrust) && association.stage != Stage::Live;
-        let (hold, sight) = if shut_down || on_trust {
-            (Duration::ZERO, Sight::FenceLiftedByShutdown)
-        } else {
-            (self.fence_length(), Sight::Fence)
-        };
-        for request in association.fenced {
-            self.referee.saw(sight);
-            self.agenda.add(self.now + hold, Event::FenceEnds(request));
-        }
-        self.reconsider();
-        self.start_monitor(path, self.now);
-    }
-
-    fn fence_length(&self) -> Duration {
+    pub(crate) fn go_live(&mut self, path: usize, session: usize) {
         let mut timers = self.plan.timers;
         timers.traffic_based &= !self.suffers(Sabotage::FenceIgnoresTbkas);
         if self.suffers(Sabotage::FenceIgnoresQuiesceTime) {
             timers.quiesce = Duration::ZERO;
         }
-        if self.suffers(Sabotage::FencingOff) {
-            Fencing::Off.hold(timers, MARGIN)
-        } else {
-            Fencing::Auto.hold(timers, MARGIN)
+        let (association, controller) =
+            (&mut self.associations[session], &mut self.controllers[path]);
+        association.fence.set_timers(timers);
+        association.watchdog = Some(Watchdog::new(timers.keep_alive, self.now));
+        if let Some(epoch) = controller.recovery.connected() {
+            (controller.live_epoch, controller.silent) = (epoch, false);
+            self.referee.paths[path].connected();
+            self.kick_requeue(path);
+            self.start(Work::Scan { path });
+            self.start(Work::ReadAna { path });
+        }
+        self.end_step(path);
+    }
+
+    fn begin_close(&mut self, path: usize, orderly: bool) {
+        let on_trust = orderly && self.suffers(Sabotage::ShutdownTakenOnTrust);
+        let controller = &mut self.controllers[path];
+        controller.live_epoch = NO_EPOCH;
+        let association = &mut self.associations[controller.association.unwrap()];
+        association.fence.close(orderly, self.now);
+        if on_trust {
+            association.fence.shutdown_confirmed();
+        }
+        self.kick_requeue(path);
+    }
+
+    pub(crate) fn go_on_closing(&mut self, path: usize) {
+        self.controllers[path].sleep = self.take_close_steps(path);
+        if self.controllers[path].sleep.is_none() {
+            self.controllers[path].recovery.disconnected();
+            self.referee.paths[path].closed(self.now, self.plan.timeouts.reconnect_delay);
+            self.end_step(path);
         }
     }
 
-    fn start_monitor(&mut self, path: usize, at: Instant) {
-        let due = &mut self.controllers[path].monitor_due;
-        self.agenda.ensure(due, at, Event::Monitor { path });
+    /// Goes on until the association is closed, or the worker has to sleep.
+    fn take_close_steps(&mut self, path: usize) -> Option<Sleep> {
+        let session = self.controllers[path].association.unwrap();
+        loop {
+            let association = &mut self.associations[session];
+            let (busy, failed) = (association.activity().busy, association.failed);
+            match association.fence.next_close_step(busy, failed, self.now) {
+                Some(CloseStep::Drain(time)) => {
+                    self.agenda.start(self.now + time, Work::Recover { path });
+                    return Some(Sleep::Drain);
+                }
+                Some(CloseStep::CloseIoQueues) => self.close_io_queues(session),
+                Some(CloseStep::ShutDown) => {
+                    self.send_admin(session, Order::Shutdown, Job::Shutdown);
+                    return Some(Sleep::Shutdown);
+                }
+                Some(CloseStep::CloseAdminQueue) => {
+                    self.fail(session);
+                    self.target.cut(session, self.now);
+                }
+                None => break,
+            }
+        }
+        self.poll_fence(session);
+        self.controllers[path].association = None;
+        self.forget_association(path);
+        None
     }
 
     pub(crate) fn monitor(&mut self, path: usize) {
-        if !is_due(&mut self.controllers[path].monitor_due, self.now) {
-            return;
-        }
         self.watch(path);
-        let lifecycle = &self.controllers[path].lifecycle;
-        let (state, deadline) = (lifecycle.state(), lifecycle.next_deadline(self.now));
-        if state != State::Live {
-            self.enforce_deadlines(path);
+        let recovery = &mut self.controllers[path].recovery;
+        let tick = recovery.tick(self.now, self.now);
+        if tick.enforce_deadlines {
+            let deadlines = recovery.enforce_deadlines(self.now);
+            self.meet_deadlines(path, deadlines);
         }
-        if state != State::Dead {
-            let poll = self.now + POLL_INTERVAL;
-            self.start_monitor(path, deadline.map_or(poll, |at| at.min(poll)));
+        if let Some(at) = tick.again_at {
+            self.agenda.ensure(at, Work::Monitor { path });
         }
     }
 
+    fn meet_deadlines(&mut self, path: usize, deadlines: Deadlines) {
+        if deadlines.gave_up {
+            self.referee.saw(Sight::LossTimeout);
+        }
+        if deadlines.abandon_attempt {
+            self.fail(self.controllers[path].association.unwrap());
+        }
+        if deadlines.kick_requeue {
+            self.kick_requeue(path);
+        }
+        self.start(Work::Recover { path });
+    }
+
     fn watch(&mut self, path: usize) {
-        let controller = &mut self.controllers[path];
-        let Some(association) = controller.association.as_mut().filter(|a| !a.failed) else {
+        let association = self.controllers[path].association;
+        let Some(session) = association.filter(|s| !self.associations[*s].failed) else {
             return;
         };
+        let association = &mut self.associations[session];
         if association.has_timed_out(self.now) {
             self.referee.saw(Sight::CommandTimeout);
-            return self.fail(path);
+            return self.fail(session);
         }
-        let (activity, is_live) = (association.activity(), association.is_live());
+        let activity = association.activity();
         let Some(watchdog) = &mut association.watchdog else {
             return;
         };
         let alarm = watchdog.poll(self.now, activity, self.plan.command_timeout);
-        let (silent, session) = (watchdog.is_silent(), association.session);
+        let silent = watchdog.is_silent();
         match alarm {
             None => {}
             Some(Alarm::SendKeepAlive) if self.suffers(Sabotage::NoKeepAlive) => {}
-            Some(Alarm::SendKeepAlive) => self.send(path, Order::KeepAlive, Job::KeepAlive, None),
+            Some(Alarm::SendKeepAlive) => {
+                self.send(session, Order::KeepAlive, Job::KeepAlive, None)
+            }
             Some(_) => {
                 self.referee.saw(Sight::WatchdogAlarm);
-                return self.fail(path);
+                self.fail(session);
             }
         }
-        if is_live {
+        if self.live_session(path).is_some() {
             self.controllers[path].silent = silent;
-        }
-        if is_live && silent {
-            let with_cause = self.target.is_disturbed(session);
-            self.require(Invariant::HealthyPathsStay, with_cause);
-            if self.has_responsive_path() && !self.suffers(Sabotage::ReadsStayOnSilentPath) {
-                self.move_reads(path);
+            if silent {
+                self.leave_silent_path(path, session);
             }
         }
     }
 
-    pub(crate) fn enforce_deadlines(&mut self, path: usize) {
-        self.check_loss_timeout(path);
-        let controller = &mut self.controllers[path];
-        let abandon = controller.lifecycle.must_abandon_attempt();
-        let awaited = controller.lifecycle.is_worth_waiting_for(self.now);
-        if std::mem::replace(&mut controller.awaited, awaited) != awaited {
-            self.reconsider();
+    fn leave_silent_path(&mut self, path: usize, session: usize) {
+        let with_cause = self.target.is_disturbed(session);
+        self.require(Invariant::HealthyPathsStay, with_cause);
+        let replaceable =
+            self.has_responsive_path() && !self.suffers(Sabotage::ReadsStayOnSilentPath);
+        if replaceable {
+            self.move_reads(session);
         }
-        if abandon {
-            self.fail(path);
+        let load = QueueLoad {
+            outstanding: self.associations[session].in_flight,
+            entries: self.plan.io_entries,
+        };
+        let is_pathless = self.controllers[path].namespace.path.is_none();
+        if must_close_silent(iter::once(load), || replaceable || is_pathless) {
+            self.referee.saw(Sight::FullQueueClosed);
+            self.fail(session);
         }
-        self.recover(path);
     }
 }

@@ -2,13 +2,15 @@
 
 //! The settings and the faults that a seed stands for.
 
-use crate::random::Random;
+use crate::{random::Random, target::Order};
 use nvmeof_proto::{
     ana::AnaState,
-    fence::{TargetTimers, DEFAULT_MARGIN_MS},
-    lifecycle::Timeouts,
-    multipath::Policy,
-    retry::RetryRules,
+    host::{
+        fence::{TargetTimers, DEFAULT_MARGIN_MS},
+        lifecycle::Timeouts,
+        multipath::Policy,
+        retry::RetryRules,
+    },
     status::Status,
     time::{millis, seconds, Instant},
 };
@@ -47,16 +49,24 @@ pub(crate) enum Trap {
     Swallow,
     /// Answers it twice.
     Repeat,
+    /// Demands authentication for it, if it is I/O, and for all later I/O of its session.
+    Deauthenticate,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Trouble {
     /// Nothing passes either way until the fault ends.
     Silence,
+    /// Commands stay in the host's transmit queue, with their pages, until the fault ends.
+    Backlog,
     /// I/O is slow, and all else is not.
     Slowness,
     /// The connection is reset, and until the fault ends connects get this status or no answer.
     Outage(Option<Status>),
+    /// The connection is reset, and for new ones the NSID is another volume until the fault ends.
+    OtherVolume,
+    /// The connection is reset, and until the fault ends this admin command fails.
+    Unreadable(Order),
     /// The next command is caught.
     Trap(Trap),
     /// I/O, and perhaps the ANA log and Keep Alive too, gets an error.
@@ -92,6 +102,9 @@ pub(crate) struct Plan {
     pub(crate) timeouts: Timeouts,
     pub(crate) rules: RetryRules,
     pub(crate) command_timeout: Duration,
+    pub(crate) io_entries: u16,
+    /// ANATT.
+    pub(crate) transition_secs: u8,
     pub(crate) inaccessible_limit: Option<Duration>,
     pub(crate) removal_delay: Duration,
     pub(crate) faults: Vec<Fault>,
@@ -122,6 +135,8 @@ impl Plan {
                 delays_ms: [100, 300, 1000],
             },
             command_timeout: seconds(random.pick(&[3, 3, 8, 30])),
+            io_entries: random.pick(&[2, 128, 128]),
+            transition_secs: random.pick(&[0, 1, 2]),
             inaccessible_limit,
             removal_delay: seconds(random.pick(&[0, 0, 3])),
             faults: (0..1 + random.below(6))
@@ -134,10 +149,14 @@ impl Plan {
 impl Fault {
     fn new(random: &mut Random, paths: usize) -> Self {
         let from = START + random.up_to(FAULT_WINDOW);
-        let longest = millis(random.pick(&[100, 1000, 3000, 3000, 9000]));
+        let trouble = Trouble::new(random);
+        let longest = match trouble {
+            Trouble::Unreadable(_) => seconds(random.pick(&[1, 10, 50])),
+            _ => millis(random.pick(&[100, 1000, 3000, 3000, 9000])),
+        };
         Self {
             path: random.below(paths),
-            trouble: Trouble::new(random),
+            trouble,
             from,
             until: from + random.up_to(longest),
         }
@@ -146,7 +165,7 @@ impl Fault {
 
 impl Trouble {
     fn new(random: &mut Random) -> Self {
-        match random.below(16) {
+        match random.below(20) {
             0..=2 => Self::Silence,
             3 => Self::Slowness,
             4..=5 => Self::Outage(random.pick(&[
@@ -156,11 +175,16 @@ impl Trouble {
                 Some(Status::CONNECT_BUSY),
                 Some(Status::CONNECT_INVALID_HOST.with_dnr()),
             ])),
-            6..=8 => {
-                Self::Trap(random.pick(&[Trap::Reset, Trap::Reset, Trap::Swallow, Trap::Repeat]))
-            }
+            6..=8 => Self::Trap(random.pick(&[
+                Trap::Reset,
+                Trap::Reset,
+                Trap::Swallow,
+                Trap::Repeat,
+                Trap::Deauthenticate,
+            ])),
             9..=10 => Self::Errors {
-                status: match random.below(5) {
+                status: match random.below(6) {
+                    5 => Status::WRITE_PROTECTED.with_dnr(),
                     0..=1 => Status::INTERNAL_PATH_ERROR,
                     2..=3 => Status::NAMESPACE_NOT_READY.with_crd(random.below(4) as u8),
                     _ => Status::WRITE_FAULT.with_dnr(),
@@ -177,6 +201,9 @@ impl Trouble {
                 announced: random.one_in(2),
             },
             14 => Self::UserReset,
+            15..=16 => Self::Backlog,
+            17 => Self::OtherVolume,
+            18 => Self::Unreadable(random.pick(&[Order::Identify, Order::AnaLog])),
             _ => Self::UserDelete {
                 returns: random.one_in(2),
             },

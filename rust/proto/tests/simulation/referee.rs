@@ -8,21 +8,40 @@
 use crate::{
     application::{Failure, Operation, Request},
     controller::Controller,
-    plan::MAX_PATHS,
+    plan::{MARGIN, MAX_PATHS},
     world::World,
 };
 use nvmeof_proto::{
     ana::AnaState,
-    lifecycle::State,
-    retry::MAX_FAILOVERS,
+    host::lifecycle::State,
     status::Status,
     time::{millis, seconds, Instant},
-    watchdog::POLL_INTERVAL,
 };
 use std::time::Duration;
 
+// The limits that `Documentation/failures.md` promises.
+const MAX_FAILOVERS: u32 = 32;
+const FAILED_SCANS_WAITED_FOR: u32 = 9;
+const MAX_FAILED_ANA_READS: u32 = 20;
 const DELETE_LIMIT: Duration = seconds(10);
 const READ_STALL_LIMIT: Duration = seconds(2);
+
+/// How late something may be that the host finds by polling.
+const SLACK: Duration = millis(250);
+
+/// How soon the host looks again at a request that it keeps, or at a fence's pages.
+const QUICK_SLACK: Duration = millis(10);
+
+/// The longest that a request backs off between two paths.
+const LONGEST_BACKOFF: Duration = millis(300);
+
+/// Other paths are preferred after a path error for a time between these.
+const FAULTY_TIME: [Duration; 2] = [seconds(1), seconds(2)];
+
+/// A request that has failed over this often may wait for a better path.
+const FAILOVERS_BEFORE_WAITING: u32 = 8;
+
+const MAX_ANA_READS_A_SECOND: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Invariant {
@@ -30,6 +49,8 @@ pub(crate) enum Invariant {
     AcknowledgedWritesStand,
     ReadsSeeTheLatestWrite,
     FlushesReachTheMedium,
+    AppendsRunOnce,
+    IoReachesItsOwnVolume,
     NothingWaitsForEver,
     FailuresHaveACause,
     DeadlinesHold,
@@ -37,6 +58,7 @@ pub(crate) enum Invariant {
     HealthyPathsStay,
     OnlyFitPathsAreChosen,
     RetriesKeepTheRules,
+    AdminCommandsBackOff,
 }
 
 macro_rules! sights {
@@ -53,6 +75,27 @@ sights! {
     Success, Retry, AnaError, MovedRead, Fence, FenceLiftedByShutdown, LateWrite, StaleIdentifier,
     StuckConnect, CommandTimeout, WatchdogAlarm, LossTimeout, Relapse,
     ConnectAfterDelete, FailedByStatus, FailedByFailovers, FailedOutOfTime, FailedInaccessible,
+    FailedInDoubt, FailedUnidentified, PagesHeld, FullQueueClosed, Reauthentication, OtherVolume,
+    UnreadableAnaLog, AnaTransitionTimeout, KeptForBetterPath,
+}
+
+/// What the target has told the host on a path's present connection.
+#[derive(Default)]
+pub(crate) struct ConnectionRecord {
+    scanned: bool,
+    /// How many scans in a row have failed, and when the first of them did.
+    failed_scans: u32,
+    scans_fail_since: Instant,
+    /// When a path error came, unless an Identify that was sent later has succeeded.
+    unchecked_since: Option<Instant>,
+    /// From the last log, unless an ANA status has come since.
+    ana: Option<AnaState>,
+    changing_since: Option<Instant>,
+    failed_ana_reads: u32,
+    /// The ANA log gives the host reason enough to end the connection.
+    must_end: bool,
+    /// A second of uptime, and the reads of the ANA log in it.
+    ana_reads: (u64, u32),
 }
 
 #[derive(Default)]
@@ -66,7 +109,9 @@ pub(crate) struct PathRecord {
     /// When the user, or a second refusal, ended the controller.
     condemned_at: Option<Instant>,
     responsive_since: Option<Instant>,
-    pub(crate) attempt_due: Option<Instant>,
+    attempt_due: Option<Instant>,
+    pub(crate) last_path_error: Option<Instant>,
+    pub(crate) connection: ConnectionRecord,
 }
 
 impl PathRecord {
@@ -76,7 +121,7 @@ impl PathRecord {
     }
 
     /// The connection failed before it was of any use, so the outage before it goes on.
-    pub(crate) fn relapsed(&mut self, now: Instant) {
+    fn relapsed(&mut self, now: Instant) {
         self.down_since = self.was_down_since.or(Some(now));
         self.has_relapsed = true;
     }
@@ -93,13 +138,13 @@ impl PathRecord {
     }
 
     /// A reset is an outage from its first attempt, unless that would forbid the attempt.
-    pub(crate) fn attempting(&mut self, now: Instant, loss: Option<Duration>) {
+    fn attempting(&mut self, now: Instant, loss: Option<Duration>) {
         if self.has_connected && loss != Some(Duration::ZERO) {
             self.lost(now);
         }
     }
 
-    pub(crate) fn lost(&mut self, now: Instant) {
+    fn lost(&mut self, now: Instant) {
         self.down_since.get_or_insert(now);
     }
 
@@ -133,6 +178,12 @@ pub(crate) struct Referee {
     inaccessible_for: Duration,
     /// The part of that during which requests waited.
     waited_for: Duration,
+    /// Until when the last request to join the requeue list holds up the others.
+    backoff_until: Instant,
+    /// When some path was last on its way back.
+    returning_until: Instant,
+    /// Until when the timer worker may not have noticed the deadlines that a reset has set.
+    unnoticed_until: Instant,
 }
 
 impl Referee {
@@ -152,17 +203,27 @@ enum Outlook {
     Usable,
 }
 
-fn is_usable(controller: &Controller) -> bool {
-    controller.attached
-        && controller.verified
-        && matches!(
-            controller.ana,
-            Some(AnaState::Optimized | AnaState::NonOptimized)
-        )
-}
+impl Controller {
+    fn is_attached(&self) -> bool {
+        self.namespace.path.is_some()
+    }
 
-fn is_responsive(controller: &Controller) -> bool {
-    is_usable(controller) && !controller.silent
+    fn is_verified(&self, now: Instant) -> bool {
+        self.path_state(now).verified
+    }
+
+    fn is_usable(&self, now: Instant) -> bool {
+        let state = self.path_state(now);
+        state.verified
+            && matches!(
+                state.ana,
+                Some(AnaState::Optimized | AnaState::NonOptimized)
+            )
+    }
+
+    fn is_responsive(&self, now: Instant) -> bool {
+        self.is_usable(now) && !self.silent
+    }
 }
 
 impl World {
@@ -172,42 +233,173 @@ impl World {
         }
     }
 
-    fn outlook(&self) -> Outlook {
+    fn path_outlook(&self, path: usize) -> Option<Outlook> {
         let (limits, now) = (self.plan.timeouts, self.now);
-        let paths = self.controllers.iter().zip(&self.referee.paths);
-        let outlooks = paths
-            .filter(|(c, _)| c.attached)
-            .map(|(controller, record)| {
-                if is_usable(controller) {
-                    Outlook::Usable
-                } else if record.ran_out(limits.loss, now).is_some() {
-                    Outlook::Lingering
-                } else if record.ran_out(limits.fast_fail, now).is_some() {
-                    Outlook::OutOfTime
-                } else if controller.verified {
-                    Outlook::Inaccessible
-                } else {
-                    Outlook::Reconnecting
-                }
-            });
-        let gone_for = now - self.referee.pathless_since.unwrap_or(now);
+        let (controller, record) = (&self.controllers[path], &self.referee.paths[path]);
+        controller.is_attached().then(|| {
+            if controller.is_usable(now) {
+                Outlook::Usable
+            } else if record.ran_out(limits.loss, now).is_some() {
+                Outlook::Lingering
+            } else if record.ran_out(limits.fast_fail, now).is_some() {
+                Outlook::OutOfTime
+            } else if controller.is_verified(now) {
+                Outlook::Inaccessible
+            } else if record.connection.failed_scans >= FAILED_SCANS_WAITED_FOR {
+                Outlook::OutOfTime
+            } else {
+                Outlook::Reconnecting
+            }
+        })
+    }
+
+    fn outlook(&self) -> Outlook {
+        let outlooks = (0..self.plan.paths).filter_map(|path| self.path_outlook(path));
+        let gone_for = self.now - self.referee.pathless_since.unwrap_or(self.now);
         match outlooks.max().unwrap_or(Outlook::Lingering) {
             Outlook::Lingering if gone_for >= self.plan.removal_delay => Outlook::OutOfTime,
             outlook => outlook,
         }
     }
 
+    pub(crate) fn note_attempt(&mut self, path: usize) {
+        let due = self.referee.paths[path].attempt_due;
+        self.require(Invariant::DeadlinesHold, due.is_none_or(|d| self.now <= d));
+        let record = &self.referee.paths[path];
+        if record.has_connected && record.down_since.is_none() {
+            self.referee.unnoticed_until = self.now + SLACK;
+        }
+        self.referee.paths[path].attempting(self.now, self.plan.timeouts.loss);
+    }
+
+    pub(crate) fn note_loss(&mut self, path: usize) {
+        let record = &mut self.referee.paths[path];
+        if record.connection.scanned {
+            record.lost(self.now);
+        } else {
+            record.relapsed(self.now);
+            self.referee.saw(Sight::Relapse);
+        }
+    }
+
+    pub(crate) fn note_backoff(&mut self, delay: Duration) {
+        self.require(Invariant::DeadlinesHold, delay <= LONGEST_BACKOFF);
+        self.referee.backoff_until = self.now + delay;
+    }
+
+    pub(crate) fn check_scan(&mut self, path: usize, sent: Instant, success: bool) {
+        let record = &mut self.referee.paths[path].connection;
+        record.scanned = true;
+        if success {
+            record.failed_scans = 0;
+            record.unchecked_since.take_if(|since| *since <= sent);
+            return;
+        }
+        if record.failed_scans == 0 {
+            record.scans_fail_since = self.now;
+        }
+        record.failed_scans += 1;
+        // The waits double from 100 ms. Errors of I/O that was in flight may add a few scans.
+        let tenths = (self.now - record.scans_fail_since).as_millis() / 100;
+        let is_paced = record.failed_scans <= 6 + (tenths + 1).ilog2();
+        self.require(Invariant::AdminCommandsBackOff, is_paced);
+    }
+
+    pub(crate) fn check_ana_read(&mut self, path: usize, state: Option<AnaState>) {
+        let (has_path, now) = (self.controllers[path].is_attached(), self.now);
+        let record = &mut self.referee.paths[path].connection;
+        if record.ana_reads.0 != now.0.as_secs() {
+            record.ana_reads = (now.0.as_secs(), 0);
+        }
+        record.ana_reads.1 += 1;
+        record.failed_ana_reads += 1;
+        if state.is_some() {
+            (record.ana, record.failed_ana_reads) = (state, 0);
+            let is_changing = has_path && state == Some(AnaState::Change);
+            record.changing_since = is_changing.then(|| record.changing_since.unwrap_or(now));
+        }
+        let transition = match self.plan.transition_secs {
+            0 => seconds(10),
+            secs => seconds(secs.into()),
+        };
+        let (is_paced, is_late) = (
+            record.ana_reads.1 <= MAX_ANA_READS_A_SECOND,
+            record.must_end,
+        );
+        record.must_end = record.failed_ana_reads >= MAX_FAILED_ANA_READS
+            || record
+                .changing_since
+                .is_some_and(|at| now - at >= transition * 2);
+        self.require(Invariant::AdminCommandsBackOff, is_paced);
+        self.require(Invariant::DeadlinesHold, !is_late);
+    }
+
+    /// A fence lets a request go, which must be no later than the target's timers require.
+    pub(crate) fn check_release(&mut self, session: usize) {
+        let ((quiet_since, is_shut_down), timers) = (self.target.ending(session), self.plan.timers);
+        let periods = if timers.traffic_based { 3 } else { 2 };
+        let (sight, length) = match (is_shut_down, timers.quiesce) {
+            (true, _) => (Sight::FenceLiftedByShutdown, Duration::ZERO),
+            (false, Duration::ZERO) => (Sight::Fence, timers.keep_alive * periods + MARGIN),
+            (false, quiesce) => (Sight::Fence, timers.keep_alive * periods + quiesce),
+        };
+        self.referee.saw(sight);
+        self.require(
+            Invariant::DeadlinesHold,
+            self.now <= quiet_since + length + QUICK_SLACK,
+        );
+    }
+
     pub(crate) fn check_choice(&mut self, path: usize) {
-        let chosen = &self.controllers[path];
-        let is_fit = is_responsive(chosen)
-            || is_usable(chosen) && !self.controllers.iter().any(is_responsive);
+        let (chosen, now) = (&self.controllers[path], self.now);
+        let erred_within = |path: usize, time| {
+            let last = self.referee.paths[path].last_path_error;
+            last.is_some_and(|at| now - at < time)
+        };
+        let mut responsive =
+            (0..self.plan.paths).filter(|p| self.controllers[*p].is_responsive(now));
+        let is_outranked = match chosen.silent {
+            true => responsive.next().is_some(),
+            false => {
+                erred_within(path, FAULTY_TIME[0])
+                    && responsive.any(|other| !erred_within(other, FAULTY_TIME[1]))
+            }
+        };
+        let ana = self.referee.paths[path].connection.ana;
+        let is_served = matches!(ana, Some(AnaState::Optimized | AnaState::NonOptimized));
+        let is_fit = chosen.is_usable(now) && is_served && !is_outranked;
         self.require(Invariant::OnlyFitPathsAreChosen, is_fit);
     }
 
-    pub(crate) fn check_send(&mut self, path: usize, session: usize, request: Request) {
-        let history = &mut self.tasks[request.task].history;
+    /// The request has been sent on `path`, or waits for one of its tags.
+    pub(crate) fn note_on_path(&mut self, path: usize, request: Request) {
         let is_read = matches!(request.operation, Operation::Read { .. });
-        history.reading = is_read.then_some((path, self.now));
+        self.tasks[request.task].history.reading = is_read.then_some((path, self.now));
+    }
+
+    /// The request reached `path` and was not sent. If a path error of another request has stopped
+    /// the path, this one loses an attempt to it, and forgets the delay that a CRD asked for.
+    pub(crate) fn note_turned_away(&mut self, path: usize, request: Request) {
+        let history = &mut self.tasks[request.task].history;
+        history.reading = None;
+        if self.referee.paths[path]
+            .connection
+            .unchecked_since
+            .is_some()
+        {
+            history.turned_away += 1;
+            history.not_before = None;
+        }
+    }
+
+    pub(crate) fn check_send(&mut self, path: usize, session: usize, request: Request) {
+        self.note_on_path(path, request);
+        let is_checked = self.referee.paths[path]
+            .connection
+            .unchecked_since
+            .is_none();
+        self.require(Invariant::OnlyFitPathsAreChosen, is_checked);
+        let history = &mut self.tasks[request.task].history;
         history.sends += 1;
         let too_soon = |(asker, at)| asker == session && self.now < at;
         let allowed = history.sends <= MAX_FAILOVERS * (self.plan.rules.max_retries + 1)
@@ -216,12 +408,25 @@ impl World {
         self.require(Invariant::RetriesKeepTheRules, allowed);
     }
 
-    pub(crate) fn note_error(&mut self, session: usize, request: Request, status: Status) {
+    pub(crate) fn note_error(
+        &mut self,
+        path: usize,
+        session: usize,
+        request: Request,
+        status: Status,
+    ) {
         let history = &mut self.tasks[request.task].history;
         history.do_not_retry |= status.dnr();
+        let record = &mut self.referee.paths[path];
+        if status.is_ana_error() {
+            record.connection.ana = None;
+        } else if status.is_path_error() {
+            record.last_path_error = Some(self.now);
+            record.connection.unchecked_since = Some(self.now);
+        }
         if status.is_path_error() {
             history.path_errors += 1;
-        } else {
+        } else if status.kind() != Status::AUTH_REQUIRED {
             history.other_errors += 1;
         }
         if let Some(index) = usize::from(status.crd()).checked_sub(1) {
@@ -232,7 +437,31 @@ impl World {
 
     pub(crate) fn check_failure(&mut self, request: Request, failure: Failure) {
         let history = &self.tasks[request.task].history;
+        let is_append = matches!(request.operation, Operation::Append { .. });
+        let was_returning = |path: usize| {
+            let since = self.referee.paths[path].down_since;
+            self.path_outlook(path) == Some(Outlook::Reconnecting)
+                && since.is_some_and(|since| since + FAULTY_TIME[1] <= history.submitted)
+        };
+        // If `fast_io_fail_tmo` and `ctrl_loss_tmo` pass at the same instant, either may act first.
+        let fails_fast = |(controller, record): (&Controller, &PathRecord)| {
+            controller.state() == State::Connecting
+                && record
+                    .ran_out(self.plan.timeouts.fast_fail, self.now)
+                    .is_some()
+        };
+        let fails_fast = self
+            .controllers
+            .iter()
+            .zip(&self.referee.paths)
+            .any(fails_fast);
+        let is_unidentified = |record: &PathRecord| record.connection.failed_scans > 0;
         let (sight, has_cause) = match (failure, self.outlook()) {
+            (Failure::InDoubt, _) => (Sight::FailedInDoubt, is_append && history.was_lost),
+            (Failure::Status, _) if is_append => (
+                Sight::FailedByStatus,
+                history.path_errors + history.other_errors > 0,
+            ),
             (Failure::Status, _) => (
                 Sight::FailedByStatus,
                 history.do_not_retry || history.other_errors > self.plan.rules.max_retries,
@@ -240,12 +469,19 @@ impl World {
             // The few other faults of a schedule cannot account for half of the failovers.
             (Failure::TooManyFailovers, _) => (
                 Sight::FailedByFailovers,
-                history.path_errors > MAX_FAILOVERS / 2,
+                history.path_errors + history.turned_away > MAX_FAILOVERS / 2
+                    && !(0..self.plan.paths).any(was_returning),
             ),
             (Failure::NoPath, Outlook::Inaccessible) => {
                 let (limit, time) = (self.plan.inaccessible_limit, self.referee.inaccessible_for);
                 (Sight::FailedInaccessible, limit.is_some_and(|l| time >= l))
             }
+            (Failure::NoPath, Outlook::OutOfTime)
+                if self.referee.paths.iter().any(is_unidentified) =>
+            {
+                (Sight::FailedUnidentified, true)
+            }
+            (Failure::NoPath, Outlook::Lingering) => (Sight::FailedOutOfTime, fails_fast),
             (Failure::NoPath, outlook) => (Sight::FailedOutOfTime, outlook == Outlook::OutOfTime),
         };
         self.referee.saw(sight);
@@ -264,12 +500,18 @@ impl World {
     }
 
     fn check_waiting_requests(&mut self, next: Instant) {
-        let is_waiting = self.head.waiting.iter().any(|(_, due)| *due <= self.now);
+        let is_waiting = !self.head.waiting.is_empty() && self.referee.backoff_until <= self.now;
+        if (0..self.plan.paths).any(|path| self.path_outlook(path) == Some(Outlook::Reconnecting)) {
+            self.referee.returning_until = next;
+        }
+        let has_tried_enough = |request: &Request| request.failovers >= FAILOVERS_BEFORE_WAITING;
+        let may_wait_for_better = self.head.waiting.iter().all(has_tried_enough)
+            && self.now <= self.referee.returning_until + QUICK_SLACK;
         let is_closing = |controller: &Controller| {
             matches!(controller.state(), State::Resetting | State::Deleting)
         };
         let is_closing = self.controllers.iter().any(is_closing);
-        let is_unchecked = |c: &Controller| c.state() == State::Live && !c.verified;
+        let is_unchecked = |c: &Controller| c.state() == State::Live && !c.is_verified(self.now);
         let is_unchecked = self.controllers.iter().any(is_unchecked);
         let (outlook, referee) = (self.outlook(), &mut self.referee);
         // The disk may hear of a reset or a deletion only once the old connection is closed, and of
@@ -280,16 +522,16 @@ impl World {
         let may_wait = match outlook {
             Outlook::Usable => {
                 (referee.inaccessible_for, referee.waited_for) = Default::default();
-                false
+                may_wait_for_better
             }
             Outlook::Inaccessible => {
                 if is_waiting {
                     referee.waited_for += next - self.now;
                 }
                 let limit = self.plan.inaccessible_limit;
-                limit.is_none_or(|limit| referee.waited_for <= limit + POLL_INTERVAL)
+                limit.is_none_or(|limit| referee.waited_for <= limit + SLACK)
             }
-            Outlook::OutOfTime => is_closing,
+            Outlook::OutOfTime => is_closing || next <= referee.unnoticed_until,
             Outlook::Reconnecting | Outlook::Lingering => true,
         };
         self.require(Invariant::DeadlinesHold, may_wait || !is_waiting);
@@ -298,7 +540,7 @@ impl World {
     fn check_controller(&mut self, path: usize) {
         let (controller, record) = (&self.controllers[path], &mut self.referee.paths[path]);
         let since = record.responsive_since.unwrap_or(self.now);
-        record.responsive_since = is_responsive(controller).then_some(since);
+        record.responsive_since = controller.is_responsive(self.now).then_some(since);
         let ran_out = record.ran_out(self.plan.timeouts.loss, self.now);
         let on_time = match controller.state() {
             State::Dead => ran_out.is_some(),
@@ -313,12 +555,12 @@ impl World {
             return;
         };
         let (port, now) = (&self.target.ports[path], self.now);
-        let is_stalled = self.controllers[path].verified
+        let is_stalled = self.controllers[path].is_verified(now)
             && now < port.silent_until
             && now - sent.max(port.silent_since) >= READ_STALL_LIMIT;
         let could_serve = |other: usize| {
             let since = self.referee.paths[other].responsive_since;
-            other != path && since.is_some_and(|since| now - since > POLL_INTERVAL)
+            other != path && since.is_some_and(|since| now - since > SLACK)
         };
         let is_neglected = is_stalled && (0..self.plan.paths).any(could_serve);
         self.require(Invariant::ReadsLeaveSilentPaths, !is_neglected);

@@ -1,102 +1,121 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Choosing a path and waiting for one, as in the driver's `head/routing.rs`.
+//! Delivers the head's requests to its policy and to [`Requeue`], and performs their actions.
 
 use crate::{
-    agenda::{is_due, Event},
+    agenda::Work,
     application::{Failure, Request},
     controller::Controller,
+    namespace::Path,
     plan::Plan,
+    referee::Sight,
     world::{Sabotage, World},
 };
-use nvmeof_proto::{
+use nvmeof_proto::host::{
     lifecycle::State,
-    multipath::{Availability, Candidate, NoPathTimer, Rank, Verdict},
-    retry::failover_delay,
-    time::Instant,
+    multipath::{Availability, Candidate, PathState, Rank},
+    requeue::{self, Action, Member, Outlook, Requeue, SECOND_LOOK_DELAY},
+    retry::{failover_delay, Retries},
 };
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 #[derive(Default)]
 pub(crate) struct Head {
-    /// Requests without a path, each with the time at which it is to be looked at.
-    pub(crate) waiting: Vec<(Request, Instant)>,
-    timer: NoPathTimer,
+    /// The requeue list.
+    pub(crate) waiting: Vec<Request>,
+    pub(crate) requeue: Requeue,
     turn: u32,
-    requeue_due: Option<Instant>,
 }
 
 impl Head {
     pub(crate) fn new(plan: &Plan) -> Self {
         let mut head = Self::default();
-        head.timer.inaccessible_limit = plan.inaccessible_limit;
-        head.timer.removal_delay = plan.removal_delay;
+        head.requeue.timer.inaccessible_limit = plan.inaccessible_limit;
+        head.requeue.timer.removal_delay = plan.removal_delay;
         head
-    }
-
-    fn is_retired(&self, now: Instant) -> bool {
-        self.timer.removal_time().is_some_and(|at| now >= at)
     }
 }
 
 struct Choice<'a> {
-    path: usize,
+    index: usize,
+    world: &'a World,
     controller: &'a Controller,
-    now: Instant,
+    path: &'a Path,
+}
+
+impl Member for Choice<'_> {
+    fn state(&self) -> PathState {
+        self.controller.path_state(self.world.now)
+    }
+
+    fn availability(&self) -> Availability {
+        let (state, lifecycle) = (self.state(), self.controller.recovery.lifecycle());
+        let mut in_time = lifecycle.is_worth_waiting_for(self.world.now);
+        in_time &= state.verified || !self.world.suffers(Sabotage::NoWaitForReconnect);
+        self.path.health.availability(state, true, in_time)
+    }
+
+    fn is_leaving(&self) -> bool {
+        matches!(self.controller.state(), State::Deleting | State::Dead)
+    }
 }
 
 impl Candidate for Choice<'_> {
     fn rank(&self) -> Option<Rank> {
-        self.controller.path_state(self.now).rank()
+        self.state().rank()
     }
 
     fn distance(&self) -> u32 {
-        self.path as u32
+        self.index as u32
     }
 
     fn in_flight(&self) -> u32 {
-        let association = self.controller.association.as_ref();
-        association.map_or(0, |association| association.in_flight)
+        let session = self.controller.association;
+        session.map_or(0, |session| self.world.associations[session].in_flight)
     }
 
     fn service_time(&self) -> u32 {
-        self.controller.service_time
+        self.path.service_time
     }
 }
 
 impl World {
     fn choices(&self) -> impl Iterator<Item = Choice<'_>> + Clone {
-        let paths = self.controllers.iter().enumerate();
-        let attached = paths.filter(|(_, controller)| controller.attached);
-        attached.map(|(path, controller)| Choice {
-            path,
-            controller,
-            now: self.now,
+        let controllers = self.controllers.iter().enumerate();
+        controllers.filter_map(|(index, controller)| {
+            Some(Choice {
+                index,
+                world: self,
+                controller,
+                path: controller.namespace.path.as_ref()?,
+            })
         })
     }
 
-    fn best_rank(&self) -> Option<Rank> {
-        self.choices().filter_map(|choice| choice.rank()).min()
+    pub(crate) fn has_responsive_path(&self) -> bool {
+        requeue::has_responsive_path(self.choices())
     }
 
-    pub(crate) fn has_responsive_path(&self) -> bool {
-        self.best_rank().is_some_and(|rank| rank < Rank::Silent)
+    /// Sends a request on the policy's path, and tells whether there was one.
+    fn forward(&mut self, request: Request) -> bool {
+        self.head.turn += 1;
+        let choice = self.plan.policy.select(self.choices(), || self.head.turn);
+        let Some(path) = choice.map(|choice| choice.index) else {
+            return false;
+        };
+        self.check_choice(path);
+        self.dispatch(path, request);
+        true
     }
 
     pub(crate) fn route(&mut self, request: Request) {
-        self.head.turn += 1;
-        let choice = self.plan.policy.select(self.choices(), || self.head.turn);
-        match choice.map(|choice| choice.path) {
-            Some(path) => {
-                self.check_choice(path);
-                self.dispatch(path, request);
-            }
-            None => self.park(request, Duration::ZERO),
+        if !self.forward(request) {
+            self.park(request, Duration::ZERO);
         }
     }
 
     pub(crate) fn fail_over(&mut self, mut request: Request) {
-        request.retries = 0;
+        request.retries = Retries::default();
         request.failovers += 1;
         match failover_delay(request.failovers) {
             Some(delay) => self.park(request, delay),
@@ -105,71 +124,73 @@ impl World {
     }
 
     fn park(&mut self, request: Request, delay: Duration) {
-        self.head.waiting.push((request, self.now + delay));
-        self.start_requeue(self.now + delay);
+        self.head.waiting.push(request);
+        self.note_backoff(delay);
+        self.agenda.start(self.now + delay, Work::Requeue);
     }
 
-    pub(crate) fn reconsider(&mut self) {
-        self.start_requeue(self.now);
-    }
-
-    fn start_requeue(&mut self, at: Instant) {
-        let due = &mut self.head.requeue_due;
-        self.agenda.ensure(due, at, Event::Requeue);
+    /// Runs the requeue work, if this controller has a path to the head.
+    pub(crate) fn kick_requeue(&mut self, path: usize) {
+        if self.controllers[path].namespace.path.is_some() {
+            self.start(Work::Requeue);
+        }
     }
 
     pub(crate) fn requeue(&mut self) {
-        if !is_due(&mut self.head.requeue_due, self.now) {
-            return;
-        }
-        if self.best_rank().is_some() {
-            self.head.timer.served();
-            for (request, _) in std::mem::take(&mut self.head.waiting) {
-                self.route(request);
+        let (outlook, is_empty) = (Outlook::of(self.choices()), self.head.waiting.is_empty());
+        match self.head.requeue.poll(outlook, is_empty, self.now) {
+            Action::Forward(forwarding) => {
+                for request in mem::take(&mut self.head.waiting) {
+                    if !(forwarding.admits(request.failovers) && self.forward(request)) {
+                        self.referee.saw(Sight::KeptForBetterPath);
+                        self.head.waiting.push(request);
+                        self.agenda
+                            .ensure(self.now + SECOND_LOOK_DELAY, Work::Requeue);
+                    }
+                }
             }
-        } else if !self.head.waiting.is_empty() {
-            self.wait_or_fail();
-        }
-    }
-
-    fn wait_or_fail(&mut self) {
-        let (mut best, mut leaving) = (Availability::Failed, true);
-        for Choice { controller, .. } in self.choices() {
-            let is_leaving = controller.state() == State::Deleting;
-            let mut in_time = controller.lifecycle.is_worth_waiting_for(self.now);
-            in_time |= self.suffers(Sabotage::FastFailIgnored) && !is_leaving;
-            in_time &= !self.suffers(Sabotage::NoWaitForReconnect) || controller.verified;
-            best = best.max(controller.path_state(self.now).availability(in_time));
-            leaving &= is_leaving;
-        }
-        match self.head.timer.verdict(best, leaving, self.now) {
-            Verdict::Wait(None) => {}
-            Verdict::Wait(Some(at)) => self.start_requeue(at),
-            Verdict::Fail => {
-                for (request, _) in std::mem::take(&mut self.head.waiting) {
+            Action::Wait(None) => {}
+            Action::Wait(Some(time)) => self.agenda.ensure(self.now + time, Work::Requeue),
+            Action::Fail => {
+                for request in mem::take(&mut self.head.waiting) {
                     self.end(request, Err(Failure::NoPath));
                 }
             }
         }
     }
 
-    /// The scan has found the namespace. If the disk has gone, the path belongs to a new one.
-    pub(crate) fn verify(&mut self, path: usize) {
-        self.controllers[path].verified = true;
-        if !self.head.is_retired(self.now) {
-            self.controllers[path].attached = true;
-            self.head.timer.set_pathless(false, self.now);
+    /// If the head has been retired, the path belongs to a new one, which the tasks do not use.
+    pub(crate) fn add_path(&mut self, path: usize) {
+        if !self.head.requeue.is_retired() {
+            self.controllers[path].namespace.path = Some(Path::default());
+            self.head.requeue.path_added(self.now);
             self.referee.pathless_since = None;
-            self.reconsider();
         }
     }
 
-    pub(crate) fn detach(&mut self, path: usize) {
-        if std::mem::take(&mut self.controllers[path].attached) {
-            let pathless = self.choices().next().is_none();
-            self.head.timer.set_pathless(pathless, self.now);
-            self.referee.pathless_since = pathless.then_some(self.now);
-            self.reconsider();
+    pub(crate) fn remove_path(&mut self, path: usize) {
+        if self.controllers[path].namespace.path.take().is_some() {
+            self.head.requeue.path_removed(self.now);
+            let is_pathless = self.choices().next().is_none();
+            self.referee.pathless_since = is_pathless.then_some(self.now);
+            self.referee.paths[path].last_path_error = None;
+            self.remove_head_if_due();
+            self.start(Work::Requeue);
+        }
+    }
+
+    pub(crate) fn remove_head_if_due(&mut self) {
+        if self.head.requeue.is_due_for_removal(self.now) {
+            self.head.requeue.retire();
+            self.start(Work::Requeue);
+        } else if let Some(at) = self
+            .head
+            .requeue
+            .timer
+            .removal_time()
+            .filter(|at| *at > self.now)
+        {
+            self.agenda.start(at, Work::RemoveHead);
         }
     }
 }

@@ -23,6 +23,9 @@ const SLOWEST: Duration = millis(2500);
 /// The least time by which a late write is in time.
 const TICK: Duration = Duration::from_micros(1);
 
+/// What Identify gives for the volume that the tasks use.
+pub(crate) const OWN_VOLUME: u32 = 0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     Connect,
@@ -33,11 +36,22 @@ pub(crate) enum Order {
     Io(Operation),
 }
 
+impl Order {
+    fn is_write(self) -> bool {
+        matches!(
+            self,
+            Self::Io(Operation::Write { .. } | Operation::Append { .. })
+        )
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Command {
     pub(crate) session: usize,
     pub(crate) id: u16,
     pub(crate) order: Order,
+    /// It is a write that has only just left the host, and so keeps even a closed session alive.
+    pub(crate) was_queued: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +68,9 @@ pub(crate) struct Port {
     ana: Option<AnaState>,
     trap: Option<Trap>,
     slow_until: Instant,
+    backlog_until: Instant,
+    other_volume_until: Instant,
+    unreadable: Option<(Instant, Order)>,
     outage: Option<(Instant, Option<Status>)>,
     io_errors: Option<(Instant, Status)>,
     admin_errors: Option<(Instant, Status)>,
@@ -70,6 +87,13 @@ struct Session {
     opened: Instant,
     /// Either side has dropped the connection.
     cut: bool,
+    volume: u32,
+    deauthenticated: bool,
+    /// When the host closed it.
+    closed: Instant,
+    /// When the last write leaves the host's transmit queue.
+    pages_held_until: Instant,
+    shutdown_heard: bool,
     /// When the keep-alive timer runs out.
     expiry: Instant,
     /// From when no command runs, once that has been decided.
@@ -110,14 +134,33 @@ impl Target {
         self.sessions.push(Session {
             path,
             opened,
+            volume: OWN_VOLUME + u32::from(opened < self.ports[path].other_volume_until),
             ..Default::default()
         });
         self.sessions.len() - 1
     }
 
     /// The target does not notice: what is on its way still arrives, and still runs.
-    pub(crate) fn cut(&mut self, session: usize) {
-        self.sessions[session].cut = true;
+    pub(crate) fn cut(&mut self, session: usize, now: Instant) {
+        let session = &mut self.sessions[session];
+        (session.cut, session.closed) = (true, now);
+    }
+
+    pub(crate) fn holds_pages(&self, session: usize, now: Instant) -> bool {
+        now < self.sessions[session].pages_held_until
+    }
+
+    pub(crate) fn note_shutdown_heard(&mut self, session: usize) {
+        self.sessions[session].shutdown_heard = true;
+    }
+
+    /// From when the host can no longer reach a closed session, and whether it knows it shut down.
+    pub(crate) fn ending(&self, session: usize) -> (Instant, bool) {
+        let session = &self.sessions[session];
+        (
+            session.closed.max(session.pages_held_until),
+            session.shutdown_heard,
+        )
     }
 
     pub(crate) fn is_disturbed(&self, session: usize) -> bool {
@@ -149,6 +192,7 @@ impl Port {
 
     fn status_for(&self, order: Order, now: Instant) -> Option<Status> {
         match (order, self.ana()) {
+            _ if in_force(self.unreadable, now) == Some(order) => Some(Status::INTERNAL),
             (Order::Connect, _) => in_force(self.outage, now).flatten(),
             (Order::AnaLog | Order::KeepAlive, _) => in_force(self.admin_errors, now),
             (Order::Identify | Order::Shutdown, _) => None,
@@ -171,6 +215,24 @@ impl World {
                 port.silent_until = port.silent_until.max(until);
                 port.disturb(until);
             }
+            Trouble::Backlog => {
+                port.backlog_until = port.backlog_until.max(until);
+                port.disturb(until);
+            }
+            Trouble::OtherVolume => {
+                port.other_volume_until = port.other_volume_until.max(until);
+                port.disturb(until);
+                self.tell_port(fault.path, Answer::Reset);
+            }
+            Trouble::Unreadable(order) => {
+                port.unreadable = Some((until, order));
+                port.disturb(if order == Order::AnaLog {
+                    until
+                } else {
+                    self.now
+                });
+                self.tell_port(fault.path, Answer::Reset);
+            }
             Trouble::Slowness => port.slow_until = until,
             Trouble::Outage(status) => {
                 port.outage = Some((until, status));
@@ -187,6 +249,9 @@ impl World {
             }
             Trouble::Ana { state, announced } => {
                 port.ana = Some(state);
+                if state == AnaState::Change {
+                    port.disturb(until);
+                }
                 if announced {
                     self.tell_port(fault.path, Answer::AnaEvent);
                 }
@@ -200,6 +265,10 @@ impl World {
         self.tell_port(path, Answer::AnaEvent);
     }
 
+    pub(crate) fn restore_volume(&mut self, path: usize) {
+        self.tell_port(path, Answer::Reset);
+    }
+
     fn tell_port(&mut self, path: usize, answer: Answer) {
         if let Some(session) = self.target.newest_session(path) {
             self.tell(session, answer);
@@ -209,14 +278,29 @@ impl World {
     fn tell(&mut self, session: usize, answer: Answer) {
         if !self.target.sessions[session].cut {
             self.target.sessions[session].cut = matches!(answer, Answer::Reset);
-            self.transmit(session, Event::ReachesHost { session, answer });
+            let at = self.arrival_time(session, self.now);
+            self.agenda.add(at, Event::ReachesHost { session, answer });
         }
     }
 
-    pub(crate) fn transmit(&mut self, session: usize, arrival: Event) {
+    fn arrival_time(&mut self, session: usize, departure: Instant) -> Instant {
         let latency = self.target.port(session).latency;
-        let at = self.now + latency + self.random.up_to(latency);
-        self.agenda.add(at, arrival);
+        departure + latency + self.random.up_to(latency)
+    }
+
+    pub(crate) fn transmit_command(&mut self, mut command: Command) {
+        let departure = self
+            .target
+            .port(command.session)
+            .backlog_until
+            .max(self.now);
+        let at = self.arrival_time(command.session, departure);
+        command.was_queued = departure > self.now && command.order.is_write();
+        if command.was_queued {
+            let held = &mut self.target.sessions[command.session].pages_held_until;
+            *held = at.max(*held);
+        }
+        self.agenda.add(at, Event::ReachesTarget(command));
     }
 
     /// Puts an arrival off for as long as its path is silent, and tells whether it did.
@@ -230,13 +314,17 @@ impl World {
 
     pub(crate) fn deliver(&mut self, session: usize, answer: Answer) {
         if !self.hold_back(session, Event::ReachesHost { session, answer }) {
-            self.receive_answer(self.target.sessions[session].path, session, answer);
+            self.receive_answer(session, answer);
         }
     }
 
     pub(crate) fn receive_command(&mut self, command: Command) {
         let Command { session, order, .. } = command;
-        if self.hold_back(session, Event::ReachesTarget(command))
+        let delayed = Command {
+            was_queued: false,
+            ..command
+        };
+        if self.hold_back(session, Event::ReachesTarget(delayed))
             || self.target.sessions[session].stop.is_some()
         {
             return;
@@ -250,7 +338,7 @@ impl World {
         if order == Order::Connect {
             let expiry = self.restart_keep_alive(session);
             self.agenda.add(expiry, Event::KeepAliveTimer { session });
-        } else if is_sign_of_life && !self.target.sessions[session].cut {
+        } else if is_sign_of_life && (command.was_queued || !self.target.sessions[session].cut) {
             self.restart_keep_alive(session);
         }
         if is_slow {
@@ -293,21 +381,27 @@ impl World {
     }
 
     pub(crate) fn run_command(&mut self, command: Command) {
-        let Command { session, id, order } = command;
+        let Command {
+            session, id, order, ..
+        } = command;
         let stop = self.target.sessions[session].stop;
         if stop.is_some_and(|stop| self.now >= stop) {
             return;
         }
         let port = self.target.port(session);
-        let (trap, error) = (port.trap.take(), port.status_for(order, self.now));
+        let (trap, mut error) = (port.trap.take(), port.status_for(order, self.now));
         if trap.is_some() {
             port.disturb(self.now);
         }
         if trap == Some(Trap::Reset) {
             self.tell(session, Answer::Reset);
         }
-        let cut = self.target.sessions[session].cut;
-        let is_write = matches!(order, Order::Io(Operation::Write { .. }));
+        let state = &mut self.target.sessions[session];
+        state.deauthenticated |= trap == Some(Trap::Deauthenticate);
+        if state.deauthenticated && matches!(order, Order::Io(_)) {
+            error = Some(Status::AUTH_REQUIRED);
+        }
+        let (cut, is_write) = (state.cut, order.is_write());
         if stop.is_none() && (trap == Some(Trap::Swallow) || cut && !self.random.one_in(3)) {
             let stalled = &mut self.target.sessions[session].stalled;
             return stalled.extend(is_write.then_some(command));
@@ -316,7 +410,13 @@ impl World {
             self.referee.saw(Sight::LateWrite);
         }
         // A write that fails may have reached the disk all the same.
-        let runs = error.is_none() || is_write && self.random.one_in(4);
+        let is_refused = |status: Status| {
+            status.is_ana_error()
+                || [Status::NAMESPACE_NOT_READY, Status::AUTH_REQUIRED].contains(&status.kind())
+        };
+        let is_append = matches!(order, Order::Io(Operation::Append { .. }));
+        let may_run = |status| is_write && !(is_append && is_refused(status));
+        let runs = error.is_none_or(|status| may_run(status) && self.random.one_in(4));
         let data = if runs { self.execute(command) } else { 0 };
         let status = error.unwrap_or(Status::SUCCESS);
         for _ in 0..=u8::from(trap == Some(Trap::Repeat)) {
@@ -325,8 +425,13 @@ impl World {
     }
 
     fn execute(&mut self, command: Command) -> u32 {
+        let volume = self.target.sessions[command.session].volume;
+        let is_astray = matches!(command.order, Order::Io(_)) && volume != OWN_VOLUME;
+        self.require(Invariant::IoReachesItsOwnVolume, !is_astray);
         match command.order {
-            Order::Connect | Order::Identify | Order::KeepAlive => {}
+            Order::Connect | Order::KeepAlive => {}
+            Order::Identify => return volume,
+            Order::Io(Operation::Append { task, serial }) => self.store_append(task, serial),
             Order::AnaLog => return self.target.port(command.session).ana() as u32,
             Order::Shutdown => {
                 let session = &mut self.target.sessions[command.session];

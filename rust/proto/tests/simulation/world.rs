@@ -3,8 +3,9 @@
 //! One schedule, from its seed to its end.
 
 use crate::{
-    agenda::{Agenda, Event},
+    agenda::{Agenda, Event, Work},
     application::{Task, TASKS},
+    association::Association,
     controller::Controller,
     plan::{Plan, Trouble, START},
     random::Random,
@@ -13,7 +14,8 @@ use crate::{
     target::Target,
 };
 use nvmeof_proto::{
-    lifecycle::State,
+    ana::AnaState,
+    host::lifecycle::State,
     time::{seconds, Instant},
 };
 
@@ -23,7 +25,8 @@ const HORIZON: Instant = Instant(seconds(300));
 /// Stops a schedule that spins without time passing.
 const MAX_EVENTS: usize = 100_000;
 
-/// A protection that the host goes without, to show that an invariant can fail.
+/// A change to a machine's input or action that removes a protection, to show that an invariant can
+/// fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sabotage {
     FencingOff,
@@ -50,6 +53,8 @@ pub(crate) struct World {
     pub(crate) tasks: [Task; TASKS],
     pub(crate) head: Head,
     pub(crate) controllers: Vec<Controller>,
+    /// By session. A fence outlives its controller.
+    pub(crate) associations: Vec<Association>,
     pub(crate) target: Target,
     pub(crate) referee: Referee,
     sabotage: Option<Sabotage>,
@@ -61,11 +66,6 @@ impl World {
         let mut random = Random(seed);
         let (plan, now) = (Plan::new(&mut random), Instant::default());
         let mut agenda = Agenda::default();
-        let mut controllers = Vec::new();
-        for path in 0..plan.paths {
-            controllers.push(Controller::new(plan.timeouts, now));
-            agenda.add(now, Event::Recover { path });
-        }
         for task in 0..TASKS {
             agenda.add(START, Event::Submit { task });
         }
@@ -73,19 +73,27 @@ impl World {
             agenda.add(times.from, Event::FaultBegins { fault });
             agenda.add(times.until, Event::FaultEnds { fault });
         }
-        Self {
+        let mut world = Self {
             now,
             agenda,
             tasks: Default::default(),
             head: Head::new(&plan),
-            controllers,
+            controllers: Vec::new(),
+            associations: Vec::new(),
             target: Target::new(&mut random),
             referee: Referee::default(),
             sabotage,
             faults_left: plan.faults.len(),
             random,
             plan,
-        }
+        };
+        (0..world.plan.paths).for_each(|path| world.create_controller(path));
+        world
+    }
+
+    /// Runs `work` at once, even if it was due later.
+    pub(crate) fn start(&mut self, work: Work) {
+        self.agenda.start(self.now, work);
     }
 
     pub(crate) fn suffers(&self, sabotage: Sabotage) -> bool {
@@ -117,8 +125,18 @@ impl World {
     fn is_over(&self) -> bool {
         self.faults_left == 0
             && self.tasks.iter().all(|task| task.finished)
-            && self.controllers.iter().all(Controller::is_settled)
+            && self.controllers.iter().all(|c| self.is_settled(c))
             && !self.target.may_still_write(self.now)
+    }
+
+    /// Whether a controller is as it should be once every fault is over.
+    fn is_settled(&self, controller: &Controller) -> bool {
+        let path = controller.path_state(self.now);
+        let is_best = path.verified && !path.silent && path.ana == Some(AnaState::Optimized);
+        match controller.state() {
+            State::Live => is_best || self.head.requeue.is_retired(),
+            state => state == State::Dead,
+        }
     }
 
     fn handle(&mut self, event: Event) {
@@ -126,12 +144,14 @@ impl World {
             Event::FaultBegins { fault } => self.begin_fault(fault),
             Event::FaultEnds { fault } => self.end_fault(fault),
             Event::Submit { task } => self.submit(task),
-            Event::Recover { path } => self.recover(path),
-            Event::Monitor { path } => self.monitor(path),
-            Event::ReadAna { path } => self.read_ana(path),
-            Event::Requeue => self.requeue(),
-            Event::Retry { path, request } => self.dispatch(path, request),
-            Event::FenceEnds(request) => self.fail_over(request),
+            Event::Work(Work::Recover { path }) => self.recover(path),
+            Event::Work(Work::Monitor { path }) => self.monitor(path),
+            Event::Work(Work::Scan { path }) => self.scan(path),
+            Event::Work(Work::ReadAna { path }) => self.read_ana(path),
+            Event::Work(Work::Fence { session }) => self.poll_fence(session),
+            Event::Work(Work::Requeue) => self.requeue(),
+            Event::Work(Work::RemoveHead) => self.remove_head_if_due(),
+            Event::Dispatch { path, request } => self.dispatch(path, request),
             Event::ReachesTarget(command) => self.receive_command(command),
             Event::Runs(command) => self.run_command(command),
             Event::ReachesHost { session, answer } => self.deliver(session, answer),
@@ -141,16 +161,11 @@ impl World {
 
     fn begin_fault(&mut self, index: usize) {
         let fault = self.plan.faults[index];
-        let lifecycle = &mut self.controllers[fault.path].lifecycle;
         match fault.trouble {
-            Trouble::UserReset => {
-                lifecycle.reset();
-                self.recover(fault.path);
-            }
+            Trouble::UserReset => self.reset(fault.path),
             Trouble::UserDelete { .. } => {
-                lifecycle.delete();
                 self.referee.paths[fault.path].condemn(self.now);
-                self.enforce_deadlines(fault.path);
+                self.delete(fault.path);
             }
             _ => self.disturb_target(fault),
         }
@@ -158,15 +173,15 @@ impl World {
 
     fn end_fault(&mut self, index: usize) {
         let fault = self.plan.faults[index];
-        let controller = &mut self.controllers[fault.path];
+        let controller = &self.controllers[fault.path];
         self.faults_left -= 1;
         match fault.trouble {
             Trouble::Ana { .. } => self.restore_ana(fault.path),
+            Trouble::OtherVolume => self.restore_volume(fault.path),
             Trouble::UserDelete { returns } if returns && controller.state() == State::Dead => {
-                *controller = Controller::new(self.plan.timeouts, self.now);
                 self.referee.paths[fault.path] = Default::default();
                 self.referee.saw(Sight::ConnectAfterDelete);
-                self.recover(fault.path);
+                self.create_controller(fault.path);
             }
             _ => {}
         }
