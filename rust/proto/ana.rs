@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asymmetric namespace access: how well each controller reaches each group of namespaces.
+//! Asymmetric namespace access: how well each controller reaches each group of namespaces (Base
+//! Specification 2.2, section 8.1.1).
 
 use core::fmt;
 use zerocopy::{
@@ -18,15 +19,15 @@ pub const MAX_LOG_SIZE: u32 = 1 << 20;
 /// The state of a group on one controller, with its number on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AnaState {
-    /// The path is among the best.
+    /// ANA Optimized: the path is among the best.
     Optimized = 0x1,
-    /// The path works, less well.
+    /// ANA Non-Optimized: the path works, but may be slower.
     NonOptimized = 0x2,
-    /// The path does not work now.
+    /// ANA Inaccessible: the path does not work now.
     Inaccessible = 0x3,
-    /// The path will never work again.
+    /// ANA Persistent Loss: the path will never work again.
     PersistentLoss = 0x4,
-    /// The state is changing, for at most the transition time.
+    /// ANA Change: the state is changing, for at most ANATT.
     Change = 0xf,
 }
 
@@ -69,11 +70,11 @@ pub struct AnaLimits {
     pub transition_secs: u8,
     /// The states that can be reported, and whether group IDs are fixed (ANACAP).
     pub capabilities: u8,
-    /// The highest group ID.
+    /// The highest group ID (ANAGRPMAX).
     pub max_group_id: u32,
-    /// The most groups.
+    /// The most groups (NANAGRPID).
     pub max_groups: u32,
-    /// The most namespaces.
+    /// The most namespaces (MNAN, or else NN).
     pub max_namespaces: u32,
 }
 

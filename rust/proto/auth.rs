@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The messages of DH-HMAC-CHAP, as the host sees them. The caller does the cryptography.
+//! The messages of DH-HMAC-CHAP, as the host sees them (Base Specification 2.2, section 8.3.4). The
+//! caller does the cryptography.
 //!
 //! The host sends [`Transaction::negotiate`], receives a [`Challenge`], sends
 //! [`Transaction::reply`] and receives the [`Transaction::verdict`]. If the controller had to prove
@@ -198,7 +199,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// The host's first message, with its one protocol descriptor.
+    /// AUTH_Negotiate, the host's first message, with its one protocol descriptor.
     pub struct Negotiate[72] {
         header: Header,
         concatenation: u8,
@@ -213,7 +214,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// The fixed part of the challenge, the reply and the two messages of success.
+    /// The fixed part of DH-HMAC-CHAP_Challenge, _Reply, _Success1 and _Success2.
     pub struct Preamble[16] {
         header: Header,
         hash_size: u8,
@@ -227,7 +228,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// The message with which either side gives up.
+    /// AUTH_Failure1 or AUTH_Failure2, with which either side gives up.
     pub struct Failure[8] {
         header: Header,
         reason: u8,
@@ -293,7 +294,7 @@ impl Context<'_> {
 /// One exchange on one queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Transaction {
-    /// The number that each message repeats.
+    /// The transaction identifier (T_ID), which each message repeats.
     pub id: u16,
     /// What it is for.
     pub purpose: Purpose,
@@ -308,7 +309,7 @@ impl Transaction {
         }
     }
 
-    /// Returns the message that begins the exchange.
+    /// Returns AUTH_Negotiate, which begins the exchange.
     pub fn negotiate(&self) -> Negotiate {
         let mut message = Negotiate {
             header: self.header(kind::NEGOTIATE),
@@ -346,7 +347,7 @@ impl Transaction {
         }
     }
 
-    /// Parses the controller's first message.
+    /// Parses DH-HMAC-CHAP_Challenge.
     pub fn challenge<'a>(&self, message: &'a [u8]) -> Result<Challenge<'a>, AuthError> {
         let (fixed, rest) = self.open(message, kind::CHALLENGE)?;
         let mut hashes = self.purpose.hashes().iter().copied();
@@ -392,8 +393,8 @@ impl Transaction {
         }
     }
 
-    /// Parses the controller's second message. Gives the controller's response, which the caller
-    /// must check, exactly if `demand` was for one.
+    /// Parses DH-HMAC-CHAP_Success1. Gives the controller's response, which the caller must check,
+    /// exactly if `demand` was for one.
     pub fn verdict<'a>(
         &self,
         message: &'a [u8],
@@ -414,7 +415,7 @@ impl Transaction {
         }
     }
 
-    /// Returns the message that accepts the controller's response.
+    /// Returns DH-HMAC-CHAP_Success2, which accepts the controller's response.
     pub fn success(&self) -> Preamble {
         Preamble {
             header: self.header(kind::SUCCESS2),
@@ -422,7 +423,7 @@ impl Transaction {
         }
     }
 
-    /// Returns the message that gives up.
+    /// Returns AUTH_Failure2.
     pub fn failure(&self, explanation: Explanation) -> Failure {
         Failure {
             header: self.header(kind::FAILURE2),

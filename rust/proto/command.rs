@@ -58,14 +58,14 @@ pub enum Direction {
 }
 
 wire_struct! {
-    /// A submission queue entry.
+    /// A submission queue entry (Base Specification 2.2, section 4.1).
     #[derive(Copy, Debug, Default, PartialEq, Eq)]
     pub struct Command[64] {
         /// One of the numbers in [`opcode`].
         pub opcode: u8,
-        /// Fusing, and the kind of data pointer.
+        /// Fused operation (FUSE), and the kind of data pointer (PSDT).
         pub flags: u8,
-        /// The number by which the target refers to this command.
+        /// The command identifier (CID), which its completion repeats.
         pub command_id: U16,
         /// The namespace; in a Fabrics command, the command type.
         pub nsid: U32,
@@ -265,7 +265,7 @@ impl Command {
 
     /// Creates a queue of `depth` entries, with [`ConnectData`] as data.
     ///
-    /// Only the admin queue, number 0, carries a keep-alive timeout.
+    /// Only the admin queue, number 0, carries KATO (Base Specification 2.2, section 6.3).
     pub fn connect(queue_id: u16, depth: u16, keep_alive_ms: u32, disable_sqflow: bool) -> Self {
         let cdw11 =
             u32::from(depth.saturating_sub(1)) | flag(disable_sqflow, Self::CONNECT_DISABLE_SQFLOW);
@@ -383,11 +383,11 @@ impl DsmRange {
 wire_struct! {
     /// The data of [`Command::set_host_behavior`].
     pub struct HostBehavior[512] {
-        /// 1 if the host honours command retry delays.
+        /// 1 if the host honours command retry delays (ACRE).
         pub acre: u8,
-        /// 1 if the host knows the fourth telemetry data area.
+        /// 1 if the host knows the fourth telemetry data area (ETDAS).
         pub etdas: u8,
-        /// 1 if the host knows extended block formats.
+        /// 1 if the host knows extended LBA formats (LBAFEE).
         pub lbafee: u8,
         /// Reserved.
         pub reserved: [u8; 509],

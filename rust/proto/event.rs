@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asynchronous events.
+//! Asynchronous events (Base Specification 2.2, section 5.1.2).
 //!
 //! A target reports each kind of event once, and then no more until its log page has been read.
 

@@ -16,8 +16,7 @@
 //! | [`requeue::Requeue`] | Head | Whether I/O without a path is sent, kept or failed |
 //! | [`retry::Retries`] | Request | Whether it is completed, retried, failed over or fenced |
 //!
-//! An *epoch* numbers the associations of one controller, from 1. Sections of the NVMe Base
-//! Specification are those of revision 2.1.
+//! An *epoch* numbers the associations of one controller, from 1.
 
 pub mod ana;
 pub mod fence;

@@ -5,8 +5,8 @@
 //! This crate does no I/O, reads no clock and allocates nothing, so the same source runs in the
 //! kernel, in the userspace target and under `cargo test`.
 //!
-//! [`host`] holds the decisions of recovery and multipath. It uses the other modules, which describe
-//! the wire, and they do not use it.
+//! [`host`] holds the decisions of recovery and multipath. It uses the other modules, which
+//! describe the wire, and they do not use it.
 
 // Kbuild passes `no_std` itself.
 #![cfg_attr(not(any(MODULE, test)), no_std)]

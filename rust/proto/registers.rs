@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Controller properties, which are what a fabric has in place of registers.
+//! Controller properties, which are what a fabric has in place of registers (Base Specification
+//! 2.2, section 3.1.4).
 
 use core::fmt;
 
@@ -139,9 +140,9 @@ impl ControllerStatus {
     pub const READY: u32 = 1 << 0;
     /// The controller has failed.
     pub const FATAL: u32 = 1 << 1;
-    /// The shutdown has finished.
+    /// The shutdown has finished (SHST).
     pub const SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
-    /// The controller has paused, to activate firmware.
+    /// The controller has paused, to activate firmware (PP).
     pub const PAUSED: u32 = 1 << 5;
     const SHUTDOWN: u32 = 0b11 << 2;
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reservations: the commands that change them, and the report of who holds what.
+//! Reservations: the commands that change them, and the report of who holds what (Base
+//! Specification 2.2, section 8.1.22).
 
 use crate::{
     command::Command,

@@ -7,7 +7,7 @@ use core::fmt::{
     Write, //
 };
 
-/// Displays outside bytes so that they cannot end a line or steer a terminal.
+/// Displays bytes from a user or a target so that they cannot end a line or steer a terminal.
 ///
 /// Control characters and invalid UTF-8 become `\xNN`. All else is left alone, backslashes too,
 /// because tools compare what sysfs shows with the names they passed in.
@@ -104,7 +104,8 @@ impl<const N: usize> fmt::Display for Padded<N> {
     }
 }
 
-/// An NVMe qualified name, which identifies a host or a subsystem.
+/// An NVMe qualified name, which identifies a host or a subsystem (Base Specification 2.2, section
+/// 4.7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nqn(pub(crate) Text<{ Nqn::MAX_LEN }>);
 

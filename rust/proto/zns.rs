@@ -30,7 +30,7 @@ pub const PARTIAL_REPORT: u32 = 1 << 16;
 /// Why a zoned namespace, or a report of its zones, cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZoneError {
-    /// Zones can change without the host's doing.
+    /// Zones can change without a command from the host (ZOC).
     Unstable,
     /// The size of a zone is not a power of two, or is too large.
     Size,

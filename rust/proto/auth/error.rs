@@ -4,7 +4,7 @@
 
 use core::fmt;
 
-/// The reason that a message of failure gives.
+/// The reason code explanation (RCODEEX) of an AUTH_Failure message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Explanation(pub u8);
 
@@ -63,7 +63,7 @@ pub enum AuthError {
     ChallengeSize(u8),
     /// The Diffie-Hellman value does not suit the group, or would give the session key away.
     UnsafePublicValue,
-    /// The message of success is for a hash of this many bytes, which is not the one in use.
+    /// DH-HMAC-CHAP_Success1 is for a hash of this many bytes, which is not the one in use.
     ResponseSize(u8),
     /// The controller left out the response that the host asked for.
     NoProof,

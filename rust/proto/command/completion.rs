@@ -10,12 +10,12 @@ use zerocopy::little_endian::{
 };
 
 wire_struct! {
-    /// A completion queue entry.
+    /// A completion queue entry (Base Specification 2.2, section 4.2).
     #[derive(Copy, Debug, Default, PartialEq, Eq)]
     pub struct Completion[16] {
         /// The command's result. Most commands define only the low 32 bits.
         pub result: U64,
-        /// How far the target has consumed the submission queue.
+        /// How far the target has consumed the submission queue (SQHD).
         pub sq_head: U16,
         /// The queue that the command came on.
         pub sq_id: U16,

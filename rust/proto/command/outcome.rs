@@ -38,7 +38,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// An answer that is taken at its word.
+    /// A completion in which the host found no defect.
     #[inline]
     pub const fn new(status: Status, result: u64) -> Self {
         Self {
@@ -48,7 +48,7 @@ impl Reply {
         }
     }
 
-    /// The retryable error that stands for `defect`.
+    /// The status without DNR that stands for `defect`.
     pub const fn defective(defect: Defect) -> Self {
         Self {
             status: match defect {

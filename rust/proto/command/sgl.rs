@@ -5,7 +5,8 @@
 use zerocopy::little_endian::U64;
 
 wire_struct! {
-    /// A scatter-gather list descriptor, which says where a command's data is.
+    /// A scatter-gather list descriptor, which says where a command's data is (Base Specification
+    /// 2.2, section 4.3.2).
     #[derive(Copy, Debug, Default, PartialEq, Eq)]
     pub struct Sgl[16] {
         /// The address, or the offset into the capsule's data.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When the ANA log page is read, and when a target that never settles loses its association.
+//! When the ANA log page is read, and when a target that never settles loses its association (Base
+//! Specification 2.2, section 8.1.2).
 //!
 //! The log is read again for as long as any path's state is unknown or ANA Change, so no lost event
 //! or failed read can leave a path unused.

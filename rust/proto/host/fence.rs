@@ -3,9 +3,9 @@
 //! Closing an association, and holding the writes that its controller may still carry out.
 //!
 //! Closing a connection does not stop a write. The target may not notice the loss until KATO runs
-//! out, and then needs CQT to stop what it has begun (NVMe Base Specification, section 9.6.2).
+//! out, and then needs CQT to stop what it has begun (Base Specification 2.2, section 9.6.2).
 //! Retrying or failing the write before then would let its owner write the same blocks again, and
-//! the old data could land on top.
+//! the old data could land on top (annex B.6.1).
 
 use crate::{
     time::{
@@ -151,7 +151,8 @@ pub enum CloseStep {
     Drain(Duration),
     /// Close the I/O queues, which gives their requests back. No data may follow a shutdown.
     CloseIoQueues,
-    /// Set CC.SHN, and call [`Fence::shutdown_confirmed`] if CSTS.SHST says so in time.
+    /// Set CC.SHN, and call [`Fence::shutdown_confirmed`] if CSTS.SHST reads "complete" in time
+    /// (Base Specification 2.2, section 3.6.2).
     ShutDown,
     /// Fail the association and close its admin queue. Then start calling [`Fence::poll`].
     CloseAdminQueue,

@@ -22,11 +22,11 @@ const MIN_SPACING: Duration = millis(100);
 /// The user's limits on reconnecting, which may change at any time.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// The longest wait between attempts.
+    /// The longest wait between attempts (`reconnect_delay`).
     pub reconnect_delay: Duration,
-    /// How long after a loss the controller is given up.
+    /// How long after a loss the controller is given up (`ctrl_loss_tmo`).
     pub loss: Option<Duration>,
-    /// How long after a loss I/O stops waiting for it.
+    /// How long after a loss I/O stops waiting for it (`fast_io_fail_tmo`).
     pub fast_fail: Option<Duration>,
 }
 
@@ -39,7 +39,7 @@ pub enum State {
     Resetting,
     /// Connecting, or waiting to.
     Connecting,
-    /// On its way out.
+    /// Being deleted.
     Deleting,
     /// Gone.
     Dead,
@@ -205,8 +205,9 @@ impl Lifecycle {
         live
     }
 
-    /// As [`lost`](Self::lost), for a connection that failed before it was of any use. The outage
-    /// before it goes on, so a target that only ever gets this far cannot put the deadlines off.
+    /// As [`lost`](Self::lost), for a connection that failed before its first namespace scan ended.
+    /// The outage before it goes on, so a target that never gets further cannot put `ctrl_loss_tmo`
+    /// off.
     pub fn relapsed(&mut self, now: Instant) -> bool {
         let live = self.lost(now);
         if let (true, (Some(since), failures)) = (live, self.last_outage) {
@@ -256,10 +257,10 @@ impl Lifecycle {
         self.wait_after_failure(now, backoff.saturating_sub(jitter), is_final);
     }
 
-    /// Reports a [`Step::Connect`] that the target refused with "do not retry".
+    /// Reports a [`Step::Connect`] that the target refused with DNR set.
     ///
-    /// A restarting target may say that until it is fully configured, and our early attempts are
-    /// likely to hear it. So it counts only if it is said again after a whole reconnect delay.
+    /// A restarting target may set DNR until it is fully configured, which the early attempts are
+    /// likely to meet. So it counts only if it is repeated after a whole reconnect delay.
     pub fn connect_refused(&mut self, now: Instant) {
         let is_confirmed = core::mem::replace(&mut self.was_refused, true);
         self.wait_after_failure(now, self.timeouts.reconnect_delay, is_confirmed);

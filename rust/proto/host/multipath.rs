@@ -71,7 +71,7 @@ impl Policy {
                 .filter(|turn| turn % PROBE_EVERY == 0)
                 .map(|turn| turn / PROBE_EVERY),
         };
-        // Ranks may change between two looks, so a turn can come to nothing.
+        // Ranks may change between the passes of `in_turn`, which then finds no path.
         if let Some(path) = turn.and_then(|turn| in_turn(paths.clone(), turn)) {
             return Some(path);
         }
@@ -127,9 +127,9 @@ pub fn average_service_time(average: u32, sample: Duration) -> u32 {
 /// How good a usable path is, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
-    /// The target prefers it.
+    /// Its ANA state is Optimized.
     Optimized,
-    /// It works, less well.
+    /// Its ANA state is Non-Optimized.
     NonOptimized,
     /// It has just failed a command with a path error.
     Faulty,
@@ -140,11 +140,12 @@ pub enum Rank {
 /// What may come of waiting for a path, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Availability {
-    /// Nothing: its time has run out.
+    /// Nothing: its controller is past `fast_io_fail_tmo` or being deleted, or scans keep failing.
     Failed,
-    /// It is connected, but the target does not serve the namespace there.
+    /// It is connected, but its ANA state allows no I/O or is unknown.
     Inaccessible,
-    /// It is reconnecting or being checked, within limits of its own.
+    /// It is reconnecting or being scanned, which `ctrl_loss_tmo` and the count of failed scans
+    /// limit.
     Reconnecting,
 }
 
@@ -196,12 +197,12 @@ pub enum Verdict {
 /// How long a namespace without a usable path keeps its I/O.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NoPathTimer {
-    /// How long to wait while the best availability is [`Availability::Inaccessible`]; `None` is for ever.
+    /// How long to wait while the best path is [`Availability::Inaccessible`]; `None` is for ever.
     pub inaccessible_limit: Option<Duration>,
     /// How long the disk stays, and its I/O waits, after its last path is removed.
     pub removal_delay: Duration,
     inaccessible_since: Option<Instant>,
-    /// What earlier spells have used of the limit. The time between them has limits of its own.
+    /// How much of `inaccessible_limit` was used before a reconnect interrupted the wait.
     inaccessible_before: Duration,
     pathless_since: Option<Instant>,
 }
@@ -222,8 +223,8 @@ impl NoPathTimer {
         Some(self.pathless_since? + self.removal_delay)
     }
 
-    /// Rules on waiting I/O, given the best availability of any path. `leaving` tells that every path
-    /// is about to be removed, if there is one.
+    /// Rules on waiting I/O, given the best availability of any path. `leaving` tells that every
+    /// path is about to be removed, if there is one.
     pub fn verdict(
         &mut self,
         best: impl Into<Availability>,

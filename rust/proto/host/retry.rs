@@ -2,7 +2,7 @@
 
 //! What becomes of a command: the one place that rules on complete, retry, fail over or fence.
 //!
-//! [`Retries::judge`] rules on block requests, and [`SyncRetries`] on the driver's own I/O commands.
+//! [`Retries::judge`] rules on block requests, and [`SyncRetries`] on the driver's own commands.
 
 use super::fence::InDoubt;
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
 };
 use core::time::Duration;
 
-/// How often one I/O may be sent to a path before it fails, so that bad paths cannot pass it back
-/// and forth for ever.
+/// How many times one I/O may be sent to a path before it fails, so that bad paths cannot pass it
+/// back and forth for ever.
 pub const MAX_FAILOVERS: u32 = 32;
 
 /// How many times the driver sends an I/O command of its own, to one path or to several.
@@ -54,7 +54,7 @@ pub enum Disposition {
 /// The limits on retrying a command on one path.
 #[derive(Clone, Copy, Debug)]
 pub struct RetryRules {
-    /// The most retries.
+    /// The `max_retries` parameter.
     pub max_retries: u32,
     /// The delays that a status selects with its CRD field (CRDT1 to CRDT3).
     pub delays_ms: [u32; 3],
@@ -147,7 +147,8 @@ pub struct Attempt {
     pub has_secret: bool,
 }
 
-/// A Path Related Status, for [`PathHealth::command_failed`](super::path::PathHealth::command_failed).
+/// A Path Related Status (Base Specification 2.2, section 4.2.3), for
+/// [`PathHealth::command_failed`](super::path::PathHealth::command_failed).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathFault {
     /// Asymmetric Access Inaccessible, Persistent Loss or Transition.

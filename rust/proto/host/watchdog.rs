@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a connection alive, and notices when the target has stopped answering.
+//! Keeps a connection alive, and notices when the target has stopped answering (Base Specification
+//! 2.2, section 3.9).
 //!
 //! A Keep Alive command also serves as the probe of a path that has I/O outstanding and sends
 //! nothing. A target that is only slow answers it.

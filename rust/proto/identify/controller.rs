@@ -111,7 +111,7 @@ pub struct ControllerInfo {
     pub in_capsule_size: u32,
     /// The most entries in an I/O queue, by MQES and MAXCMD; at least 1.
     pub max_queue_depth: u32,
-    /// The most SGL data descriptors in a capsule, if there is a limit.
+    /// The most SGL data descriptors in a capsule (MSDBD), if there is a limit.
     pub max_sgl_descriptors: Option<u8>,
     /// Whether an SGL may address in-capsule data, which RDMA must ask.
     pub has_offset_sgls: bool,
@@ -133,7 +133,7 @@ pub struct ControllerInfo {
     pub has_security: bool,
     /// The longest pause to activate firmware; 0 if unreported (MTFA).
     pub activation_time_ms: u32,
-    /// The step to which the target rounds the keep-alive timeout up; 0 only for discovery.
+    /// The step to which the target rounds KATO up (KAS); 0 only for discovery.
     pub keep_alive_granularity_ms: u32,
     /// Whether any command restarts the keep-alive timer (TBKAS).
     pub traffic_based_keep_alive: bool,
@@ -143,7 +143,7 @@ pub struct ControllerInfo {
     pub retry_delays_ms: [u32; 3],
     /// The optional asynchronous events that exist (OAES).
     pub optional_events: u32,
-    /// The highest NSID.
+    /// The highest NSID (NN).
     pub max_nsid: u32,
     /// Blocks written atomically across a power failure (AWUPF). Controllers of a subsystem may
     /// disagree, so rely on the namespace's own figure.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The identifiers by which a namespace is recognised on every path.
+//! The identifiers by which a namespace is recognised on every path (Base Specification 2.2,
+//! sections 4.5.4 to 4.5.6).
 
 use super::{
     nonzero,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The host's side of one NVMe/TCP queue, after the greeting.
+//! The host's side of one NVMe/TCP queue, after ICReq and ICResp.
 //!
 //! A [`Connection`] owns the jobs in flight and decides which bytes go where. Its user moves them:
 //!
@@ -79,7 +79,7 @@ impl Settings {
 enum Stage {
     /// The capsule is in a send list.
     Queued,
-    /// The host owes nothing for now.
+    /// The host has nothing to send until an R2T comes.
     Waiting,
     /// The data that an R2T asked for is in a send list.
     Solicited,
@@ -164,7 +164,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         }
     }
 
-    /// Lowers the size of data PDUs to what the target's greeting allows, before any command.
+    /// Lowers the size of data PDUs to the MAXH2CDATA of the ICResp, before any command.
     pub fn limit_data_pdus(&mut self, size: u32) {
         self.largest_data_pdu = self.largest_data_pdu.min(size);
         self.settings.max_data_pdu = self.largest_data_pdu;

@@ -105,7 +105,7 @@ impl Digests {
     /// Neither digest.
     pub const NONE: Self = Self::from_bits(0);
 
-    /// Decodes the `digests` of a greeting, or the `flags` of a header.
+    /// Decodes the `digests` of an ICReq or ICResp, or the `flags` of a header.
     #[inline]
     pub const fn from_bits(bits: u8) -> Self {
         Self {
@@ -183,7 +183,7 @@ impl Header {
 }
 
 wire_struct! {
-    /// The host's greeting.
+    /// ICReq, with which the host initializes a connection.
     #[derive(Copy, Debug, PartialEq, Eq)]
     pub struct IcReq[128] {
         /// The common header.
@@ -216,7 +216,7 @@ impl IcReq {
 }
 
 wire_struct! {
-    /// The target's greeting.
+    /// ICResp, the target's answer to an ICReq.
     #[derive(Copy, Debug, PartialEq, Eq)]
     pub struct IcResp[128] {
         /// The common header.

@@ -58,7 +58,8 @@ impl<T> Exchange<T> {
         (header, self.moved..self.moved + length)
     }
 
-    /// Writes the next PDU but for its first `skip` bytes, and tells whether it is the last owed.
+    /// Writes the next PDU but for its first `skip` bytes, and tells whether it is the command's
+    /// last until an R2T.
     #[inline(always)]
     fn write<'a>(&'a self, settings: &Settings, skip: u32, out: &mut impl Output<'a, T>) -> bool {
         let (mut header, data) = self.next_pdu(settings);
@@ -190,7 +191,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             return false;
         };
         let finished = begun.write(&self.settings, partial.sent, out);
-        // A turn is granted only between sends that end with a PDU.
+        // An overdue send list may go ahead only if this send ended on a PDU boundary.
         if self.send_lists.has_overdue(self.settings.max_data_pdu) {
             return false;
         }

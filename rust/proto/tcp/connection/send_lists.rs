@@ -2,9 +2,9 @@
 
 //! The order in which PDUs are sent.
 //!
-//! Each priority has a send list for commands and, behind it, one for solicited data, so a small read
-//! waits for one PDU at most. A send list that has been overtaken for long enough gets a turn, or a busy
-//! link would never carry it.
+//! Each priority has a send list for commands and, behind it, one for solicited data, so a small
+//! read waits for one PDU at most. A send list that has been overtaken for long enough gets a turn,
+//! or a busy link would never carry it.
 
 use super::Slot;
 use crate::slots::Slots;

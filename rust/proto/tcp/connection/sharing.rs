@@ -2,8 +2,9 @@
 
 //! Noticing that urgent commands share the link with bulk data.
 //!
-//! Nothing overtakes what the socket has taken. While that matters, its user should let the socket
-//! take little, and cut the data into small PDUs. Otherwise both would only cost wake-ups.
+//! No PDU can overtake the bytes in the socket's send buffer. While urgent commands wait behind
+//! them, the driver keeps that buffer short and sends small H2CData PDUs. At other times it does
+//! not, as both cost extra wake-ups.
 
 use super::{
     Connection,

@@ -23,13 +23,13 @@ pub enum Violation {
     UnknownCommand(u16),
     /// Data came for a command that reads none.
     UnexpectedData(u16),
-    /// An R2T came for a command that owes no data, or that has one open.
+    /// An R2T came for a command with no data left to send, or with an R2T outstanding.
     UnexpectedR2t(u16),
     /// Data or an R2T is empty, out of order or past the command's end.
     Range(u16),
     /// A write succeeded before all of its data was sent.
     EarlySuccess(u16),
-    /// The target sent a termination request.
+    /// The target sent a C2HTermReq.
     Terminated(TermStatus),
     /// Received bytes could not be copied.
     Unreadable,

@@ -25,7 +25,7 @@ pub enum PduError {
     Type(u8),
     /// The digest flags are not as negotiated.
     DigestFlags(u8),
-    /// The data claims success without being the last.
+    /// A C2HData PDU has SUCCESS without LAST_PDU.
     SuccessWithoutLast,
     /// HLEN is not that of the type.
     HeaderLength(u8),
@@ -35,13 +35,13 @@ pub enum PduError {
     Length(u32),
     /// A data PDU's own length field disagrees with PLEN.
     DataLength(u32),
-    /// The greeting has an unknown format version.
+    /// The ICResp has an unknown format version (PFV).
     Version(u16),
-    /// The greeting asks for padding before data.
+    /// The ICResp asks for padding before data (CPDA).
     Alignment(u8),
-    /// The greeting grants other digests than were asked for.
+    /// The ICResp grants other digests than were asked for.
     DigestsGranted(u8),
-    /// The greeting's MAXH2CDATA is under 4096 or not whole dwords.
+    /// The ICResp's MAXH2CDATA is under 4096 or not whole dwords.
     MaxData(u32),
 }
 
@@ -105,7 +105,7 @@ pub struct Layout {
 }
 
 impl Header {
-    /// Checks the common header of a PDU that a target sends after its greeting.
+    /// Checks the common header of a PDU that a target sends after its ICResp.
     #[inline]
     pub fn validate(&self, negotiated: Digests) -> Result<Layout, PduError> {
         let (pdu_type, data_range) = match PduType::from_wire(self.pdu_type) {
@@ -154,7 +154,7 @@ impl DataHeader {
 }
 
 impl IcResp {
-    /// Checks the answer to a greeting that asked for `digests`, and returns MAXH2CDATA.
+    /// Checks the answer to an ICReq that asked for `digests`, and returns MAXH2CDATA.
     pub fn validate(&self, digests: Digests) -> Result<u32, PduError> {
         let Header {
             pdu_type,
