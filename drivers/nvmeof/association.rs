@@ -180,12 +180,13 @@ impl Association {
     pub(crate) fn watch(&self) -> bool {
         let (activity, io_timeout) = (self.queues.activity(), self.controller.io_timeout());
         let (alarm, silent) = self.keep_alive.poll(activity, io_timeout);
-        match alarm {
+        let applies =
+            |alarm: &Alarm| alarm.applies_during_activation() || !self.events.is_activating();
+        match alarm.filter(applies) {
             None => {}
             Some(Alarm::SendKeepAlive) => {
                 self.send_reserved(Command::keep_alive(), PendingCommand::KeepAlive)
             }
-            Some(_) if self.events.is_activating() => {}
             Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
             Some(Alarm::KeepAliveRefused) => {
                 self.fail(Cause::Other("the target refuses keep-alive commands", EIO))

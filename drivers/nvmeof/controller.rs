@@ -41,6 +41,7 @@ use self::{
     handles::Handles,
     management::Management,
     monitor::{
+        begin_deletion,
         enforce_deadlines,
         MonitorWork, //
     },
@@ -109,6 +110,7 @@ pub(crate) struct Controller {
     pub(crate) recovery: Recovery,
     #[pin]
     pub(crate) namespaces: Namespaces,
+    #[pin]
     scanner: Scanner,
     #[pin]
     ana: AnaReader,
@@ -153,7 +155,7 @@ impl Controller {
             .changed
             .wait_for(Duration::MAX, || this.recovery.first_outcome());
         settled.unwrap_or_else(|_| {
-            this.begin_deletion();
+            begin_deletion(&this);
             Err(Cause::Killed("the connecting process was killed"))
         })?;
         Ok(this)
@@ -168,7 +170,7 @@ impl Controller {
             config: config.clone(),
             recovery <- Recovery::new(shared, &config.options),
             namespaces <- Namespaces::new(),
-            scanner: Scanner::new(),
+            scanner <- Scanner::new(),
             ana <- AnaReader::new(),
             management <- Management::new(),
             uevents <- Uevents::new(),
@@ -192,15 +194,15 @@ impl Controller {
 
     /// Replaces the association, and waits for the first attempt at a new one.
     pub(crate) fn reset(self: &Arc<Self>) -> Result {
-        let epoch = self.recovery.reset().ok_or(EBUSY)?;
+        let reset = self.recovery.reset().ok_or(EBUSY)?;
         ConnectWork::start(self.as_arc_borrow());
         self.changed
-            .wait_for(Duration::MAX, || self.recovery.reset_outcome(epoch))?
+            .wait_for(Duration::MAX, || self.recovery.reset_outcome(reset))?
     }
 
     /// Deletes the controller, and waits for that for a bounded time.
     pub(crate) fn delete(self: &Arc<Self>) -> Result {
-        self.begin_deletion();
+        begin_deletion(self);
         let gone = || (self.recovery.state() == State::Dead).then_some(());
         match self.changed.wait_for(DELETE_TIME, gone) {
             Err(error) if error == ETIMEDOUT => {
@@ -209,11 +211,6 @@ impl Controller {
             other => other?,
         }
         Ok(())
-    }
-
-    fn begin_deletion(self: &Arc<Self>) {
-        self.recovery.delete();
-        enforce_deadlines(self);
     }
 
     /// Changes `reconnect_delay`, `ctrl_loss_tmo` or `fast_io_fail_tmo`, also for an outage that

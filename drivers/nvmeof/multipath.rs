@@ -19,8 +19,7 @@ mod subsystems;
 pub(crate) use self::{
     controller_state::{
         ControllerState,
-        PassthruGuard,
-        NO_EPOCH, //
+        PassthruGuard, //
     },
     head::{
         Head,

@@ -45,8 +45,8 @@
 //! 1 to 8: `KeepAlive::change`, `EffectsLogs::by_command_set`, `Association::authenticated` and
 //! `Management::opal`.
 //!
-//! Every spinlock outside a transport is innermost. Those that a completion takes disable
-//! interrupts.
+//! Every spinlock outside a transport is innermost, except that `Health::machine` of a path nests
+//! in `Quiesce::state`. Those that a completion takes disable interrupts.
 
 #![forbid(unsafe_code)]
 #![deny(unused_must_use)]

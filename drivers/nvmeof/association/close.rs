@@ -25,45 +25,52 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     command::Command,
+    host::fence::{
+        CloseStep,
+        POLL_INTERVAL, //
+    },
     registers::{
         Configuration,
         ControllerStatus,
         Property, //
     },
-    time::seconds, //
+    time::seconds,
 };
-
-/// How long an orderly close waits for outstanding I/O.
-const DRAIN_TIME: Duration = Duration::from_secs(2);
-
-/// How often to poll for idle queues, CSTS.SHST and released pages. None of them raises an event.
-const POLL_INTERVAL: Duration = Duration::from_millis(8);
 
 impl Association {
     /// Stops every queue and gives every command back. If `orderly`, first lets I/O finish and asks
     /// the target to shut the controller down, each for a bounded time.
     pub(crate) fn close(self: &Arc<Self>, orderly: bool) {
-        let deadline = now() + DRAIN_TIME;
-        while orderly && self.queues.is_busy() && now() < deadline {
-            if self.waiter.sleep(POLL_INTERVAL).is_err() {
-                break;
+        self.fence.with(|fence| fence.close(orderly, now()));
+        let next_step = || {
+            let (busy, failed) = (orderly && self.queues.is_busy(), self.failure().is_some());
+            self.fence
+                .with(|fence| fence.next_close_step(busy, failed, now()))
+        };
+        while let Some(step) = next_step() {
+            match step {
+                CloseStep::Drain(time) => {
+                    // A failure ends the sleep, and the next step finds it.
+                    let _ = self.waiter.sleep(time);
+                }
+                CloseStep::CloseIoQueues => self.queues.io().for_each(|queue| queue.close()),
+                CloseStep::ShutDown => match self.shut_down() {
+                    Ok(()) => self.fence.with(|fence| fence.shutdown_confirmed()),
+                    Err(cause) => log!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
+                },
+                CloseStep::CloseAdminQueue => {
+                    self.fail(Cause::CLOSED);
+                    self.queues.get(ADMIN).inspect(|admin| admin.close());
+                }
             }
         }
-        // No data may follow the shutdown.
-        self.queues.io().for_each(|queue| queue.close());
-        if orderly && self.failure().is_none() {
-            match self.shut_down() {
-                Ok(()) => self.fence.note_shutdown(),
-                Err(cause) => log!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
-            }
-        }
-        self.fail(Cause::CLOSED);
-        self.queues.get(ADMIN).inspect(|admin| admin.close());
         // Without the memory, the last counts of some queues are lost.
         let _ = self.config.totals.collect(&self.queues);
         EventWork::cancel(self);
 
-        if let Some(hold) = self.fence_length().filter(|hold| !hold.is_zero()) {
+        let settings = self.config.fence_settings();
+        let length = self.fence.with(|fence| fence.length(settings));
+        if let Some(hold) = length.filter(|hold| !hold.is_zero()) {
             let count = hold.as_millis();
             log_limited!(
                 pr_info,
@@ -96,28 +103,9 @@ impl Association {
         Ok(())
     }
 
-    /// How long the fence stands, if anything waits for it.
-    fn fence_length(&self) -> Option<Duration> {
-        let timers = self
-            .identity
-            .as_ref()
-            .map(|found| self.keep_alive.timers(found.timers));
-        self.fence
-            .length(timers.map_or(Duration::ZERO, |timers| self.config.fence_length(timers)))
-    }
-
-    /// How much longer to wait before looking at the fence again, unless it has ended.
-    fn fence_remaining(&self) -> Option<Duration> {
-        let length = self.fence_length()?;
-        if self.queues.all().any(|queue| queue.holds_pages()) {
-            return Some(POLL_INTERVAL);
-        }
-        self.fence.remaining(length)
-    }
-
     /// Waits until no command of this association, which has failed, can still run.
     pub(super) fn wait_for_fence(&self) -> Result<(), Cause> {
-        let ended = || self.fence.has_ended().then_some(());
+        let ended = || self.fence.with(|fence| fence.has_ended()).then_some(());
         let waited = self.waiter.wait_unkillably(Duration::MAX, ended);
         waited.map_err(Cause::system("wait for the fence"))
     }
@@ -134,10 +122,11 @@ impl WorkItem for FenceWork {
     }
 
     fn run(association: &Arc<Association>) {
-        if let Some(delay) = association.fence_remaining() {
+        let settings = association.config.fence_settings();
+        let holds_pages = association.queues.all().any(|queue| queue.holds_pages());
+        if let Some(delay) = association.fence.poll(settings, holds_pages) {
             return Self::start_in(association.as_arc_borrow(), delay);
         }
-        association.fence.end();
         association.waiter.wake_all();
         association.queues.clear();
     }

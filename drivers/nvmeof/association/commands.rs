@@ -42,8 +42,9 @@ use nvmeof_proto::{
         Outcome,
         Reply, //
     },
+    host::retry::must_fence,
     identify::IDENTIFY_SIZE,
-    registers::Property, //
+    registers::Property,
 };
 use zerocopy::{
     Immutable,
@@ -119,8 +120,8 @@ impl Association {
 
     pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {
         let command = KBox::into_inner(command);
-        if command.may_change_medium && outcome == Outcome::Unknown {
-            self.fence.require();
+        if must_fence(outcome, command.may_change_medium) {
+            self.fence.with(|fence| fence.require());
         }
         *command.result.lock() = Some((outcome, command.data));
         self.waiter.wake_all();

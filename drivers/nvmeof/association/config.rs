@@ -3,9 +3,9 @@
 //! What the associations of one controller have in common: the user's settings, and the totals.
 
 #[cfg(CONFIG_NVMEOF_TLS)]
-use super::keys::Keys;
 use super::{
     credentials::Credentials,
+    keys::Keys,
     statistics::Totals,
     Association, //
 };
@@ -14,7 +14,7 @@ use crate::{
         Cause,
         Workqueues, //
     },
-    transport::Transport, //
+    transport::Transport,
 };
 use core::time::Duration;
 use kernel::{
@@ -24,29 +24,21 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        new_spinlock,
-        Arc,
-        SpinLock, //
+        new_spinlock, Arc, SpinLock,
     },
 };
 use kernel_ext::nvme::params;
 use nvmeof_proto::{
     host::fence::{
         Fencing,
-        TargetTimers,
-        DEFAULT_MARGIN_MS, //
+        Settings, //
     },
     options::{
         ConnectOptions,
         Secrets, //
     },
-    time::millis, //
+    time::millis,
 };
-
-struct FenceSettings {
-    fencing: Fencing,
-    margin: Duration,
-}
 
 #[pin_data]
 pub(crate) struct Config {
@@ -60,7 +52,7 @@ pub(crate) struct Config {
     /// The KATO of the options, until a user sets the Keep Alive Timer feature.
     keep_alive_secs: Atomic<u32>,
     #[pin]
-    fence: SpinLock<FenceSettings>,
+    fence: SpinLock<Settings>,
     #[pin]
     pub(crate) totals: Totals,
 }
@@ -85,10 +77,7 @@ impl Config {
             credentials,
             workqueues: workqueues.clone(),
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
-            fence <- new_spinlock!(FenceSettings {
-                fencing: Fencing::default(),
-                margin: millis(DEFAULT_MARGIN_MS),
-            }),
+            fence <- new_spinlock!(Settings::default()),
             totals <- Totals::new(),
         });
         Arc::pin_init(init, GFP_KERNEL).map_err(Cause::system("create a controller"))
@@ -127,9 +116,7 @@ impl Config {
         self.fence.lock().margin = margin;
     }
 
-    /// How long to hold the writes of an association whose target had these timers.
-    pub(super) fn fence_length(&self, timers: TargetTimers) -> Duration {
-        let settings = self.fence.lock();
-        settings.fencing.hold(timers, settings.margin)
+    pub(super) fn fence_settings(&self) -> Settings {
+        *self.fence.lock()
     }
 }

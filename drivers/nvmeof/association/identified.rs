@@ -25,7 +25,6 @@ use kernel::{
 use nvmeof_proto::{
     command::Reply,
     effects::EffectsLog,
-    host::fence::TargetTimers,
     identify::{
         ControllerInfo,
         NvmLimits, //
@@ -35,7 +34,7 @@ use nvmeof_proto::{
         ControllerStatus,
         Property, //
     },
-    time::millis, //
+    time::millis,
 };
 
 /// What an association has learnt about its controller.
@@ -43,7 +42,6 @@ pub(crate) struct ControllerIdentity {
     pub(crate) info: ControllerInfo,
     pub(crate) capabilities: Capabilities,
     pub(crate) nvm: NvmLimits,
-    pub(super) timers: TargetTimers,
     /// The transport's limits, lowered to MDTS.
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.

@@ -16,10 +16,8 @@ use kernel::{
     prelude::*,
     sync::{
         new_mutex,
-        new_spinlock,
         new_spinlock_irq,
         Mutex,
-        SpinLock,
         SpinLockIrq, //
     },
 };
@@ -33,6 +31,7 @@ use nvmeof_proto::{
         watchdog::{
             Activity,
             Alarm,
+            KeepAliveBounds,
             Watchdog, //
         },
     },
@@ -40,48 +39,30 @@ use nvmeof_proto::{
     opcode::feature,
     time::{
         millis,
-        seconds,
         Instant, //
     },
 };
 
-/// A controller rounds KATO up to a multiple of KAS, and may use yet another value.
-#[derive(Clone, Copy)]
-struct Bounds {
-    /// Decides how often to send.
-    shortest: Duration,
-    /// Decides how long to fence.
-    longest: Duration,
-}
-
-impl Bounds {
-    fn new(asked_secs: u32, reported: Option<Duration>, info: &ControllerInfo) -> Self {
-        let step = info.keep_alive_granularity_ms.max(1);
-        let steps = asked_secs.saturating_mul(1000).div_ceil(step);
-        let (asked, rounded) = (seconds(asked_secs), millis(steps.saturating_mul(step)));
-        Self {
-            shortest: reported.map_or(asked, |time| time.max(seconds(1)).min(asked)),
-            longest: reported.map_or(rounded, |time| time.max(rounded)),
+/// Asks with Get Features what the controller has made of a KATO of `asked_secs`.
+fn read_bounds(
+    association: &Association,
+    asked_secs: u32,
+    info: &ControllerInfo,
+) -> Result<KeepAliveBounds, Cause> {
+    let mut reported = None;
+    if asked_secs != 0 && info.is_io {
+        let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
+        match association.ask("Get Features", question) {
+            Err(Cause::Command(..)) => {}
+            // CAST: The result has 32 bits.
+            answer => reported = Some(millis(answer? as u32)).filter(|time| !time.is_zero()),
         }
     }
-
-    /// Asks with Get Features what the controller has made of a KATO of `asked_secs`.
-    fn read(
-        association: &Association,
-        asked_secs: u32,
-        info: &ControllerInfo,
-    ) -> Result<Self, Cause> {
-        let mut reported = None;
-        if asked_secs != 0 && info.is_io {
-            let question = Command::get_features(feature::KEEP_ALIVE_TIMER);
-            match association.ask("Get Features", question) {
-                Err(Cause::Command(..)) => {}
-                // CAST: The result has 32 bits.
-                answer => reported = Some(millis(answer? as u32)).filter(|time| !time.is_zero()),
-            }
-        }
-        Ok(Self::new(asked_secs, reported, info))
-    }
+    Ok(KeepAliveBounds::new(
+        asked_secs,
+        reported,
+        info.keep_alive_granularity_ms,
+    ))
 }
 
 #[pin_data]
@@ -93,9 +74,6 @@ pub(super) struct KeepAlive {
     /// Held throughout a user's change, as two at once could reach the target in either order.
     #[pin]
     change: Mutex<()>,
-    /// The longest timeout that the controller may be using, once a change has been tried.
-    #[pin]
-    longest: SpinLock<Option<Duration>>,
 }
 
 impl KeepAlive {
@@ -104,23 +82,25 @@ impl KeepAlive {
             began: now(),
             watchdog <- new_spinlock_irq!(None),
             change <- new_mutex!(()),
-            longest <- new_spinlock!(None),
         })
     }
 
+    /// Starts the watchdog, and tells the fence what it must outlast.
     pub(super) fn start(
         &self,
         association: &Association,
         info: &ControllerInfo,
-    ) -> Result<TargetTimers, Cause> {
-        let bounds = Bounds::read(association, association.config.keep_alive_secs(), info)?;
+    ) -> Result<(), Cause> {
+        let bounds = read_bounds(association, association.config.keep_alive_secs(), info)?;
 
         *self.watchdog.lock() = Some(Watchdog::new(bounds.shortest, self.began));
-        Ok(TargetTimers {
+        let timers = TargetTimers {
             keep_alive: bounds.longest,
             traffic_based: info.traffic_based_keep_alive,
             quiesce: millis(info.quiesce_time_ms),
-        })
+        };
+        association.fence.with(|fence| fence.set_timers(timers));
+        Ok(())
     }
 
     /// Gives what is due, and whether the target has gone silent.
@@ -141,15 +121,6 @@ impl KeepAlive {
         }
     }
 
-    /// The timers that the fence must outlast, given those `at_connect`.
-    pub(super) fn timers(&self, at_connect: TargetTimers) -> TargetTimers {
-        let changed = *self.longest.lock();
-        TargetTimers {
-            keep_alive: changed.unwrap_or(at_connect.keep_alive),
-            ..at_connect
-        }
-    }
-
     /// Has `send` run a user's Set Features for the Keep Alive Timer, which reconnects then ask for
     /// too.
     ///
@@ -160,8 +131,7 @@ impl KeepAlive {
         milliseconds: u32,
         send: impl FnOnce() -> Result<Reply>,
     ) -> Result<Reply> {
-        let identity = association.identity();
-        let (info, secs) = (&identity.info, milliseconds.div_ceil(1000));
+        let (info, secs) = (&association.identity().info, milliseconds.div_ceil(1000));
         if secs == 0 && info.is_io {
             log_limited!(
                 pr_warn,
@@ -171,15 +141,16 @@ impl KeepAlive {
             return Err(EINVAL);
         }
         let _one_at_a_time = self.change.lock();
-        let fence_for = |time| *self.longest.lock() = Some(time);
+        let fence_for = |time| association.fence.with(|fence| fence.keep_alive_is(time));
         let send_for = |time| {
             if let Some(watchdog) = &mut *self.watchdog.lock() {
                 watchdog.timeout = time;
             }
         };
-        let before = self.timers(identity.timers).keep_alive;
-        let expected = Bounds::new(secs, None, info);
-        fence_for(before.max(expected.longest));
+        let expected = KeepAliveBounds::new(secs, None, info.keep_alive_granularity_ms);
+        let before = association
+            .fence
+            .with(|fence| fence.keep_alive_may_become(expected.longest));
 
         let reply = send()?;
         if !reply.status.is_success() {
@@ -188,7 +159,7 @@ impl KeepAlive {
         }
         association.config.set_keep_alive_secs(secs);
         send_for(expected.shortest);
-        if let Ok(bounds) = Bounds::read(association, secs, info) {
+        if let Ok(bounds) = read_bounds(association, secs, info) {
             send_for(bounds.shortest);
             fence_for(bounds.longest);
         }

@@ -36,11 +36,9 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::{
         Command,
-        Outcome,
-        Reply, //
+        Outcome, //
     },
     host::retry::RetryRules,
-    status::Status, //
 };
 
 impl Core for Association {
@@ -113,17 +111,8 @@ impl AssociationOps for Association {
         }
     }
 
-    fn credentials_lapsed(&self, outcome: Outcome) -> bool {
-        let lapsed = matches!(outcome, Outcome::Answered(Reply { status, .. })
-            if status.kind() == Status::AUTH_REQUIRED && !status.dnr());
-        let lapsed = lapsed && self.config.credentials.is_some();
-        if lapsed {
-            Association::fail(
-                self,
-                Cause::Other("the target demands authentication anew", EACCES),
-            );
-        }
-        lapsed
+    fn has_secret(&self) -> bool {
+        self.config.credentials.is_some()
     }
 
     fn hold(&self, commands: Unanswered) {

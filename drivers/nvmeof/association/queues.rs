@@ -21,7 +21,10 @@ use kernel_ext::{
     memalloc::with_noio,
     net::SocketAddress, //
 };
-use nvmeof_proto::host::watchdog::Activity;
+use nvmeof_proto::host::{
+    recovery::QueueLoad,
+    watchdog::Activity, //
+};
 
 /// The QID of the admin queue.
 pub(super) const ADMIN: usize = 0;
@@ -105,11 +108,12 @@ impl Queues {
         self.activity().busy
     }
 
-    /// Whether some I/O queue is at least half full, so that requests may be waiting for a tag.
-    /// `entries` is the size that was asked for.
-    pub(crate) fn is_crowded(&self, entries: u16) -> bool {
-        self.io()
-            .any(|queue| queue.outstanding() >= u32::from(queue.entries().unwrap_or(entries) / 2))
+    /// How full each I/O queue is. `entries` is the size that was asked for.
+    pub(crate) fn loads(&self, entries: u16) -> impl Iterator<Item = QueueLoad> + use<'_> {
+        self.io().map(move |queue| QueueLoad {
+            outstanding: queue.outstanding(),
+            entries: queue.entries().unwrap_or(entries),
+        })
     }
 
     /// Fails over the outstanding reads that have a responsive path.

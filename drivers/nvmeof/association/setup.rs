@@ -217,7 +217,7 @@ impl Association {
         let raw = self.identify(cns::CONTROLLER, 0)?;
         let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
         let info = info.map_err(Cause::Controller)?;
-        let timers = self.keep_alive.start(self, &info)?;
+        self.keep_alive.start(self, &info)?;
 
         let mut nvm = NvmLimits::default();
         if info.is_io && info.version >= Version::new(2, 0, 0) {
@@ -249,7 +249,6 @@ impl Association {
             info,
             capabilities,
             nvm,
-            timers,
             transfer,
             effects,
         })

@@ -1,23 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Reading the ANA log, which says on which paths a subsystem serves I/O (section 8.1.1).
-//!
-//! The log is read again for as long as any path's state is unknown or changing, so no lost event
-//! or failed read can leave a path unused.
 
-use super::{
-    namespaces::Unsettled,
-    Controller, //
-};
+use super::Controller;
 use crate::{
     association::Identified,
     base::{
         now,
         Cause, //
     },
-    transport::Data, //
+    transport::Data,
 };
-use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
@@ -40,45 +33,23 @@ use nvmeof_proto::{
         AnaLogHeader, //
     },
     command::LogRequest,
-    opcode::log,
-    time::{
-        seconds,
-        Instant, //
+    host::ana::{
+        Action,
+        AnaReads, //
     },
+    opcode::log,
 };
-
-/// Reads follow each other no sooner than this, doubled for each one in a run.
-const FIRST_SPACING: Duration = Duration::from_millis(2);
-const LONGEST_SPACING: Duration = Duration::from_millis(500);
-
-/// A run of reads ends when there has been none for this long.
-const QUIET_TIME: Duration = Duration::from_secs(2);
-
-/// How many reads in a row may fail before a new connection is tried.
-const MAX_FAILURES: u32 = 20;
-
-/// The time allowed for a change of state when ANATT is 0.
-const DEFAULT_TRANSITION_SECS: u8 = 10;
-
-#[derive(Clone, Copy, Default)]
-struct History {
-    epoch: u64,
-    last_read: Instant,
-    spacing: Duration,
-    failures: u32,
-    changing_since: Option<Instant>,
-}
 
 #[pin_data]
 pub(super) struct AnaReader {
     #[pin]
-    history: SpinLock<History>,
+    machine: SpinLock<AnaReads>,
 }
 
 impl AnaReader {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            history <- new_spinlock!(History::default()),
+            machine <- new_spinlock!(AnaReads::default()),
         })
     }
 }
@@ -127,54 +98,33 @@ impl WorkItem for AnaWork {
         let Some(limits) = association.identity().info.ana else {
             return;
         };
-        let mut history = *controller.ana.history.lock();
-        if history.epoch != association.epoch() {
-            history = History {
-                epoch: association.epoch(),
-                ..Default::default()
-            };
-        }
-        let wait = history.last_read + history.spacing - now();
-        if !wait.is_zero() {
+        let machine = &controller.ana.machine;
+        let wait = machine.lock().begin(association.epoch(), now());
+        if let Some(wait) = wait {
             return Self::ensure_in(controller.as_arc_borrow(), wait);
         }
-        history.spacing = match now() - history.last_read {
-            quiet if quiet >= QUIET_TIME => FIRST_SPACING,
-            _ => (history.spacing * 2).clamp(FIRST_SPACING, LONGEST_SPACING),
-        };
 
         let applied = with_noio(|| {
             let log = read(&association, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
             Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
         });
-        history.last_read = now();
-        let again = match applied {
-            Ok(Unsettled { unknown, changing }) => {
-                history.failures = 0;
-                history.changing_since = changing.then(|| history.changing_since.unwrap_or(now()));
-                unknown || changing
+        if let Err(cause) = applied {
+            if association.failure().is_some() {
+                return;
             }
-            Err(_) if association.failure().is_some() => return,
-            Err(cause) => {
-                history.failures += 1;
-                log_limited!(pr_warn, controller, "cannot use the ANA log: {cause}");
-                true
+            log_limited!(pr_warn, controller, "cannot use the ANA log: {cause}");
+        }
+        let action = machine
+            .lock()
+            .ended(applied.ok(), limits.transition_secs, now());
+        match action {
+            Action::Rest => {}
+            Action::ReadAgain(wait) => Self::ensure_in(controller.as_arc_borrow(), wait),
+            Action::FailUnreadable => {
+                association.fail(Cause::Other("the ANA log stays unreadable", EIO))
             }
-        };
-        *controller.ana.history.lock() = history;
-
-        let promised = Some(limits.transition_secs).filter(|secs| *secs != 0);
-        let allowed = seconds(2 * u32::from(promised.unwrap_or(DEFAULT_TRANSITION_SECS)));
-        if history.failures >= MAX_FAILURES {
-            association.fail(Cause::Other("the ANA log stays unreadable", EIO));
-        } else if history
-            .changing_since
-            .is_some_and(|since| now() - since >= allowed)
-        {
-            association.fail(Cause::Timeout("an ANA transition"));
-        } else if again {
-            Self::ensure_in(controller.as_arc_borrow(), history.spacing);
+            Action::FailTransition => association.fail(Cause::Timeout("an ANA transition")),
         }
     }
 }

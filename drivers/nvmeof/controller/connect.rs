@@ -12,8 +12,9 @@ use super::{
         announce,
         Uevent, //
     },
-    Controller, //
+    Controller,
 };
+use crate::multipath::Path;
 use crate::{
     association::{
         Association,
@@ -40,12 +41,12 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     event::NOTICE_DISCOVERY,
-    host::lifecycle::{
-        State,
+    host::recovery::{
+        AfterFailure,
         Step, //
     },
     identify::ControllerInfo,
-    options::DEFAULT_KEEP_ALIVE, //
+    options::DEFAULT_KEEP_ALIVE,
 };
 
 pub(super) struct ConnectWork;
@@ -64,10 +65,10 @@ impl WorkItem for ConnectWork {
         with_noio(|| {
             while let Some(step) = recovery.next_step(was_scanned, lost) {
                 match step {
-                    Step::Connect => attempt(controller),
+                    Step::Connect { epoch, is_first } => attempt(controller, epoch, is_first),
                     Step::Disconnect { orderly } => {
                         recovery.resets.count();
-                        disconnect(controller, orderly && !controller.state.is_silent());
+                        disconnect(controller, orderly);
                         recovery.disconnected();
                     }
                     Step::Remove => RemoveWork::start(this),
@@ -80,18 +81,17 @@ impl WorkItem for ConnectWork {
     }
 }
 
-fn attempt(controller: &Arc<Controller>) {
+fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
     let (config, recovery) = (&controller.config, &controller.recovery);
-    let is_first = !recovery.has_been_live();
     if !is_first {
         recovery.reconnects.count();
         keep_discovery_alive(config, recovery);
     }
     let secret_changes = || config.credentials.as_ref().map(|secrets| secrets.changes());
     let changes_before = secret_changes();
-    let cause = match associate(controller) {
+    let cause = match associate(controller, epoch) {
         Ok(association) => {
-            if recovery.connected(association.epoch()) {
+            if recovery.connected() {
                 go_live(controller.as_arc_borrow(), &association, is_first);
             }
             // Some queues may have used the old one. A later change finds the association live.
@@ -103,11 +103,12 @@ fn attempt(controller: &Arc<Controller>) {
         Err(cause) => cause,
     };
     disconnect(controller, false);
-    if let Some(state) = recovery.connect_failed(cause).filter(|_| !is_first) {
-        let verdict = match state {
-            State::Deleting => "giving up",
-            _ => "will try again",
-        };
+    let verdict = match recovery.connect_failed(cause) {
+        AfterFailure::Abandoned => return,
+        AfterFailure::GiveUp => "giving up",
+        AfterFailure::TryAgain => "will try again",
+    };
+    if !is_first {
         log_limited!(pr_warn, controller, "reconnect failed: {cause}; {verdict}");
         announce(controller.as_arc_borrow(), Uevent::ConnectFailed(cause));
     }
@@ -137,12 +138,12 @@ pub(super) fn begin_association(
             epoch,
         )
     };
-    controller.recovery.begin_association(epoch, make)
+    controller.recovery.begin_association(make)
 }
 
 /// Makes a new association, complete but not yet taking I/O.
-fn associate(controller: &Arc<Controller>) -> Result<Identified, Cause> {
-    let association = begin_association(controller, controller.recovery.next_epoch())?;
+fn associate(controller: &Arc<Controller>, epoch: u64) -> Result<Identified, Cause> {
+    let association = begin_association(controller, epoch)?;
     #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
     let association = super::concat::concatenate(controller, association)?;
     #[cfg(CONFIG_NVMEOF_TLS)]
@@ -223,10 +224,7 @@ fn disconnect(controller: &Controller, orderly: bool) {
     }
     namespaces.tags().inspect(|tags| tags.route_to(None));
     controller.recovery.end_association();
-    controller.scanner.forget_failures();
-    namespaces.for_each(|path| {
-        path.forget_ana_state();
-        path.forget_failed_scans();
-    });
+    controller.scanner.disconnected();
+    namespaces.for_each(Path::disconnected);
     namespaces.kick_requeue();
 }

@@ -5,6 +5,7 @@
 
 use super::{
     connect::ConnectWork,
+    recovery::DeadlineEvent,
     Controller, //
 };
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
         now,
         Cause, //
     },
-    multipath::Path, //
+    multipath::Path,
 };
 use kernel::{
     prelude::*,
@@ -23,9 +24,9 @@ use kernel_ext::work::{
     Work,
     WorkItem, //
 };
-use nvmeof_proto::host::{
-    lifecycle::State,
-    watchdog::POLL_INTERVAL, //
+use nvmeof_proto::host::recovery::{
+    must_close_silent,
+    Recovery, //
 };
 
 pub(super) struct MonitorWork;
@@ -40,13 +41,12 @@ impl WorkItem for MonitorWork {
     fn run(controller: &Arc<Controller>) {
         let started = now();
         watch_association(controller);
-        let (state, deadline) = controller.recovery.next_deadline(started);
-        if state != State::Live {
+        let tick = controller.recovery.tick(started);
+        if tick.enforce_deadlines {
             enforce_deadlines(controller);
         }
-        if state != State::Dead {
-            let delay = deadline.map_or(POLL_INTERVAL, |at| POLL_INTERVAL.min(at - now()));
-            Self::ensure_in(controller.as_arc_borrow(), delay);
+        if let Some(at) = tick.again_at {
+            Self::ensure_in(controller.as_arc_borrow(), at - now());
         }
     }
 }
@@ -69,12 +69,12 @@ fn watch_association(controller: &Controller) {
         return;
     }
     association.queues.abandon_reads();
-    // Reads that wait for the tags of stuck writes can be freed only by closing the connection.
-    let is_crowded = |known: Identified| known.queues.is_crowded(known.identity().io_entries);
+    let Some(known) = Identified::new(&association) else {
+        return;
+    };
+    let loads = known.queues.loads(known.identity().io_entries);
     let is_replaceable = |path: &Path| path.head.paths.has_responsive();
-    if Identified::new(&association).is_some_and(is_crowded)
-        && controller.namespaces.all(is_replaceable)
-    {
+    if must_close_silent(loads, || controller.namespaces.all(is_replaceable)) {
         association.fail(Cause::Other(
             "the target has gone silent with a full queue",
             ETIMEDOUT,
@@ -82,9 +82,17 @@ fn watch_association(controller: &Controller) {
     }
 }
 
-/// Acts on `ctrl_loss_tmo`, `fast_io_fail_tmo` and a deletion, even while an attempt is stuck.
+/// Acts on `ctrl_loss_tmo` and `fast_io_fail_tmo`, even while an attempt is stuck.
 pub(super) fn enforce_deadlines(controller: &Arc<Controller>) {
-    if controller.recovery.enforce_deadlines() {
+    meet_deadlines(controller, Recovery::enforce_deadlines);
+}
+
+pub(super) fn begin_deletion(controller: &Arc<Controller>) {
+    meet_deadlines(controller, Recovery::delete);
+}
+
+fn meet_deadlines(controller: &Arc<Controller>, event: DeadlineEvent) {
+    if controller.recovery.meet_deadlines(event) {
         controller.namespaces.kick_requeue();
     }
     ConnectWork::start(controller.as_arc_borrow());

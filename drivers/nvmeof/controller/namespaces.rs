@@ -41,15 +41,9 @@ use nvmeof_proto::{
         AnaLog,
         AnaState, //
     },
-    command::NSID_ALL, //
+    command::NSID_ALL,
+    host::ana::Unsettled,
 };
-
-/// Whether an ANA log left some path without a state, or in the Change state.
-#[derive(Default)]
-pub(super) struct Unsettled {
-    pub(super) unknown: bool,
-    pub(super) changing: bool,
-}
 
 #[pin_data]
 pub(crate) struct Namespaces {
@@ -197,12 +191,8 @@ impl Namespaces {
                 )
             };
             let (_, state) = *last.insert(last.filter(|last| last.0 == id).unwrap_or_else(find));
-            match state {
-                Some(state) => path.set_ana_state(state),
-                None => path.forget_ana_state(),
-            }
-            unsettled.unknown |= state.is_none();
-            unsettled.changing |= state == Some(AnaState::Change);
+            path.set_ana_state(state);
+            unsettled.note(state);
         }
         unsettled
     }

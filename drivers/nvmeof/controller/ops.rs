@@ -48,12 +48,12 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     event::AsyncEvent,
-    host::lifecycle::State,
-    time::Instant, //
+    host::{
+        lifecycle::State,
+        scan, //
+    },
+    time::Instant,
 };
-
-/// The wait in `rescan_later`.
-const RESCAN_DELAY: Duration = Duration::from_secs(1);
 
 /// How often `drain` polls the queues, which raise no event as they empty.
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(4);
@@ -65,7 +65,7 @@ impl ControllerOps for Controller {
     }
 
     fn rescan_later(self: ArcBorrow<'_, Self>) {
-        ScanWork::ensure_in(self, RESCAN_DELAY);
+        ScanWork::ensure_in(self, scan::LATER);
     }
 
     fn rescan_and_wait(self: ArcBorrow<'_, Self>) -> Result {

@@ -13,15 +13,9 @@ use crate::{
         Cause,
         Counter, //
     },
-    multipath::{
-        ControllerState,
-        NO_EPOCH, //
-    },
+    multipath::ControllerState,
 };
-use core::{
-    fmt::Display,
-    mem, //
-};
+use core::fmt::Display;
 use kernel::{
     prelude::*,
     sync::{
@@ -35,14 +29,24 @@ use kernel_ext::{
         self,
         Text, //
     },
-    system::random_u32, //
+    system::random_u32,
 };
 use nvmeof_proto::{
-    host::lifecycle::{
-        Lifecycle,
-        State,
-        Step,
-        Timeouts, //
+    host::{
+        lifecycle::{
+            State,
+            Timeouts, //
+        },
+        recovery::{
+            self,
+            AfterFailure,
+            ConnectError,
+            Connection,
+            Deadlines,
+            Reset,
+            Step,
+            Tick, //
+        },
     },
     options::ConnectOptions,
     time::{
@@ -51,18 +55,17 @@ use nvmeof_proto::{
     },
 };
 
+/// A method of the machine that may end the waiting of I/O or of an attempt.
+pub(super) type DeadlineEvent = fn(&mut recovery::Recovery, Instant) -> Deadlines;
+
 struct Inner {
-    lifecycle: Lifecycle,
+    machine: recovery::Recovery,
     /// From the start of an attempt to connect until it has been closed.
     association: Option<Arc<Association>>,
-    /// That of the latest association.
-    epoch: u64,
     /// From the latest association that got as far as Identify Controller.
     identity: Option<Arc<ControllerIdentity>>,
     last_error: Option<Cause>,
     traced_state: Option<State>,
-    /// Whether waiting I/O was last told that this controller is worth waiting for.
-    awaited: bool,
 }
 
 #[pin_data]
@@ -89,19 +92,17 @@ impl Recovery {
             resets: Counter::new(),
             reconnects: Counter::new(),
             inner <- new_mutex!(Inner {
-                lifecycle: Lifecycle::new(timeouts, now()),
+                machine: recovery::Recovery::new(timeouts, now()),
                 association: None,
-                epoch: NO_EPOCH,
                 identity: None,
                 last_error: None,
                 traced_state: None,
-                awaited: true,
             }),
         })
     }
 
     pub(crate) fn state(&self) -> State {
-        self.inner.lock().lifecycle.state()
+        self.inner.lock().machine.lifecycle().state()
     }
 
     /// Whether the controller is being deleted, or has been.
@@ -111,11 +112,15 @@ impl Recovery {
 
     /// Whether I/O with no other path should wait for this controller.
     pub(crate) fn is_worth_waiting_for(&self) -> bool {
-        self.inner.lock().lifecycle.is_worth_waiting_for(now())
+        self.inner
+            .lock()
+            .machine
+            .lifecycle()
+            .is_worth_waiting_for(now())
     }
 
     pub(super) fn has_been_live(&self) -> bool {
-        self.inner.lock().lifecycle.has_been_live()
+        self.inner.lock().machine.lifecycle().has_been_live()
     }
 
     pub(crate) fn last_error(&self) -> Option<Cause> {
@@ -143,45 +148,32 @@ impl Recovery {
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {
-        self.inner.lock().lifecycle.timeouts
+        self.inner.lock().machine.lifecycle().timeouts
     }
 
     pub(super) fn change_timeouts(&self, change: impl FnOnce(&mut Timeouts)) {
-        change(&mut self.inner.lock().lifecycle.timeouts);
+        change(self.inner.lock().machine.timeouts_mut());
     }
 
     /// How the first connect has ended, if it has.
     pub(super) fn first_outcome(&self) -> Option<Result<(), Cause>> {
         let inner = self.inner.lock();
-        if inner.lifecycle.has_been_live() {
+        if inner.machine.lifecycle().has_been_live() {
             return Some(Ok(()));
         }
-        let failed = inner.lifecycle.state() == State::Dead;
+        let failed = inner.machine.lifecycle().state() == State::Dead;
         failed.then(|| Err(inner.last_error.unwrap_or(Cause::CLOSED)))
     }
 
-    /// Asks for a new association, if one is live. Gives the epoch of that.
-    pub(super) fn reset(&self) -> Option<u64> {
-        let mut inner = self.inner.lock();
-        inner.lifecycle.reset().then_some(inner.epoch)
+    /// Asks for a new association, if one is live.
+    pub(super) fn reset(&self) -> Option<Reset> {
+        self.inner.lock().machine.reset()
     }
 
-    /// How the first attempt after the reset of the association `epoch` has ended, if it has.
-    pub(super) fn reset_outcome(&self, epoch: u64) -> Option<Result> {
-        let inner = self.inner.lock();
-        match inner.lifecycle.state() {
-            State::Live => Some(Ok(())),
-            State::Resetting | State::Connecting
-                if inner.lifecycle.failures() == 0 && inner.epoch <= epoch + 1 =>
-            {
-                None
-            }
-            _ => Some(Err(ENETRESET)),
-        }
-    }
-
-    pub(super) fn delete(&self) {
-        self.inner.lock().lifecycle.delete();
+    /// How the first attempt after `reset` has ended, if it has.
+    pub(super) fn reset_outcome(&self, reset: Reset) -> Option<Result> {
+        let succeeded = self.inner.lock().machine.reset_succeeded(reset)?;
+        Some(succeeded.then_some(()).ok_or(ENETRESET))
     }
 
     /// What `ConnectWork` is to do next. `was_scanned` tells whether a scan has ended on an epoch,
@@ -195,35 +187,33 @@ impl Recovery {
         self.trace_state(&mut inner);
         let current = inner.association.as_ref();
         let failure = current.and_then(|current| Some((current.failure()?, current.epoch())));
-        let mut begins_outage = |epoch| match was_scanned(epoch) {
-            true => inner.lifecycle.lost(now()),
-            false => inner.lifecycle.relapsed(now()),
-        };
-        if let Some((cause, _)) = failure.filter(|(_, epoch)| begins_outage(*epoch)) {
+        let connection = failure.map_or(Connection::NotFailed, |(_, epoch)| Connection::Failed {
+            after_scan: was_scanned(epoch),
+        });
+        let next = inner
+            .machine
+            .next_step(connection, self.controller.is_silent(), now());
+        if let Some((cause, _)) = failure.filter(|_| next.lost) {
             inner.last_error = Some(cause);
             log_limited!(pr_warn, self.controller, "connection lost: {cause}");
             lost(cause);
         }
-        self.check_loss_timeout(&mut inner.lifecycle);
+        if next.gave_up {
+            self.log_loss_timeout();
+        }
         self.trace_state(&mut inner);
-        inner.lifecycle.next_step(now())
+        next.step
     }
 
-    pub(super) fn next_epoch(&self) -> u64 {
-        self.inner.lock().epoch + 1
-    }
-
-    /// Has `make` create the association `epoch`, and puts it where a deletion finds it.
+    /// Has `make` create an association, and puts it where a deletion finds it.
     pub(super) fn begin_association(
         &self,
-        epoch: u64,
         make: impl FnOnce() -> Result<Arc<Association>>,
     ) -> Result<Arc<Association>, Cause> {
         let mut inner = self.inner.lock();
-        if inner.lifecycle.must_abandon_attempt() {
+        if inner.machine.lifecycle().must_abandon_attempt() {
             return Err(Cause::CLOSED);
         }
-        inner.epoch = epoch;
         let association = make().map_err(Cause::system("connect"))?;
         Ok(inner.association.insert(association).clone())
     }
@@ -233,78 +223,76 @@ impl Recovery {
         self.inner.lock().association = None;
     }
 
-    /// Reports an attempt that succeeded, and tells whether the association `epoch` is now live.
-    pub(super) fn connected(&self, epoch: u64) -> bool {
+    /// Reports an attempt that succeeded, and tells whether its association is now live.
+    pub(super) fn connected(&self) -> bool {
         let mut inner = self.inner.lock();
-        if !inner.lifecycle.connected() {
+        let Some(epoch) = inner.machine.connected() else {
             return false;
-        }
+        };
         self.trace_state(&mut inner);
-        inner.awaited = true;
         self.controller.set_live(epoch);
         true
     }
 
-    /// Reports an attempt that failed. Gives the new state, unless a deletion had cut it short.
-    pub(super) fn connect_failed(&self, cause: Cause) -> Option<State> {
+    pub(super) fn connect_failed(&self, cause: Cause) -> AfterFailure {
+        let error = match cause {
+            _ if cause.is_refusal() => ConnectError::Refused,
+            _ if cause.is_final() => ConnectError::Final,
+            _ => ConnectError::Transient,
+        };
         let mut inner = self.inner.lock();
-        let was_abandoned = inner.lifecycle.must_abandon_attempt();
-        let lifecycle = &mut inner.lifecycle;
-        match cause.is_refusal() {
-            true => lifecycle.connect_refused(now()),
-            false => lifecycle.connect_failed(now(), cause.is_final(), random_u32()),
+        let after = inner.machine.connect_failed(error, now(), random_u32());
+        if after != AfterFailure::Abandoned {
+            inner.last_error = Some(cause);
         }
-        if was_abandoned {
-            return None;
-        }
-        inner.last_error = Some(cause);
-        Some(inner.lifecycle.state())
+        after
     }
 
     pub(super) fn disconnected(&self) {
-        self.inner.lock().lifecycle.disconnected();
+        self.inner.lock().machine.disconnected();
     }
 
     pub(super) fn removed(&self) {
         let mut inner = self.inner.lock();
-        inner.lifecycle.removed();
+        inner.machine.removed();
         self.trace_state(&mut inner);
     }
 
-    /// The state, and the next time after `now` at which it changes by itself.
-    pub(super) fn next_deadline(&self, now: Instant) -> (State, Option<Instant>) {
-        let lifecycle = &self.inner.lock().lifecycle;
-        (lifecycle.state(), lifecycle.next_deadline(now))
+    /// Plans the run of `MonitorWork` that began at `started`.
+    pub(super) fn tick(&self, started: Instant) -> Tick {
+        self.inner.lock().machine.tick(started, now())
     }
 
-    /// Acts on `ctrl_loss_tmo`, `fast_io_fail_tmo` and a deletion, even while an attempt is stuck.
-    /// Tells whether [`is_worth_waiting_for`](Self::is_worth_waiting_for) has changed.
-    pub(super) fn enforce_deadlines(&self) -> bool {
+    /// Reports `event` and performs its [`Deadlines`], except that it only tells whether the heads
+    /// must be kicked.
+    #[must_use]
+    pub(super) fn meet_deadlines(&self, event: DeadlineEvent) -> bool {
         let mut inner = self.inner.lock();
-        self.check_loss_timeout(&mut inner.lifecycle);
-        if inner.lifecycle.must_abandon_attempt() {
-            inner
-                .association
-                .as_ref()
-                .inspect(|attempt| attempt.fail(Cause::CLOSED));
+        let deadlines = event(&mut inner.machine, now());
+        if deadlines.gave_up {
+            self.log_loss_timeout();
         }
-        let awaited = inner.lifecycle.is_worth_waiting_for(now());
-        mem::replace(&mut inner.awaited, awaited) != awaited
+        if let Some(attempt) = inner
+            .association
+            .as_ref()
+            .filter(|_| deadlines.abandon_attempt)
+        {
+            attempt.fail(Cause::CLOSED);
+        }
+        deadlines.kick_requeue
     }
 
-    fn check_loss_timeout(&self, lifecycle: &mut Lifecycle) {
-        if lifecycle.expire(now()) {
-            log!(
-                pr_warn,
-                self.controller,
-                "giving up: ctrl_loss_tmo has passed"
-            );
-        }
+    fn log_loss_timeout(&self) {
+        log!(
+            pr_warn,
+            self.controller,
+            "giving up: ctrl_loss_tmo has passed"
+        );
     }
 
     /// Traces the state, if it has changed since this was last called.
     fn trace_state(&self, inner: &mut Inner) {
-        let state = inner.lifecycle.state();
+        let state = inner.machine.lifecycle().state();
         let before = inner.traced_state.replace(state);
         if before != Some(state) {
             let error = inner.last_error.as_ref();

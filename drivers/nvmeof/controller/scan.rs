@@ -20,11 +20,9 @@ use crate::{
         ControllerRef,
         NsInfo,
         Path,
-        PathDisk,
-        NO_EPOCH, //
+        PathDisk, //
     },
 };
-use core::time::Duration;
 use kernel::{
     prelude::*,
     rbtree::RBTreeNodeReservation,
@@ -33,10 +31,9 @@ use kernel::{
             Acquire,
             Atomic,
             Full,
-            Relaxed,
             Release, //
         },
-        Arc, //
+        new_spinlock, Arc, SpinLock,
     },
 };
 use kernel_ext::{
@@ -47,29 +44,30 @@ use kernel_ext::{
         WorkItem, //
     },
 };
-use nvmeof_proto::status::Status;
+use nvmeof_proto::{
+    host::{
+        path::ChangeCount,
+        scan::Scans, //
+    },
+    status::Status,
+};
 
-/// The wait after a scan that failed. It doubles with each further one.
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
-
+#[pin_data]
 pub(super) struct Scanner {
     /// How many scans have been asked for, and how many of those the last to end covered.
     requested: Atomic<u64>,
     served: Atomic<u64>,
-    failures: Atomic<u32>,
-    /// The epoch of the last association that outlived a scan.
-    ended_on: Atomic<u64>,
+    #[pin]
+    machine: SpinLock<Scans>,
 }
 
 impl Scanner {
-    pub(super) fn new() -> Self {
-        Self {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
             requested: Atomic::new(0),
             served: Atomic::new(0),
-            failures: Atomic::new(0),
-            ended_on: Atomic::new(NO_EPOCH),
-        }
+            machine <- new_spinlock!(Scans::default()),
+        })
     }
 
     /// Counts a request for a scan, and gives its number. Any context.
@@ -83,12 +81,11 @@ impl Scanner {
     }
 
     pub(super) fn has_ended_on(&self, epoch: u64) -> bool {
-        self.ended_on.load(Relaxed) == epoch
+        self.machine.lock().has_ended_on(epoch)
     }
 
-    /// Gives the next association a fresh start.
-    pub(super) fn forget_failures(&self) {
-        self.failures.store(0, Relaxed);
+    pub(super) fn disconnected(&self) {
+        self.machine.lock().disconnected();
     }
 }
 
@@ -116,18 +113,11 @@ impl WorkItem for ScanWork {
         if let Some(association) = controller.recovery.live_association() {
             match with_noio(|| scan(controller, &association)) {
                 Err(_) if association.failure().is_some() => {}
-                Ok(()) => {
-                    scanner.ended_on.store(association.epoch(), Relaxed);
-                    scanner.failures.store(0, Relaxed);
-                }
+                Ok(()) => scanner.machine.lock().succeeded(association.epoch()),
                 Err(cause) => {
-                    scanner.ended_on.store(association.epoch(), Relaxed);
+                    let delay = scanner.machine.lock().failed(association.epoch());
                     log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
-                    let failures = scanner.failures.load(Relaxed);
-                    scanner.failures.store(failures.saturating_add(1), Relaxed);
                     namespaces.kick_requeue();
-                    let delay =
-                        LONGEST_RETRY_DELAY.min(FIRST_RETRY_DELAY * (1 << failures.min(16)));
                     Self::ensure_in(controller.as_arc_borrow(), delay);
                 }
             }
@@ -265,7 +255,7 @@ impl Scan<'_> {
                     );
                     self.namespaces.remove(nsid);
                 }
-                (0, self.add_path(ns)?)
+                (ChangeCount::default(), self.add_path(ns)?)
             }
         };
         let format = &disk.data().head.format;

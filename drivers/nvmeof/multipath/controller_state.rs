@@ -8,7 +8,7 @@ use crate::{
         rate_limit,
         Subject, //
     },
-    transport::NO_NUMA_NODE, //
+    transport::NO_NUMA_NODE,
 };
 use core::{
     fmt,
@@ -24,7 +24,7 @@ use kernel::{
             Full,
             Relaxed, //
         },
-        Arc, //
+        Arc,
     },
 };
 use kernel_ext::{
@@ -32,10 +32,13 @@ use kernel_ext::{
     nvme::params,
     ratelimit::RateLimit, //
 };
-use nvmeof_proto::time::millis;
-
-/// The epoch of no association.
-pub(crate) const NO_EPOCH: u64 = 0;
+use nvmeof_proto::{
+    host::recovery::{
+        is_live,
+        NO_EPOCH, //
+    },
+    time::millis,
+};
 
 #[pin_data]
 pub(crate) struct ControllerState {
@@ -83,7 +86,7 @@ impl ControllerState {
     /// Whether the association `epoch` takes I/O. Any context.
     #[inline]
     pub(crate) fn is_live_on(&self, epoch: u64) -> bool {
-        epoch != NO_EPOCH && self.live_epoch.load(Acquire) == epoch
+        is_live(epoch, || self.live_epoch.load(Acquire))
     }
 
     /// Lets the association `epoch` take I/O.

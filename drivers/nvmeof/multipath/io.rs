@@ -34,7 +34,6 @@ use super::{
     },
 };
 use crate::transport::Queue;
-use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
@@ -47,12 +46,9 @@ use kernel_ext::block::{
     Batch,
     PathOperations, //
 };
-use nvmeof_proto::time::Instant;
+use nvmeof_proto::host::retry::Retries;
 
 pub(crate) type Request = block::Request<PathDriver>;
-
-/// A request that waits to be retried is looked at this often, so that it leaves a path that fails.
-const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The I/O queues of a live association.
 pub(crate) struct Route(KVec<Arc<dyn Queue<PathDriver>>>);
@@ -75,9 +71,7 @@ impl Route {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RequestData {
-    retries: u32,
-    /// When a retry may be sent.
-    not_before: Instant,
+    retries: Retries,
     metering: Metering,
 }
 

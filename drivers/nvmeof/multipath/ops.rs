@@ -10,7 +10,7 @@ use super::{
         PassthruGuard, //
     },
     head::Head,
-    io::PathDriver, //
+    io::PathDriver,
 };
 use crate::{
     base::Cause,
@@ -39,8 +39,11 @@ use nvmeof_proto::{
         Command,
         Outcome, //
     },
-    host::retry::RetryRules,
-    time::Instant, //
+    host::{
+        fence::InDoubt,
+        retry::RetryRules, //
+    },
+    time::Instant,
 };
 
 /// The work that a controller does for its paths.
@@ -127,10 +130,8 @@ pub(crate) enum QueueKind {
 /// Commands whose outcome is unknown, and which the target may therefore still run.
 #[must_use = "these must be held until the fence ends"]
 pub(crate) enum Unanswered {
-    /// To be resubmitted.
-    Writes(Stolen<Head>),
-    /// To be failed, as a second Zone Append would store the data twice.
-    Appends(Stolen<Head>),
+    /// The bios of a write or an append.
+    Bios(InDoubt, Stolen<Head>),
     /// To be reported to the users who sent them.
     Passthrough(Withheld<PathDriver>),
 }
@@ -149,9 +150,8 @@ pub(crate) trait AssociationOps: Send + Sync {
     /// Any context.
     fn retry_rules(&self) -> RetryRules;
 
-    /// Whether `outcome` asks the host to authenticate again, and it can. If so the association
-    /// fails, as the next one will authenticate. Any context.
-    fn credentials_lapsed(&self, outcome: Outcome) -> bool;
+    /// Whether the controller has a `dhchap_secret`. Any context.
+    fn has_secret(&self) -> bool;
 
     /// Keeps `commands` until the fence ends. Any context.
     fn hold(&self, commands: Unanswered);

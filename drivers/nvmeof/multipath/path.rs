@@ -4,6 +4,9 @@
 //!
 //! What the I/O path reads here is atomic, and is written only when something changes.
 
+mod health;
+
+use self::health::Health;
 use super::{
     head::{
         Head,
@@ -34,15 +37,11 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{
-            Acquire,
             Atomic,
             AtomicFlag,
-            Full,
             Relaxed, //
         },
-        new_spinlock,
-        Arc,
-        SpinLock, //
+        new_spinlock, Arc, SpinLock,
     },
 };
 use kernel_ext::{
@@ -56,29 +55,29 @@ use kernel_ext::{
         self,
         Text, //
     },
-    ratelimit::RateLimit, //
+    ratelimit::RateLimit,
 };
 use nvmeof_proto::{
     ana::AnaState,
-    host::multipath::{
-        average_service_time,
-        Availability,
-        PathState,
-        Policy, //
+    host::{
+        multipath::{
+            average_service_time,
+            Availability,
+            PathState,
+            Policy, //
+        },
+        path::{
+            ChangeCount,
+            Identified,
+            PathHealth,
+            Remedy, //
+        },
+        retry::PathFault,
     },
-    time::Instant, //
+    time::Instant,
 };
 
 pub(crate) type PathDisk = block::PathDisk<PathDriver>;
-
-/// After this many failed scans in a row, about 25 s, I/O stops waiting for an unchecked path.
-const FAILED_SCANS_WAITED_FOR: u32 = 9;
-
-/// How long other paths are preferred after a path error, in seconds of uptime.
-const FAULTY_SECS: u64 = 2;
-
-/// In `Path::ana`: the state beside it is the last one known, and may no longer hold.
-const ANA_STALE: u32 = 1 << 8;
 
 /// What a policy measures about one command.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -94,25 +93,12 @@ pub(crate) struct Path {
     pub(crate) controller: ControllerRef,
     pub(crate) head: Arc<Head>,
     pub(crate) nsid: u32,
-    /// The epoch of the association on which the scan last saw the head's namespace here.
-    seen_on: Atomic<u64>,
-    /// The same, or 0 while there is reason to think that the namespace has been replaced since.
-    verified_on: Atomic<u64>,
-    /// How often there has been such a reason.
-    changes: Atomic<u32>,
-    /// How many scans in a row have failed to check it.
-    failed_scans: Atomic<u32>,
+    #[pin]
+    health: Health,
     /// The [`Geometry`] that the scan last saw.
     geometry: Atomic<u64>,
-    /// Whether the head then kept another.
-    overruled: AtomicFlag,
-    /// An [`AnaState`], perhaps with `ANA_STALE`.
-    ana: Atomic<u32>,
-    ana_group: Atomic<u32>,
     /// Whether the controller reported ANA when the path was made.
     pub(crate) has_ana: bool,
-    /// The second of uptime until which the path is [`Rank::Faulty`], or 0.
-    faulty_until: Atomic<u64>,
     service_time: Atomic<u32>,
     zeroes_deallocate: AtomicFlag,
     pub(crate) retries: Counter,
@@ -139,16 +125,9 @@ impl Path {
             controller: controller.clone(),
             head,
             nsid: ns.nsid,
-            seen_on: Atomic::new(0),
-            verified_on: Atomic::new(0),
-            changes: Atomic::new(0),
-            failed_scans: Atomic::new(0),
-            overruled: AtomicFlag::new(false),
+            health <- Health::new(),
             geometry: Atomic::new(Geometry::of(&ns.info).to_bits()),
-            ana: Atomic::new(AnaState::Inaccessible as u32 | ANA_STALE),
-            ana_group: Atomic::new(0),
             has_ana,
-            faulty_until: Atomic::new(0),
             service_time: Atomic::new(0),
             zeroes_deallocate: AtomicFlag::new(false),
             retries: Counter::new(),
@@ -182,8 +161,7 @@ impl Path {
         self.head.ids == ns.ids
             && self.head.format.holds_for(ns)
             && !self.head.requeue.is_retired()
-            && (self.head.format.block_shift() == ns.info.format.shift
-                || self.seen_on.load(Relaxed) == epoch)
+            && (self.head.format.block_shift() == ns.info.format.shift || self.was_seen_on(epoch))
     }
 
     /// Brings the disks in line with `ns`, and lets I/O flow on `association`. Runs without I/O.
@@ -193,7 +171,7 @@ impl Path {
         disk: &PathDisk,
         association: &impl AssociationOps,
         ns: &NsInfo,
-        changes: u32,
+        changes: ChangeCount,
     ) -> Result {
         let (this, limits) = (disk.data(), ns.limits);
         let geometry = Geometry::of(&ns.info);
@@ -214,18 +192,24 @@ impl Path {
 
         let group = ns.info.attributes.ana_group;
         if !association.has_ana() {
-            this.set_ana_state(AnaState::Optimized);
-        } else if this.ana_group.xchg(group, Relaxed) != group || this.ana_state().is_none() {
+            this.set_ana_state(Some(AnaState::Optimized));
+        } else if this
+            .health
+            .update(|health| health.identified_ana_group(group))
+        {
             this.controller.ops().reread_ana();
         }
-        let seen_before = this.seen_on.xchg(association.epoch(), Relaxed);
-        this.forget_failed_scans();
-        this.controller
-            .quiesce
-            .if_open(|| this.resume_io(association.epoch(), changes));
-        this.overruled.store(!adopted, Relaxed);
+        let has_returned = this.controller.quiesce.with_closed(|paused| {
+            let scan = Identified {
+                epoch: association.epoch(),
+                changes,
+                paused,
+                overruled: !adopted,
+            };
+            this.health.update(|health| health.identified(scan))
+        });
         this.head.kick_requeue();
-        if ![0, association.epoch()].contains(&seen_before) {
+        if has_returned {
             this.head.announce_return();
         }
         Ok(())
@@ -246,47 +230,35 @@ impl Path {
 
     /// Sends no more commands until a scan has verified the path again. Any context.
     pub(crate) fn suspend_io(&self) {
-        self.verified_on.xchg(0, Full);
+        self.health.update(PathHealth::suspend_io);
     }
 
     /// As [`suspend_io`](Self::suspend_io), and a scan that is under way will not do. Any context.
     pub(crate) fn mark_changed(&self) {
-        self.changes.fetch_add(1, Full);
-        self.suspend_io();
+        self.health.update(PathHealth::mark_changed);
     }
 
-    pub(crate) fn changes(&self) -> u32 {
-        self.changes.load(Acquire)
-    }
-
-    fn resume_io(&self, epoch: u64, changes: u32) {
-        if self.changes() == changes {
-            self.verified_on.xchg(epoch, Full);
-            // That may have overwritten the effect of `mark_changed`.
-            if self.changes() != changes {
-                self.suspend_io();
-            }
-        }
+    pub(crate) fn changes(&self) -> ChangeCount {
+        self.health.get().changes()
     }
 
     pub(crate) fn scan_failed(&self) {
-        let count = self.failed_scans.load(Relaxed);
-        self.failed_scans.store(count.saturating_add(1), Relaxed);
+        self.health.update(PathHealth::scan_failed);
     }
 
-    pub(crate) fn forget_failed_scans(&self) {
-        self.failed_scans.store(0, Relaxed);
+    /// Forgets what held only for the association that has been closed.
+    pub(crate) fn disconnected(&self) {
+        self.health.update(PathHealth::disconnected);
     }
 
     /// As [`suspend_io`](Self::suspend_io), for a path that is known to lead elsewhere or nowhere.
     pub(crate) fn mark_removed(&self) {
-        self.seen_on.store(0, Relaxed);
-        self.suspend_io();
+        self.health.update(PathHealth::mark_removed);
     }
 
     /// Whether the scan has found the head's namespace here on the association `epoch`.
     pub(crate) fn was_seen_on(&self, epoch: u64) -> bool {
-        self.seen_on.load(Relaxed) == epoch
+        self.health.get().was_seen_on(epoch)
     }
 
     /// The head decides whether there are flushes. A path's disk that thought it had no cache would
@@ -308,64 +280,52 @@ impl Path {
     /// Whether the association `epoch` is live, and known to lead to the head's namespace.
     #[inline]
     pub(crate) fn is_verified_on(&self, epoch: u64) -> bool {
-        self.verified_on.load(Acquire) == epoch
-            && self.controller.is_live_on(epoch)
-            && self.fits_head()
+        self.health.verified_on() == epoch && self.controller.is_live_on(epoch) && self.fits_head()
     }
 
     /// Any context.
     #[inline(always)]
     pub(crate) fn state(&self) -> PathState {
         PathState {
-            verified: self.controller.is_live_on(self.verified_on.load(Acquire))
-                && self.fits_head(),
-            ana: self.ana_state(),
-            faulty: self.faulty_until.load(Relaxed) != 0 && self.is_still_faulty(),
+            verified: self.controller.is_live_on(self.health.verified_on()) && self.fits_head(),
+            ana: self.health.ana_state(),
+            faulty: self.health.is_faulty(),
             silent: self.controller.is_silent(),
         }
     }
 
     /// Whether waiting for this path may help.
     pub(crate) fn availability(&self) -> Availability {
-        let (state, controller) = (self.state(), &self.controller);
-        let stays_apart = self.overruled.load(Relaxed) && !self.fits_head();
-        let in_time = controller.ops().is_worth_waiting_for() && !stays_apart;
-        let scan_has_hope = self.failed_scans.load(Relaxed) < FAILED_SCANS_WAITED_FOR;
-        state.availability(in_time && (state.verified || scan_has_hope))
+        let (state, in_time) = (self.state(), self.controller.ops().is_worth_waiting_for());
+        self.health
+            .get()
+            .availability(state, self.fits_head(), in_time)
     }
 
-    #[cold]
-    fn is_still_faulty(&self) -> bool {
-        let faulty = now().0.as_secs() < self.faulty_until.load(Relaxed);
-        if !faulty {
-            self.faulty_until.store(0, Relaxed);
+    /// Stops I/O after a Path Related Status, and starts what ends that. Any context.
+    pub(super) fn command_failed(
+        &self,
+        fault: PathFault,
+        association: &(impl AssociationOps + ?Sized),
+    ) {
+        let (has_ana, now) = (association.has_ana(), now());
+        match self
+            .health
+            .update(|health| health.command_failed(fault, has_ana, now))
+        {
+            Remedy::ReadAna => self.controller.ops().reread_ana(),
+            Remedy::Rescan => self.controller.ops().rescan(),
         }
-        faulty
     }
 
-    /// Acts on a path error, which is also what a target gives while it replaces a namespace.
-    pub(crate) fn mark_faulty(&self) {
-        self.mark_changed();
-        self.controller.ops().rescan();
-        self.faulty_until
-            .store(now().0.as_secs() + FAULTY_SECS, Relaxed);
+    pub(crate) fn last_ana_state(&self) -> AnaState {
+        self.health.get().last_ana_state()
     }
 
-    /// The ANA state, unless it has to be read again.
-    #[inline]
-    fn ana_state(&self) -> Option<AnaState> {
-        u8::try_from(self.ana.load(Relaxed))
-            .ok()
-            .and_then(AnaState::from_wire)
-    }
-
-    pub(crate) fn last_ana_state(&self) -> Option<AnaState> {
-        // CAST: This drops `ANA_STALE`.
-        AnaState::from_wire(self.ana.load(Relaxed) as u8)
-    }
-
-    pub(crate) fn set_ana_state(&self, state: AnaState) {
-        if self.ana.xchg(state as u32, Relaxed) != state as u32 {
+    /// Takes the state from an ANA log, or `None` if the path's group is not in it.
+    pub(crate) fn set_ana_state(&self, state: Option<AnaState>) {
+        let is_news = self.health.update(|health| health.set_ana_state(state));
+        if let Some(state) = state.filter(|_| is_news) {
             self.trace_ana_state(state);
             self.head.kick_requeue();
         }
@@ -383,26 +343,12 @@ impl Path {
         }
     }
 
-    pub(crate) fn forget_ana_state(&self) {
-        self.ana.store(self.ana.load(Relaxed) | ANA_STALE, Relaxed);
-    }
-
-    /// Acts on a command that failed because of its ANA state. Any context.
-    pub(crate) fn mark_ana_stale(&self, association: &(impl AssociationOps + ?Sized)) {
-        if association.has_ana() {
-            self.forget_ana_state();
-            self.controller.ops().reread_ana();
-        } else {
-            self.mark_faulty();
-        }
-    }
-
     pub(crate) fn ana_group(&self) -> u32 {
-        self.ana_group.load(Relaxed)
+        self.health.get().ana_group()
     }
 
     pub(crate) fn set_ana_group(&self, group: u32) {
-        self.ana_group.store(group, Relaxed);
+        self.health.update(|health| health.set_ana_group(group));
     }
 
     /// Begins to measure a command, if the policy needs that.

@@ -65,12 +65,11 @@ impl Quiesce {
         !state.closed
     }
 
-    /// Runs `resume_io`, which must not sleep, unless this has closed since the scan began.
-    pub(super) fn if_open(&self, resume_io: impl FnOnce()) {
+    /// Tells `f`, which must not sleep, whether this has closed since the scan began. It cannot
+    /// close until `f` returns.
+    pub(super) fn with_closed<R>(&self, f: impl FnOnce(bool) -> R) -> R {
         let state = self.state.lock();
-        if !state.closed {
-            resume_io();
-        }
+        f(state.closed)
     }
 
     pub(super) fn enter_passthru(&self) {

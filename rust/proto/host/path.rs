@@ -78,6 +78,7 @@ pub struct PathHealth {
     changes: ChangeCount,
     failed_scans: u32,
     overruled: bool,
+    ana_group: u32,
     last_ana: Option<AnaState>,
 }
 
@@ -134,6 +135,22 @@ impl PathHealth {
     /// Reports that the association has been closed. Its ANA state says nothing about the next.
     pub fn disconnected(&mut self) {
         (self.published.ana, self.failed_scans) = (None, 0);
+    }
+
+    /// Takes the ANAGRPID of Identify Namespace, and tells whether the ANA log must be read.
+    #[must_use]
+    pub fn identified_ana_group(&mut self, group: u32) -> bool {
+        mem::replace(&mut self.ana_group, group) != group || self.published.ana.is_none()
+    }
+
+    /// Takes the group under which an ANA log lists the namespace.
+    pub fn set_ana_group(&mut self, group: u32) {
+        self.ana_group = group;
+    }
+
+    /// The ANA group that was last reported, or 0.
+    pub fn ana_group(&self) -> u32 {
+        self.ana_group
     }
 
     /// Takes the state from an ANA log, or `None` if the path's group is not in it.

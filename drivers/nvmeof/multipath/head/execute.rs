@@ -6,10 +6,13 @@ use super::Head;
 use crate::{
     base::Cause,
     multipath::{
-        ops::QueueKind,
-        path::Path, //
+        ops::{
+            AssociationOps,
+            QueueKind, //
+        },
+        path::Path,
     },
-    transport::Data, //
+    transport::Data,
 };
 use core::time::Duration;
 use kernel::{
@@ -20,14 +23,13 @@ use nvmeof_proto::{
     command::{
         Command,
         Direction,
-        Outcome,
-        Reply, //
+        Outcome, //
     },
-    host::multipath::Availability, //
+    host::{
+        multipath::Availability,
+        retry::SyncRetries, //
+    },
 };
-
-/// How many times a command is sent, to one path or to several.
-const MAX_ATTEMPTS: u32 = 4;
 
 /// How often a command that waits for a path looks again.
 const SETTLE_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -39,24 +41,25 @@ impl Head {
     /// comes after the fence.
     pub(super) fn execute(&self, command: Command, data: &[u8]) -> Result<(Outcome, Data)> {
         let only_reads = command.direction() == Direction::ToHost;
-        let mut ended = (Outcome::NotSent, Data::new());
-        for _ in 0..MAX_ATTEMPTS {
+        let mut retries = SyncRetries::default();
+        loop {
             let path = self.current_path().ok_or(EAGAIN)?;
             let mut copy = Data::new();
             copy.extend_from_slice(data, GFP_KERNEL)?;
-            ended = execute_once(&path, (command, copy), only_reads)?;
-            let may_repeat = match ended.0 {
-                Outcome::NotSent => true,
-                Outcome::Unknown => only_reads,
-                Outcome::Answered(Reply { status, .. }) => {
-                    !status.dnr() && !status.is_success() && (only_reads || status.is_ana_error())
-                }
+            let live = path.controller.ops().live_association();
+            let association = live.filter(|live| path.is_verified_on(live.epoch()));
+            let (outcome, data) = match &association {
+                Some(live) => execute_once(&path, &**live, (command, copy), only_reads)?,
+                None => (Outcome::NotSent, copy),
             };
-            if !may_repeat {
-                break;
+            let ruling = retries.judge(outcome, only_reads);
+            if let Some((fault, association)) = ruling.fault.zip(association) {
+                path.command_failed(fault, &*association);
+            }
+            if !ruling.repeat {
+                return Ok((outcome, data));
             }
         }
-        Ok(ended)
     }
 
     /// The most data that [`execute`](Self::execute) can move now.
@@ -100,30 +103,19 @@ impl Head {
 
 fn execute_once(
     path: &Path,
+    association: &dyn AssociationOps,
     command: (Command, Data),
     only_reads: bool,
 ) -> Result<(Outcome, Data)> {
-    let live = path.controller.ops().live_association();
-    let Some(association) = live.filter(|live| path.is_verified_on(live.epoch())) else {
-        return Ok((Outcome::NotSent, command.1));
-    };
     let limit = path.controller.io_timeout();
-    let (outcome, data) = match association.execute(QueueKind::Io, command, !only_reads, limit) {
-        Ok(ended) => ended,
+    match association.execute(QueueKind::Io, command, !only_reads, limit) {
+        Ok(ended) => Ok(ended),
         Err(cause)
             if association.waiter().failure().is_some() || matches!(cause, Cause::Timeout(_)) =>
         {
             association.fail(cause);
-            (Outcome::Unknown, Data::new())
+            Ok((Outcome::Unknown, Data::new()))
         }
-        Err(cause) => return Err(cause.errno()),
-    };
-    match outcome {
-        Outcome::Answered(reply) if reply.status.is_ana_error() => {
-            path.mark_ana_stale(&*association)
-        }
-        Outcome::Answered(reply) if reply.status.is_path_error() => path.mark_faulty(),
-        _ => {}
+        Err(cause) => Err(cause.errno()),
     }
-    Ok((outcome, data))
 }

@@ -20,12 +20,22 @@ use kernel_ext::{
         Members,
         Set, //
     },
-    system::node_distance, //
+    system::node_distance,
 };
-use nvmeof_proto::host::multipath::{
-    Candidate,
-    Policy,
-    Rank, //
+use nvmeof_proto::host::{
+    multipath::{
+        Availability,
+        Candidate,
+        PathState,
+        Policy,
+        Rank, //
+    },
+    requeue::{
+        best_rank,
+        has_responsive_path,
+        Member,
+        Outlook, //
+    },
 };
 
 /// The most paths to one namespace.
@@ -91,11 +101,9 @@ impl Paths {
         disk.map(|disk| f(&disk))
     }
 
-    pub(super) fn best_rank(&self) -> Option<Rank> {
-        self.read()
-            .iter()
-            .filter_map(|disk| disk.data().state().rank())
-            .min()
+    /// Takes the mutex of each controller, unless some path is healthy.
+    pub(super) fn outlook(&self) -> Outlook {
+        Outlook::of(self.read().iter().map(Choice))
     }
 
     pub(crate) fn has_verified(&self) -> bool {
@@ -103,11 +111,11 @@ impl Paths {
     }
 
     pub(super) fn has_usable(&self) -> bool {
-        self.best_rank().is_some()
+        best_rank(self.read().iter().map(Choice)).is_some()
     }
 
     pub(crate) fn has_responsive(&self) -> bool {
-        self.best_rank().is_some_and(|rank| rank < Rank::Silent)
+        has_responsive_path(self.read().iter().map(Choice))
     }
 
     /// Rescans the paths, other than `except`, whose capacity or LBA size differs from the head's.
@@ -140,5 +148,19 @@ impl Candidate for Choice<'_> {
 
     fn service_time(&self) -> u32 {
         self.0.data().service_time()
+    }
+}
+
+impl Member for Choice<'_> {
+    fn state(&self) -> PathState {
+        self.0.data().state()
+    }
+
+    fn availability(&self) -> Availability {
+        self.0.data().availability()
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.0.data().controller.ops().is_leaving()
     }
 }

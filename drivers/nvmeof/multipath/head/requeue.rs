@@ -19,22 +19,19 @@ use kernel_ext::block::{
     RequeueList,
     RequeuedBio, //
 };
-use nvmeof_proto::{
-    host::multipath::{
-        Availability,
-        NoPathTimer,
-        Verdict, //
+use nvmeof_proto::host::{
+    multipath::NoPathTimer,
+    requeue::{
+        Action,
+        Outlook,
+        Requeue, //
     },
-    time::Instant, //
 };
 
 struct State {
     bios: RequeueList<Head>,
-    timer: NoPathTimer,
-    /// How many [`HeadRef`](super::HeadRef)s there are: the paths, and those that are being made.
-    refs: usize,
-    /// The head is no longer listed, and will get no path again.
-    retired: bool,
+    /// Its paths are the [`HeadRef`](super::HeadRef)s.
+    machine: Requeue,
 }
 
 #[pin_data]
@@ -50,14 +47,14 @@ pub(crate) struct RequeueQueue {
 impl RequeueQueue {
     /// Counts the path for which the head is being made.
     pub(super) fn new() -> impl PinInit<Self> {
+        let mut machine = Requeue::default();
+        machine.path_added(now());
         pin_init!(Self {
             requeues: Counter::new(),
             failures: Counter::new(),
             state <- new_spinlock_irq!(State {
                 bios: RequeueList::default(),
-                timer: NoPathTimer::default(),
-                refs: 1,
-                retired: false,
+                machine,
             }),
         })
     }
@@ -65,44 +62,39 @@ impl RequeueQueue {
     /// Counts another path, unless there are `limit`.
     pub(super) fn add_path(&self, limit: usize) -> bool {
         let mut state = self.state.lock();
-        if state.refs == limit {
-            return false;
+        let has_room = state.machine.paths() < limit;
+        if has_room {
+            state.machine.path_added(now());
         }
-        state.refs += 1;
-        state.timer.set_pathless(false, now());
-        true
+        has_room
     }
 
     pub(super) fn remove_path(&self) {
-        let mut state = self.state.lock();
-        state.refs -= 1;
-        let pathless = state.refs == 0;
-        state.timer.set_pathless(pathless, now());
+        self.state.lock().machine.path_removed(now());
     }
 
     pub(crate) fn is_pathless(&self) -> bool {
-        self.state.lock().refs == 0
+        self.state.lock().machine.paths() == 0
     }
 
     pub(crate) fn timer(&self) -> NoPathTimer {
-        self.state.lock().timer
+        self.state.lock().machine.timer
     }
 
     pub(super) fn change_timer(&self, change: impl FnOnce(&mut NoPathTimer)) {
-        change(&mut self.state.lock().timer);
+        change(&mut self.state.lock().machine.timer);
     }
 
     pub(super) fn is_due_for_removal(&self) -> bool {
-        let state = self.state.lock();
-        !state.retired && state.timer.removal_time().is_some_and(|time| time <= now())
+        self.state.lock().machine.is_due_for_removal(now())
     }
 
     pub(super) fn retire(&self) {
-        self.state.lock().retired = true;
+        self.state.lock().machine.retire();
     }
 
     pub(crate) fn is_retired(&self) -> bool {
-        self.state.lock().retired
+        self.state.lock().machine.is_retired()
     }
 
     /// Any context.
@@ -110,27 +102,12 @@ impl RequeueQueue {
         self.state.lock().bios.push(bio);
     }
 
-    /// Takes the bios, now that there is a usable path.
-    pub(super) fn take_to_forward(&self) -> RequeueList<Head> {
-        let mut state = self.state.lock();
-        state.timer.served();
-        mem::take(&mut state.bios)
-    }
-
-    /// Takes the bios if they have waited enough, or else tells when to ask again. `best` is the
-    /// availability of the best path, and `leaving` whether every controller is being deleted.
-    pub(super) fn take_to_fail(
-        &self,
-        best: Availability,
-        leaving: bool,
-    ) -> Result<RequeueList<Head>, Option<Instant>> {
-        let mut state = self.state.lock();
-        if state.bios.is_empty() {
-            return Err(None);
-        }
-        match state.timer.verdict(best, leaving, now()) {
-            Verdict::Wait(until) if !state.retired => Err(until),
-            _ => Ok(mem::take(&mut state.bios)),
+    /// Gives what to do with the bios, and takes them unless that is to wait.
+    pub(super) fn poll(&self, outlook: Outlook) -> (Action, RequeueList<Head>) {
+        let State { bios, machine } = &mut *self.state.lock();
+        match machine.poll(outlook, bios.is_empty(), now()) {
+            action @ Action::Wait(_) => (action, RequeueList::default()),
+            action => (action, mem::take(bios)),
         }
     }
 }

@@ -3,16 +3,12 @@
 //! A head's I/O: choosing a path for each bio, and requeueing those that have none.
 
 use super::{
-    paths::Paths,
     DiskWork,
     Head, //
 };
-use crate::{
-    base::now,
-    multipath::path::{
-        Path,
-        PathDisk, //
-    },
+use crate::multipath::path::{
+    Path,
+    PathDisk, //
 };
 use core::time::Duration;
 use kernel::{
@@ -27,6 +23,7 @@ use kernel_ext::{
         plugged,
         Bio,
         HeadOperations,
+        RequeueList,
         RequeuedBio, //
     },
     device::Ioctl,
@@ -38,18 +35,16 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::host::{
-    multipath::{
-        Availability,
-        Rank, //
+    requeue::{
+        Action,
+        Forwarding,
+        SECOND_LOOK_DELAY, //
     },
     retry::{
         failover_delay,
         MAX_FAILOVERS, //
     },
 };
-
-/// How long bios wait that had a path and could not be forwarded to it yet.
-const SECOND_LOOK_DELAY: Duration = Duration::from_millis(10);
 
 impl HeadOperations for Head {
     #[inline]
@@ -109,22 +104,13 @@ impl Head {
     }
 }
 
-/// Whether the only usable paths give errors while another is on its way back.
-fn expects_better_path(paths: &Paths) -> bool {
-    let is_awaited =
-        |path: &Path| !path.state().faulty && path.availability() == Availability::Reconnecting;
-    paths.best_rank() >= Some(Rank::Faulty) && paths.any(is_awaited)
-}
-
-/// Forwards the waiting bios, and tells whether all of them went.
-fn forward_waiting(head: &Head) -> bool {
-    let mut bios = head.requeue.take_to_forward();
-    let (mut all_went, spare_attempts) = (true, expects_better_path(&head.paths));
+/// Forwards the `bios` that may go and requeues the others. Tells whether all of them went.
+fn forward_waiting(head: &Head, mut bios: RequeueList<Head>, forwarding: Forwarding) -> bool {
+    let mut all_went = true;
     while let Some(bio) = bios.pop() {
         let paths = head.paths.read();
-        let may_go = !spare_attempts || bio.attempts() < MAX_FAILOVERS / 4;
         let forwarded = match head.choose(&paths) {
-            Some(path) if may_go => bio.forward(&*path),
+            Some(path) if forwarding.admits(bio.attempts()) => bio.forward(&*path),
             _ => Err(bio),
         };
         if let Err(bio) = forwarded {
@@ -135,23 +121,12 @@ fn forward_waiting(head: &Head) -> bool {
     all_went
 }
 
-/// Fails the waiting bios or lets them wait, and tells when to ask again.
-fn wait_or_fail(head: &Head) -> Option<Duration> {
-    let (mut best, mut leaving) = (Availability::Failed, true);
-    head.paths.for_each(|path| {
-        best = best.max(path.availability());
-        leaving &= path.controller.ops().is_leaving();
-    });
-    let mut bios = match head.requeue.take_to_fail(best, leaving) {
-        Ok(bios) => bios,
-        Err(until) => return until.map(|time| time - now()),
-    };
+fn fail_waiting(head: &Head, mut bios: RequeueList<Head>) {
     log_limited!(pr_warn, head, "no path: failing I/O");
     while let Some(bio) = bios.pop() {
         head.requeue.failures.count();
         bio.fail();
     }
-    None
 }
 
 pub(super) struct RequeueWork;
@@ -164,14 +139,16 @@ impl WorkItem for RequeueWork {
     }
 
     fn run(head: &Arc<Head>) {
-        let again = if head.paths.has_usable() {
-            if head.disk.is_hidden() {
-                DiskWork::start(head.as_arc_borrow());
+        let again = match head.requeue.poll(head.paths.outlook()) {
+            (Action::Forward(forwarding), bios) => {
+                if head.disk.is_hidden() {
+                    DiskWork::start(head.as_arc_borrow());
+                }
+                let all_went = with_noio(|| plugged(|| forward_waiting(head, bios, forwarding)));
+                (!all_went).then_some(SECOND_LOOK_DELAY)
             }
-            let all_went = with_noio(|| plugged(|| forward_waiting(head)));
-            (!all_went).then_some(SECOND_LOOK_DELAY)
-        } else {
-            wait_or_fail(head)
+            (Action::Wait(time), _) => time,
+            (Action::Fail, bios) => return fail_waiting(head, bios),
         };
         if let Some(delay) = again {
             Self::ensure_in(head.as_arc_borrow(), delay);

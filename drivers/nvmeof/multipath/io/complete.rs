@@ -6,17 +6,19 @@ use super::{
     passthru,
     special,
     PathDriver,
-    Request,
-    RETRY_POLL_INTERVAL, //
+    Request, //
 };
 use crate::{
-    base::now,
+    base::{
+        now,
+        Cause, //
+    },
     multipath::{
         ops::{
             AssociationOps,
             Unanswered, //
         },
-        path::Metering, //
+        path::Metering,
     },
     transport::{
         lba_range,
@@ -24,6 +26,7 @@ use crate::{
     },
 };
 use core::time::Duration;
+use kernel::error::code::EACCES;
 use kernel_ext::{
     block::{
         Completions,
@@ -38,13 +41,12 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::Outcome,
     host::retry::{
-        for_append,
-        Disposition, //
+        Action,
+        Attempt,
+        Effect,
+        Ruling, //
     },
-    status::{
-        BlockError,
-        Status, //
-    },
+    status::BlockError,
 };
 
 /// How long a request waits for room in a queue that it shares.
@@ -107,68 +109,81 @@ fn recover(
     outcome: Outcome,
     done: &mut Completions,
 ) {
-    if association.credentials_lapsed(outcome) {
-        return fail_over(request);
-    }
     let (path, mut data) = (request.disk(), request.data());
-    let changes_medium = !matches!(request.operation(), Operation::Read | Operation::Flush);
-    let mut disposition = association
-        .retry_rules()
-        .decide(outcome, changes_medium, data.retries);
-    if is_append(&request) {
-        if disposition == Disposition::FailOverForPathError {
-            path.mark_faulty();
-        }
-        disposition = for_append(disposition, outcome);
+    let attempt = Attempt {
+        effect: match request.operation() {
+            Operation::Read | Operation::Flush => Effect::Harmless,
+            Operation::Append { .. } => Effect::Appends,
+            _ => Effect::Overwrites,
+        },
+        outcome,
+        has_secret: association.has_secret(),
+    };
+    let Ruling {
+        fault,
+        rescan_later,
+        action,
+    } = data
+        .retries
+        .judge(association.retry_rules(), attempt, now());
+    if let Some(fault) = fault {
+        path.command_failed(fault, association);
     }
-    if let Outcome::Answered(reply) = outcome {
-        if reply.status.is_success() && is_append(&request) {
-            return special::finish_append(request, reply.result, done);
-        }
-        if reply.status.kind() == Status::WRITE_PROTECTED {
-            // The target need not have raised Namespace Attribute Changed.
-            path.controller.ops().rescan_later();
-        }
-        if !reply.status.is_ana_error() {
-            let (name, (first, count)) = (operation_name(&request), lba_range(&request));
-            log_limited!(
-                pr_warn,
-                path,
-                "{name} of {count} blocks at {first} failed: {reply}"
-            );
-        }
+    if rescan_later {
+        path.controller.ops().rescan_later();
     }
-    match disposition {
-        Disposition::Succeed => done.push(request),
-        Disposition::Fail(error) => {
+    if action != Action::Reauthenticate {
+        log_error(&request, outcome);
+    }
+    match action {
+        Action::Complete => match outcome {
+            Outcome::Answered(reply) if is_append(&request) => {
+                special::finish_append(request, reply.result, done)
+            }
+            _ => done.push(request),
+        },
+        Action::Fail(error) => {
             path.errors.count();
             request.fail(failure_for(error));
         }
-        Disposition::Retry(delay) => {
+        Action::Retry(time) => {
             path.retries.count();
-            (data.retries, data.not_before) = (data.retries + 1, now() + delay);
             request.set_data(data);
-            request.requeue(RETRY_POLL_INTERVAL.min(delay));
+            request.requeue(time);
         }
-        Disposition::FailOver => fail_over(request),
-        Disposition::FailOverForAna => {
-            path.mark_ana_stale(association);
+        Action::FailOver => fail_over(request),
+        Action::Reauthenticate => {
+            association.fail(Cause::Other(
+                "the target demands authentication anew",
+                EACCES,
+            ));
             fail_over(request);
         }
-        Disposition::FailOverForPathError => {
-            path.mark_faulty();
-            fail_over(request);
+        Action::Fence(doubt) => {
+            if doubt.may_resubmit() {
+                path.failovers.count();
+                trace_failover(&request, operation_name(&request), true);
+            } else {
+                log_limited!(pr_warn, path, "failing an append of unknown outcome");
+                path.errors.count();
+            }
+            association.hold(Unanswered::Bios(doubt, request.steal()));
         }
-        Disposition::Fence if is_append(&request) => {
-            log_limited!(pr_warn, path, "failing an append of unknown outcome");
-            path.errors.count();
-            association.hold(Unanswered::Appends(request.steal()));
-        }
-        Disposition::Fence => {
-            path.failovers.count();
-            trace_failover(&request, operation_name(&request), true);
-            association.hold(Unanswered::Writes(request.steal()));
-        }
+    }
+}
+
+/// An ANA status is part of an ordinary failover, and is not logged.
+fn log_error(request: &Request, outcome: Outcome) {
+    let Outcome::Answered(reply) = outcome else {
+        return;
+    };
+    if !reply.status.is_success() && !reply.status.is_ana_error() {
+        let (name, (first, count)) = (operation_name(request), lba_range(request));
+        log_limited!(
+            pr_warn,
+            request.disk(),
+            "{name} of {count} blocks at {first} failed: {reply}"
+        );
     }
 }
 

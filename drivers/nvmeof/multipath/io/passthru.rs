@@ -12,7 +12,7 @@ use crate::multipath::{
         AssociationOps,
         Unanswered, //
     },
-    path::Path, //
+    path::Path,
 };
 use kernel::{
     prelude::*,
@@ -23,7 +23,7 @@ use kernel_ext::{
         self,
         Completions, //
     },
-    uring::Answer, //
+    uring::Answer,
 };
 use nvmeof_proto::{
     command::{
@@ -32,7 +32,11 @@ use nvmeof_proto::{
         Reply, //
     },
     effects::Effects,
-    ioctl::reply_for_user, //
+    host::retry::{
+        must_fence,
+        PathFault, //
+    },
+    ioctl::reply_for_user,
 };
 
 /// A user's command, while it is a request.
@@ -100,8 +104,9 @@ pub(super) fn complete_passthru(
             if effects.needs_scan() {
                 path.controller.ops().rescan();
             }
+        } else {
+            fenced = must_fence(outcome, effects.needs_fence(command));
         }
-        fenced = outcome == Outcome::Unknown && effects.needs_fence(command);
     }
     if let Some(passthru) = request.passthru_mut() {
         (passthru.outcome, passthru.guard) = (outcome, None);
@@ -127,7 +132,7 @@ pub(crate) fn note_user_reply(
         log_user_failure(&path.controller, command, reply, wanted);
     }
     if reply.status.is_ana_error() {
-        path.mark_ana_stale(association);
+        path.command_failed(PathFault::Ana, association);
     }
     reply
 }

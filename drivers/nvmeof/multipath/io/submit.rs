@@ -6,8 +6,7 @@ use super::{
     complete::fail_over,
     special,
     PathDriver,
-    Request,
-    RETRY_POLL_INTERVAL, //
+    Request, //
 };
 use crate::{
     base::now,
@@ -65,8 +64,8 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
         return None;
     }
     let mut data = request.data();
-    if data.retries != 0 && now() < data.not_before {
-        request.requeue(RETRY_POLL_INTERVAL.min(data.not_before - now()));
+    if let Some(time) = data.retries.wait(now) {
+        request.requeue(time);
         return None;
     }
     let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());

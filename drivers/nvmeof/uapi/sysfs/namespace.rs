@@ -111,10 +111,8 @@ const HEAD_COUNTERS: &[Attribute<Head>] = &[
 ];
 
 const SELECTION: &[Attribute<Path>] = &[
-    Attribute::<Path>::read_only(c"ana_state", |p, out| {
-        show_or(out, p.last_ana_state().map(|state| state.name()), "")
-    })
-    .only_if(|p| p.has_ana),
+    Attribute::<Path>::read_only(c"ana_state", |p, out| show(out, p.last_ana_state().name()))
+        .only_if(|p| p.has_ana),
     Attribute::<Path>::read_only(c"ana_grpid", |p, out| show(out, p.ana_group()))
         .only_if(|p| p.has_ana),
     Attribute::read_only(c"queue_depth", |p, out| {

@@ -25,6 +25,8 @@ use nvmeof_proto::{
 };
 use std::mem;
 
+const ANA_GROUP: u32 = 1;
+
 #[derive(Default)]
 pub(crate) struct Path {
     pub(crate) health: PathHealth,
@@ -138,7 +140,7 @@ impl World {
         };
         // The answer only raises a uevent.
         let _ = health.identified(scan);
-        if health.published().ana.is_none() {
+        if health.identified_ana_group(ANA_GROUP) {
             self.start(Work::ReadAna { path });
         }
         self.kick_requeue(path);
