@@ -291,7 +291,8 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
 
     fn poll(&self) -> bool {
         self.pair.poll();
-        self.pair.with(false, |commands, _| commands.take_news())
+        self.pair
+            .with(false, |commands, _| commands.take_completed())
     }
 
     fn submit(
@@ -307,7 +308,7 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     /// Invalidating a key waits behind sends that a dead peer never acknowledges, so the one sure
     /// way to take a read's pages from the target is to end the connection.
     fn abandon_reads(&self) {
-        if self.pair.with(false, Commands::has_movable_read) {
+        if self.pair.with(false, Commands::has_read_to_fail_over) {
             let cause = Cause::Other("the target is silent, and reads have another path", EIO);
             self.progress.core.fail(cause);
         }

@@ -7,11 +7,11 @@ mod engine;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod handshake;
 mod pacing;
-mod queue;
+mod plain;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod tls;
 
-use self::queue::TcpQueue;
+use self::plain::TcpQueue;
 use crate::{
     base::Cause,
     transport::{

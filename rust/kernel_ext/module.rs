@@ -59,7 +59,7 @@ pub fn request(name: &CStr) {
 }
 
 /// A module in `MODULE_STATE_COMING`: linked, and about to be initialised.
-pub struct Newcomer<'a> {
+pub struct ComingModule<'a> {
     /// Its name, with underscores for dashes.
     pub name: &'a CStr,
     /// Its `MODULE_VERSION`.
@@ -67,7 +67,7 @@ pub struct Newcomer<'a> {
 }
 
 /// Decides whether a module may load. It may sleep, but must not drop a [`ModuleNotifier`].
-pub type Admit = fn(&Newcomer<'_>) -> Result;
+pub type Admit = fn(&ComingModule<'_>) -> Result;
 
 struct Notifier {
     block: Opaque<bindings::notifier_block>,
@@ -112,16 +112,16 @@ impl ModuleNotifier {
         if state == bindings::MODULE_STATE_COMING as c_ulong {
             // SAFETY: The block is in a live `Notifier`. The loader passes a module whose name is
             // a C string, as is its version unless that is null, and both outlast the call.
-            let (admit, newcomer) = unsafe {
+            let (admit, coming) = unsafe {
                 let notifier = container_of!(Opaque::cast_from(block), Notifier, block);
                 let version = bindings::ext_module_version(module.cast());
-                let newcomer = Newcomer {
+                let coming = ComingModule {
                     name: CStr::from_char_ptr(bindings::ext_module_name(module.cast())),
                     version: (!version.is_null()).then(|| CStr::from_char_ptr(version)),
                 };
-                ((*notifier).admit, newcomer)
+                ((*notifier).admit, coming)
             };
-            verdict = admit(&newcomer);
+            verdict = admit(&coming);
         }
         // SAFETY: This only computes.
         unsafe { bindings::ext_notifier_from_errno(verdict.map_or_else(Error::to_errno, |()| 0)) }

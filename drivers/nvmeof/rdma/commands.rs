@@ -89,13 +89,13 @@ fn split<D: PathOperations>(
             }
             _ => Ok((Memory::None, Some(PendingCommand::Block(request)))),
         },
-        PendingCommand::Sync(mut call) => {
+        PendingCommand::Sync(mut sync) => {
             let memory = match direction {
                 Direction::None => Memory::None,
-                Direction::ToTarget => Memory::Outgoing(mem::take(&mut call.data)),
-                Direction::ToHost => Memory::Incoming(mem::take(&mut call.data)),
+                Direction::ToTarget => Memory::Outgoing(mem::take(&mut sync.data)),
+                Direction::ToHost => Memory::Incoming(mem::take(&mut sync.data)),
             };
-            Ok((memory, Some(PendingCommand::Sync(call))))
+            Ok((memory, Some(PendingCommand::Sync(sync))))
         }
         PendingCommand::KeepAlive | PendingCommand::AsyncEvent => Ok((Memory::None, Some(pending))),
     }
@@ -110,9 +110,9 @@ fn join<D: PathOperations>(
 ) -> Option<PendingCommand<D>> {
     match (memory, rest) {
         (Memory::Request(request), _) => Some(PendingCommand::Block(request)),
-        (Memory::Outgoing(data) | Memory::Incoming(data), Some(PendingCommand::Sync(mut call))) => {
-            call.data = data;
-            Some(PendingCommand::Sync(call))
+        (Memory::Outgoing(data) | Memory::Incoming(data), Some(PendingCommand::Sync(mut sync))) => {
+            sync.data = data;
+            Some(PendingCommand::Sync(sync))
         }
         (Memory::Outgoing(copy) | Memory::Incoming(copy), rest) => {
             bounce.recycle(copy);
@@ -165,7 +165,7 @@ pub(super) struct Commands<C: Core> {
     inline_limit: u32,
     received: u32,
     /// Whether a job has ended since a poller last asked.
-    news: bool,
+    completed: bool,
     pub(super) meter: Meter,
 }
 
@@ -189,7 +189,7 @@ impl<C: Core> Commands<C> {
             depth: 0,
             inline_limit,
             received: 0,
-            news: false,
+            completed: false,
             meter: Meter::new(config)?,
         })
     }
@@ -209,7 +209,7 @@ impl<C: Core> Commands<C> {
     }
 
     /// A rejection flushes the receives of a pair that is connecting, and is reported elsewhere.
-    fn break_down(&mut self, cause: Cause) {
+    fn fail(&mut self, cause: Cause) {
         if mem::replace(&mut self.phase, Phase::Stopped) == Phase::Open {
             self.core.fail(cause);
         }
@@ -232,8 +232,8 @@ impl<C: Core> Commands<C> {
     }
 
     /// Whether a poller should look at its I/O again, which an interrupt may have ended too.
-    pub(super) fn take_news(&mut self) -> bool {
-        mem::take(&mut self.news) || self.count() == 0
+    pub(super) fn take_completed(&mut self) -> bool {
+        mem::take(&mut self.completed) || self.count() == 0
     }
 
     pub(super) fn activity(&self) -> Activity {
@@ -245,12 +245,12 @@ impl<C: Core> Commands<C> {
     }
 
     /// Whether [`Core::can_fail_over`] holds for any command.
-    pub(super) fn has_movable_read(
+    pub(super) fn has_read_to_fail_over(
         &mut self,
         request_slots: Option<RequestSlots<'_, C::Driver>>,
     ) -> bool {
-        let mut jobs = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
-        jobs.any(|pending| pending.request().is_some_and(C::can_fail_over))
+        let mut commands = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
+        commands.any(|pending| pending.request().is_some_and(C::can_fail_over))
             || request_slots
                 .is_some_and(|request_slots| request_slots.any_request(C::can_fail_over))
     }
@@ -338,7 +338,7 @@ impl<C: Core> Commands<C> {
         mut outcome: Outcome,
         done: &mut Completions,
     ) {
-        self.news = true;
+        self.completed = true;
         if let Memory::Incoming(copy) = &memory {
             let rest = self.slots.get_mut(id).and_then(|entry| entry.rest.as_mut());
             if let Some(PendingCommand::Block(request)) = rest {
@@ -406,7 +406,7 @@ impl<C: Core> Handler for Commands<C> {
         self.received = self.received.wrapping_add(1);
         match self.accept(&mut request_slots, message) {
             Ok(id) => self.progressed(request_slots, id, done),
-            Err(violation) => self.break_down(Cause::Rdma(violation)),
+            Err(violation) => self.fail(Cause::Rdma(violation)),
         }
     }
 
@@ -426,7 +426,7 @@ impl<C: Core> Handler for Commands<C> {
     }
 
     fn failed(&mut self, fault: Fault) {
-        self.break_down(match fault {
+        self.fail(match fault {
             Fault::Flushed => Cause::Other("the RDMA connection ended", ECONNRESET),
             Fault::Work(reason) => Cause::Adapter(reason),
             Fault::Device(error) => Cause::System("use the RDMA queue pair", error),

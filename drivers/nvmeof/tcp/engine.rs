@@ -172,7 +172,7 @@ impl IcRespBuffer {
 }
 
 /// One turn of receiving. Its requests are completed together when it is dropped.
-pub(super) struct Turn {
+pub(super) struct ReceiveBatch {
     /// About how many more bytes it may take.
     budget: u32,
     /// How many of the bytes that were sent the network may still read from their jobs.
@@ -182,7 +182,7 @@ pub(super) struct Turn {
     done: Completions,
 }
 
-impl Turn {
+impl ReceiveBatch {
     #[inline]
     pub(super) fn new(budget: u32, unacknowledged: u32) -> Self {
         Self {
@@ -200,7 +200,7 @@ pub(super) struct Engine<C> {
     pub(super) core: Arc<C>,
     /// Copies of the state for the watchdog, which must not wait for the lock.
     received: Atomic<u32>,
-    jobs: Atomic<u32>,
+    outstanding: Atomic<u32>,
     abandoned: Atomic<u32>,
     /// What `received` was at the last poll.
     polled: Atomic<u32>,
@@ -212,13 +212,13 @@ impl<C: Core> Engine<C> {
             digests,
             core: core.clone(),
             received: Atomic::new(0),
-            jobs: Atomic::new(0),
+            outstanding: Atomic::new(0),
             abandoned: Atomic::new(0),
             polled: Atomic::new(0),
         }
     }
 
-    pub(super) fn break_down<O>(&self, state: &mut State<C, O>, cause: Cause) {
+    pub(super) fn fail<O>(&self, state: &mut State<C, O>, cause: Cause) {
         if state.phase == Phase::Open {
             state.phase = Phase::Broken;
             self.core.fail(cause);
@@ -227,7 +227,8 @@ impl<C: Core> Engine<C> {
 
     #[inline]
     pub(super) fn publish<O>(&self, state: &State<C, O>) {
-        self.jobs.store(state.connection.jobs().into(), Relaxed);
+        self.outstanding
+            .store(state.connection.jobs().into(), Relaxed);
         self.abandoned
             .store(state.connection.abandoned().into(), Relaxed);
     }
@@ -285,7 +286,7 @@ impl<C: Core> Engine<C> {
                 state.blocked = sent < length;
                 state.meter.sent(!state.blocked);
             }
-            Err(error) => self.break_down(state, Cause::System("send", error)),
+            Err(error) => self.fail(state, Cause::System("send", error)),
         }
     }
 
@@ -294,25 +295,25 @@ impl<C: Core> Engine<C> {
     pub(super) fn receive<O>(
         &self,
         state: &mut State<C, O>,
-        turn: &mut Turn,
+        batch: &mut ReceiveBatch,
         packet: &mut Incoming<'_>,
     ) -> ControlFlow<()> {
-        if turn.budget == 0 {
-            turn.is_all = false;
+        if batch.budget == 0 {
+            batch.is_all = false;
             return ControlFlow::Break(());
         }
-        turn.budget = turn.budget.saturating_sub(packet.remaining());
+        batch.budget = batch.budget.saturating_sub(packet.remaining());
         self.received
             .store(self.received.load(Relaxed).wrapping_add(1), Relaxed);
         let mut receiving = Receiving {
             packet,
             core: &self.core,
-            done: &mut turn.done,
+            done: &mut batch.done,
             meter: &mut state.meter,
         };
         state.violation = state
             .connection
-            .receive(&mut receiving, turn.unacknowledged)
+            .receive(&mut receiving, batch.unacknowledged)
             .err();
         match state.violation {
             None => ControlFlow::Continue(()),
@@ -322,11 +323,11 @@ impl<C: Core> Engine<C> {
 
     /// Does not sleep.
     #[inline]
-    pub(super) fn end_turn<O>(&self, state: &mut State<C, O>, turn: &mut Turn) {
+    pub(super) fn end_batch<O>(&self, state: &mut State<C, O>, batch: &mut ReceiveBatch) {
         if let Some(violation) = state.violation {
-            self.break_down(state, Cause::Tcp(violation));
+            self.fail(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {
-            let (core, done) = (&self.core, &mut turn.done);
+            let (core, done) = (&self.core, &mut batch.done);
             let finish = |pending, reply| {
                 state
                     .meter
@@ -335,7 +336,7 @@ impl<C: Core> Engine<C> {
             };
             state
                 .connection
-                .release_answered(turn.unacknowledged, finish);
+                .release_answered(batch.unacknowledged, finish);
         }
         self.publish(state);
     }
@@ -371,13 +372,13 @@ impl<C: Core> Engine<C> {
     pub(super) fn activity(&self) -> Activity {
         Activity {
             received: self.received.load(Relaxed),
-            busy: self.jobs.load(Relaxed) != 0,
+            busy: self.outstanding.load(Relaxed) != 0,
             abandoned: self.abandoned.load(Relaxed) != 0,
         }
     }
 
     pub(super) fn outstanding(&self) -> u32 {
-        self.jobs.load(Relaxed)
+        self.outstanding.load(Relaxed)
     }
 
     pub(super) fn digests(&self) -> Digests {

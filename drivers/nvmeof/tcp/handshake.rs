@@ -68,11 +68,11 @@ pub(super) fn connect<C: Core>(
             .wait_for("the TCP connection", CONNECT_TIME, established)?
             .map_err(&failed)?;
     }
-    shake_hands(core, &mut socket, psk, keyring)?;
+    run_handshake(core, &mut socket, psk, keyring)?;
     TlsStream::new(socket).map_err(|error| Cause::Other("tlshd has not set up TLS 1.3", error))
 }
 
-fn shake_hands<C: Core>(
+fn run_handshake<C: Core>(
     core: &Arc<C>,
     socket: &mut SharedSocket,
     psk: &Key,

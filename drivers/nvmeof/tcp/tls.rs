@@ -11,8 +11,8 @@ use super::{
         Engine,
         IcRespBuffer,
         Phase,
+        ReceiveBatch,
         State,
-        Turn,
         CONNECT_TIME,
         SEND_BUDGET, //
     },
@@ -136,7 +136,7 @@ impl<C: Core> TlsQueue<C> {
         let failed = Cause::system("connect");
         let _watch = socket.watch(core.waiter().clone()).map_err(&failed)?;
         let digests = self.engine.digests();
-        let sent = self.send_whole(&mut self.guarded.lock(), IcReq::new(digests).as_bytes());
+        let sent = self.send_pdu(&mut self.guarded.lock(), IcReq::new(digests).as_bytes());
         if !sent.map_err(&failed)? {
             return Err(failed(ENOMEM));
         }
@@ -154,7 +154,7 @@ impl<C: Core> TlsQueue<C> {
     }
 
     /// Sends a PDU that is not the engine's, and tells whether all of it went.
-    fn send_whole(&self, guarded: &mut Guarded<C>, pdu: &[u8]) -> Result<bool> {
+    fn send_pdu(&self, guarded: &mut Guarded<C>, pdu: &[u8]) -> Result<bool> {
         let mut message = self.stream.compose(&mut guarded.state.outbox);
         message.push_bytes(pdu);
         Ok(message.send()? == pdu.len())
@@ -256,14 +256,14 @@ impl<C: Core> work::WorkItem for IoWork<C> {
         }
         state.meter.counts.handoffs.count();
         // What has been encrypted is a copy, so no job waits for an acknowledgement.
-        let mut turn = Turn::new(RECEIVE_BUDGET, 0);
-        let is_all = queue.receive(control, |record| engine.receive(state, &mut turn, record));
-        engine.end_turn(state, &mut turn);
-        drop(turn);
+        let mut batch = ReceiveBatch::new(RECEIVE_BUDGET, 0);
+        let is_all = queue.receive(control, |record| engine.receive(state, &mut batch, record));
+        engine.end_batch(state, &mut batch);
+        drop(batch);
         match is_all {
             Ok(true) => {}
             Ok(false) => TlsQueue::socket_event(queue.as_arc_borrow()),
-            Err(cause) => engine.break_down(state, cause),
+            Err(cause) => engine.fail(state, cause),
         }
         state.blocked = false;
         queue.as_arc_borrow().send(state);
@@ -329,7 +329,7 @@ impl<C: Core> Queue<C::Driver> for TlsQueue<C> {
             guarded.watch = None;
             if let Some(pdu) = guarded.state.close() {
                 // It is a courtesy: the connection ends whether or not it goes.
-                let _ = self.send_whole(&mut guarded, pdu.as_bytes());
+                let _ = self.send_pdu(&mut guarded, pdu.as_bytes());
             }
         }
         self.stream.socket().abort();

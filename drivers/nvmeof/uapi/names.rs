@@ -12,8 +12,8 @@ use kernel_ext::{
     module::{
         is_exported,
         request,
+        ComingModule, //
         ModuleNotifier,
-        Newcomer, //
     },
     nvme::core_names::Names, //
 };
@@ -72,7 +72,7 @@ pub(super) fn load_stand_in(transport: Transport) {
 }
 
 /// Every module of the C driver needs `nvme-core`, so none gets further.
-fn refuse_core(module: &Newcomer<'_>) -> Result {
+fn refuse_core(module: &ComingModule<'_>) -> Result {
     if module.name != c"nvme_core" {
         return Ok(());
     }
@@ -83,7 +83,7 @@ fn refuse_core(module: &Newcomer<'_>) -> Result {
     Err(EBUSY)
 }
 
-fn refuse_fabrics(module: &Newcomer<'_>) -> Result {
+fn refuse_fabrics(module: &ComingModule<'_>) -> Result {
     if module.name != c"nvme_fabrics" || module.version == Some(STAND_IN) {
         return Ok(());
     }

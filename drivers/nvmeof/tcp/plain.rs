@@ -11,8 +11,8 @@ use super::{
         Engine,
         IcRespBuffer,
         Phase,
+        ReceiveBatch,
         State,
-        Turn,
         CONNECT_TIME,
         SEND_BUDGET, //
     },
@@ -116,7 +116,7 @@ impl<C: Core> TcpQueue<C> {
 
         let digests = self.engine.digests();
         let request = IcReq::new(digests);
-        if !Self::send_whole(&mut self.stream.lock(), request.as_bytes()).map_err(&failed)? {
+        if !Self::send_pdu(&mut self.stream.lock(), request.as_bytes()).map_err(&failed)? {
             return Err(failed(ENOMEM));
         }
         let mut icresp = IcRespBuffer::new();
@@ -132,7 +132,7 @@ impl<C: Core> TcpQueue<C> {
     }
 
     /// Sends a PDU that is not the engine's, and tells whether all of it went.
-    fn send_whole(locked: &mut Locked<'_, Self>, pdu: &[u8]) -> Result<bool> {
+    fn send_pdu(locked: &mut Locked<'_, Self>, pdu: &[u8]) -> Result<bool> {
         let ((), mut message) = locked.compose(|state| ((), &mut state.outbox));
         message.push_bytes(pdu);
         Ok(message.send(false)? == pdu.len())
@@ -151,7 +151,7 @@ impl<C: Core> TcpQueue<C> {
     /// Sends what is queued, one message for each batch, and leaves the excess to the worker.
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Locked<'_, Self>) {
         self.engine.publish(locked.parts().0);
-        for turn in 1..=SEND_BUDGET {
+        for round in 1..=SEND_BUDGET {
             let (state, socket) = locked.parts();
             if !state.can_send() {
                 return;
@@ -160,7 +160,7 @@ impl<C: Core> TcpQueue<C> {
                 state.pace(&socket);
             }
             // Bytes that are held back count as unsent, and could keep a paced socket full.
-            let may_hold_back = turn < SEND_BUDGET && !state.paced;
+            let may_hold_back = round < SEND_BUDGET && !state.paced;
             let (connection, message) = locked.compose(|s| (&s.connection, &mut s.outbox));
             let mut sending = Sending(message);
             let is_all = connection.write(&mut sending);
@@ -177,10 +177,10 @@ impl<C: Core> TcpQueue<C> {
     /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
     #[inline]
     fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
-        let mut turn = Turn::new(budget, socket.unacknowledged());
-        socket.receive(|packet| self.engine.receive(state, &mut turn, packet));
-        self.engine.end_turn(state, &mut turn);
-        turn.is_all
+        let mut batch = ReceiveBatch::new(budget, socket.unacknowledged());
+        socket.receive(|packet| self.engine.receive(state, &mut batch, packet));
+        self.engine.end_batch(state, &mut batch);
+        batch.is_all
     }
 }
 
@@ -236,9 +236,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
         if !queue.receive(state, &mut socket, WORKER_RECEIVE_BUDGET) {
             Self::start(queue.as_arc_borrow());
         } else if let Err(error) = socket.is_established() {
-            queue
-                .engine
-                .break_down(state, Cause::System("receive", error));
+            queue.engine.fail(state, Cause::System("receive", error));
         } else if state.connection.has_answered_jobs() {
             Self::ensure_in(queue.as_arc_borrow(), ACKNOWLEDGEMENT_POLL);
         }
@@ -288,7 +286,7 @@ impl<C: Core> Queue<C::Driver> for TcpQueue<C> {
             let mut locked = self.stream.lock();
             if let Some(pdu) = locked.parts().0.close() {
                 // It is a courtesy: the connection ends whether or not it goes.
-                let _ = Self::send_whole(&mut locked, pdu.as_bytes());
+                let _ = Self::send_pdu(&mut locked, pdu.as_bytes());
             }
         }
         self.stream.abort();
