@@ -8,6 +8,7 @@ mod engine;
 mod handshake;
 mod pacing;
 mod plain;
+mod queue;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod tls;
 

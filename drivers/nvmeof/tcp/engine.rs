@@ -15,10 +15,7 @@ use crate::{
         TransferLimits, //
     },
 };
-use core::{
-    ops::ControlFlow,
-    time::Duration, //
-};
+use core::ops::ControlFlow;
 use kernel::{
     prelude::*,
     sync::{
@@ -55,9 +52,6 @@ use nvmeof_proto::{
         },
     },
 };
-
-/// How long the target has to accept the connection and answer the greeting.
-pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// The most messages that one turn sends.
 pub(super) const SEND_BUDGET: usize = 4;

@@ -2,7 +2,7 @@
 
 //! Making a TLS connection, with the help of `tlshd`.
 
-use super::engine::CONNECT_TIME;
+use super::queue::wait_for_connection;
 use crate::{
     base::{
         now,
@@ -60,13 +60,8 @@ pub(super) fn connect<C: Core>(
     let mut socket = SharedSocket::connect(namespace, options).map_err(&failed)?;
     {
         let _watch = socket.watch(core.waiter().clone()).map_err(&failed)?;
-        let established = || match socket.locked(|socket| socket.is_established()) {
-            Ok(false) => None,
-            settled => Some(settled),
-        };
-        core.waiter()
-            .wait_for("the TCP connection", CONNECT_TIME, established)?
-            .map_err(&failed)?;
+        let is_established = || socket.locked(|socket| socket.is_established());
+        wait_for_connection(core.waiter(), is_established)?;
     }
     run_handshake(core, &mut socket, psk, keyring)?;
     TlsStream::new(socket).map_err(|error| Cause::Other("tlshd has not set up TLS 1.3", error))

@@ -13,8 +13,13 @@ use super::{
         Phase,
         ReceiveBatch,
         State,
-        CONNECT_TIME,
         SEND_BUDGET, //
+    },
+    queue::{
+        initialize,
+        wait_for_connection,
+        SocketQueue,
+        CONNECT_TIME, //
     },
 };
 use crate::{
@@ -25,11 +30,7 @@ use crate::{
     transport::{
         Core,
         Endpoints,
-        PendingCommand,
-        Queue,
-        QueueConfig,
-        Submission,
-        TransferLimits, //
+        QueueConfig, //
     },
 };
 use core::{
@@ -44,7 +45,6 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::Batch,
     net::{
         Locked,
         Outbox,
@@ -62,14 +62,7 @@ use kernel_ext::{
         WorkItem as _, //
     },
 };
-use nvmeof_proto::{
-    host::watchdog::Activity,
-    statistics::QueueStatistics,
-    tcp::pdu::{
-        Digests,
-        IcReq, //
-    },
-};
+use nvmeof_proto::tcp::pdu::Digests;
 
 /// The most bytes that a turn of the worker receives.
 const WORKER_RECEIVE_BUDGET: u32 = 1 << 20;
@@ -101,54 +94,53 @@ impl<C: Core> TcpQueue<C> {
         Arc::try_pin_init(init, GFP_KERNEL)
     }
 
-    /// Connects, and exchanges greetings.
+    /// Connects, and exchanges ICReq and ICResp.
     pub(super) fn connect(self: &Arc<Self>, options: &StreamOptions) -> Result<(), Cause> {
-        let (core, deadline) = (&self.engine.core, now() + CONNECT_TIME);
-        let failed = Cause::system("connect");
-        Stream::connect(self, options).map_err(&failed)?;
-        let established = || match self.stream.lock().parts().1.is_established() {
-            Ok(false) => None,
-            settled => Some(settled),
-        };
-        core.waiter()
-            .wait_for("the TCP connection", CONNECT_TIME, established)?
-            .map_err(&failed)?;
-
-        let digests = self.engine.digests();
-        let request = IcReq::new(digests);
-        if !Self::send_pdu(&mut self.stream.lock(), request.as_bytes()).map_err(&failed)? {
-            return Err(failed(ENOMEM));
-        }
-        let mut icresp = IcRespBuffer::new();
-        let received = || self.read_icresp(&mut icresp).transpose();
-        core.waiter()
-            .wait_for("the target's greeting", deadline - now(), received)?
-            .map_err(&failed)?;
-
-        self.stream.lock().parts().0.open(icresp, digests)?;
-        // The target may already have said more, or have hung up.
+        let deadline = now() + CONNECT_TIME;
+        Stream::connect(self, options).map_err(Cause::system("connect"))?;
+        let is_established = || self.stream.lock().parts().1.is_established();
+        wait_for_connection(self.engine.core.waiter(), is_established)?;
+        initialize(&**self, deadline - now())?;
         IoWork::<C>::start(self.as_arc_borrow());
         Ok(())
     }
 
-    /// Sends a PDU that is not the engine's, and tells whether all of it went.
-    fn send_pdu(locked: &mut Locked<'_, Self>, pdu: &[u8]) -> Result<bool> {
-        let ((), mut message) = locked.compose(|state| ((), &mut state.outbox));
-        message.push_bytes(pdu);
-        Ok(message.send(false)? == pdu.len())
+    /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
+    #[inline]
+    fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
+        let mut batch = ReceiveBatch::new(budget, socket.unacknowledged());
+        socket.receive(|packet| self.engine.receive(state, &mut batch, packet));
+        self.engine.end_batch(state, &mut batch);
+        batch.is_all
+    }
+}
+
+impl<C: Core> SocketQueue for TcpQueue<C> {
+    type Core = C;
+    type Outbox = Outbox;
+    type Locked<'a> = Locked<'a, Self>;
+
+    #[inline]
+    fn engine(&self) -> &Engine<C> {
+        &self.engine
     }
 
-    fn read_icresp(&self, icresp: &mut IcRespBuffer) -> Result<Option<()>> {
-        let mut locked = self.stream.lock();
-        let (_, mut socket) = locked.parts();
-        socket.receive(|packet| icresp.take(packet));
-        if icresp.is_whole() {
-            return Ok(Some(()));
-        }
-        socket.is_established().map(|_| None)
+    #[inline]
+    fn lock(&self) -> Locked<'_, Self> {
+        self.stream.lock()
     }
 
-    /// Sends what is queued, one message for each batch, and leaves the excess to the worker.
+    #[inline]
+    fn state<'a>(locked: &'a mut Self::Locked<'_>) -> &'a mut State<C, Outbox> {
+        locked.parts().0
+    }
+
+    #[inline]
+    fn note_backlog(&self, locked: &mut Locked<'_, Self>) {
+        let (state, socket) = locked.parts();
+        state.note_backlog(&socket);
+    }
+
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Locked<'_, Self>) {
         self.engine.publish(locked.parts().0);
         for round in 1..=SEND_BUDGET {
@@ -174,13 +166,37 @@ impl<C: Core> TcpQueue<C> {
         IoWork::<C>::ensure_in(self, Duration::ZERO);
     }
 
-    /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
-    #[inline]
-    fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
-        let mut batch = ReceiveBatch::new(budget, socket.unacknowledged());
-        socket.receive(|packet| self.engine.receive(state, &mut batch, packet));
-        self.engine.end_batch(state, &mut batch);
-        batch.is_all
+    fn send_pdu(&self, locked: &mut Locked<'_, Self>, pdu: &[u8]) -> Result<bool> {
+        let ((), mut message) = locked.compose(|state| ((), &mut state.outbox));
+        message.push_bytes(pdu);
+        Ok(message.send(false)? == pdu.len())
+    }
+
+    fn receive_icresp(&self, icresp: &mut IcRespBuffer) -> Result<(), Cause> {
+        let mut locked = self.stream.lock();
+        let (_, mut socket) = locked.parts();
+        socket.receive(|packet| icresp.take(packet));
+        if !icresp.is_whole() {
+            socket.is_established().map_err(Cause::system("connect"))?;
+        }
+        Ok(())
+    }
+
+    fn poll_device(&self) {
+        self.stream.poll_device();
+    }
+
+    fn abort(&self) {
+        self.stream.abort();
+        IoWork::<C>::cancel_and_wait(self);
+    }
+
+    fn has_data_in_flight(&self) -> bool {
+        self.stream.holds_pages()
+    }
+
+    fn local_address(&self) -> Result<SocketAddress> {
+        self.stream.local_address()
     }
 }
 
@@ -242,79 +258,5 @@ impl<C: Core> work::WorkItem for IoWork<C> {
         }
         state.blocked = false;
         queue.as_arc_borrow().send(&mut locked);
-    }
-}
-
-impl<C: Core> Queue<C::Driver> for TcpQueue<C> {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
-        let mut locked = self.stream.lock();
-        let (state, socket) = locked.parts();
-        state.note_backlog(&socket);
-        self.engine.enqueue_requests(state, requests);
-        if last {
-            self.send(&mut locked);
-        }
-    }
-
-    fn commit(self: ArcBorrow<'_, Self>) {
-        self.send(&mut self.stream.lock());
-    }
-
-    fn poll(&self) -> bool {
-        // Replies are handled where they arrive, which may have been on another CPU.
-        self.stream.poll_device();
-        self.engine.poll()
-    }
-
-    fn submit(
-        self: ArcBorrow<'_, Self>,
-        submission: Submission<C::Driver>,
-        spare: u16,
-    ) -> Result<(), PendingCommand<C::Driver>> {
-        let mut locked = self.stream.lock();
-        self.engine.enqueue(locked.parts().0, submission, spare)?;
-        self.send(&mut locked);
-        Ok(())
-    }
-
-    fn abandon_reads(&self) {
-        self.engine.abandon_reads(self.stream.lock().parts().0);
-    }
-
-    fn close(&self) {
-        {
-            let mut locked = self.stream.lock();
-            if let Some(pdu) = locked.parts().0.close() {
-                // It is a courtesy: the connection ends whether or not it goes.
-                let _ = Self::send_pdu(&mut locked, pdu.as_bytes());
-            }
-        }
-        self.stream.abort();
-        IoWork::<C>::cancel_and_wait(self);
-        self.engine.drain(self.stream.lock().parts().0);
-    }
-
-    fn holds_pages(&self) -> bool {
-        self.stream.holds_pages()
-    }
-
-    fn activity(&self) -> Activity {
-        self.engine.activity()
-    }
-
-    fn outstanding(&self) -> u32 {
-        self.engine.outstanding()
-    }
-
-    fn move_statistics(&self, total: &mut QueueStatistics) {
-        self.stream.lock().parts().0.meter.move_into(total);
-    }
-
-    fn limits(&self) -> TransferLimits {
-        self.engine.limits()
-    }
-
-    fn source_address(&self) -> Option<SocketAddress> {
-        self.stream.local_address().ok()
     }
 }

@@ -13,19 +13,19 @@ use super::{
         Phase,
         ReceiveBatch,
         State,
-        CONNECT_TIME,
         SEND_BUDGET, //
+    },
+    queue::{
+        initialize,
+        SocketQueue,
+        CONNECT_TIME, //
     },
 };
 use crate::{
     base::Cause,
     transport::{
         Core,
-        PendingCommand,
-        Queue,
-        QueueConfig,
-        Submission,
-        TransferLimits, //
+        QueueConfig, //
     },
 };
 use core::{
@@ -39,11 +39,11 @@ use kernel::{
         new_mutex,
         Arc,
         ArcBorrow,
-        Mutex, //
+        Mutex,
+        MutexGuard, //
     },
 };
 use kernel_ext::{
-    block::Batch,
     net::{
         tls::{
             PlaintextOutbox,
@@ -63,18 +63,11 @@ use kernel_ext::{
         WorkItem as _, //
     },
 };
-use nvmeof_proto::{
-    host::watchdog::Activity,
-    statistics::QueueStatistics,
-    tcp::{
-        pdu::{
-            Digests,
-            IcReq, //
-        },
-        tls::{
-            ControlRecords,
-            Interruption, //
-        },
+use nvmeof_proto::tcp::{
+    pdu::Digests,
+    tls::{
+        ControlRecords,
+        Interruption, //
     },
 };
 
@@ -88,7 +81,7 @@ const CONTROL_PIECE: usize = 256;
 /// A send can fall short for a reason whose end wakes nobody, so it is repeated this often.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-struct Guarded<C: Core> {
+pub(super) struct Guarded<C: Core> {
     state: State<C, PlaintextOutbox>,
     control: ControlRecords,
     /// From the greeting until the queue is closed. It refers back to the queue.
@@ -130,43 +123,15 @@ impl<C: Core> TlsQueue<C> {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Exchanges greetings.
+    /// Exchanges ICReq and ICResp, and hands the socket's events to the worker.
     pub(super) fn initialize(self: &Arc<Self>) -> Result<(), Cause> {
-        let (core, socket) = (&self.engine.core, self.stream.socket());
+        let (waiter, socket) = (self.engine.core.waiter(), self.stream.socket());
         let failed = Cause::system("connect");
-        let _watch = socket.watch(core.waiter().clone()).map_err(&failed)?;
-        let digests = self.engine.digests();
-        let sent = self.send_pdu(&mut self.guarded.lock(), IcReq::new(digests).as_bytes());
-        if !sent.map_err(&failed)? {
-            return Err(failed(ENOMEM));
-        }
-        let mut icresp = IcRespBuffer::new();
-        let received = || self.read_icresp(&mut icresp).transpose();
-        core.waiter()
-            .wait_for("the target's greeting", CONNECT_TIME, received)??;
-
-        let mut guarded = self.guarded.lock();
-        guarded.state.open(icresp, digests)?;
-        guarded.watch = Some(socket.watch(self.clone()).map_err(&failed)?);
-        // The target may already have said more, or have hung up.
+        let _watch = socket.watch(waiter.clone()).map_err(&failed)?;
+        initialize(&**self, CONNECT_TIME)?;
+        self.guarded.lock().watch = Some(socket.watch(self.clone()).map_err(&failed)?);
         Self::socket_event(self.as_arc_borrow());
         Ok(())
-    }
-
-    /// Sends a PDU that is not the engine's, and tells whether all of it went.
-    fn send_pdu(&self, guarded: &mut Guarded<C>, pdu: &[u8]) -> Result<bool> {
-        let mut message = self.stream.compose(&mut guarded.state.outbox);
-        message.push_bytes(pdu);
-        Ok(message.send()? == pdu.len())
-    }
-
-    fn read_icresp(&self, icresp: &mut IcRespBuffer) -> Result<Option<()>, Cause> {
-        let control = &mut self.guarded.lock().control;
-        if !self.receive(control, |record| icresp.take(record))? {
-            // No event will announce what the budget has left over.
-            self.engine.core.waiter().wake_all();
-        }
-        Ok(icresp.is_whole().then_some(()))
     }
 
     /// Offers `consume` the data that has arrived, and tells whether it has seen all of it.
@@ -193,9 +158,36 @@ impl<C: Core> TlsQueue<C> {
         let (content_type, bytes) = received.map_err(unreadable)?;
         control.take(content_type, bytes).map_err(Cause::Tls)
     }
+}
 
-    /// Sends what is queued, one message for each batch, and leaves the excess to the worker.
-    fn send(self: ArcBorrow<'_, Self>, state: &mut State<C, PlaintextOutbox>) {
+impl<C: Core> SocketQueue for TlsQueue<C> {
+    type Core = C;
+    type Outbox = PlaintextOutbox;
+    type Locked<'a> = MutexGuard<'a, Guarded<C>>;
+
+    #[inline]
+    fn engine(&self) -> &Engine<C> {
+        &self.engine
+    }
+
+    #[inline]
+    fn lock(&self) -> Self::Locked<'_> {
+        self.guarded.lock()
+    }
+
+    #[inline]
+    fn state<'a>(locked: &'a mut Self::Locked<'_>) -> &'a mut State<C, PlaintextOutbox> {
+        &mut locked.state
+    }
+
+    #[inline]
+    fn note_backlog(&self, locked: &mut Self::Locked<'_>) {
+        let socket = self.stream.socket();
+        socket.locked(|socket| locked.state.note_backlog(socket));
+    }
+
+    fn send(self: ArcBorrow<'_, Self>, locked: &mut Self::Locked<'_>) {
+        let state = &mut locked.state;
         self.engine.publish(state);
         for _ in 0..SEND_BUDGET {
             if !state.can_send() {
@@ -219,6 +211,41 @@ impl<C: Core> TlsQueue<C> {
             // A job that was answered early waits only until the last of its data has been sent.
             Self::socket_event(self);
         }
+    }
+
+    fn send_pdu(&self, locked: &mut Self::Locked<'_>, pdu: &[u8]) -> Result<bool> {
+        let mut message = self.stream.compose(&mut locked.state.outbox);
+        message.push_bytes(pdu);
+        Ok(message.send()? == pdu.len())
+    }
+
+    fn receive_icresp(&self, icresp: &mut IcRespBuffer) -> Result<(), Cause> {
+        let control = &mut self.guarded.lock().control;
+        if !self.receive(control, |record| icresp.take(record))? {
+            // The records beyond `CONTROL_BUDGET` have arrived already, and raise no more events.
+            self.engine.core.waiter().wake_all();
+        }
+        Ok(())
+    }
+
+    fn poll_device(&self) {
+        self.stream.socket().poll_device();
+    }
+
+    fn abort(&self) {
+        self.guarded.lock().watch = None;
+        self.stream.socket().abort();
+        Retry::<C>::cancel_and_wait(self);
+        IoWork::<C>::cancel_and_wait(self);
+    }
+
+    /// The packets hold copies, but a fence must not start while one of them can still leave.
+    fn has_data_in_flight(&self) -> bool {
+        self.stream.socket().has_packets_out()
+    }
+
+    fn local_address(&self) -> Result<SocketAddress> {
+        self.stream.socket().local_address()
     }
 }
 
@@ -266,7 +293,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             Err(cause) => engine.fail(state, cause),
         }
         state.blocked = false;
-        queue.as_arc_borrow().send(state);
+        queue.as_arc_borrow().send(&mut guarded);
     }
 }
 
@@ -283,83 +310,5 @@ impl<C: Core> work::WorkItem for Retry<C> {
 
     fn run(queue: &Arc<TlsQueue<C>>) {
         TlsQueue::socket_event(queue.as_arc_borrow());
-    }
-}
-
-impl<C: Core> Queue<C::Driver> for TlsQueue<C> {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
-        let state = &mut self.guarded.lock().state;
-        self.stream
-            .socket()
-            .locked(|socket| state.note_backlog(socket));
-        self.engine.enqueue_requests(state, requests);
-        if last {
-            self.send(state);
-        }
-    }
-
-    fn commit(self: ArcBorrow<'_, Self>) {
-        self.send(&mut self.guarded.lock().state);
-    }
-
-    fn poll(&self) -> bool {
-        // A poller must not sleep, so it leaves decrypting to the worker.
-        self.stream.socket().poll_device();
-        self.engine.poll()
-    }
-
-    fn submit(
-        self: ArcBorrow<'_, Self>,
-        submission: Submission<C::Driver>,
-        spare: u16,
-    ) -> Result<(), PendingCommand<C::Driver>> {
-        let state = &mut self.guarded.lock().state;
-        self.engine.enqueue(state, submission, spare)?;
-        self.send(state);
-        Ok(())
-    }
-
-    fn abandon_reads(&self) {
-        self.engine.abandon_reads(&mut self.guarded.lock().state);
-    }
-
-    fn close(&self) {
-        {
-            let mut guarded = self.guarded.lock();
-            guarded.watch = None;
-            if let Some(pdu) = guarded.state.close() {
-                // It is a courtesy: the connection ends whether or not it goes.
-                let _ = self.send_pdu(&mut guarded, pdu.as_bytes());
-            }
-        }
-        self.stream.socket().abort();
-        Retry::<C>::cancel_and_wait(self);
-        IoWork::<C>::cancel_and_wait(self);
-        self.engine.drain(&mut self.guarded.lock().state);
-    }
-
-    /// The packets hold copies, but a fence must not start while one of them can still leave.
-    fn holds_pages(&self) -> bool {
-        self.stream.socket().has_packets_out()
-    }
-
-    fn activity(&self) -> Activity {
-        self.engine.activity()
-    }
-
-    fn outstanding(&self) -> u32 {
-        self.engine.outstanding()
-    }
-
-    fn move_statistics(&self, total: &mut QueueStatistics) {
-        self.guarded.lock().state.meter.move_into(total);
-    }
-
-    fn limits(&self) -> TransferLimits {
-        self.engine.limits()
-    }
-
-    fn source_address(&self) -> Option<SocketAddress> {
-        self.stream.socket().local_address().ok()
     }
 }
