@@ -7,6 +7,7 @@
 #include <linux/idr.h>
 #include <linux/inet.h>
 #include <linux/random.h>
+#include <linux/uuid.h>
 
 #include "../helpers/helpers.c"
 #include "../helpers/nvmeof/params.h"

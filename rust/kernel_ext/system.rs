@@ -50,6 +50,14 @@ pub fn random_u32() -> u32 {
     unsafe { bindings::get_random_u32() }
 }
 
+/// A version 4 UUID.
+pub fn random_uuid() -> [u8; 16] {
+    let mut uuid = [0; 16];
+    // SAFETY: The function writes 16 bytes.
+    unsafe { bindings::generate_random_uuid(uuid.as_mut_ptr()) };
+    uuid
+}
+
 /// How many CPUs are online.
 pub fn online_cpus() -> u32 {
     // SAFETY: `num_online_cpus` has no preconditions.

@@ -49,7 +49,7 @@ use kernel_ext::{
     nvme::core_names::Names,
     published::Global,
     sysfs::Groups,
-    system::random_u32, //
+    system::random_uuid, //
 };
 use nvmeof_proto::{
     options,
@@ -101,7 +101,7 @@ impl Host {
             debugfs_files: debugfs::FILES,
             root,
         };
-        let identity = KBox::new(options::Host::from_id(random_uuid()), GFP_KERNEL)?;
+        let identity = KBox::new(options::Host::from_id(Uuid(random_uuid())), GFP_KERNEL)?;
         let host = Self {
             workqueues,
             controllers: Controllers::new(identity, subsystems, controllers)?,
@@ -149,15 +149,4 @@ impl Drop for Registration {
         self.host.workqueues.drain();
         wait_for_last_user();
     }
-}
-
-/// A version 4 UUID.
-fn random_uuid() -> Uuid {
-    let mut bytes = [0; 16];
-    for word in bytes.chunks_exact_mut(4) {
-        word.copy_from_slice(&random_u32().to_ne_bytes());
-    }
-    bytes[6] = bytes[6] & 0x0f | 0x40;
-    bytes[8] = bytes[8] & 0x3f | 0x80;
-    Uuid(bytes)
 }
