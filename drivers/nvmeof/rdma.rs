@@ -70,7 +70,7 @@ use nvmeof_proto::{
     statistics::QueueStatistics, //
 };
 
-/// How long the fabric has to find the target's address, and again to find a route.
+/// The timeout of `rdma_resolve_addr`, and again of `rdma_resolve_route`.
 const RESOLVE_TIME: Duration = Duration::from_secs(3);
 
 /// rxe repeats registrations when it retransmits, which fails the queue pair. So a peer that is
@@ -86,7 +86,8 @@ const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
 /// The least that a device must offer: the smallest transfer limit that a controller can have.
 const MIN_TRANSFER_PAGES: u32 = 2;
 
-/// Room for a Keep Alive, an event request and one call, and the entry that stays empty.
+/// Room for a Keep Alive, an Asynchronous Event Request, one other command, and the entry that a
+/// full queue leaves empty.
 const MIN_ADMIN_ENTRIES: u16 = 4;
 
 pub(crate) struct Rdma {
@@ -242,7 +243,7 @@ impl<C: Core> RdmaQueue<C> {
     }
 }
 
-/// Sends packets until the first reply has come.
+/// Posts zero-length RDMA Writes until the first response capsule has come.
 ///
 /// siw accepts a connection before it listens to the socket. A command that arrives in between lies
 /// there unread until another packet follows it.
@@ -305,8 +306,8 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
         })
     }
 
-    /// Invalidating a key waits behind sends that a dead peer never acknowledges, so the one sure
-    /// way to take a read's pages from the target is to end the connection.
+    /// An `IB_WR_LOCAL_INV` waits behind sends that a dead peer never acknowledges, so only ending
+    /// the connection is sure to stop RDMA Writes to a read's pages.
     fn abandon_reads(&self) {
         if self.pair.with(false, Commands::has_read_to_fail_over) {
             let cause = Cause::Other("the target is silent, and reads have another path", EIO);

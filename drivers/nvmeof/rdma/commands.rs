@@ -2,9 +2,10 @@
 
 //! The commands in flight on one queue pair.
 //!
-//! A job is in two parts while it is here. Its memory is in the lane that has its slot's index,
-//! which gives it back after the send completion and the invalidation. The rest waits in the slot,
-//! for the reply. Whichever of the three comes last ends the job.
+//! A [`PendingCommand`] is in two parts while it is here, both at the index in its command
+//! identifier. Its memory is in the pair's [`RequestSlots`], until the Send has completed and the
+//! key is invalid. The rest is in an [`Entry`], which gets the response capsule. The last of these
+//! three events completes the command.
 
 use super::interleave::{
     self,
@@ -66,7 +67,8 @@ use nvmeof_proto::{
 /// A command's memory, and the rest of it unless the memory is the request itself.
 type Parts<D> = (Memory<D>, Option<PendingCommand<D>>);
 
-/// Parts a job from its memory. Gives it back if there is no memory for a discard's range.
+/// Separates a command from its memory. Gives it back if a Dataset Management range cannot be
+/// allocated.
 #[inline(always)]
 fn split<D: PathOperations>(
     pending: PendingCommand<D>,
@@ -133,7 +135,7 @@ fn data_pointer(placement: Placement) -> Sgl {
             key,
         } => Sgl::keyed(address, length, key, true),
     };
-    // No region is too long for a descriptor.
+    // No region exceeds the 24-bit length of a Keyed SGL Data Block descriptor.
     keyed.unwrap_or_default()
 }
 
@@ -151,7 +153,7 @@ struct Entry<C: Core> {
 enum Phase {
     Connecting,
     Open,
-    /// Nothing more is sent or received, but the jobs stay until the pair is closed.
+    /// Nothing more is sent or received, but the commands stay until the pair is closed.
     Stopped,
 }
 
@@ -164,7 +166,7 @@ pub(super) struct Commands<C: Core> {
     depth: u16,
     inline_limit: u32,
     received: u32,
-    /// Whether a job has ended since a poller last asked.
+    /// Whether a command has completed since the last `take_completed`.
     completed: bool,
     pub(super) meter: Meter,
 }
@@ -208,7 +210,8 @@ impl<C: Core> Commands<C> {
         self.phase = Phase::Stopped;
     }
 
-    /// A rejection flushes the receives of a pair that is connecting, and is reported elsewhere.
+    /// Fails the association only if the queue is open. `RDMA_CM_EVENT_REJECTED` also flushes the
+    /// receives of a pair that is connecting, and `Progress` reports that.
     fn fail(&mut self, cause: Cause) {
         if mem::replace(&mut self.phase, Phase::Stopped) == Phase::Open {
             self.core.fail(cause);
@@ -220,7 +223,7 @@ impl<C: Core> Commands<C> {
         self.phase == Phase::Open && self.received == 0
     }
 
-    /// Copies the count of posts, which the lanes keep for as long as they exist.
+    /// Copies the count of posts, which is lost when the pair is closed.
     pub(super) fn note_posts(&mut self, request_slots: Option<RequestSlots<'_, C::Driver>>) {
         if let Some(request_slots) = request_slots {
             self.meter.sent_in_all(request_slots.posts());
@@ -231,7 +234,8 @@ impl<C: Core> Commands<C> {
         self.slots.used()
     }
 
-    /// Whether a poller should look at its I/O again, which an interrupt may have ended too.
+    /// Whether a command has completed since the last call, perhaps in softirq, or none is
+    /// outstanding.
     pub(super) fn take_completed(&mut self) -> bool {
         mem::take(&mut self.completed) || self.count() == 0
     }
@@ -255,7 +259,7 @@ impl<C: Core> Commands<C> {
                 .is_some_and(|request_slots| request_slots.any_request(C::can_fail_over))
     }
 
-    /// Queues a command, or gives its job back if there is no room for it now.
+    /// Queues a command, or gives it back if there is no room for it now.
     #[inline(always)]
     pub(super) fn submit(
         &mut self,
@@ -266,7 +270,7 @@ impl<C: Core> Commands<C> {
         self.submit_with(request_slots, submission, spare, split)
     }
 
-    /// As [`submit`](Self::submit), but the target gets `copy` in place of the job's memory.
+    /// As [`submit`](Self::submit), but the target gets `copy` in place of the request's pages.
     pub(super) fn submit_copy(
         &mut self,
         request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
@@ -367,7 +371,7 @@ impl<C: Core> Commands<C> {
         self.finish(id, memory, outcome, done);
     }
 
-    /// Records a reply, and gives the identifier of its command.
+    /// Records a response capsule, and gives the identifier of its command.
     #[inline(always)]
     fn accept(
         &mut self,

@@ -2,8 +2,9 @@
 
 //! Requests that have metadata.
 //!
-//! The target wants each block followed by its metadata, under one key, and the block layer keeps
-//! the two apart. A memory region cannot have such gaps, so the target is given a copy.
+//! The target wants extended LBAs, each block followed by its metadata, under one key, and the
+//! block layer keeps the two apart. A memory region cannot have such gaps, so the target is given a
+//! copy.
 
 use crate::transport::{
     PendingCommand,
@@ -35,7 +36,7 @@ use nvmeof_proto::command::{
     Reply, //
 };
 
-/// The largest copy. That of a read is taken apart in softirq.
+/// The largest copy. That of a read is copied to its pages in softirq.
 pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 
 #[inline]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Follows a connection's events.
+//! Follows the RDMA CM's events for one connection.
 //!
 //! Until the connection is established, a failure goes only to the task that connects, which may do
 //! without this queue. From then on it fails the association.
@@ -55,7 +55,7 @@ impl Stage {
 struct State {
     stage: Stage,
     failure: Option<Cause>,
-    /// The most entries that the target accepted.
+    /// The most entries that the target accepted, from CRQSIZE in its private data.
     granted: u16,
 }
 

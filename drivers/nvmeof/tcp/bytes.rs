@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Moves the bytes that the protocol engine asks for between jobs and a socket.
+//! Moves the bytes that the protocol engine asks for between [`PendingCommand`]s and a socket.
 
 use crate::transport::{
     Buffer,
@@ -41,7 +41,7 @@ fn indices(range: Range<u32>) -> Range<usize> {
     range.start as usize..range.end as usize
 }
 
-/// The engine never asks for more than the length that it was given with the job.
+/// The engine never asks for more than the length that it was given with the command.
 fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
     bytes.get(indices(range)).unwrap_or(&[])
 }

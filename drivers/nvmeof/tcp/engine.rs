@@ -53,18 +53,19 @@ use nvmeof_proto::{
     },
 };
 
-/// The most messages that one turn sends.
+/// The most `sendmsg` calls that a submitter, or one run of the worker, makes.
 pub(super) const SEND_BUDGET: usize = 4;
 
-/// The most data in a PDU, and so the most that a command waits behind in the driver.
+/// The most data in an H2CData PDU, whatever the ICResp's MAXH2CDATA allows. A CapsuleCmd waits
+/// behind at most one.
 const MAX_DATA_PDU: u32 = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// The connecting task does the reading.
+    /// The connecting task waits for the ICResp, and reads it.
     Initializing,
     Open,
-    /// Nothing more is sent or received, but the jobs stay until the queue is closed.
+    /// Nothing more is sent or received, but the commands stay until the queue is closed.
     Broken,
     Closed,
 }
@@ -74,11 +75,11 @@ pub(super) struct State<C: Core, O> {
     pub(super) phase: Phase,
     pub(super) connection: Connection<VVec<Slot<PendingCommand<C::Driver>>>>,
     pub(super) outbox: O,
-    /// The socket is full, and will say when it is not.
+    /// The last send fell short. The worker clears this when it runs.
     pub(super) blocked: bool,
-    /// The socket or the PDUs are kept small for the sake of urgent commands.
+    /// `TCP_NOTSENT_LOWAT` is set or the H2CData PDUs are cut short. See `pacing`.
     pub(super) paced: bool,
-    /// What the target did wrong, until it has been told.
+    /// The fatal transport error to report in an H2CTermReq.
     violation: Option<Violation>,
     pub(super) meter: Meter,
 }
@@ -88,7 +89,8 @@ impl<C: Core, O> State<C, O> {
         let settings = Settings {
             digests,
             in_capsule_size: config.in_capsule_size,
-            // nvmet checks each PDU's digest against all of the command's data.
+            // nvmet checks each PDU's digest against all of the command's data, so a write must be
+            // one H2CData PDU.
             max_data_pdu: if digests.data {
                 MAX_TRANSFER
             } else {
@@ -112,7 +114,7 @@ impl<C: Core, O> State<C, O> {
         })
     }
 
-    /// Opens the queue, if the target's greeting is acceptable.
+    /// Opens the queue, if the ICResp is acceptable.
     pub(super) fn open(&mut self, icresp: IcRespBuffer, digests: Digests) -> Result<(), Cause> {
         let reply: IcResp = zerocopy::transmute!(icresp.bytes);
         let max_data = reply.validate(digests).map_err(Violation::from);
@@ -123,20 +125,20 @@ impl<C: Core, O> State<C, O> {
         Ok(())
     }
 
-    /// Whether there is something to send, and hope that it will go.
+    /// Whether a PDU waits to be sent, and the socket is not known to be full.
     #[inline]
     pub(super) fn can_send(&self) -> bool {
         self.phase == Phase::Open && !self.blocked && self.connection.has_output()
     }
 
-    /// Stops the queue, and gives the PDU that tells the target why, if it is at fault.
+    /// Stops the queue, and gives the H2CTermReq to send if the target broke the protocol.
     pub(super) fn close(&mut self) -> Option<TermReq> {
         self.phase = Phase::Closed;
         self.connection.termination(self.violation.take()?)
     }
 }
 
-/// The target's greeting, as far as it has come.
+/// The bytes of the ICResp that have arrived.
 pub(super) struct IcRespBuffer {
     bytes: [u8; IcResp::SIZE],
     filled: usize,
@@ -150,7 +152,7 @@ impl IcRespBuffer {
         }
     }
 
-    /// Reads as much of `packet` as belongs to the greeting.
+    /// Reads as much of `packet` as belongs to the ICResp.
     pub(super) fn take(&mut self, packet: &mut Incoming<'_>) -> ControlFlow<()> {
         let end = IcResp::SIZE.min(self.filled + packet.remaining() as usize);
         let rest = self.bytes.get_mut(self.filled..end);
@@ -165,11 +167,12 @@ impl IcRespBuffer {
     }
 }
 
-/// One turn of receiving. Its requests are completed together when it is dropped.
+/// One run of receiving, in softirq or in the worker. Its requests are completed together when it
+/// is dropped.
 pub(super) struct ReceiveBatch {
     /// About how many more bytes it may take.
     budget: u32,
-    /// How many of the bytes that were sent the network may still read from their jobs.
+    /// How many sent bytes TCP may still retransmit from the pages of their commands.
     unacknowledged: u32,
     /// Whether the budget has been enough.
     pub(super) is_all: bool,
@@ -192,7 +195,7 @@ impl ReceiveBatch {
 pub(super) struct Engine<C> {
     digests: Digests,
     pub(super) core: Arc<C>,
-    /// Copies of the state for the watchdog, which must not wait for the lock.
+    /// Copies of the state for [`activity`](Self::activity), which must not wait for the lock.
     received: Atomic<u32>,
     outstanding: Atomic<u32>,
     abandoned: Atomic<u32>,
@@ -227,7 +230,7 @@ impl<C: Core> Engine<C> {
             .store(state.connection.abandoned().into(), Relaxed);
     }
 
-    /// Queues a command, or gives its job back if there is no room.
+    /// Queues a command, or gives it back if there is no room.
     #[inline(always)]
     pub(super) fn enqueue<O>(
         &self,
@@ -315,7 +318,8 @@ impl<C: Core> Engine<C> {
         }
     }
 
-    /// Does not sleep.
+    /// Fails the queue after a protocol error, or else completes the commands whose CapsuleResp
+    /// came before TCP had let go of their data. Does not sleep.
     #[inline]
     pub(super) fn end_batch<O>(&self, state: &mut State<C, O>, batch: &mut ReceiveBatch) {
         if let Some(violation) = state.violation {
@@ -335,7 +339,7 @@ impl<C: Core> Engine<C> {
         self.publish(state);
     }
 
-    /// Whether a poller should look at its I/O again.
+    /// Whether anything has arrived since the last call, or nothing is outstanding.
     pub(super) fn poll(&self) -> bool {
         let received = self.received.load(Relaxed);
         self.polled.xchg(received, Relaxed) != received || self.outstanding() == 0
@@ -353,7 +357,7 @@ impl<C: Core> Engine<C> {
         self.publish(state);
     }
 
-    /// Gives every job back, once the connection has been aborted.
+    /// Gives every command back, once the connection has been aborted.
     pub(super) fn drain<O>(&self, state: &mut State<C, O>) {
         let mut done = Completions::default();
         state.connection.drain(|pending, outcome| {

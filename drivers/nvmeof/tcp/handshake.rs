@@ -39,7 +39,7 @@ use kernel_ext::{
 };
 use nvmeof_proto::time::seconds;
 
-/// The kernel lets only a few handshakes wait for `tlshd`. Others ask again this often.
+/// How often to retry `tls_client_hello_psk` while too many requests wait for `tlshd`.
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Watcher for Waiter {
@@ -48,7 +48,7 @@ impl Watcher for Waiter {
     }
 }
 
-/// Connects and shakes hands. Gives up as soon as `core` fails.
+/// Connects, and has `tlshd` do the TLS handshake. Gives up as soon as `core` fails.
 pub(super) fn connect<C: Core>(
     core: &Arc<C>,
     namespace: &Namespace,

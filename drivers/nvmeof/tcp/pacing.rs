@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeping bulk data out of the socket while urgent commands share the link.
+//! Limits the H2CData in a socket while other commands share the queue, as no PDU can overtake it.
 //!
-//! The bound is a time, so a fast link gets a long queue and does not run dry between wake-ups.
+//! The limit is a time, `bulk_backlog_us`, so that a fast link gets enough data to stay busy
+//! between wake-ups.
 
 use super::engine::State;
 use crate::transport::Core;
@@ -16,7 +17,8 @@ use kernel_ext::{
 const MIN_ALLOWANCE: u32 = 32 << 10;
 
 impl<C: Core, O> State<C, O> {
-    /// Tells the connection how much the next commands will wait behind, unless that is little.
+    /// Tells the connection how many unsent bytes the next CapsuleCmd will wait behind, or 0 if
+    /// few.
     #[inline]
     pub(super) fn note_backlog(&mut self, socket: &Socket<'_>) {
         let unsent = Some(socket.unsent()).filter(|unsent| *unsent >= MIN_ALLOWANCE / 2);
@@ -29,7 +31,7 @@ impl<C: Core, O> State<C, O> {
         self.paced || self.connection.is_shared()
     }
 
-    /// Fits the socket's queue and the data PDUs to the link's speed, or lifts the bounds again.
+    /// Fits `TCP_NOTSENT_LOWAT` and the H2CData PDUs to `sk_pacing_rate`, or lifts both limits.
     pub(super) fn pace(&mut self, socket: &Socket<'_>) {
         let allowance = allowance(socket).filter(|_| self.connection.is_shared());
         socket.limit_unsent(allowance);

@@ -3,7 +3,8 @@
 //! One NVMe/TCP queue without TLS.
 //!
 //! The socket lock guards all of its state. The submitter sends and softirq receives, each up to a
-//! bound, so a small I/O wakes no worker. The worker takes what is left over, and solicited data.
+//! budget, so a small I/O wakes no worker. The worker takes what is left over, and sends the
+//! H2CData that an R2T asks for.
 
 use super::{
     bytes::Sending,
@@ -64,10 +65,11 @@ use kernel_ext::{
 };
 use nvmeof_proto::tcp::pdu::Digests;
 
-/// The most bytes that a turn of the worker receives.
+/// The most bytes that one run of the worker receives.
 const WORKER_RECEIVE_BUDGET: u32 = 1 << 20;
 
-/// An acknowledgement wakes nobody, so a job that waits for one is looked at this often.
+/// How often to poll while an answered write waits for TCP to acknowledge its data. An ACK raises
+/// no callback.
 const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(4);
 
 #[pin_data]
@@ -151,7 +153,7 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
             if state.needs_pacing() {
                 state.pace(&socket);
             }
-            // Bytes that are held back count as unsent, and could keep a paced socket full.
+            // Bytes that `MSG_MORE` holds back count as unsent, and could keep a paced socket full.
             let may_hold_back = round < SEND_BUDGET && !state.paced;
             let (connection, message) = locked.compose(|s| (&s.connection, &mut s.outbox));
             let mut sending = Sending(message);
@@ -248,7 +250,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
-        // What a target sent before it hung up still counts, and may say why it did.
+        // Receive before checking the state: a CapsuleResp or a C2HTermReq may precede the FIN.
         if !queue.receive(state, &mut socket, WORKER_RECEIVE_BUDGET) {
             Self::start(queue.as_arc_borrow());
         } else if let Err(error) = socket.is_established() {

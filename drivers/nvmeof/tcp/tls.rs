@@ -71,20 +71,20 @@ use nvmeof_proto::tcp::{
     },
 };
 
-/// The most bytes that a turn of the worker decrypts, while submitters wait for the mutex.
+/// The most bytes that one run of the worker decrypts, while submitters wait for the mutex.
 const RECEIVE_BUDGET: u32 = 256 << 10;
 
-/// The most pieces of control records that a turn reads, and their size.
+/// The most reads of alert and handshake records in one run of the worker, and their size.
 const CONTROL_BUDGET: usize = 16;
 const CONTROL_PIECE: usize = 256;
 
-/// A send can fall short for a reason whose end wakes nobody, so it is repeated this often.
+/// How often to repeat a short send. One caused by `ENOMEM` or `EINTR` is followed by no event.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Guarded<C: Core> {
     state: State<C, PlaintextOutbox>,
     control: ControlRecords,
-    /// From the greeting until the queue is closed. It refers back to the queue.
+    /// From the ICResp until the queue is closed. It refers back to the queue.
     watch: Option<Watch<TlsQueue<C>>>,
 }
 
@@ -208,7 +208,7 @@ impl<C: Core> SocketQueue for TlsQueue<C> {
         if state.blocked {
             Retry::<C>::ensure_in(self, RETRY_INTERVAL);
         } else if state.connection.has_output() || state.connection.has_answered_jobs() {
-            // A job that was answered early waits only until the last of its data has been sent.
+            // A command whose CapsuleResp came early can complete once its last H2CData is sent.
             Self::socket_event(self);
         }
     }
@@ -282,7 +282,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
-        // What has been encrypted is a copy, so no job waits for an acknowledgement.
+        // What has been encrypted is a copy, so no command waits for a TCP ACK.
         let mut batch = ReceiveBatch::new(RECEIVE_BUDGET, 0);
         let is_all = queue.receive(control, |record| engine.receive(state, &mut batch, record));
         engine.end_batch(state, &mut batch);
@@ -297,8 +297,8 @@ impl<C: Core> work::WorkItem for IoWork<C> {
     }
 }
 
-/// Starts the worker later. The worker has no delay of its own, as moving one up for each record
-/// would be costly.
+/// Starts [`IoWork`] after [`RETRY_INTERVAL`]. If that were delayed itself, each record would have
+/// to cancel its timer.
 struct Retry<C>(PhantomData<fn() -> C>);
 
 impl<C: Core> work::WorkItem for Retry<C> {
