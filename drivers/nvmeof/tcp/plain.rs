@@ -81,6 +81,8 @@ pub(super) struct TcpQueue<C: Core> {
 }
 
 impl<C: Core> TcpQueue<C> {
+    // Inlined, the plain and the TLS state would together make a stack frame of over 2 KiB.
+    #[inline(never)]
     pub(super) fn new(
         core: &Arc<C>,
         endpoints: &Endpoints,

@@ -101,6 +101,8 @@ pub(super) struct TlsQueue<C: Core> {
 }
 
 impl<C: Core> TlsQueue<C> {
+    // Inlined, the plain and the TLS state would together make a stack frame of over 2 KiB.
+    #[inline(never)]
     pub(super) fn new(
         core: &Arc<C>,
         stream: TlsStream,
