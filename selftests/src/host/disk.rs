@@ -175,6 +175,14 @@ impl Disk {
         self.expect(64 * KIB, &data)
     }
 
+    /// Waits until some I/O has been put on the requeue list for want of a usable path.
+    pub(crate) fn wait_for_requeue(&self) -> Result<()> {
+        let requeues = self.attribute("diag/io_requeue_no_usable_path_count");
+        wait::until("I/O to wait for a path", || {
+            sysfs::number(&requeues).is_ok_and(|count| count > 0)
+        })
+    }
+
     /// Checks that a read fails, rather than succeeds or hangs.
     pub(crate) fn expect_read_error(&self) -> Result<()> {
         let result = self.start_read(0, PAGE).join("a read that should fail")?;
@@ -205,8 +213,17 @@ impl Path {
 
     /// How many reads the path has completed.
     pub(crate) fn reads(&self) -> Result<u64> {
-        let statistics = sysfs::read(self.directory.join("stat"))?;
-        Ok(statistics.split_whitespace().next().unwrap_or("").parse()?)
+        self.first_field("stat")
+    }
+
+    /// How many reads the path has started and not completed.
+    pub(crate) fn reads_in_flight(&self) -> Result<u64> {
+        self.first_field("inflight")
+    }
+
+    fn first_field(&self, attribute: &str) -> Result<u64> {
+        let fields = sysfs::read(self.directory.join(attribute))?;
+        Ok(fields.split_whitespace().next().unwrap_or("").parse()?)
     }
 
     pub(crate) fn wait_for_ana(&self, state: &str) -> Result<()> {

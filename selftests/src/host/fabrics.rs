@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use anyhow::{bail, ensure, Context, Result};
 use rustix::io::Errno;
 
-use super::Controller;
+use super::{Controller, Driver};
 
 pub(crate) const DEVICE: &str = "/dev/nvme-fabrics";
 /// The sysfs directory of the device.
@@ -64,5 +64,13 @@ pub(crate) fn expect_errno<T>(result: io::Result<T>, errno: Errno) -> Result<()>
         Err(error) if Errno::from_io_error(&error) == Some(errno) => Ok(()),
         Err(error) => bail!("expected {errno}, got {error}"),
         Ok(_) => bail!("expected {errno}, got success"),
+    }
+}
+
+/// As [`expect_errno`] where our manual names the error. The C driver may give any.
+pub(crate) fn expect_documented_errno<T>(result: io::Result<T>, errno: Errno) -> Result<()> {
+    match (Driver::current(), result) {
+        (Driver::C, Err(_)) => Ok(()),
+        (_, result) => expect_errno(result, errno),
     }
 }

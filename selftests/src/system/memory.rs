@@ -2,6 +2,10 @@
 
 //! Memory pressure and failing allocations.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use super::sysfs;
@@ -10,6 +14,9 @@ const INJECTORS: [&str; 2] = [
     "/sys/kernel/debug/failslab",
     "/sys/kernel/debug/fail_page_alloc",
 ];
+
+/// The start value of `times`, which the kernel counts down at each failure.
+const MAX_FAILURES: u64 = i32::MAX as u64;
 
 /// The number after `key` in a file such as /proc/meminfo.
 pub(crate) fn statistic(file: &str, key: &str) -> Result<u64> {
@@ -39,12 +46,12 @@ pub(crate) fn reclaim_anonymous(bytes: usize) -> Result<()> {
 ///
 /// That covers the network stack and the I/O path, and spares the programs that drive a test.
 pub(crate) fn fail_atomic_allocations(percent: u32) -> Result<()> {
-    arm(percent, false, false)
+    configure(percent, false, false)
 }
 
 /// As [`fail_atomic_allocations`], but only in the tasks that [`expose_to_failures`] has marked.
 pub(crate) fn fail_exposed_atomic_allocations(percent: u32) -> Result<()> {
-    arm(percent, false, true)
+    configure(percent, false, true)
 }
 
 /// Marks the main thread, and the threads and processes that descend from it from now on.
@@ -57,38 +64,52 @@ pub(crate) fn expose_thread_to_failures() -> Result<()> {
     sysfs::write("/proc/thread-self/make-it-fail", 1)
 }
 
-/// Fails one allocation of the thread that holds it, whether or not that could wait.
-pub(crate) struct FailingThread(());
+/// How many allocations have been failed since the probability was last set.
+pub(crate) fn failed_allocations() -> Result<u64> {
+    let failed = |injector| Ok(MAX_FAILURES - sysfs::number(format!("{injector}/times"))?);
+    INJECTORS.into_iter().map(failed).sum()
+}
 
-impl FailingThread {
-    const COUNTDOWN: &str = "/proc/thread-self/fail-nth";
+/// A task's `fail-nth` file, which fails one of its allocations whether or not that could wait.
+///
+/// The file stays open, as opening it allocates and would advance the calling thread's count.
+pub(crate) struct FailNth(File);
 
-    /// Chooses the `nth` allocation from now.
-    pub(crate) fn new(nth: u32) -> Result<Self> {
-        arm(0, true, false)?;
-        sysfs::write(Self::COUNTDOWN, nth)?;
-        Ok(Self(()))
+impl FailNth {
+    /// Fails the `nth` allocation from now of the task whose directory in procfs is `task`.
+    pub(crate) fn arm(task: &Path, nth: u32) -> Result<Self> {
+        configure(0, true, false)?;
+        let path = task.join("fail-nth");
+        let file = File::options().read(true).write(true).open(&path);
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        file.write_all_at(nth.to_string().as_bytes(), 0)?;
+        Ok(Self(file))
+    }
+
+    /// Returns whether the task has reached that allocation.
+    pub(crate) fn disarm(self) -> Result<bool> {
+        let mut left = [0; 16];
+        let length = self.0.read_at(&mut left, 0)?;
+        Ok(left[..length] == *b"0\n")
     }
 }
 
-impl Drop for FailingThread {
+impl Drop for FailNth {
     fn drop(&mut self) {
-        // The failure may strike this very write, but only once.
-        if sysfs::try_write(Self::COUNTDOWN, 0).is_err() {
-            sysfs::write_or_warn(Self::COUNTDOWN, 0);
-        }
+        // This fails only if the task has exited.
+        let _ = self.0.write_all_at(b"0", 0);
     }
 }
 
-fn arm(percent: u32, may_wait: bool, only_exposed: bool) -> Result<()> {
+fn configure(percent: u32, may_wait: bool, only_exposed: bool) -> Result<()> {
     sysfs::write("/sys/kernel/debug/fail_page_alloc/min-order", 0)?;
     for injector in INJECTORS {
         for (name, value) in [
             ("verbose", 0),
-            ("times", -1),
-            ("ignore-gfp-wait", i64::from(!may_wait)),
-            ("task-filter", i64::from(only_exposed)),
-            ("probability", i64::from(percent)),
+            ("times", MAX_FAILURES),
+            ("ignore-gfp-wait", u64::from(!may_wait)),
+            ("task-filter", u64::from(only_exposed)),
+            ("probability", u64::from(percent)),
         ] {
             sysfs::write(format!("{injector}/{name}"), value)?;
         }

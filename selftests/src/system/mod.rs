@@ -15,3 +15,4 @@ pub(crate) mod tracer;
 pub(crate) mod udev;
 pub(crate) mod uevent;
 pub(crate) mod wait;
+pub(crate) mod workqueue;

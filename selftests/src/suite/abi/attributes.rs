@@ -408,10 +408,12 @@ fn administrative_controller(setup: Setup) -> Result<()> {
     let _kind = CommandCounter::editing(&target.hooks(), is_identify_controller, |id| {
         id[CNTRLTYPE] = 3
     });
+    let lists = CommandCounter::watching(&target.hooks(), is_namespace_list);
     let controller = target.connect(0, "")?;
     controller.expect("cntrltype", "admin")?;
     controller.expect("queue_count", 1)?;
     command::run(&format!("nvme id-ctrl {}", controller.node()))?;
+    ensure!(lists.count() == 0, "its namespaces were scanned");
     ensure!(!volume.has_disk(), "it has a disk");
     Ok(())
 }

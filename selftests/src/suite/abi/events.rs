@@ -87,11 +87,11 @@ fn logged_reason(event: &Uevent, log: &mut KernelLog) -> Result<String> {
         reason.split(' ').count() > 1,
         "no reason in words in {event:?}"
     );
-    let lines = log.take_driver_lines();
-    ensure!(
-        lines.iter().any(|line| line.contains(reason)),
-        "{reason:?} is not in the log"
-    );
+    wait::until(&format!("{reason:?} in the log"), || {
+        log.take_driver_lines()
+            .iter()
+            .any(|line| line.contains(reason))
+    })?;
     Ok(reason.into())
 }
 
@@ -103,7 +103,7 @@ fn lost_path_says_why(setup: Setup) -> Result<()> {
     connected.target.set_port_up(0, false)?;
     let lost = events.expect(&name, "NVME_EVENT", "connection_lost")?;
     let failed = events.expect(&name, "NVME_EVENT", "connect_failed")?;
-    sleep(millis(100));
+
     let lost = logged_reason(&lost, &mut first_log)?;
     let failed = logged_reason(&failed, &mut second_log)?;
     wait::until("last_error to name the refusal", || {

@@ -260,7 +260,8 @@ fn connect_errors(setup: Setup) -> Result<()> {
     let other_nqn = format!("hostnqn={NQN_PREFIX}stranger");
     for (options, errno) in [
         ("host_iface=nosuch0", Errno::NODEV),
-        ("host_traddr=192.0.2.1", Errno::ADDRNOTAVAIL),
+        // No interface has this address, whereas earlier tests may have left those of `Adapter`.
+        ("host_traddr=203.0.113.1", Errno::ADDRNOTAVAIL),
         (&format!("nqn={NQN_PREFIX}absent"), Errno::IO),
         (&format!("{other_nqn},{other_id}"), Errno::IO),
     ] {

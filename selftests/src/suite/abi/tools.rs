@@ -196,11 +196,10 @@ fn reset_and_rescan(setup: Setup) -> Result<()> {
     ensure!(u64::from(id) != before, "the reset made no new controller");
 
     // Without events, only a rescan can find a new namespace.
-    let _mute = connected
-        .target
-        .hooks()
-        .on_reply(|request, _| when(is_event_request(request), Action::Drop));
+    connected.wait_for_namespace_scan()?;
+    let events = CommandCounter::dropping_replies(&connected.target.hooks(), is_event_request);
     let second = connected.target.add(Volume::new(2))?;
+    events.wait_for(1)?;
     command::run(&format!("nvme ns-rescan {}", connected.a().node()))?;
     second.disk()?;
     let third = connected.target.add(Volume::new(3))?;
@@ -271,7 +270,7 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
     let changes = CommandCounter::watching(&connected.target.hooks(), is_set_features);
     expect_complaint(
         &format!("nvme admin-passthru {controller} --opcode=9 --cdw10=7"),
-        "",
+        "Permission denied",
     )?;
     ensure!(
         changes.count() == 0,

@@ -7,6 +7,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::fs::FileExt;
 
+use nvmeof_target::{Command, Kind};
 use rustix::io::{preadv, pwritev};
 
 use crate::fixture::Transport;
@@ -62,7 +63,43 @@ fn sweep_with(setup: Setup, block_size: u32, options: &str) -> Result<()> {
         connected.disk.attribute("queue/logical_block_size"),
         block_size,
     )?;
+    if connected.target.is_scriptable() {
+        expect_negotiated(&connected.target, options)?;
+    }
     sweep(&connected, scaled(4 * MIB, MIB))
+}
+
+/// Data would arrive just as well if the host had ignored `options`.
+fn expect_negotiated(target: &TestTarget, options: &str) -> Result<()> {
+    let digests = (
+        options.contains("hdr_digest"),
+        options.contains("data_digest"),
+    );
+    let queues = target.port(0).queues();
+    for queue in &queues {
+        let found = queue.digests();
+        ensure!(
+            (found.header, found.data) == digests,
+            "{queue} has {found:?}"
+        );
+    }
+    let mut connects = target.port(0).records();
+    connects.retain(|record| matches!(record.kind, Kind::Connect(_)));
+    ensure!(
+        connects.len() == queues.len(),
+        "{} Connects for {} queues",
+        connects.len(),
+        queues.len()
+    );
+    for connect in connects {
+        let disabled = connect.command.cdw11.get() & Command::CONNECT_DISABLE_SQFLOW != 0;
+        ensure!(
+            disabled == options.contains("disable_sqflow"),
+            "{:?} has the wrong CATTR",
+            connect.kind
+        );
+    }
+    Ok(())
 }
 
 pub(crate) fn sweep(connected: &ConnectedDisk, largest: usize) -> Result<()> {
@@ -95,7 +132,7 @@ fn write_queues_take_the_writes(setup: Setup) -> Result<()> {
     connected.disk.exercise()?;
     let (writes, reads) = (writes.queues(), reads.queues());
     ensure!(
-        writes.is_disjoint(&reads),
+        writes.len() == 1 && reads.len() == 1 && writes != reads,
         "writes used queues {writes:?} and reads {reads:?}"
     );
     Ok(())

@@ -77,9 +77,10 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
     stop.store(true, Ordering::Relaxed);
     let mut reads = 0;
     for reader in readers {
-        reads += reader.join("a reader")?;
+        let count = reader.join("a reader")?;
+        ensure!(count > 0, "a reader could read no file");
+        reads += count;
     }
-    ensure!(reads > 0, "no file could be read");
     observe(format!("no fault in {reads} reads"));
     Ok(())
 }
@@ -171,10 +172,21 @@ pub(super) fn signals(setup: Setup) -> Result<()> {
     let closed = || wait::until("the connections to close", || port.queues().is_empty());
 
     port.set_greeting(Greeting::After(secs(1)));
-    let child = start_connector(&target)?;
+    let identify = HeldCommand::set(&target.hooks(), is_identify_controller);
+    let mut child = start_connector(&target)?;
     wait_for_connection()?;
     port.set_greeting(Greeting::Prompt);
     kill_process(Pid::from_child(&child), Signal::USR1)?;
+    // That signal misses the wait for the ICResp if this thread is late. This one cannot miss.
+    let held = wait::for_value("Identify or the end of the connect", || {
+        let held = identify.try_caught();
+        (held.is_some() || child.try_wait().is_ok_and(|status| status.is_some())).then_some(held)
+    })?;
+    if let Some(request) = held {
+        kill_process(Pid::from_child(&child), Signal::USR1)?;
+        request.resume();
+    }
+    drop(identify);
     let output = Task::spawn(|| child.wait_with_output()).join("the signalled connect")??;
     let complaint = command::text(&output);
     ensure!(

@@ -85,6 +85,7 @@ pub(super) fn other_volume(setup: Setup) -> Result<()> {
         result.is_err(),
         "the write succeeded, though its volume is gone"
     );
+    slow.expect_injected("the delay of Identify")?;
     drop(slow);
     other.disk()?.exercise()?;
     connected
@@ -117,11 +118,9 @@ pub(super) fn reversed_data(setup: Setup) -> Result<()> {
         .start_read(PROBE, data.len())
         .join("the read")?;
     ensure!(fault.count() == 1, "the read never reached the target");
-    match result {
-        Ok(found) if found == data => observe("the read returned the right data"),
-        Ok(_) => bail!("the read succeeded with wrong data"),
-        Err(error) => observe(format!("the read failed: {error}")),
-    }
+    let found = result.context("the read failed")?;
+    ensure!(found == data, "the read succeeded with wrong data");
+    observe("the read returned the right data");
     Ok(())
 }
 

@@ -8,6 +8,7 @@
 use std::fs;
 
 use crate::suite::prelude::*;
+use crate::system::workqueue;
 
 /// From include/linux/sched.h.
 const PF_MEMALLOC_NOIO: u64 = 0x0008_0000;
@@ -15,29 +16,22 @@ const PF_MEMALLOC_NOIO: u64 = 0x0008_0000;
 const TRACE: &str = "/sys/kernel/tracing/trace";
 const SLAB_EVENT: &str = "/sys/kernel/tracing/events/kmem/kmem_cache_alloc/enable";
 
-/// Whether `workqueue` is running items, all with I/O forbidden to their allocations.
-fn works_without_io(workqueue: &str) -> bool {
-    let end_of_name = format!("+{workqueue}) ");
-    let flags = |task: fs::DirEntry| {
-        let stat = fs::read_to_string(task.path().join("stat")).ok()?;
-        let (_, fields) = stat.split_once(&end_of_name)?;
-        fields.split(' ').nth(6)?.parse::<u64>().ok()
-    };
-    let tasks = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut workers = tasks.filter_map(flags).peekable();
-    workers.peek().is_some() && workers.all(|flags| flags & PF_MEMALLOC_NOIO != 0)
+/// Whether `queue` is running work items, all in a `memalloc_noio_save` scope.
+fn runs_with_noio(queue: &str) -> bool {
+    let workers = workqueue::busy_workers(queue);
+    !workers.is_empty() && workers.iter().all(|w| w.flags & PF_MEMALLOC_NOIO != 0)
 }
 
 pub(super) fn recovery_starts_no_io(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
-    let expect_scope = |step: &str, workqueue, filter: fn(&Request) -> bool| {
+    let expect_scope = |step: &str, queue, filter: fn(&Request) -> bool| {
         connected.target.set_port_up(0, false)?;
         connected.a().wait_for("connecting")?;
         let held = HeldCommand::set(&connected.target.hooks(), filter);
         connected.target.set_port_up(0, true)?;
         let request = held.caught()?;
         wait::until(&format!("{step} to be seen in a NOIO scope"), || {
-            works_without_io(workqueue)
+            runs_with_noio(queue)
         })?;
         request.resume();
         connected.disk.exercise()

@@ -67,8 +67,12 @@ pub(super) fn slow_neighbour(setup: Setup) -> Result<()> {
         .start_connect(1, "")
         .join_timed("the second connect")?;
     healthy?.context("the second connect failed")?;
-    slow.join("the first connect")??
-        .context("the first connect failed")?;
+    let (slow, waited) = slow.join_timed("the first connect")?;
+    slow?.context("the first connect failed")?;
+    ensure!(
+        waited >= secs(8),
+        "the first connect waited only {waited:.1?}"
+    );
     ensure!(took < secs(3), "the second connect took {took:.1?}");
     observe(format!("the second connect took {took:.1?}"));
     Ok(())
@@ -90,20 +94,20 @@ fn expect_short_stall(connected: &ConnectedDisk, fault: impl FnOnce()) -> Result
 
 pub(super) fn one_reset(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
-    expect_short_stall(&connected, || connected.target.port(0).reset_connections())
+    let before = connected.a().number("cntlid")?;
+    expect_short_stall(&connected, || connected.target.port(0).reset_connections())?;
+    connected.a().wait_for_reconnect(before)
 }
 
 pub(super) fn silent_path(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::two_paths(setup, "")?;
+    connected.wait_for_partition_scan()?;
     let spread = connected.spread_of_reads(4)?;
     let active = usize::from(spread[1] > spread[0]);
+    ensure!(spread[1 - active] == 0, "reads were spread {spread:?}");
+    let moved = CommandCounter::watching(&connected.target.port(1 - active).hooks(), is_probe_read);
     expect_short_stall(&connected, || connected.target.port(active).silence())?;
-    let port = connected.target.port(1 - active);
-    let moved = port
-        .records()
-        .iter()
-        .any(|record| record.kind == nvmeof_target::Kind::Read);
-    ensure!(moved, "the other path served no read");
+    ensure!(moved.count() > 0, "the other path served no read");
     Ok(())
 }
 

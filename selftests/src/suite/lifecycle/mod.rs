@@ -2,6 +2,7 @@
 
 //! Controllers and the module come and go.
 
+mod no_memory;
 mod reconnect;
 mod teardown;
 

@@ -19,6 +19,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("keep_alive_despite_traffic", keep_alive_despite_traffic);
     tests.ours("io_timeout", io_timeout).debug();
     tests.ours("admin_timeout", admin_timeout).debug();
+    tests.tcp("icresp_timeout", icresp_timeout);
     tests
         .ours("limits_change_on_reconnect", limits_change)
         .debug();
@@ -50,9 +51,10 @@ fn target_restarts(setup: Setup) -> Result<()> {
 fn keep_alive_after_slow_start(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let slow = Action::Delay(millis(3100));
-    let _slow = target.hooks().once(is_identify_controller, slow);
+    let slow = CommandCounter::once(&target.hooks(), is_identify_controller, slow);
     let keep_alives = CommandCounter::watching(&target.hooks(), is_keep_alive);
     target.connect(0, "keep_alive_tmo=6")?;
+    slow.expect_injected("the delay")?;
     keep_alives.wait_for(1)?;
     let endings = target.port(0).endings();
     ensure!(endings.is_empty(), "connections ended: {endings:?}");
@@ -86,10 +88,11 @@ fn keep_alive_unanswered(setup: Setup) -> Result<()> {
     let before = connected.a().number("cntlid")?;
     // The target runs them, so its own timer is content.
     let hooks = connected.target.hooks();
-    let mute = hooks.on_reply(|request, _| when(is_keep_alive(request), Action::Drop));
+    let unanswered = CommandCounter::dropping_replies(&hooks, is_keep_alive);
     let started = Instant::now();
     connected.a().wait_for_reconnect(before)?;
-    drop(mute);
+    unanswered.expect_injected("the loss of its completion")?;
+    drop(unanswered);
     wait::within("noticing", started.elapsed(), short_kato() * 2 + secs(3))?;
     connected.disk.exercise()
 }
@@ -97,12 +100,11 @@ fn keep_alive_unanswered(setup: Setup) -> Result<()> {
 /// After an error the host must try again or reconnect, before the target gives it up.
 fn keep_alive_fails(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "keep_alive_tmo=4,reconnect_delay=1")?;
-    let keep_alives = CommandCounter::watching(&connected.target.hooks(), is_keep_alive);
-    let _failure = connected
-        .target
-        .hooks()
-        .once(is_keep_alive, Action::Fail(FINAL));
-    keep_alives.wait_for(2)?;
+    let hooks = connected.target.hooks();
+    CommandCounter::once(&hooks, is_keep_alive, Action::Fail(FINAL)).wait_for(1)?;
+    let ran = || connected.target.port(0).counters().keep_alives;
+    let before = ran();
+    wait::until("the next Keep Alive", || ran() > before)?;
     let endings = connected.target.port(0).endings();
     ensure!(
         !endings.contains(&nvmeof_target::Ending::KeepAliveExpired),
@@ -140,14 +142,33 @@ fn io_timeout(setup: Setup) -> Result<()> {
 }
 
 fn admin_timeout(setup: Setup) -> Result<()> {
-    Driver::current().set("admin_timeout", stretch(secs(1)).as_secs())?;
+    let timeout = stretch(secs(1));
+    Driver::current().set("admin_timeout", timeout.as_secs())?;
     let target = TestTarget::new(setup, 1)?;
-    let _loss = target.hooks().once(is_identify_controller, Action::Drop);
-    let outcome = target
+    let loss = CommandCounter::once(&target.hooks(), is_identify_controller, Action::Drop);
+    let (outcome, took) = target
         .start_connect(0, "keep_alive_tmo=120")
-        .join("the connect")??;
-    ensure!(outcome.is_err(), "the connect succeeded without Identify");
+        .join_timed("the connect")?;
+    loss.expect_injected("the loss")?;
+    fabrics::expect_documented_errno(outcome?, rustix::io::Errno::TIMEDOUT)?;
+    ensure!(
+        took >= timeout.mul_f32(0.9),
+        "Identify was given up after {took:.1?}"
+    );
     target.connect(0, "")?.expect("state", "live")
+}
+
+fn icresp_timeout(setup: Setup) -> Result<()> {
+    const TIMEOUT: Duration = secs(10);
+    let target = TestTarget::new(setup, 1)?;
+    target.port(0).set_greeting(Greeting::Never);
+    let (outcome, took) = target.start_connect(0, "").join_timed("the connect")?;
+    fabrics::expect_documented_errno(outcome?, rustix::io::Errno::TIMEDOUT)?;
+    ensure!(
+        took >= TIMEOUT.mul_f32(0.9),
+        "the ICReq was given up after {took:.1?}"
+    );
+    wait::within("the connect", took, TIMEOUT + secs(2))
 }
 
 /// A reconnect makes a new controller, which may be smaller or larger than the last.
@@ -176,42 +197,51 @@ fn limits_change(setup: Setup) -> Result<()> {
     load.finish()
 }
 
+/// The waits start at 250 ms and double up to `reconnect_delay`, each less up to a quarter.
 fn backs_off(setup: Setup) -> Result<()> {
-    const DELAY: Duration = secs(2);
+    const WAITS: [Duration; 5] = [millis(250), millis(500), secs(1), secs(2), secs(2)];
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=2")?;
+    // A connection that is lost during its first scan counts as a failed attempt.
+    connected.wait_for_namespace_scan()?;
     let attempts = CommandCounter::refusing_connections(&connected.target.hooks());
     let lost = Instant::now();
     connected.target.port(0).reset_connections();
-    sleep(secs(7));
-    let times = attempts.times();
-    let gaps: Vec<Duration> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    attempts.wait_for(WAITS.len() + 1)?;
+    let gaps = attempts.gaps();
     observe(format!("attempts came {gaps:.1?} apart"));
-    let first = *times.first().context("no reconnect was tried")? - lost;
-    wait::within("the first attempt", first, secs(1))?;
-    ensure!(
-        (3..=20).contains(&gaps.len()),
-        "attempts came {gaps:.1?} apart"
-    );
-    ensure!(
-        gaps[0] < gaps[gaps.len() - 1],
-        "no backing off in {gaps:.1?}"
-    );
-    ensure!(
-        gaps[gaps.len() - 1] > DELAY / 3,
-        "{gaps:.1?} never nears reconnect_delay"
-    );
-    gaps.iter()
-        .try_for_each(|gap| wait::within("a pause", *gap, DELAY + secs(1)))
+    wait::within("the first attempt", attempts.times()[0] - lost, secs(1))?;
+    for (gap, nominal) in gaps.iter().zip(WAITS) {
+        // Timers count in jiffies.
+        ensure!(
+            *gap + millis(20) >= nominal * 3 / 4,
+            "attempts came {gaps:.1?} apart"
+        );
+        wait::within("a pause", *gap, nominal + secs(1))?;
+    }
+    Ok(())
 }
 
+/// After a Connect that fails with DNR the host tries once more, `reconnect_delay` later.
 fn refused_for_good(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
+    let attempts = CommandCounter::watching(&connected.target.hooks(), is_admin_connect);
     connected
         .target
         .userspace_target()
         .remove_subsystem(connected.target.subsystem());
     connected.disk.expect_read_error()?;
-    connected.a().wait_until_gone()
+    connected.a().wait_until_gone()?;
+    let gaps = attempts.gaps();
+    let as_documented = match Driver::current() {
+        Driver::Rust => matches!(gaps[..], [gap] if gap + millis(20) >= secs(1)),
+        Driver::C => attempts.count() == 1,
+    };
+    ensure!(
+        as_documented,
+        "{} attempts came {gaps:.1?} apart",
+        attempts.count()
+    );
+    Ok(())
 }
 
 /// A target that restarts may open its port before it admits the host.
@@ -248,12 +278,7 @@ fn reset_with_target_down(setup: Setup) -> Result<()> {
     let reset = Task::spawn(move || sysfs::try_write(file, 1));
     fabrics::expect_errno(reset.join("the reset")?, rustix::io::Errno::NETRESET)?;
     let read = connected.disk.start_read(0, 4 * KIB);
-    let requeues = connected
-        .disk
-        .attribute("diag/io_requeue_no_usable_path_count");
-    wait::until("the read to wait", || {
-        sysfs::number(&requeues).is_ok_and(|count| count > 0)
-    })?;
+    connected.disk.wait_for_requeue()?;
     drop(refusals);
     read.join("the read")??;
     connected.a().wait_for("live")?;

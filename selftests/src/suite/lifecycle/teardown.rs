@@ -5,8 +5,10 @@
 use std::fs::File;
 use std::path::Path;
 
+use nvmeof_target::Kind;
+
+use super::no_memory::connect_without_memory;
 use crate::suite::prelude::*;
-use crate::system::memory;
 
 pub(super) fn register(tests: &mut Registry) {
     tests
@@ -105,6 +107,7 @@ fn delete_while_reconnecting(setup: Setup) -> Result<()> {
         port.counters().connections > before
     })?;
     let read = connected.disk.start_read(PROBE, 4 * KIB);
+    connected.disk.wait_for_requeue()?;
     wait::within("the disconnect", connected.a().delete()?, secs(10))?;
     ensure!(
         read.join("the waiting read")?.is_err(),
@@ -157,10 +160,14 @@ fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let volume = target.add(Volume::new(1))?;
     for step in (0..).step_by(scaled(1, 3)) {
+        let (sender, lost) = std::sync::mpsc::channel();
         let mut seen = 0;
-        let _fault = target.hooks().on_command(move |_| {
+        let _fault = target.hooks().on_command(move |request| {
             seen += 1;
-            when(seen == step + 1, Action::Disconnect)
+            when(
+                seen == step + 1 && sender.send(request.kind()).is_ok(),
+                Action::Disconnect,
+            )
         });
         let started = Instant::now();
         let outcome = target
@@ -168,35 +175,21 @@ fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
             .join("the connect")??;
         // A host that overlooks the reset also fails, but only after a timeout.
         wait::within("noticing the reset", started.elapsed(), secs(10))?;
+        let lost = lost.try_recv().ok();
         if outcome.is_ok() {
-            ensure!(step > 5, "a connect survived the loss of command {step}");
+            let is_needed = matches!(lost, Some(Kind::Connect(_) | Kind::PropertyGet(_)));
+            ensure!(
+                step > 5 && !is_needed,
+                "a connect survived the loss of command {step}, {lost:?}"
+            );
             observe(format!("connects failed cleanly up to command {step}"));
             break;
         }
+        ensure!(lost.is_some(), "the connect failed before command {step}");
         wait::until("the failed controller to go", || {
             Controller::all().is_empty()
         })?;
     }
-    volume.disk()?.exercise()
-}
-
-fn connect_without_memory(setup: Setup) -> Result<()> {
-    let target = TestTarget::new(setup, 1)?;
-    let volume = target.add(Volume::new(1))?;
-    let mut refused = 0;
-    for round in 0..scaled(24, 6) {
-        let request = target.options(0, "nr_io_queues=2,queue_size=16,reconnect_delay=1");
-        let mut device = fabrics::open()?;
-        let connect = Task::spawn(move || {
-            let _failing = memory::FailingThread::new(1 + round * round)?;
-            anyhow::Ok(std::io::Write::write(&mut device, request.as_bytes()).is_err())
-        });
-        refused += u32::from(connect.join("the connect")??);
-        Controller::delete_leftovers()?;
-    }
-    ensure!(refused > 0, "no connect noticed a failed allocation");
-    observe(format!("{refused} connects were refused"));
-    target.connect(0, "")?;
     volume.disk()?.exercise()
 }
 

@@ -36,6 +36,7 @@ fn expect_only(connected: &ConnectedDisk, port: usize) -> Result<()> {
 
 fn states(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::with_standby(setup, "")?;
+    connected.wait_for_partition_scan()?;
     connected.a().set_policy("round-robin")?;
     expect_only(&connected, 0)?;
     for state in [Ana::Inaccessible, Ana::PersistentLoss, Ana::Change] {
@@ -134,7 +135,17 @@ fn transition_is_bounded(setup: Setup) -> Result<()> {
         .start_read(PROBE, 4 * KIB)
         .join_timed("the read")?;
     result.context("the read failed")?;
-    wait::within("leaving the change state", took, secs(6))
+    wait::within("leaving the change state", took, secs(6))?;
+
+    // A transition that does not end costs the connection after twice ANATT.
+    let (before, started) = (connected.a().number("cntlid")?, Instant::now());
+    connected.set_ana(0, Ana::Change)?;
+    connected.a().wait_for_reconnect(before)?;
+    let took = started.elapsed();
+    ensure!(took > millis(1900), "the host reconnected after {took:.1?}");
+    wait::within("giving the transition up", took, secs(6))?;
+    connected.target.set_ana(0, 1, Ana::Optimized)?;
+    connected.disk.exercise()
 }
 
 fn read_after_reconnect(setup: Setup) -> Result<()> {

@@ -85,7 +85,10 @@ fn path_error_fails_over(setup: Setup) -> Result<()> {
 
 fn fua_survives_failover(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::with_standby(setup, "")?;
-    let forced = CommandCounter::watching(&connected.target.port(1).hooks(), is_fua_write);
+    // Otherwise a read of the partition table could be the first to meet the ANA error.
+    connected.wait_for_partition_scan()?;
+    let forced = [0, 1]
+        .map(|port| CommandCounter::watching(&connected.target.port(port).hooks(), is_fua_write));
     connected
         .target
         .view(0)
@@ -94,8 +97,8 @@ fn fua_survives_failover(setup: Setup) -> Result<()> {
     let disk = Disk::open_with(&connected.disk.name, OFlags::SYNC)?;
     let data = pattern(1, 4 * KIB);
     disk.start_write(PROBE, &data).join("the write")??;
-    let flushed = connected.target.port(1).counters().flushes > 0;
-    ensure!(forced.count() == 1 || flushed, "the write lost its FUA bit");
+    forced[0].expect_injected("the ANA error")?;
+    ensure!(forced[1].count() == 1, "the write lost its FUA bit");
     connected.volume.expect(PROBE, &data)
 }
 
@@ -116,13 +119,12 @@ fn retries_stay_on_their_path(setup: Setup) -> Result<()> {
             "{status:?} was tried {counts:?} times"
         );
     }
-    let _once = connected
-        .target
-        .hooks()
-        .once(is_probe_read, Action::Fail(RETRYABLE));
+    let hooks = connected.target.hooks();
+    let error = CommandCounter::once(&hooks, is_probe_read, Action::Fail(RETRYABLE));
     connected
         .disk
-        .expect(PROBE, &connected.fill_probe(4 * KIB)?)
+        .expect(PROBE, &connected.fill_probe(4 * KIB)?)?;
+    error.expect_injected("the single error")
 }
 
 fn retry_delay(setup: Setup) -> Result<()> {

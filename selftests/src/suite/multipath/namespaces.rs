@@ -222,7 +222,7 @@ fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
                 connected.a().wait_for_reconnect(before)?;
             } else {
                 request.reply(Status::INTERNAL_PATH_ERROR);
-                sleep(stretch(millis(100)));
+                connected.wait_for_namespace_scan()?;
             }
             connected.disk.exercise()?;
         }
@@ -241,11 +241,16 @@ fn bad_neighbour(setup: Setup) -> Result<()> {
         failures.wait_for(scans)?;
         connected.a().set("rescan_controller", 1)?;
     }
-    let _error = hooks.once(is_probe_read, Action::Fail(Status::INTERNAL_PATH_ERROR));
+    let error = CommandCounter::once(
+        &hooks,
+        is_probe_read,
+        Action::Fail(Status::INTERNAL_PATH_ERROR),
+    );
     let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
     connected
         .disk
-        .expect(PROBE, &connected.fill_probe(4 * KIB)?)
+        .expect(PROBE, &connected.fill_probe(4 * KIB)?)?;
+    error.expect_injected("the path error")
 }
 
 /// What a scan has read before the event must not let writes through to the new volume.
@@ -264,11 +269,12 @@ fn replaced_during_scan(setup: Setup) -> Result<()> {
 
     let writes = CommandCounter::watching(&hooks, changes_medium);
     let write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
-    let _slow = hooks.once(is_namespace_list, Action::Delay(millis(300)));
+    let slow = CommandCounter::once(&hooks, is_namespace_list, Action::Delay(millis(300)));
     stale.resume();
     ensure!(write.join("the write")?.is_err(), "the write succeeded");
     ensure!(writes.count() == 0, "a write reached the new volume");
-    Ok(())
+    // The next scan is slow, so that the write has the time to get through.
+    slow.wait_for(1)
 }
 
 fn returns_without_io_queues(setup: Setup) -> Result<()> {
@@ -289,11 +295,13 @@ fn change_during_scan(setup: Setup) -> Result<()> {
     let held = HeldCommand::set(&connected.target.hooks(), |r| {
         is_identify_namespace(r) && r.nsid() == 3
     });
+    let requests = CommandCounter::watching(&connected.target.hooks(), is_event_request);
     let third = connected.target.add(Volume::new(3))?;
     let request = held.caught()?;
     // The scan has its list already, and this one is not on it.
     let second = connected.target.add(Volume::new(2))?;
-    sleep(millis(100));
+    // The host asks for the next event when it has taken one in.
+    requests.wait_for(2)?;
     request.resume();
     third.disk()?;
     second.disk()?.exercise()
@@ -305,6 +313,7 @@ fn other_block_size(setup: Setup) -> Result<()> {
     connected.a().wait_for("connecting")?;
     let writes = CommandCounter::watching(&connected.target.hooks(), changes_medium);
     let mut write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
+    connected.disk.wait_for_requeue()?;
     ensure!(!write.ends_within(millis(200)), "the write did not wait");
     connected
         .target

@@ -17,8 +17,7 @@ pub(super) fn register(tests: &mut Registry) {
 fn connect(setup: Setup, policy: &str) -> Result<ConnectedDisk> {
     let connected = ConnectedDisk::two_paths(setup, "")?;
     connected.a().set_policy(policy)?;
-    // Keep the reads of the partition table out of the counts.
-    sleep(stretch(millis(200)));
+    connected.wait_for_partition_scan()?;
     Ok(connected)
 }
 

@@ -12,6 +12,8 @@ use crate::suite::prelude::*;
 
 /// Long enough that only the early probe can notice the silence.
 const LONG_KATO: &str = "keep_alive_tmo=120";
+/// How long that Keep Alive must go unanswered before the path counts as silent.
+const PROBE_TIMEOUT: Duration = millis(750);
 
 pub(super) fn register(tests: &mut Registry) {
     tests.ours("silent_path_is_avoided", avoided).debug();
@@ -40,10 +42,13 @@ fn avoided(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::with_standby(setup, LONG_KATO)?;
     moving_reads(&connected, || {
         let writes = CommandCounter::watching(&connected.target.port(0).hooks(), is_write);
+        let started = Instant::now();
         connected.target.port(0).silence();
         connected
             .disk
             .expect(PROBE, &connected.fill_probe(4 * KIB)?)?;
+        let took = started.elapsed();
+        ensure!(took >= PROBE_TIMEOUT, "the read left A after {took:.1?}");
         // A write that went to A now would have to wait for it.
         connected.disk.exercise()?;
         connected.target.port(0).wake();
@@ -117,6 +122,9 @@ fn slow_target_stays(setup: Setup) -> Result<()> {
 /// Has a read served by B, lets `release` bring A's late data, and checks the read's pages.
 fn expect_pages_untouched(connected: &ConnectedDisk, release: impl FnOnce()) -> Result<()> {
     let data = connected.fill_probe(64 * KIB)?;
+    let is_long_read =
+        |r: &Request| is_probe_read(r) && r.command().dptr.length() as usize > 4 * KIB;
+    let late = CommandCounter::watching(&connected.target.port(0).hooks(), is_long_read);
     let moved = CommandCounter::watching(&connected.target.port(1).hooks(), is_probe_read);
     let disk = connected.disk.clone();
     let read = Task::spawn(move || {
@@ -136,6 +144,10 @@ fn expect_pages_untouched(connected: &ConnectedDisk, release: impl FnOnce()) -> 
             .spread_of_reads(2)
             .is_ok_and(|spread| spread[1] == 0)
     })?;
+    // On RDMA the host has closed the connection, which A may notice before it takes the read.
+    if connected.target.setup.transport == Transport::Tcp {
+        ensure!(late.count() == 1, "A never answered the read");
+    }
     expect_same(std::hint::black_box(&buffer), &[0xee; 64 * KIB])
         .context("late data reached the pages of a completed read")
 }
@@ -154,7 +166,7 @@ fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
         ConnectedDisk::with_standby(setup, &format!("{LONG_KATO},nr_io_queues=1,{DIGESTS}"))?;
     let hooks = connected.target.port(0).hooks();
     let (sender, remainder) = std::sync::mpsc::channel();
-    let _half = CommandCounter::tampering_once(&hooks, is_probe_read, move |request, pdus| {
+    let half = CommandCounter::tampering_once(&hooks, is_probe_read, move |request, pdus| {
         let mut bytes: Vec<u8> = pdus
             .iter()
             .flat_map(|pdu| pdu.to_bytes(request.queue()))
@@ -173,5 +185,6 @@ fn stalls_in_mid_pdu(setup: Setup) -> Result<()> {
         }
         drop(deaf);
         holder.take_all().into_iter().for_each(Request::resume);
-    })
+    })?;
+    half.expect_injected("the stall")
 }

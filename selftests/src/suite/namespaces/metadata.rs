@@ -254,5 +254,6 @@ fn without_memory(setup: Setup) -> Result<()> {
     });
     task.join("the I/O")??;
     memory::stop_failing_allocations()?;
+    ensure!(memory::failed_allocations()? > 0, "no allocation failed");
     connected.volume.expect(0, &data)
 }

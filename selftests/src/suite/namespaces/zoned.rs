@@ -118,14 +118,16 @@ fn failover(setup: Setup) -> Result<()> {
     let connected = connect_zoned(setup, 2, None)?;
     connected.shorten_fences()?;
     sysfs::write(connected.disk.attribute("queue/max_sectors_kb"), 8)?;
-    let _retry = connected
-        .target
-        .hooks()
-        .once(is_probe_write, Action::Fail(RETRYABLE));
+    let retry = CommandCounter::once(
+        &connected.target.hooks(),
+        is_probe_write,
+        Action::Fail(RETRYABLE),
+    );
     let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
     let data = pattern(1, 64 * KIB);
     let write = connected.disk.start_write(PROBE, &data);
     drop(held.caught()?);
+    retry.expect_injected("the retryable error")?;
     connected
         .disk
         .start_write(0, &data)
@@ -168,9 +170,10 @@ fn narrower_path(setup: Setup) -> Result<()> {
         sysfs::expect(connected.disk.attribute("queue/max_hw_sectors_kb"), 12).is_ok()
     })?;
     let hooks = connected.target.port(1).hooks();
-    let _slow = hooks.once(is_probe_write, Action::Delay(millis(300)));
+    let slow = CommandCounter::once(&hooks, is_probe_write, Action::Delay(millis(300)));
     connected.target.set_port_up(0, false)?;
     write.join("the write")??;
+    slow.expect_injected("the delay of the first piece")?;
     connected.disk.expect(PROBE, &data)
 }
 
@@ -246,8 +249,9 @@ fn lost_append(setup: Setup) -> Result<()> {
     connected.disk.write(ZONE, &data)?;
 
     // One that has certainly not run is sent again.
-    let _refusal = hooks.once(is_append, Action::Fail(Status::ANA_TRANSITION));
+    let refusal = CommandCounter::once(&hooks, is_append, Action::Fail(Status::ANA_TRANSITION));
     appender.expect(1, &data, Some(ZONE + BLOCK))?;
+    refusal.expect_injected("the ANA error")?;
     connected.a().path(1)?.wait_for_ana("optimized")?;
 
     let elsewhere = hooks.on_reply(|request, reply| {

@@ -32,9 +32,6 @@ fn fields(line: &str) -> BTreeMap<&str, &str> {
 /// test's own.
 fn connect_quiet(target: TestTarget, options: &str) -> Result<ConnectedDisk> {
     let connected = ConnectedDisk::on(target, Volume::new(1), options)?;
-    // The table is read before the links are made.
-    wait::until("the disk to settle", || {
-        sysfs::list(connected.disk.attribute("multipath")).len() == connected.controllers.len()
-    })?;
+    connected.wait_for_partition_scan()?;
     Ok(connected)
 }

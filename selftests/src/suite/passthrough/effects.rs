@@ -123,6 +123,7 @@ fn timeout(setup: Setup) -> Result<()> {
     });
     let (theirs, order) = (node.clone(), read.clone());
     as_nobody(move || succeeded(order.run(&theirs, Form::Io, Abi::Native)).map(drop))?;
+    slow.expect_injected("the delay")?;
     drop(slow);
 
     let _never = connected.target.hooks().once(is_probe_read, Action::Drop);

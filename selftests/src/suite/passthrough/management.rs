@@ -79,6 +79,10 @@ fn firmware_activation(setup: Setup) -> Result<()> {
             lines.iter().any(|line| line.contains("activating"))
         })?;
         let controller = connected.target.subsystem().controllers().remove(0);
+        ensure!(
+            controller.status().is_paused(),
+            "the pause has ended before the reads"
+        );
         let is_early =
             move |request: &Request| is_probe_read(request) && controller.status().is_paused();
         let early = CommandCounter::watching(&connected.target.hooks(), is_early);
@@ -102,7 +106,8 @@ fn firmware_activation(setup: Setup) -> Result<()> {
 }
 
 fn overruns_mtfa(setup: Setup) -> Result<()> {
-    let connected = ConnectedDisk::on(pausing_for(setup, secs(3600), 3)?, Volume::new(1), "")?;
+    const MTFA: u16 = 10;
+    let connected = ConnectedDisk::on(pausing_for(setup, secs(3600), MTFA)?, Volume::new(1), "")?;
     let (node, old_id) = (
         open(&connected.a().node())?,
         connected.a().number("cntlid")?,
@@ -115,8 +120,12 @@ fn overruns_mtfa(setup: Setup) -> Result<()> {
     let download = Order::flat(command(admin::FIRMWARE_DOWNLOAD, 1), image);
     succeeded(run(&node, Form::Admin, download)?)?;
     let commit = Order::new(command(admin::FIRMWARE_COMMIT, 3 << 3), Data::None);
+    let started = Instant::now();
     succeeded(run(&node, Form::Admin, commit)?)?;
     connected.a().wait_for_reconnect(old_id)?;
+    let (took, mtfa) = (started.elapsed(), millis(100) * MTFA.into());
+    ensure!(took >= mtfa, "the host gave up after {took:.1?}");
+    wait::within("giving up", took, mtfa + secs(5))?;
     let reason = connected.a().get("last_error")?;
     ensure!(reason.contains("firmware"), "last_error is {reason:?}");
     connected.a().expect("firmware_rev", NEW_FIRMWARE)?;

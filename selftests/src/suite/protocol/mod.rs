@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A target that sends what it should not. The command or the connection may fail, but the
-//! kernel must not warn, hang or pass wrong data on, and it must work again afterwards.
+//! A target that sends what it should not. The connection may fail, but the kernel must not warn,
+//! hang or pass wrong data on, and it must work again afterwards.
 
 mod floods;
 mod pdus;

@@ -294,7 +294,7 @@ fn connect(setup: Setup, options: &str) -> Result<ConnectedDisk> {
     )?;
     connected.a().shorten_fence(millis(100))?;
     // A made-up command ID must not be that of a read of the partition table.
-    sleep(stretch(millis(200)));
+    connected.wait_for_partition_scan()?;
     Ok(connected)
 }
 
@@ -325,27 +325,19 @@ fn run_case(connected: &ConnectedDisk, io: Io, edit: fn(&Request, &mut Vec<Pdu>)
     let queues = connected.target.port(0).queues();
     let attempts = CommandCounter::watching(&connected.target.hooks(), is_probe);
     let fault = CommandCounter::tampering_once(&connected.target.hooks(), is_probe, edit);
-    let failed = match io {
-        Io::Read => {
-            let data = connected.fill_probe(READ)?;
-            let result = connected.disk.start_read(PROBE, READ).join("the read")?;
-            result
-                .as_ref()
-                .map_or(Ok(()), |found| expect_same(found, &data))?;
-            result.is_err()
-        }
+    // The I/O is sent again, on a new connection if the error was fatal to the old one.
+    match io {
+        Io::Read => connected.disk.expect(PROBE, &connected.fill_probe(READ)?)?,
         Io::Write(length) => {
             let data = pattern(fastrand::u64(..), length);
-            let result = connected.disk.start_write(PROBE, &data).join("the write")?;
-            result
-                .as_ref()
-                .map_or(Ok(()), |()| connected.volume.expect(PROBE, &data))?;
-            result.is_err()
+            let write = connected.disk.start_write(PROBE, &data);
+            write.join("the write")?.context("the write failed")?;
+            connected.volume.expect(PROBE, &data)?;
         }
-    };
+    }
     ensure!(fault.count() == 1, "the fault was never injected");
     let deadline = Instant::now() + stretch(secs(3));
-    while !failed && attempts.count() == 1 && queues.iter().all(|queue| queue.is_open()) {
+    while attempts.count() == 1 && queues.iter().all(|queue| queue.is_open()) {
         ensure!(Instant::now() < deadline, "the driver did not notice");
         sleep(millis(20));
     }
@@ -382,34 +374,28 @@ fn host_sends_termination(setup: Setup) -> Result<()> {
     run_case(&connected, Io::Read, |r, p| {
         header(r, &mut p[0], TYPE, [0x55])
     })?;
-    let endings = connected.target.port(0).endings();
-    let told = endings
-        .iter()
-        .any(|ending| matches!(ending, Ending::HostTerminated { .. }));
-    ensure!(
-        told,
-        "no termination request; the connections ended thus: {endings:?}"
-    );
-    Ok(())
+    let endings = || connected.target.port(0).endings();
+    let is_termination = |ending: &Ending| matches!(ending, Ending::HostTerminated { .. });
+    wait::until("an H2CTermReq", || endings().iter().any(is_termination))
+        .with_context(|| format!("the connections ended thus: {:?}", endings()))
 }
 
 /// Valid replies, which stop at each byte of the headers and digests.
 fn replies_in_fragments(setup: Setup) -> Result<()> {
     let connected = connect(setup, DIGESTS)?;
     let is_probe = |request: &Request| is_probe_read(request) || is_probe_write(request);
-    let _fragments = connected.target.hooks().on_send(move |request, pdus| {
-        if is_probe(request) {
-            let whole = std::mem::take(pdus);
-            for bytes in whole.iter().map(|pdu| pdu.to_bytes(request.queue())) {
-                let (head, rest) = bytes.split_at(bytes.len().min(32));
-                let (middle, tail) = rest.split_at(rest.len().saturating_sub(6));
-                for piece in head
-                    .chunks(1)
-                    .chain(middle.chunks(1001))
-                    .chain(tail.chunks(1))
-                {
-                    pdus.extend([Pdu::Raw(piece.into()), Pdu::Pause(stretch(millis(3)))]);
-                }
+    let hooks = connected.target.hooks();
+    let fragmented = CommandCounter::tampering(&hooks, is_probe, |request, pdus| {
+        let whole = std::mem::take(pdus);
+        for bytes in whole.iter().map(|pdu| pdu.to_bytes(request.queue())) {
+            let (head, rest) = bytes.split_at(bytes.len().min(32));
+            let (middle, tail) = rest.split_at(rest.len().saturating_sub(6));
+            for piece in head
+                .chunks(1)
+                .chain(middle.chunks(1001))
+                .chain(tail.chunks(1))
+            {
+                pdus.extend([Pdu::Raw(piece.into()), Pdu::Pause(stretch(millis(3)))]);
             }
         }
     });
@@ -418,6 +404,12 @@ fn replies_in_fragments(setup: Setup) -> Result<()> {
         connected.disk.write(PROBE, &data)?;
         connected.disk.expect(PROBE, &data[..READ])
     })?;
+    // The write's R2T and response, and the read's data with its response.
+    ensure!(
+        fragmented.count() == 3,
+        "{} replies were cut up",
+        fragmented.count()
+    );
     connected.volume.expect(PROBE, &data)
 }
 

@@ -2,6 +2,8 @@
 
 //! Malformed greetings, Identify data and logs.
 
+use rustix::io::Errno;
+
 use super::put;
 use crate::suite::prelude::*;
 
@@ -21,6 +23,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("identify_namespace", namespaces).debug();
     tests.ours("namespace_list", namespace_list).debug();
     tests.ours("ana_log", ana_log).debug();
+    tests.tcp("ana_log_unreadable", ana_log_unreadable);
     tests.tcp("short_passthrough_data", short_passthrough_data);
 }
 
@@ -116,7 +119,8 @@ fn expect_refusal(target: &TestTarget, options: &str, name: &str) -> Result<()> 
         .start_connect(0, options)
         .join("the connect")
         .context(name.to_owned())??;
-    ensure!(outcome.is_err(), "a target with {name} was accepted");
+    fabrics::expect_documented_errno(outcome, Errno::INVAL)
+        .with_context(|| format!("a target with {name}"))?;
     wait::until("the connections to close", || {
         target.port(0).queues().is_empty()
     })
@@ -153,8 +157,10 @@ fn controller_extremes(setup: Setup) -> Result<()> {
     let volume = target.add(Volume::new(1))?;
     let mut refused = Vec::new();
     for &((name, edit), must_cope) in EXTREME_CONTROLLERS {
-        let _fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
-        match target.start_connect(0, SMALL).join("the connect")?? {
+        let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
+        let outcome = target.start_connect(0, SMALL).join("the connect")??;
+        fault.expect_injected(name)?;
+        match outcome {
             Ok(controller) => {
                 let data = pattern(fastrand::u64(..), 4 * KIB);
                 let disk = volume.disk().context(name)?;
@@ -195,8 +201,8 @@ fn namespaces(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let formats = BAD_FORMATS.iter().map(|case| (case, true));
     let descriptors = BAD_DESCRIPTORS.iter().map(|case| (case, false));
-    let mut log = KernelLog::from_now()?;
     let controller = target.connect(0, SMALL)?;
+    let mut log = KernelLog::from_now()?;
     let mut accepted = Vec::new();
     for (nsid, (&(name, edit), is_format)) in (1..).step_by(2).zip(formats.chain(descriptors)) {
         let step = if is_format {
@@ -225,9 +231,13 @@ fn namespaces(setup: Setup) -> Result<()> {
         accepted.is_empty(),
         "namespaces with {accepted:?} were accepted"
     );
+    // Later complaints may fall to the rate limit.
+    let lines = log.take_driver_lines();
+    let names_the_first =
+        |line: &String| line.contains("namespace 1 ") || line.contains("namespace 1:");
     ensure!(
-        log.take_driver_lines().len() > 1,
-        "the driver gave no reason"
+        lines.iter().any(names_the_first),
+        "the driver gave no reason in {lines:?}"
     );
     target.add(Volume::new(99))?.disk()?.exercise()
 }
@@ -262,7 +272,10 @@ fn ana_log(setup: Setup) -> Result<()> {
     for (&(name, edit), state) in BAD_ANA_LOGS.iter().zip(states) {
         let fault = CommandCounter::editing(&connected.target.hooks(), is_first_piece, edit);
         connected.target.set_ana(0, 1, state)?;
-        fault.wait_for(1)?;
+        // A second read shows that the driver has rejected the first.
+        fault
+            .wait_for(2)
+            .with_context(|| format!("a log with {name} was accepted"))?;
         sleep(millis(100));
         ensure!(
             fault.count() < 20,
@@ -291,5 +304,28 @@ fn short_passthrough_data(setup: Setup) -> Result<()> {
         !output.status.success(),
         "half a log was passed off as whole"
     );
+    connected.disk.exercise()
+}
+
+/// The connection is replaced after 20 failed reads of the log in a row.
+fn ana_log_unreadable(setup: Setup) -> Result<()> {
+    let connected = ConnectedDisk::connect(setup, SMALL)?;
+    connected.disk.exercise()?;
+    let old_id = connected.a().number("cntlid")?;
+    let is_old = move |request: &Request| {
+        is_ana_log(request)
+            && request
+                .controller()
+                .is_some_and(|c| u64::from(c.id()) == old_id)
+    };
+    let failures = CommandCounter::failing(&connected.target.hooks(), is_old, FINAL);
+    connected.target.set_ana(0, 1, Ana::NonOptimized)?;
+    connected.a().wait_for_reconnect(old_id)?;
+    ensure!(
+        failures.count() == 20,
+        "the log was read {} times",
+        failures.count()
+    );
+    connected.a().path(1)?.wait_for_ana("non-optimized")?;
     connected.disk.exercise()
 }

@@ -200,9 +200,13 @@ fn mixed_paths(setup: Setup) -> Result<()> {
 fn dead_peer(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "nr_io_queues=1,queue_size=16")?;
     sysfs::write(Driver::current().parameter("shutdown_timeout"), 1)?;
+    connected.wait_for_partition_scan()?;
+    let path = connected.a().path(1)?;
     Adapter::SIW.unreachable(|| {
         let read = connected.disk.start_read(PROBE, 4 * KIB);
-        sleep(millis(200));
+        wait::until("the read to be sent", || {
+            path.reads_in_flight().is_ok_and(|count| count > 0)
+        })?;
         wait::within("the disconnect", connected.a().delete()?, secs(5))?;
         ensure!(read.join("the read")?.is_err(), "the peer answered");
         expect_queue_pairs(0)

@@ -128,9 +128,11 @@ fn bad_replies(setup: Setup) -> Result<()> {
         (Pdu::Raw(vec![0; 17]), "RDMA"),
     ] {
         let replace = move |_: &Request, pdus: &mut Vec<Pdu>| *pdus = vec![reply.clone()];
+        let before = connected.a().number("cntlid")?;
         let _fault =
             CommandCounter::tampering_once(&connected.target.hooks(), is_probe_read, replace);
         connected.disk.expect(PROBE, &data)?;
+        connected.a().wait_for_reconnect(before)?;
         expect_reason(connected.a(), words)?;
     }
     Ok(())

@@ -28,9 +28,10 @@ pub(super) fn register(tests: &mut Registry) {
 
 /// Fails if `lines` hold a piece of a secret, as text or in hexadecimal.
 pub(super) fn expect_no_secret(lines: &[String]) -> Result<()> {
-    let secrets = [HOST, CONTROLLER, NEXT_HOST, NEXT_CONTROLLER].map(|secret| &secret.text[10..18]);
-    let hex = ["1111111111", "11 11 11", "2222222222", "22 22 22"];
-    let leaks = |line: &&String| secrets.iter().chain(&hex).any(|piece| line.contains(piece));
+    let pieces = [HOST, CONTROLLER, NEXT_HOST, NEXT_CONTROLLER]
+        .map(Secret::pieces)
+        .concat();
+    let leaks = |line: &&String| pieces.iter().any(|piece| line.contains(piece));
     match lines.iter().find(leaks) {
         Some(line) => bail!("a secret was logged: {line}"),
         None => Ok(()),

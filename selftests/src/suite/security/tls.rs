@@ -272,16 +272,15 @@ fn tickets(setup: Setup) -> Result<()> {
         Greeting::After(millis(50))
     });
     let connected = ConnectedDisk::on(target, Volume::new(1), TLS)?;
-    let _within = connected.target.hooks().on_send(move |request, pdus| {
-        if is_probe_read(request) {
-            let mut head = pdus.remove(0).to_bytes(request.queue());
-            let tail = head.split_off(100);
-            pdus.splice(
-                ..0,
-                [Pdu::Raw(head), Pdu::Pause(millis(50)), Pdu::Raw(tail)],
-            );
-            flood(request.queue());
-        }
+    let hooks = connected.target.hooks();
+    let within = CommandCounter::tampering(&hooks, is_probe_read, move |request, pdus| {
+        let mut head = pdus.remove(0).to_bytes(request.queue());
+        let tail = head.split_off(100);
+        pdus.splice(
+            ..0,
+            [Pdu::Raw(head), Pdu::Pause(millis(50)), Pdu::Raw(tail)],
+        );
+        flood(request.queue());
     });
     connected.expect_no_reconnect(|| {
         connected.target.port(0).queues().iter().for_each(flood);
@@ -289,7 +288,8 @@ fn tickets(setup: Setup) -> Result<()> {
         connected
             .disk
             .expect(PROBE, &connected.fill_probe(4 * KIB)?)
-    })
+    })?;
+    within.expect_injected("the tickets within a PDU")
 }
 
 fn interruptions(setup: Setup) -> Result<()> {

@@ -4,13 +4,14 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Instant;
 
 use nvmeof_target::proto::command::DsmRange;
 use nvmeof_target::proto::opcode::nvm;
 use nvmeof_target::{Command, Gather, Medium, Namespace, PortConfig, Status};
 use zerocopy::IntoBytes;
 
-use crate::host::{pattern, Fixture, Host, C2H_DATA, R2T, RESPONSE};
+use crate::host::{eventually, pattern, Fixture, Host, C2H_DATA, QUIET_PERIOD, R2T, RESPONSE};
 
 #[test]
 fn data_survives_every_size_and_digest() {
@@ -169,11 +170,13 @@ fn a_host_that_reads_late_gets_every_reply() {
     let (_admin, mut io) = fixture.connect();
     let read = Command::read(1, 0, 2048).unwrap();
     let ids: Vec<_> = (0..64).map(|_| io.submit(read, &[], 1 << 20)).collect();
-    std::thread::sleep(crate::host::QUIET_PERIOD);
-    assert!(
-        fixture.port.counters().reads < 64,
-        "the backlog has no bound"
-    );
+    let reads = || fixture.port.counters().reads;
+    eventually(|| {
+        let before = reads();
+        std::thread::sleep(QUIET_PERIOD);
+        before > 0 && reads() == before
+    });
+    assert!(reads() < 64, "the backlog has no bound");
     for id in ids {
         assert!(io.next().data == data);
         assert_eq!(io.completion().command_id.get(), id);
@@ -212,11 +215,13 @@ fn gathered_replies_wait_for_their_batch() {
         assert_eq!(io.completion().command_id.get(), id);
     }
 
-    gather.timeout = Some(crate::host::QUIET_PERIOD);
+    gather.timeout = Some(QUIET_PERIOD);
     (fixture
         .port
         .configure(|config| config.gather = Some(gather)))
     .unwrap();
     let (_admin, mut io) = fixture.connect();
+    let start = Instant::now();
     io.ok(Command::flush(1));
+    assert!(start.elapsed() >= QUIET_PERIOD);
 }

@@ -3,6 +3,7 @@
 //! Hooks and the controls of ports.
 
 use std::net::TcpStream;
+use std::sync::mpsc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -94,10 +95,22 @@ fn a_delayed_write_outlives_its_connection_but_not_the_keep_alive() {
     for (keep_alive_ms, expected) in [(0, 1), (500, 0)] {
         let fixture = Fixture::new();
         fixture.port.set_service_delay(Duration::from_millis(600));
-        let (_admin, mut io) = with_keep_alive(&fixture, keep_alive_ms);
-        let received = fixture.port.counters().received;
+        let (mut admin, mut io) = fixture.connect();
+        // The write arrives before the timer starts, and its delay begins afterwards.
+        let held = Holder::new();
+        let holder = held.clone();
+        let hook = (fixture.port.hooks()).on_capsule(move |_| Action::Hold(holder.clone()));
         io.submit_write(1);
-        eventually(|| fixture.port.counters().received > received);
+        let write = held.take(TIMEOUT).unwrap();
+        drop(hook);
+        let (sender, delayed) = mpsc::channel();
+        let _hook = fixture.port.hooks().once(
+            move |r| is_write(r) && sender.send(()).is_ok(),
+            Action::Pass,
+        );
+        admin.ok(Command::set_keep_alive_timer(keep_alive_ms));
+        write.resume();
+        eventually(|| delayed.try_recv().is_ok() || fixture.port.queues().is_empty());
         fixture.port.stop();
         sleep(Duration::from_millis(800));
         eventually(|| fixture.first_block() == [expected; 512]);
@@ -141,8 +154,15 @@ fn a_silent_port_catches_up_when_woken() {
 #[test]
 fn a_write_that_waited_past_the_keep_alive_never_runs() {
     let fixture = Fixture::new();
-    let (mut admin, mut io) = with_keep_alive(&fixture, 500);
-    fixture.port.silence();
+    let (mut admin, mut io) = fixture.connect();
+    // The port goes silent as the timer starts, however slow this thread is.
+    let port = fixture.port.clone();
+    let _hook = fixture.port.hooks().on_reply(move |_, _| {
+        port.silence();
+        Action::Pass
+    });
+    admin.submit(Command::set_keep_alive_timer(500), &[], 0);
+    eventually(|| fixture.port.is_silent());
     io.submit_write(1);
     sleep(Duration::from_millis(500));
     assert!(admin.is_quiet());
