@@ -15,7 +15,7 @@ use super::{expect_same, pattern, Disk, KIB, MIB};
 use crate::system::machine::scaled;
 use crate::system::wait::{self, millis, Task};
 
-/// In-capsule and solicited writes, and extents that cross RAID chunks.
+/// Writes with in-capsule data, and writes that need an R2T.
 const EXTENT_SIZES: [usize; 4] = [4 * KIB, 8 * KIB, 36 * KIB, 72 * KIB];
 const EXTENT_STRIDE: usize = 76 * KIB;
 const WORKER_STRIDE: usize = MIB / 2;

@@ -36,7 +36,7 @@ pub(crate) fn statistic(file: &str, key: &str) -> Result<u64> {
 pub(crate) fn reclaim_anonymous(bytes: usize) -> Result<()> {
     let request = format!("{bytes} swappiness=max");
     match sysfs::try_write("/sys/devices/system/node/node0/reclaim", request) {
-        // It found less than that.
+        // EAGAIN: fewer bytes could be reclaimed.
         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => Ok(()),
         result => result.context("cannot force reclaim"),
     }

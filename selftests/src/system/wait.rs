@@ -18,12 +18,12 @@ pub(crate) const fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// Widens a bound that the driver promises, to suit the kernel.
+/// Widens a documented time limit for the debug kernel, which is far slower.
 pub(crate) fn stretch(bound: Duration) -> Duration {
     bound * scaled(1, 4)
 }
 
-/// The bound on things that should be prompt, but whose speed is not under test.
+/// The timeout of a wait whose length is not under test.
 pub(crate) fn default_timeout() -> Duration {
     secs(scaled(25, 75))
 }
@@ -49,7 +49,7 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) -> Result<(
     for_value(what, || condition().then_some(()))
 }
 
-/// Checks that something took less than its promised bound, stretched.
+/// Checks that something took less than `bound`, widened by [`stretch`].
 pub(crate) fn within(what: &str, took: Duration, bound: Duration) -> Result<()> {
     ensure!(
         took < stretch(bound),

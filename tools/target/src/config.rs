@@ -39,7 +39,7 @@ impl fmt::Display for Transport {
     }
 }
 
-/// What a port does with a new connection.
+/// How a port answers a new connection: the ICReq on TCP, the CM connect request on RDMA.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Greeting {
     /// Answer at once.
@@ -73,7 +73,7 @@ pub struct PortConfig {
     pub address: SocketAddr,
     /// The NQNs that the port serves. Default: `None`, which means all.
     pub subsystems: Option<Vec<String>>,
-    /// What new connections get. Default: a prompt answer.
+    /// How the ICReq, or the RDMA connect request, is answered. Default: at once.
     pub greeting: Greeting,
     /// Bytes of data that an I/O command may carry, a multiple of 16. Default: 16 KiB.
     pub in_capsule_data: usize,

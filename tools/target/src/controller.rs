@@ -58,7 +58,7 @@ pub(crate) struct State {
     runnable: usize,
 }
 
-/// Proof that an I/O command was admitted. No shutdown or reset is confirmed while one exists.
+/// Marks an I/O command that may still run. CSTS confirms no shutdown or reset while one exists.
 pub(crate) struct Runnable(Controller);
 
 impl Drop for Runnable {

@@ -159,7 +159,7 @@ pub(crate) fn read_log(
     controller: &Controller,
     wanted: Range<usize>,
 ) -> Vec<u8> {
-    // A change after this makes the host's next look at the header differ.
+    // A change after this increments GENCTR, which the host sees when it reads the header again.
     let generation = request.port().core().discovery_generation.load(SeqCst);
     let listings = listings(request, controller);
     let mut header = [0; RECORD];
@@ -205,7 +205,7 @@ fn entry(listing: &Listing) -> [u8; RECORD] {
     let (admin_entries, flags) = match listing.subtype {
         Subtype::Nvm => (admin_entries, 0),
         Subtype::ThisDiscovery => (admin_entries, SAME_LOG_EVERYWHERE | PERSISTENT_CONNECTIONS),
-        // All that is known of another target is that it takes the smallest admin queue.
+        // ASQSZ of a referral is not known, so it is the smallest that a controller may have.
         Subtype::Referral => (32, 0),
     };
     entry[1] = if address.is_ipv4() { 1 } else { 2 };

@@ -9,7 +9,7 @@ use crate::{Completion, Ending, Pdu, Request, Status};
 
 /// Something that the host has sent.
 pub(crate) enum Arrival {
-    /// It wants a connection, and these bytes would grant it.
+    /// An ICReq or an RDMA connect request, with the ICResp or private data that would accept it.
     ConnectRequest(Vec<u8>),
     /// A command, with any data from its capsule.
     Capsule(Request),

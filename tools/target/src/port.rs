@@ -127,7 +127,7 @@ impl Port {
         *self.0.advertised.lock()
     }
 
-    /// Sets what new connections get.
+    /// Sets how the ICReq, or the RDMA connect request, of new connections is answered.
     pub fn set_greeting(&self, greeting: Greeting) {
         self.0.config.lock().greeting = greeting;
     }

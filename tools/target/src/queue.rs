@@ -83,7 +83,7 @@ struct Inner {
     tls: crate::tls::Exchange,
 }
 
-/// What a Connect command settles.
+/// The controller, queue ID and queue size that a Connect command has set.
 pub(crate) struct Binding {
     pub(crate) controller: Controller,
     pub(crate) id: u16,

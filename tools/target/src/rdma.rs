@@ -23,7 +23,8 @@ use crate::{Command, Completion, Ending, Pdu, Port, Queue, Request};
 /// The size of the private data of a request, and of an acceptance.
 const PRIVATE_DATA: usize = 32;
 
-/// A kernel that is short of memory drops the signal of a completion, and sends no other.
+/// A kernel that is short of memory drops a completion event and sends no other, so the completion
+/// queue is also polled this often.
 const LOST_SIGNAL_DELAY: Duration = Duration::from_millis(500);
 
 /// The status in the private data of a rejection.

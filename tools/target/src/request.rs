@@ -151,7 +151,7 @@ pub struct Request {
 pub(crate) enum Stage {
     /// Data may be missing.
     Capsule,
-    /// It is ready to run. An I/O command lacks the proof if its controller had stopped.
+    /// It is ready to run. An I/O command has no `Runnable` if its controller had stopped.
     Command(Option<Runnable>),
     Reply(Reply),
 }

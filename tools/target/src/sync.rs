@@ -24,7 +24,7 @@ impl<T> Shared<T> {
     }
 }
 
-/// Wakes a thread that waits for its connection.
+/// An eventfd that wakes the thread of a connection from `poll`.
 pub(crate) struct Bell(OwnedFd);
 
 impl Bell {
@@ -34,12 +34,12 @@ impl Bell {
     }
 
     pub(crate) fn ring(&self) {
-        // This fails only if the counter is full, and then the bell is ringing anyway.
+        // This fails only if the counter is full, and then the eventfd is readable anyway.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Sleeps until the bell rings, one of `others` is ready or `deadline` passes. Returns which of
-    /// `others` are ready.
+    /// Sleeps until [`ring`](Self::ring) is called, one of `others` is ready or `deadline` passes.
+    /// Returns which of `others` are ready.
     pub(crate) fn wait<const N: usize>(
         &self,
         others: [(BorrowedFd<'_>, PollFlags); N],

@@ -126,7 +126,7 @@ impl<L: Link> Worker<L> {
         }
     }
 
-    /// Does all that a silent port must not.
+    /// Reads and answers commands, and enforces KATO. A silent port skips this.
     fn receive_and_send(&mut self) -> Result<(), Ending> {
         if is_fenced(&self.queue, self.now) {
             return Err(Ending::KeepAliveExpired);
@@ -154,7 +154,8 @@ impl<L: Link> Worker<L> {
         self.queue.ending().cloned().map_or(Ok(()), Err)
     }
 
-    /// Finds the host's own reason, if it ended this queue at about the same time as the admin one.
+    /// Finds an H2CTermReq or a close that the host sent on this queue as it closed the admin
+    /// queue.
     fn host_ending(&mut self) -> Option<Ending> {
         if let Err(ending) = self.link.wait(Some(self.now)) {
             return Some(ending);

@@ -36,7 +36,7 @@ impl<'a> Interval<'a> {
 }
 
 impl<'a> Change<'a> {
-    /// What is new since `then` has counted from zero.
+    /// A queue or a path that `then` lacks has counted from zero.
     fn new(then: Option<&Controller>, now: &'a Controller) -> Self {
         let queue = |(id, queue): (&u16, &Queue)| {
             let earlier = then.and_then(|then| then.queues.get(id));

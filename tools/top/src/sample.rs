@@ -29,7 +29,7 @@ pub(crate) struct Sample {
 
 pub(crate) struct Controller {
     pub(crate) name: String,
-    /// Tells it from an earlier one of the same name.
+    /// The inode of its sysfs directory, which tells it from an earlier one of the same name.
     pub(crate) inode: u64,
     pub(crate) state: String,
     pub(crate) last_error: String,
@@ -48,7 +48,7 @@ pub(crate) struct Controller {
 
 pub(crate) struct Path {
     pub(crate) name: String,
-    /// Tells it from an earlier one of the same name.
+    /// The inode of its sysfs directory, which tells it from an earlier one of the same name.
     pub(crate) inode: u64,
     /// The disk that it leads to.
     pub(crate) disk: String,

@@ -21,7 +21,7 @@ const TEXT_COLUMNS: usize = 2;
 
 enum Line {
     Cells(Vec<String>),
-    /// Text that belongs to no column. That from a target goes here, as its width is anyone's guess.
+    /// Text that belongs to no column. Strings from a target go here, as they may have any width.
     Note(String),
 }
 

@@ -214,7 +214,7 @@ fn disk_attributes(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// A thin volume fills with no event, and a tight loop of reads must not flood the target.
+/// NUSE changes with no event, so reading `nuse` sends Identify, but not at each read.
 fn usage_is_asked_for(setup: Setup) -> Result<()> {
     const NUSE: std::ops::Range<usize> = 16..24;
     let connected = ConnectedDisk::connect(setup, "")?;
@@ -271,7 +271,7 @@ fn names_are_reused(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::two_paths(setup, "")?;
     let (first, second) = (connected.a(), connected.b());
     first.delete()?;
-    // The subsystem still bears the first controller's number.
+    // The subsystem is still named after the first controller's instance number.
     let other = TestTarget::new(setup, 1)?;
     let third = other.connect(0, "")?;
     ensure!(
@@ -335,7 +335,7 @@ fn discovery_controller(setup: Setup) -> Result<()> {
         controller.expect(name, value)?;
     }
     sysfs::expect(controller.subsystem()?.join("subsystype"), "discovery")?;
-    // Duplicates need no option here.
+    // A discovery controller needs no `duplicate_connect`.
     target
         .connect(0, &format!("{options},keep_alive_tmo=30"))?
         .expect("kato", 30)
@@ -395,7 +395,7 @@ fn unbound_workers(setup: Setup) -> Result<()> {
     let reset = connected.a().reset();
     Driver::Rust.set("wq_unbound", "N")?;
     reset?;
-    // Data that the target solicits is sent by the worker.
+    // Data that an R2T asks for is sent by the worker.
     connected.disk.exercise()?;
     ensure!(used()?, "the new queues have bound workers");
     Ok(())

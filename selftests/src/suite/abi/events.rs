@@ -34,7 +34,7 @@ fn uevents(setup: Setup) -> Result<()> {
     }
     connected.target.port(0).reset_connections();
     events.expect(&name, "NVME_EVENT", "connected")?;
-    // It has the rules of RAID and LVM look again at a disk whose I/O may have failed.
+    // The change event makes the udev rules of md and LVM look again at a disk that is back.
     let returned = events.expect(&connected.disk.name, "ACTION", "change")?;
     ensure!(returned.get("RESIZE").is_empty(), "{returned:?}");
     connected

@@ -15,7 +15,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("type_of_service", type_of_service);
 }
 
-/// Such an address means nothing without its interface, on a reconnect too.
+/// A link-local address needs its scope ID, on a reconnect too.
 fn link_local_address(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
     let mut target = TestTarget::new(setup, 0)?;

@@ -266,7 +266,7 @@ fn passthrough_errors(setup: Setup) -> Result<()> {
         flushes.count()
     );
 
-    // The number of queues is the driver's business.
+    // The driver manages the Number of Queues feature, so users may not set it.
     let changes = CommandCounter::watching(&connected.target.hooks(), is_set_features);
     expect_complaint(
         &format!("nvme admin-passthru {controller} --opcode=9 --cdw10=7"),

@@ -16,8 +16,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("priority_classes", priority_classes);
 }
 
-/// The idle writer has all its data queued from the start, and the real-time one half of it, so in
-/// order of arrival the real-time one would end last. The small reads make the driver cut its PDUs.
+/// The idle writer has all its data queued from the start, and the real-time one half of it, so
+/// without priorities the real-time one would end last. The small reads make the driver limit the
+/// size of its H2CData PDUs.
 fn priority_classes(setup: Setup) -> Result<()> {
     let namespace = NetNamespace::create()?;
     let connected = namespace.enter(|| {

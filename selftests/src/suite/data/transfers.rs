@@ -14,7 +14,7 @@ use crate::fixture::Transport;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
 
-/// On and around a page, the targets' in-capsule room and their PDU and command limits.
+/// On and around a page, the in-capsule data size, MAXH2CDATA and MDTS.
 const SIZES: [usize; 12] = [
     512,
     4 * KIB - 512,

@@ -61,7 +61,7 @@ fn large_log(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// The generation counter makes the reader start again.
+/// A change of GENCTR makes nvme-cli read the log again.
 fn log_changes_while_read(setup: Setup) -> Result<()> {
     let target = Arc::new(TestTarget::new(setup, 1)?);
     let is_first = AtomicBool::new(true);

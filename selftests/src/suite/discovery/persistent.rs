@@ -63,7 +63,7 @@ fn rediscover(setup: Setup) -> Result<()> {
     controller.expect("subsysnqn", nqn)
 }
 
-/// One that was made without a keep-alive gets one when it proves to be persistent.
+/// A discovery controller that was connected with KATO 0 gets a keep-alive at its first reconnect.
 fn keep_alive(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let keep_alives = CommandCounter::watching(&target.hooks(), is_keep_alive);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Changes to the discovery log of either target, and nvme-cli's view of it.
+//! Changes to the Discovery log page of either target, and nvme-cli's view of it.
 
 use std::fs;
 use std::net::SocketAddr;

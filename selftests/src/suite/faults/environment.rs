@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cases that come from the rest of the host: CPUs, memory, namespaces and signals.
+//! Faults from the rest of the host: CPU hotplug, memory pressure, network namespaces and signals.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -58,7 +58,7 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
         Task::spawn(move || rounds.sum::<usize>())
     };
     let trees = [connected.a().directory(), connected.a().subsystem()?];
-    // This file looks into the socket, so it gets a reader of its own.
+    // Showing `address` reads the socket, which a reconnect frees, so it gets a reader of its own.
     let address = connected.a().attribute("address");
     let readers = [
         reader(Box::new(move || {
@@ -85,8 +85,8 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Reclaim is forced rather than caused by a shortage, which would also stop the target: it
-/// lives in the same memory, and cannot take a page off the host's hands without allocating.
+/// Reclaim is forced through sysfs. A real shortage would also stop nvmet, which runs on the same
+/// machine and must allocate to accept a write.
 pub(super) fn swap(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let swap = target.add(Volume::new(1).with_size(128 * MIB))?;
@@ -199,7 +199,7 @@ pub(super) fn signals(setup: Setup) -> Result<()> {
     Controller::delete_leftovers()?;
     closed()?;
 
-    // Kill it first while it waits for the greeting, then while it waits for a command.
+    // Kill it first while it waits for the ICResp or the RDMA accept, then for Identify.
     let stuck = CommandCounter::applying(&target.hooks(), is_identify_controller, || Action::Drop);
     for (greeting, commands) in [(Greeting::Never, 0), (Greeting::Prompt, 1)] {
         port.set_greeting(greeting);
@@ -211,7 +211,7 @@ pub(super) fn signals(setup: Setup) -> Result<()> {
         wait::within("dying", took, secs(7))?;
         wait::until("the controller to go", || Controller::all().is_empty())?;
         if setup.transport != Transport::Tcp && commands == 0 {
-            // The kernel does not tell a target that a request it has left unanswered is withdrawn.
+            // The RDMA CM does not tell the target that an unanswered connect request is withdrawn.
             let left = rdma::objects("cm_id", Driver::current().module())?;
             ensure!(left == 0, "the driver still has {left} RDMA connections");
             port.reset_connections();

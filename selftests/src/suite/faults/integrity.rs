@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cases in which data is at stake.
+//! Faults that can lose or corrupt data.
 
 use nvmeof_target::{Kind, Pdu};
 
@@ -74,7 +74,7 @@ pub(super) fn other_volume(setup: Setup) -> Result<()> {
     let slow = CommandCounter::applying(&connected.target.hooks(), names_namespace, || {
         Action::Delay(millis(300))
     });
-    // With the fence over, only the check of identity stands in the write's way.
+    // Once the fence has ended, only the check of the namespace's UUID stops the write.
     sleep(SHORT_FENCE * 2);
     connected.target.set_port_up(0, true)?;
 
@@ -105,7 +105,7 @@ pub(super) fn reversed_data(setup: Setup) -> Result<()> {
     let data = connected.fill_probe(8 * KIB)?;
     let swap = |_: &Request, pdus: &mut Vec<Pdu>| {
         pdus.swap(0, 1);
-        // Leave the offsets as the only sign of trouble.
+        // Keep LAST_PDU on the second PDU, so that only DATAO shows the wrong order.
         for (pdu, is_last) in pdus.iter_mut().zip([false, true]) {
             if let Pdu::Data { last, .. } = pdu {
                 *last = is_last;
@@ -155,7 +155,8 @@ pub(super) fn mdts_zero(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// md splits a bio in the middle of a segment, so the driver gets one that starts mid-vector.
+/// md splits a bio in the middle of a segment, so the driver gets one with a nonzero
+/// `bi_bvec_done`.
 pub(super) fn raid0(setup: Setup) -> Result<()> {
     const CHUNK: usize = 16 * KIB;
     let target = TestTarget::new(setup, 1)?;

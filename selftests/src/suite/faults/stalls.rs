@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The cases in which something waits too long, or for ever.
+//! Faults that can make I/O, a connect or a disconnect wait too long, or for ever.
 
 use crate::suite::prelude::*;
 
@@ -16,7 +16,7 @@ pub(super) fn ana_log_fails(setup: Setup) -> Result<()> {
 
     let held = HeldCommand::set(&connected.target.hooks(), is_ana_log);
     connected.target.set_ana(0, 1, Ana::Optimized)?;
-    // With DNR, as the general retry of commands would hide the case.
+    // With DNR, so that the driver must read the log again rather than retry the command.
     held.caught()?.reply(FINAL);
     let failed = Instant::now();
     expect_same(&read.join("the read")??, &data)?;
@@ -78,7 +78,7 @@ pub(super) fn slow_neighbour(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Times a read that `fault` has just made difficult.
+/// Injects `fault`, and checks that the next read succeeds within 2 s.
 fn expect_short_stall(connected: &ConnectedDisk, fault: impl FnOnce()) -> Result<()> {
     let data = connected.fill_probe(4 * KIB)?;
     fault();

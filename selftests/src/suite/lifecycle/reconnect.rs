@@ -46,8 +46,8 @@ fn target_restarts(setup: Setup) -> Result<()> {
     load.finish()
 }
 
-/// The target's timer runs from the Connect command, and more than half of it passes before the
-/// host may send a Keep Alive.
+/// The Keep Alive Timer starts with the Connect command, and a slow Identify uses up more than half
+/// of KATO before the host may send a Keep Alive.
 fn keep_alive_after_slow_start(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let slow = Action::Delay(millis(3100));
@@ -86,7 +86,7 @@ fn keep_alive_holds(setup: Setup) -> Result<()> {
 fn keep_alive_unanswered(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, &short_timers())?;
     let before = connected.a().number("cntlid")?;
-    // The target runs them, so its own timer is content.
+    // The target runs each Keep Alive, so its own timer does not expire.
     let hooks = connected.target.hooks();
     let unanswered = CommandCounter::dropping_replies(&hooks, is_keep_alive);
     let started = Instant::now();
@@ -97,7 +97,7 @@ fn keep_alive_unanswered(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// After an error the host must try again or reconnect, before the target gives it up.
+/// After a Keep Alive fails, the host must send another or reconnect before KATO expires.
 fn keep_alive_fails(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "keep_alive_tmo=4,reconnect_delay=1")?;
     let hooks = connected.target.hooks();
@@ -171,7 +171,7 @@ fn icresp_timeout(setup: Setup) -> Result<()> {
     wait::within("the connect", took, TIMEOUT + secs(2))
 }
 
-/// A reconnect makes a new controller, which may be smaller or larger than the last.
+/// A reconnect makes a new controller, whose queue count, MQES, MDTS and IOCCSZ may differ.
 fn limits_change(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     connected.shorten_fences()?;

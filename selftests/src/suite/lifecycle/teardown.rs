@@ -90,7 +90,7 @@ fn delete_under_load(setup: Setup) -> Result<()> {
     let error = wait::for_value("the load to fail", || load.check().err())?;
     ensure!(error.root_cause().is::<std::io::Error>(), "{error:#}");
 
-    // Handles outlive the controller, and never lead to its successor.
+    // Open files outlive the controller, and must not reach a later one with the same number.
     connected.target.connect(0, "")?;
     connected.volume.disk()?.exercise()?;
     drop(node);
@@ -193,7 +193,7 @@ fn connection_lost_at_each_step(setup: Setup) -> Result<()> {
     volume.disk()?.exercise()
 }
 
-/// Of identical requests one wins, while different ones all do and share one disk.
+/// Of connects to one port all but one fail with EALREADY. Those to different ports share a disk.
 fn simultaneous_connects(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 3)?;
     let volume = target.add(Volume::new(1))?;

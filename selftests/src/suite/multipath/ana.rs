@@ -199,7 +199,7 @@ fn log_in_pieces(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// A partition scan that waited for the path would block the scan that is to bring it.
+/// A partition scan that waits for an inaccessible path must not block the namespace scan.
 fn inaccessible_at_connect(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     target.set_ana(0, 1, Ana::Inaccessible)?;

@@ -209,7 +209,7 @@ fn fast_io_fail(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// The bound is in seconds, not in attempts: these are further apart than it.
+/// `ctrl_loss_tmo` is a time and not a count of attempts, so it may be below `reconnect_delay`.
 fn ctrl_loss(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "ctrl_loss_tmo=2,reconnect_delay=20")?;
     let lost = Instant::now();
@@ -263,7 +263,8 @@ fn cpu_offline_under_load(setup: Setup) -> Result<()> {
     load.finish()
 }
 
-/// Hotplug waits for a CPU's requests, and a reconnect needs the lock that hotplug holds.
+/// blk-mq waits for a CPU's requests before it goes offline, while a reconnect needs
+/// `cpus_read_lock`. So I/O that waits for a path must not hold a tag.
 fn cpu_offline_with_no_path(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, &short_timers())?;
     let cpu = machine::cpus() - 1;

@@ -40,7 +40,7 @@ fn hold_write(connected: &ConnectedDisk) -> Result<Pending> {
     held.caught().map(|_| write)
 }
 
-/// Takes port A down, and returns a time just before that.
+/// Takes port A down, and returns the time just before, which the fence cannot precede.
 fn lose_a(connected: &ConnectedDisk) -> Result<Instant> {
     let lost = Instant::now();
     connected.target.set_port_up(0, false)?;
@@ -138,7 +138,7 @@ fn with_tbkas_and_cqt(setup: Setup) -> Result<()> {
     };
     let connected =
         ConnectedDisk::standby_on(TestTarget::configured(setup, 2, config)?, &short_timers())?;
-    // The margin only stands in for a missing CQT.
+    // `fence_margin_ms` applies only if the controller reports no CQT.
     connected.a().set("fence_margin_ms", 20_000)?;
     expect_hold(&connected, short_kato() * 3 + millis(400))
 }
@@ -169,7 +169,7 @@ fn delays_failure(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// A new controller on the same port says nothing about the old one.
+/// A reconnect to the same port does not prove that the old controller has dropped the write.
 fn outlasts_reconnect(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     // Longer than any wait of the test, so I/O that waited for it would count as hung.
@@ -180,7 +180,7 @@ fn outlasts_reconnect(setup: Setup) -> Result<()> {
     // A write that went out before the host saw the reset would rightly be fenced too.
     connected.a().wait_for_reconnect(before)?;
     connected.disk.exercise()?;
-    // Nor does the shutdown of that new controller.
+    // The shutdown of the new controller must not end the old one's fence either.
     connected.a().reset()?;
     let waited = !write.ends_within(secs(1));
     connected.a().shorten_fence(Duration::ZERO)?;

@@ -207,7 +207,7 @@ fn leaves_one_path(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// Only a definite answer may remove a namespace.
+/// A failed Identify must not remove a namespace; only a reply that says it is inactive may.
 fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     let steps: [fn(&Request) -> bool; 3] =
@@ -230,7 +230,7 @@ fn failed_scan_keeps_disk(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Scans that fail on another namespace say nothing about this one.
+/// Scans that keep failing on NSID 2 must not make I/O to NSID 1 fail after a path error.
 fn bad_neighbour(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
     let hooks = connected.target.hooks();
@@ -253,7 +253,8 @@ fn bad_neighbour(setup: Setup) -> Result<()> {
     error.expect_injected("the path error")
 }
 
-/// What a scan has read before the event must not let writes through to the new volume.
+/// Identifiers that a scan has read before a Namespace Attribute Changed event are stale, and must
+/// not let writes through to the new volume.
 fn replaced_during_scan(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
     let hooks = connected.target.hooks();
@@ -298,7 +299,7 @@ fn change_during_scan(setup: Setup) -> Result<()> {
     let requests = CommandCounter::watching(&connected.target.hooks(), is_event_request);
     let third = connected.target.add(Volume::new(3))?;
     let request = held.caught()?;
-    // The scan has its list already, and this one is not on it.
+    // The scan has read the Active Namespace ID list already, and NSID 2 is not on it.
     let second = connected.target.add(Volume::new(2))?;
     // The host asks for the next event when it has taken one in.
     requests.wait_for(2)?;

@@ -74,7 +74,7 @@ fn latency(setup: Setup) -> Result<()> {
             .target
             .port(1 - fast)
             .set_service_delay(millis(60));
-        // Only by probing the slow path can the driver learn of the swap.
+        // The driver learns of the swap only from the few reads that it sends down the slow path.
         wait::until("the faster path to be preferred", || {
             connected
                 .spread_of_reads(10)

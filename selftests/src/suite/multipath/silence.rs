@@ -10,7 +10,7 @@ use crate::fixture::Transport;
 use crate::host::Aligned;
 use crate::suite::prelude::*;
 
-/// Long enough that only the early probe can notice the silence.
+/// So long that only the extra Keep Alive, which probes a quiet path, can notice the silence.
 const LONG_KATO: &str = "keep_alive_tmo=120";
 /// How long that Keep Alive must go unanswered before the path counts as silent.
 const PROBE_TIMEOUT: Duration = millis(750);
@@ -95,7 +95,7 @@ fn sole_path_stays(setup: Setup) -> Result<()> {
     })
 }
 
-/// The probe is answered, so the read stays where it is.
+/// The target answers the Keep Alive that probes it, so the read stays on its path.
 fn slow_target_stays(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::with_standby(setup, LONG_KATO)?;
     let probes = CommandCounter::watching(&connected.target.port(0).hooks(), is_keep_alive);
@@ -138,7 +138,7 @@ fn expect_pages_untouched(connected: &ConnectedDisk, release: impl FnOnce()) -> 
     ensure!(moved.count() > 0, "B did not serve the read");
     buffer.fill(0xee);
     release();
-    // One queue carries both, so the late data comes before the data of these reads.
+    // There is one I/O queue, so the late data arrives before that of these reads.
     wait::until("A to be used again", || {
         connected
             .spread_of_reads(2)

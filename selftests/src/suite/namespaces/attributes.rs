@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a namespace says of itself whatever its command set: its medium, and whether it is ready.
+//! The I/O Command Set Independent Identify Namespace data: rotating media, and NSTAT.NRDY.
 
 use std::path::{Path, PathBuf};
 
@@ -53,7 +53,7 @@ fn not_ready(setup: Setup) -> Result<()> {
         });
     let new = connected.target.add(Volume::new(2))?;
     connected.a().reset()?;
-    // A scan asks about both, so a third question shows that one has ended.
+    // A scan sends this Identify for both namespaces, so a third shows that one scan has ended.
     let asked = starting.count();
     for questions in [2, 4] {
         connected.a().set("rescan_controller", 1)?;
@@ -70,7 +70,7 @@ fn not_ready(setup: Setup) -> Result<()> {
     new.disk()?.exercise()
 }
 
-/// Identify Namespace then has to do, also for another command set.
+/// If the target refuses that Identify, Identify Namespace is used, also for another command set.
 fn refused(setup: Setup) -> Result<()> {
     const NCAP: usize = 8;
     let target = TestTarget::new(setup, 1)?;
@@ -88,7 +88,7 @@ fn refused(setup: Setup) -> Result<()> {
     add_key_value(&connected, 2).map(drop)
 }
 
-/// That is no answer, so the namespace keeps its node.
+/// A retryable error does not say that the namespace is inactive, so it keeps its generic node.
 fn fail_for_a_while(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
     let node = add_key_value(&connected, 2)?;

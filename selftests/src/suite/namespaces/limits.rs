@@ -52,7 +52,7 @@ fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> CommandCounter {
     })
 }
 
-/// The limit is the same on every transport, so no later path can break a promise.
+/// TCP has RDMA's limit for blocks with metadata, so that a later RDMA path cannot lower it.
 fn atomic_writes_with_metadata(setup: Setup) -> Result<()> {
     let target = target_with(setup, 1)?;
     let volume = add_configured(&target, Volume::new(1), |namespace| {
@@ -100,7 +100,7 @@ fn atomic_writes(setup: Setup) -> Result<()> {
     );
     volume.expect(PROBE, &data)?;
 
-    // One that was accepted for the first path is not torn by a second that promises less.
+    // A write that was within the first path's NAWUPF fails, unsplit, on a path with a smaller one.
     let held = HeldCommand::set(&target.hooks(), is_probe_write);
     let waiting = disk.clone();
     let write = Task::spawn(move || write_atomically(&waiting, PROBE, &[7; 64 * KIB]));
@@ -149,7 +149,7 @@ fn discard_limits(setup: Setup) -> Result<()> {
     });
     let _commands = CommandCounter::editing(&hooks, is_identify_controller, |id| id[520] = 0);
     let _large = CommandCounter::editing(&hooks, is_identify_namespace, |id| id[24] |= 0x20);
-    // The large sizes came with NVMe 2.1.
+    // NPDGL is valid from NVMe 2.1 on.
     let _version = CommandCounter::editing(&hooks, is_identify_controller, |id| id[81] = 1);
     let granularity = |blocks| {
         CommandCounter::editing(&hooks, identify(cns::COMMAND_SET_NAMESPACE), move |id| {
@@ -220,7 +220,8 @@ fn write_protection(setup: Setup) -> Result<()> {
     };
     for protected in [true, false] {
         if connected.target.is_scriptable() {
-            // With no event, the write that is refused tells of it. Lifting it needs a rescan.
+            // With no event, the refused write starts a scan. Lifting the protection needs a
+            // rescan.
             let subsystem = connected.target.subsystem().quietly();
             subsystem.change_namespace(1, |namespace| namespace.write_protected = protected)?;
             match protected {

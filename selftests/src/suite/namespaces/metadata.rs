@@ -193,7 +193,7 @@ fn left_to_the_target(setup: Setup) -> Result<()> {
         stripped.count()
     );
 
-    // This is how the rest of a damaged block is rescued.
+    // With `read_verify` off, a block that fails its guard check can still be read.
     connected.volume.poke(PROBE, &[!data[0]])?;
     sysfs::write(connected.disk.attribute("integrity/read_verify"), 0)?;
     expect_same(&connected.disk.read(PROBE, data.len())?[1..], &data[1..])
@@ -240,7 +240,8 @@ fn mixed_paths(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Over RDMA these blocks are copied, and the submitter then has only the driver's reserve for it.
+/// Over RDMA, data and metadata are interleaved in a bounce buffer. With every atomic allocation
+/// failing, the submitter has only the controller's reserved one.
 fn without_memory(setup: Setup) -> Result<()> {
     let connected = connect_protected(setup, 1, "")?;
     let (disk, data) = (connected.disk.clone(), pattern(1, MIB));

@@ -143,7 +143,7 @@ fn faults(setup: Setup) -> Result<()> {
     python.expect("reservation", &[], &[0, 0x77, 9, 3])?;
     drop(short);
 
-    // A change that may have run is not repeated, and fails only after the fence.
+    // A Reservation Acquire that may have run is not sent again, and fails only after the fence.
     let acquires =
         CommandCounter::applying(&connected.target.hooks(), is_acquire, || Action::Disconnect);
     python.expect("reserve", &[1, WRITE_EXCLUSIVE], &[PATH_FAILED])?;

@@ -97,7 +97,8 @@ fn management(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Each write takes the next path, and some are split at a zone's end or for their size.
+/// Round-robin sends each write down another path, and some are split at a zone boundary or at
+/// `max_sectors_kb`.
 fn ordered_writes(setup: Setup) -> Result<()> {
     let connected = connect_zoned(setup, 2, None)?;
     connected.set_ana(1, Ana::Optimized)?;
@@ -177,7 +178,8 @@ fn narrower_path(setup: Setup) -> Result<()> {
     connected.disk.expect(PROBE, &data)
 }
 
-/// Only the kernel can append to a disk. So nvmet exports the disk, and is told to append.
+/// User space cannot submit `REQ_OP_ZONE_APPEND`. So nvmet exports the disk, and turns a Zone
+/// Append command into one.
 struct Appender(ConnectedDisk);
 
 impl Appender {
@@ -224,7 +226,8 @@ impl Appender {
 }
 
 fn append(setup: Setup) -> Result<()> {
-    // Our target also has to move the reference tags.
+    // On our target the namespace has protection information, whose reference tags an append
+    // remaps.
     let connected = connect_zoned(setup, 1, Some(Metadata::new(8, 1)))?;
     let appender = Appender::new(&connected.disk)?;
     let data = pattern(1, 12 * BLOCK);

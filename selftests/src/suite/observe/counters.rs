@@ -200,7 +200,7 @@ fn batches_share_a_send(setup: Setup) -> Result<()> {
         ..TestTarget::config()
     };
     let connected = connect_quiet(TestTarget::configured(setup, 1, config)?, "nr_io_queues=1")?;
-    // Sleeping flushes a plug, so not every try need succeed.
+    // `schedule()` flushes the plug, so a read that sleeps while it is submitted needs more sends.
     let mut counts = Vec::new();
     for _ in 0..10 {
         let before = Sums::counters(connected.a())?;

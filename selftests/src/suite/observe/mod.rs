@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Seeing inside: debugfs, trace events and `nvmeof-top`.
+//! Observability: debugfs, trace events and `nvmeof-top`.
 
 mod counters;
 mod top;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every way to hand in a command, and who may.
+//! Every ioctl and io_uring command that submits an NVMe command, and who may use each.
 
 use nvmeof_passthrough::{namespace_id, on_small_ring, submit_io, Control};
 use nvmeof_target::proto::opcode::{admin, feature};
@@ -161,7 +161,7 @@ fn vectors_take_turns(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Each straddles two pages, which makes more pieces than the block layer will copy.
+/// Each vector straddles two pages, which makes more segments than the block layer will copy.
 fn many_odd_vectors(setup: Setup) -> Result<()> {
     const VECTORS: usize = 1024;
     const SIZE: usize = 512;

@@ -65,7 +65,7 @@ fn format_excludes_io(setup: Setup) -> Result<()> {
     connected.volume.expect(PROBE, &data)
 }
 
-/// Recovery needs nothing that the pause holds, and the pause ends with the command.
+/// The connection fails while I/O is paused for Format NVM. It must recover, and I/O resume.
 fn format_is_lost(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     connected.shorten_fences()?;
@@ -112,7 +112,7 @@ fn lost_writes(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// A timeout costs the connection, so an unprivileged user cannot shorten it.
+/// A timeout resets the controller, so `timeout_ms` cannot shorten it without `CAP_SYS_ADMIN`.
 fn timeout(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "reconnect_delay=1")?;
     let (node, old_id) = (generic(&connected)?, connected.a().number("cntlid")?);
@@ -167,7 +167,7 @@ fn keep_alive_timer(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// The command is never answered, so the target may be using either timeout.
+/// Set Features is never answered, so the fence must cover the longer of the old and the new KATO.
 fn fence_follows_keep_alive(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=120")?;
     let longer = short_kato() + secs(1);

@@ -83,7 +83,7 @@ fn key_value(setup: Setup) -> Result<()> {
     expect_same(&room.read()[..size], &value)?;
     expect_same(&room.read()[size..], &vec![0xa5; room.size() - size])?;
 
-    // Only this command set's own effects log says that these are harmless, or not.
+    // Only the Key Value command set's effects log tells which of these change data.
     let (readable, writable) = (File::open(generic_path(&name))?, node.clone());
     as_nobody(move || {
         let send = |opcode, node| on_key(opcode, KEY, None).run(node, Form::Io, Abi::Native);
@@ -96,7 +96,7 @@ fn key_value(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// The generic node is how such a namespace is used, or formatted into something better.
+/// A namespace whose LBA format the block layer cannot use is still reached by its generic node.
 fn unusable_format(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let tiny_blocks =

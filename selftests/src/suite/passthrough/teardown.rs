@@ -21,7 +21,7 @@ fn is_vendor_command(request: &Request) -> bool {
     !request.is_io() && request.command().opcode == 0xc2
 }
 
-/// Nodes that stay open then fail cleanly, and keep the module.
+/// After the deletion, commands on nodes that are still open fail, and those pin the module.
 fn delete_in_flight(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "nr_poll_queues=1")?;
     connected.shorten_fences()?;
@@ -87,7 +87,8 @@ fn resets_and_removal(setup: Setup) -> Result<()> {
     expect_errno(run(&node, Form::Io, read_into(buffers[0]))?, Errno::AGAIN)
 }
 
-/// The data that then arrives must find its pages, also those of a bounce buffer.
+/// A ring is closed with reads in flight. Their pages, and bounce buffers, must stay until they
+/// end.
 fn ring_closed(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "nr_poll_queues=1")?;
     let (node, data) = (generic(&connected)?, connected.fill_probe(BLOCK)?);
@@ -108,7 +109,8 @@ fn ring_closed(setup: Setup) -> Result<()> {
     })
 }
 
-/// Whoever sees the process gone may write the same blocks again.
+/// A killed process must not exit before its write has ended, as its successor may rewrite the
+/// blocks.
 fn process_killed(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
     let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);

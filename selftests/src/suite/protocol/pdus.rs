@@ -15,7 +15,7 @@ const HLEN: usize = 2;
 const PDO: usize = 3;
 const PLEN: usize = 4;
 
-/// A read is answered with two data PDUs and a response.
+/// A read of this size gets two C2HData PDUs and a CapsuleResp, whose index is `RESPONSE`.
 const READ: usize = 8 * KIB;
 const RESPONSE: usize = 2;
 /// A write of this size gets one R2T.
@@ -341,7 +341,7 @@ fn run_case(connected: &ConnectedDisk, io: Io, edit: fn(&Request, &mut Vec<Pdu>)
         ensure!(Instant::now() < deadline, "the driver did not notice");
         sleep(millis(20));
     }
-    // The target would not object unless the driver had acted on the bad PDU.
+    // The target reports a protocol error only if the driver has acted on the bad PDU.
     for ending in queues.iter().filter_map(|queue| queue.ending()) {
         ensure!(
             !matches!(ending, Ending::ProtocolError(_)),
@@ -380,7 +380,7 @@ fn host_sends_termination(setup: Setup) -> Result<()> {
         .with_context(|| format!("the connections ended thus: {:?}", endings()))
 }
 
-/// Valid replies, which stop at each byte of the headers and digests.
+/// Valid PDUs, split into TCP segments at each byte of their headers and digests.
 fn replies_in_fragments(setup: Setup) -> Result<()> {
     let connected = connect(setup, DIGESTS)?;
     let is_probe = |request: &Request| is_probe_read(request) || is_probe_write(request);

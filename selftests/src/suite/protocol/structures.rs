@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Malformed greetings, Identify data and logs.
+//! Malformed ICResp PDUs, Identify data and log pages.
 
 use rustix::io::Errno;
 
@@ -54,7 +54,7 @@ const BAD_CONTROLLERS: &[Case] = &[
     ("no data", Vec::clear),
 ];
 
-/// With whether the driver must cope, rather than just survive.
+/// Identify Controller data at the limits of its fields, and whether the connect must succeed.
 const EXTREME_CONTROLLERS: &[(Case, bool)] = &[
     (("MAXCMD 0", |id| put(id, 514, [0; 2])), true),
     (("MAXCMD 1", |id| put(id, 514, [1, 0])), false),
@@ -87,7 +87,7 @@ const BAD_FORMATS: &[Case] = &[
     ("half the data", |id| id.truncate(2048)),
 ];
 
-/// The list starts with the UUID's descriptor, and the command set's follows at byte 20.
+/// The Namespace Identification Descriptor list has the UUID first, and the CSI at byte 20.
 const BAD_DESCRIPTORS: &[Case] = &[
     ("a UUID of 255 bytes", |list| list[1] = 255),
     ("a UUID of 4 bytes", |list| list[1] = 4),
@@ -101,7 +101,7 @@ const BAD_DESCRIPTORS: &[Case] = &[
     ("zones", |list| list[24] = 2),
 ];
 
-/// The first descriptor starts at byte 16.
+/// The first ANA Group Descriptor starts at byte 16.
 const BAD_ANA_LOGS: &[Case] = &[
     ("too many groups", |log| put(log, 8, [0xff; 2])),
     ("group 0", |log| put(log, 16, [0; 4])),
@@ -214,7 +214,7 @@ fn namespaces(setup: Setup) -> Result<()> {
             CommandCounter::editing(&target.hooks(), move |r| step(r) && r.nsid() == nsid, edit);
         let bad = target.add(Volume::new(nsid))?;
         fault.wait_for(1)?;
-        // Once the next namespace is there, the verdict on this one has been reached.
+        // NSIDs are scanned in order, so once the next has a path this one has been dealt with.
         let good = target.add(Volume::new(nsid + 1).with_ana_group(2))?;
         controller
             .path(nsid + 1)
@@ -242,7 +242,7 @@ fn namespaces(setup: Setup) -> Result<()> {
     target.add(Volume::new(99))?.disk()?.exercise()
 }
 
-/// Full pages that never advance must not keep the scan going.
+/// An Active Namespace ID list that is full and never advances must not keep the scan going.
 fn namespace_list(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, SMALL)?;
     for nsid in [1, u32::MAX] {
@@ -291,7 +291,7 @@ fn ana_log(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// Success with bytes missing would show the caller whatever the buffer held.
+/// A Get Log Page that succeeds with half its data must fail, or the caller sees a stale buffer.
 fn short_passthrough_data(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, SMALL)?;
     let is_health_log = |request: &Request| request.kind() == nvmeof_target::Kind::GetLog(2);

@@ -41,7 +41,7 @@ fn no_resources() -> Greeting {
 }
 
 fn expect_queue_pairs(count: usize) -> Result<()> {
-    // Each queue has a domain and a completion queue, and those record who made them.
+    // Each queue has one of each, and `rdma resource` shows the module that owns them.
     for kind in ["pd", "cq", "cm_id"] {
         let found = rdma::objects(kind, Driver::current().module())?;
         ensure!(found == count, "the driver has {found} {kind}, not {count}");
@@ -147,7 +147,7 @@ fn granted_depth(setup: Setup) -> Result<()> {
         .try_for_each(|read| expect_same(&read.join("a read")??, &data))
 }
 
-/// The packets with which the driver gets siw's attention do no harm, however many there are.
+/// On siw the driver sends zero-length RDMA Writes until the first response. Many do no harm.
 fn slow_first_reply(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let is_connect = |request: &Request| matches!(request.kind(), Kind::Connect(_));
@@ -158,7 +158,7 @@ fn slow_first_reply(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// A target on the same machine is often overtaken by the first command while siw still accepts.
+/// siw overlooks a Connect command that arrives while it is still accepting, as is common locally.
 fn first_command_is_seen(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "queue_size=16,keep_alive_tmo=60")?;
     (0..10).try_for_each(|_| connected.a().reset())?;

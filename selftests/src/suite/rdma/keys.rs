@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory that the target may reach, and replies that break the rules.
+//! Memory keys and their invalidation, and malformed responses.
 
 use nvmeof_target::proto::command::Sgl;
 use nvmeof_target::{Completion, Pdu};
@@ -73,7 +73,7 @@ fn local_invalidation(setup: Setup) -> Result<()> {
     })
 }
 
-/// Once a read has ended, its key must lead nowhere.
+/// Once a read has completed, an RDMA Write with its rkey must fail.
 fn stale_key(setup: Setup) -> Result<()> {
     let connected = connect_without_inline_or_invalidate(setup)?;
     let (data, id) = (

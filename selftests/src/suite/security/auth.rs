@@ -167,7 +167,8 @@ fn rotation(setup: Setup) -> Result<()> {
     load.finish()
 }
 
-/// Between the two writes the controller's secret is wrong, which must not cost the controller.
+/// Between the two sysfs writes `dhchap_ctrl_secret` is wrong, which must not delete the
+/// controller.
 fn rotation_of_both(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let host = NvmetHost::with_secrets(&target)?;

@@ -22,7 +22,7 @@ fn all_queues(controller: Controller) -> Result<Vec<u16>> {
     Ok((0..controller.number("queue_count")?.try_into()?).collect())
 }
 
-/// More writers than the queues have entries compete with the re-authentication.
+/// Reauthentication must get its commands through while writers keep the queues full.
 fn every_queue(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let authenticator = Authenticator::on(&target);
@@ -48,7 +48,7 @@ fn every_queue(setup: Setup) -> Result<()> {
 fn bad_messages(setup: Setup) -> Result<()> {
     const REJECTED: Errno = Errno::KEYREJECTED;
     const UNUSABLE: Errno = Errno::PROTO;
-    /// The message, the damage, the outcome, and the explanation that the target gets.
+    /// The AUTH_ID, the damage, the errno, words of `last_error`, and RCODEEX in AUTH_Failure2.
     type Case = (u8, fn(&mut Vec<u8>), Errno, &'static str, u8);
     let cases: [Case; 12] = [
         (CHALLENGE, |m| m[1] = SUCCESS1, REJECTED, "unexpected", 7),
@@ -101,7 +101,7 @@ fn bad_messages(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// A target cannot get out of proving itself by not asking the host to.
+/// With `dhchap_ctrl_secret` the host authenticates the controller even if ATR is clear.
 fn not_demanded(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let options = format!("{},reconnect_delay=1", mutual(HOST, CONTROLLER));
@@ -130,7 +130,8 @@ fn not_demanded(setup: Setup) -> Result<()> {
     controller.wait_until_gone()
 }
 
-/// A lost verdict is taken for a refusal only when it keeps happening.
+/// A target that disconnects in place of DH-HMAC-CHAP_Success1 ends reconnecting only the third
+/// time in a row.
 fn hang_ups(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let _target = Authenticator::on(&target);
@@ -161,7 +162,7 @@ fn hang_ups(setup: Setup) -> Result<()> {
     controller.wait_until_gone()
 }
 
-/// The target wants the host to authenticate again, and says so by failing I/O.
+/// The target asks for reauthentication by failing I/O with Authentication Required.
 fn lapses(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let authenticator = Authenticator::on(&target);
@@ -188,7 +189,7 @@ fn lapses(setup: Setup) -> Result<()> {
     Ok(())
 }
 
-/// The admin queue is past its exchange by then, and must not stay on the old secret.
+/// The secret changes after the new admin queue has authenticated, which must then do so again.
 fn changes_in_a_reconnect(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let authenticator = Authenticator::on(&target);

@@ -104,7 +104,7 @@ fn both_ways(setup: Setup) -> Result<()> {
     connected.disk.expect(PROBE, &connected.fill_probe(4096)?)
 }
 
-/// However the target gets out of its part, nothing is used in the clear.
+/// Whichever step of secure concatenation the target omits, the host uses no queue without TLS.
 fn not_granted(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
     let used = CommandCounter::watching(&target.hooks(), |request| {
@@ -116,7 +116,7 @@ fn not_granted(setup: Setup) -> Result<()> {
     let authenticator = Authenticator::on(&target);
     expect_failure(&target, &one_way, Errno::PROTO, "concat needs one")?;
 
-    // The key would come from another Diffie-Hellman value than the controller has vouched for.
+    // The second challenge has another Diffie-Hellman value than the authenticated first one.
     let mut challenges = 0;
     authenticator.script().with_group = true;
     authenticator.script().edit = Box::new(move |message| {

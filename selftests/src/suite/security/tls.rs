@@ -83,7 +83,7 @@ fn sizes(setup: Setup, options: &str, largest: usize) -> Result<()> {
         .expect_no_reconnect(|| Load::with_workers(&connected.disk, 6, Duration::ZERO)?.finish())
 }
 
-/// Sending must resume by itself, and kTLS must not be left with the end of a record.
+/// After the socket has been full, sending must resume, and kTLS must not keep a partial record.
 fn full_socket(setup: Setup) -> Result<()> {
     let (target, _key, _agent) = prepare(setup)?;
     target
@@ -261,7 +261,8 @@ fn network_namespace(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// Before the greeting, between PDUs and within one, and more of them than one turn reads.
+/// Session tickets before the ICResp, between PDUs and within one, and more of them than the
+/// receive worker reads in one run.
 fn tickets(setup: Setup) -> Result<()> {
     let flood = |queue: &nvmeof_target::Queue| {
         (0..20).for_each(|_| queue.send_tls(TlsRecord::Ticket));

@@ -93,8 +93,8 @@ fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     if Driver::current() == Driver::Rust {
         for controller in &connected.controllers {
             controller.set("fence_margin_ms", 200)?;
-            // A target that closes without memory says nothing. Until keep-alives have begun, only
-            // this timeout notices, and its default is beyond the test's timeout.
+            // A socket that is closed without memory sends no RST. Until the first Keep Alive only
+            // `admin_timeout` notices that, and its default is longer than the test waits.
             controller.set("admin_timeout", (kato * 10).as_millis())?;
         }
     }

@@ -38,7 +38,7 @@ const DPC: u8 = 0b1_1111;
 /// All six types of reservation, which do not outlast a loss of power.
 const RESCAP: u8 = 0b1111_1110;
 
-/// All five states, and neither promise about group IDs.
+/// ANACAP: all five states, with bits 6 and 7, which are about ANAGRPID, clear.
 const ANACAP: u8 = 0b1_1111;
 
 /// Deallocated blocks read as zero, and Write Zeroes may deallocate.

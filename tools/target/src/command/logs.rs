@@ -73,7 +73,7 @@ fn errors(controller: &Controller) -> Vec<u8> {
         put(entry, 8, &error.queue.unwrap_or(0).to_le_bytes());
         put(entry, 10, &error.command.command_id.to_bytes());
         put(entry, 12, &error.status.to_wire().to_le_bytes());
-        // No particular parameter is blamed.
+        // Parameter Error Location: not specific to a parameter.
         put(entry, 14, &[0xff; 2]);
         put(entry, 24, &error.command.nsid.to_bytes());
     }

@@ -31,7 +31,7 @@ pub(super) struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     protocol: Protocol,
-    /// Whether a read is due: there is one after each wait.
+    /// Whether to read the socket, which is done once after each wait.
     may_read: bool,
     /// Whether the inbox may hold a whole PDU.
     may_parse: bool,

@@ -15,7 +15,7 @@ use crate::Pdu;
 const COPY_LIMIT: usize = 2048;
 const MAX_SLICES: usize = 256;
 
-/// The size of every header that follows the greeting.
+/// The size of every header that the target sends after the ICResp.
 const HEADER_SIZE: usize = 24;
 
 /// Returns the bytes of a PDU. `edit` sees the header before its digest is computed.

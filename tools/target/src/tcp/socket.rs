@@ -26,7 +26,7 @@ pub(super) struct Socket {
 }
 
 enum Mode {
-    /// The first byte will tell.
+    /// The first byte will tell whether the host speaks TLS.
     Undecided,
     Plain,
     Tls(Box<Session>),
@@ -134,7 +134,8 @@ impl Write for Socket {
 }
 
 impl Session {
-    /// Reads as many records as fit, so that a batch of commands stays one. Also shakes hands.
+    /// Reads as many records as fit, so that a batch of commands stays one. Also runs the
+    /// handshake.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while self.error.is_none() && filled < buffer.len() {

@@ -60,7 +60,7 @@ fn tls_port(fixture: &Fixture, optional: bool) -> (Port, TlsKeys) {
     (port.unwrap(), keys)
 }
 
-/// Exchanges greetings over TLS, and returns the name of the cipher suite.
+/// Exchanges ICReq and ICResp over TLS, and returns the name of the cipher suite.
 fn exchange_icreq(port: &Port, psk: Psk) -> Option<&'static str> {
     let tcp = TcpStream::connect(port.address()).unwrap();
     tcp.set_read_timeout(Some(TIMEOUT)).unwrap();
