@@ -3,6 +3,7 @@
 //! The command, on directories that stand in for sysfs and debugfs.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -103,7 +104,38 @@ nvme3       connecting       0      0       0      2   -   -     -      0       
 "
     );
     assert_eq!(machine.run(""), wanted);
-    assert_eq!(machine.run("--queues /dev/nvme3").lines().count(), 9);
+    let table = machine.run("--queues /dev/nvme3");
+    assert_eq!(table.lines().count(), 9);
+    for queue in 0..3 {
+        assert!(table.contains(&format!("\n  queue {queue} ")), "{table}");
+    }
+}
+
+#[test]
+fn rates_are_the_change_over_the_interval() {
+    let machine = Machine::new("rates", 1);
+    let queues = machine.0.join("debug/nvmeof/nvme3/queues");
+    let later = machine.0.join("later");
+    machine.put("later", "queue=1 reads=130 writes=10\n");
+    // The first sample reads a FIFO, which the later totals replace as soon as it is open.
+    fs::remove_file(&queues).unwrap();
+    assert!(Command::new("mkfifo")
+        .arg(&queues)
+        .status()
+        .unwrap()
+        .success());
+    std::thread::spawn(move || {
+        let mut first = fs::File::create(&queues).unwrap();
+        fs::rename(later, queues).unwrap();
+        first.write_all(b"queue=1 reads=100\n").unwrap();
+    });
+    let report: Value = serde_json::from_str(&machine.run("-o json")).unwrap();
+    let io = &report["controllers"][0]["io"];
+    let commands = io["iops"].as_f64().unwrap() * report["interval"].as_f64().unwrap();
+    assert_eq!(
+        (commands.round(), &io["totals"]["reads"]),
+        (40.0, &130.into())
+    );
 }
 
 #[test]
