@@ -61,7 +61,7 @@ installer = RELEASE='$(release)' MODULE_ROOT='$(module_root)' MODULE_DIR='$(INST
 built := $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all)
 
 .PHONY: stand-ins install-default uninstall
-.PHONY: all install dist clean help demo test soak simulate bench module clippy fmt shell
+.PHONY: all install dist clean help demo test test-all soak simulate bench module clippy fmt shell
 
 all:
 	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
@@ -99,11 +99,8 @@ clean:
 demo:
 	@tools/vm -- /src/tools/demo '$(or $(TRANSPORT),tcp)'
 
-test:
-	@$(testbed) test $(STAGES)
-
-soak:
-	@$(testbed) soak $(STAGES)
+test test-all soak:
+	@$(testbed) $@ $(STAGES)
 
 simulate:
 	@NVMEOF_SCHEDULES='$(SCHEDULES)' NVMEOF_SEED='$(SEED)' cargo test --release --locked \
@@ -142,7 +139,8 @@ help:
 	@echo
 	@echo 'In the build root and test VM, which are made on first use:'
 	@echo '  demo     mount a file system on a remote namespace (TRANSPORT=tcp|rdma)'
-	@echo '  test     run all checks and tests (STAGES="name..." for some, STAGES=--list)'
+	@echo '  test     run the checks and quick tests (STAGES="name..." for some, STAGES=--list)'
+	@echo '  test-all run those and the long tests'
 	@echo '  soak     run I/O through many injected faults, and the long tests over RDMA'
 	@echo '  bench    compare the cost of an I/O with the C driver (BENCH=--help)'
 	@echo '  module   build the module for a test kernel (KERNEL=fast|debug)'

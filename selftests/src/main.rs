@@ -15,11 +15,12 @@ use anyhow::{bail, ensure, Context, Result};
 use lexopt::prelude::*;
 
 use fixture::Transport;
-use harness::{Group, Report, Runner};
+use harness::{Clock, Group, Part, Report, Runner};
 use suite::{faults, soak};
 
 const USAGE: &str = "\
-Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T] [NAME|PATTERN]...
+Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T]
+                        [--clock virtual|real] [--quick] [NAME|PATTERN]...
        nvmeof-selftests faults-table
        nvmeof-selftests soak --faults N [--seed S] [--transport T]
 
@@ -31,6 +32,8 @@ With no arguments it runs every test that suits the kernel and the number of CPU
   --group GROUP  data, lifecycle, abi, multipath, faults, protocol, security, discovery, observe,
                  namespaces, passthrough, rdma or soak
   --transport T  run over tcp, rxe or siw (default: tcp, and the rdma group)
+  --clock CLOCK  only the tests that are meant for virtual time, or for real CPUs
+  --quick        leave out the long tests, as `make test` does
   --all          include the tests that do not suit this machine
   --list         print the names instead of running the tests
   faults-table   run the faults group and print its outcomes as a Markdown table
@@ -42,6 +45,7 @@ The status is 0 if every test passed, 1 if one failed and 2 if they could not be
 struct Arguments {
     list: bool,
     all: bool,
+    part: Part,
     groups: Vec<Group>,
     words: Vec<String>,
     faults: Option<u32>,
@@ -69,6 +73,8 @@ fn run() -> Result<ExitCode> {
             }
             Long("list") => arguments.list = true,
             Long("all") => arguments.all = true,
+            Long("clock") => arguments.part.clock = Some(Clock::named(&parser.value()?.string()?)?),
+            Long("quick") => arguments.part.quick = true,
             Long("group") => {
                 for name in parser.value()?.string()?.split(',') {
                     arguments.groups.push(group(name)?);
@@ -78,6 +84,7 @@ fn run() -> Result<ExitCode> {
             Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
             Long("transport") => arguments.transport = Some(transport(&parser.value()?.string()?)?),
             Long("child") => arguments.child = Some(parser.value()?.string()?),
+            Long(harness::CLEANER_FLAG) => return harness::run_cleaner(),
             Long(faults::CONNECTOR_FLAG) => return faults::connector(&parser.value()?.string()?),
             Value(word) => arguments.words.push(word.string()?),
             other => bail!("{}; see --help", other.unexpected()),
@@ -103,7 +110,10 @@ fn transport(name: &str) -> Result<Transport> {
 
 fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
     ensure!(
-        arguments.words == ["soak"] && arguments.groups.is_empty() && !arguments.list,
+        arguments.words == ["soak"]
+            && arguments.groups.is_empty()
+            && !arguments.list
+            && arguments.part == Part::default(),
         "--faults goes only with `soak`, --seed and --transport"
     );
     ensure!(faults > 0, "--faults must be at least 1");
@@ -138,12 +148,13 @@ fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
         print!("{}", faults::table(&runner(true)?.run(&tests, &[])));
         return Ok(ExitCode::SUCCESS);
     }
-    let tests = registry.select(
+    let mut tests = registry.select(
         &arguments.groups,
         &arguments.words,
         arguments.transport,
         arguments.all,
     )?;
+    arguments.part.narrow(&registry, &mut tests)?;
     if arguments.list {
         // A reader such as head(1) may leave early.
         let _ = tests

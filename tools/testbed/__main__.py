@@ -43,6 +43,8 @@ def _stages(arguments: argparse.Namespace) -> int:
     for name in arguments.names:
         if name not in known:
             raise report.Failure(f"there is no stage {name}; choose from: {' '.join(known)}")
+    if not arguments.names:
+        kernel.prepare_in_background()
     return runner.run({name: known[name] for name in arguments.names or arguments.default})
 
 
@@ -58,7 +60,12 @@ def main() -> int:
     run.set_defaults(function=_run)
     actions.add_parser("clippy").set_defaults(function=_clippy)
     actions.add_parser("fmt").set_defaults(function=_fmt)
-    for name, default, others in (("test", stages.TEST, stages.BY_NAME), ("soak", stages.SOAK, {})):
+    tests = stages.TEST_ALL | stages.BY_NAME
+    for name, default, others in (
+        ("test", stages.TEST, tests),
+        ("test-all", stages.TEST_ALL, tests),
+        ("soak", stages.SOAK, {}),
+    ):
         action = actions.add_parser(name)
         action.add_argument("names", nargs="*")
         action.add_argument("--list", action="store_true")

@@ -3,6 +3,8 @@
 
 import functools
 import re
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,3 +116,15 @@ def prepare(flavour: str) -> Kernel:
         )
         built.write(kernel.source.identity)
     return kernel
+
+
+def prepare_in_background() -> None:
+    """Build the kernels in turn, with the CPU time that other work leaves."""
+
+    def build() -> None:
+        # Whoever needs the kernel meets the same failure, and reports it.
+        with suppress(Failure):
+            for flavour in FRAGMENTS:
+                prepare(flavour)
+
+    threading.Thread(target=build, daemon=True).start()

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import buildroot, cache, host, kernel, payload, ports, products, shared_core
+from . import buildroot, cache, host, initramfs, kernel, payload, ports, products, shared_core, tsc
 from .report import Failure, duration, tail
 
 MAX_CPUS = 8  # CONFIG_NR_CPUS
@@ -30,10 +30,15 @@ SYSTEM_LIBRARIES = ("/usr", "/usr/bin", "/usr/lib", "/usr/sbin", "/usr/share")
 # prefers where the CPU calls them fast: they move one byte at a time.
 CPU = "max,la57=off,erms=off,fsrm=off,fsrs=off,fsrc=off,fzrm=off"
 
+# An emulated timer on a busy host is late, not broken.
+TRUST_TIMERS = "no_timer_check tsc=reliable"
+
+# An instruction takes a nanosecond, and an idle guest skips to its next timer.
+VIRTUAL_TIME = ("-icount", "shift=0,sleep=off")
+
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=7 printk.devkmsg=on log_buf_len=4M panic=-1 oops=panic "
-    # An emulated timer on a busy host is late, not broken.
-    "no_timer_check tsc=reliable "
+    f"{TRUST_TIMERS} "
     "root=root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 ro "
     f"init={payload.INSIDE}/init"
 )
@@ -62,6 +67,7 @@ class Job:
     shared_core: bool = False
     # Whether the C modules' names load nvmeof.
     stand_ins: bool = False
+    virtual_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ class Streams:
 def check(job: Job) -> None:
     if not 1 <= job.cpus <= MAX_CPUS:
         raise Failure(f"the guest can have 1 to {MAX_CPUS} CPUs, not {job.cpus}")
+    if job.virtual_time and job.cpus != 1:
+        raise Failure(f"a guest in virtual time has 1 CPU, not {job.cpus}")
     if job.stand_ins and job.driver != "rust":
         raise Failure("the stand-ins load nvmeof, so they cannot go with the C driver")
     if len(job.shares) > MAX_SHARES:
@@ -122,12 +130,22 @@ def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True
     ]
 
 
+def _boot_options(job: Job) -> list[str]:
+    if job.virtual_time:
+        arguments = f"{KERNEL_ARGUMENTS} rdinit={payload.INSIDE}/rdinit"
+        return [*VIRTUAL_TIME, "-initrd", f"{payload.INSIDE}/{initramfs.NAME}", "-append", arguments]
+    # Under -icount the TSC counts instructions, and the host cannot disturb its calibration.
+    if any(word.lstrip("-") == "icount" for word in job.qemu_arguments):
+        return ["-append", KERNEL_ARGUMENTS]
+    return ["-append", f"{KERNEL_ARGUMENTS} tsc_early_khz={tsc.khz()}"]
+
+
 def _qemu_command(
     job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str]
 ) -> list[str]:
     command = [
-        *bare_qemu(guest, log, job.cpus, job.allow_kvm),
-        *("-append", KERNEL_ARGUMENTS),
+        *bare_qemu(guest, log, job.cpus, job.allow_kvm and not job.virtual_time),
+        *_boot_options(job),
         *_export("root", "/", ",readonly=on"),
         *("-device", "virtio-serial-pci,id=testbed,max_ports=4"),
     ]
@@ -236,7 +254,11 @@ def run(job: Job, streams: Streams, log: Path) -> int:
         }
 
         binds = {payload.INSIDE: directory, **{str(share): share for share in job.shares}}
-        script = f'depmod -b {payload.INSIDE} "$1" && cd "$2" && shift 2 && exec "$@"'
+        steps = [f'depmod -b {payload.INSIDE} "$1"']
+        if job.virtual_time:
+            initramfs.add_root(directory)
+            steps.append(initramfs.ADD_PAYLOAD)
+        script = " && ".join([*steps, 'cd "$2"', "shift 2", 'exec "$@"'])
         command = [
             *("sh", "-c", script, "sh", guest.release, str(job.directory)),
             *_qemu_command(job, guest, log, port_names),

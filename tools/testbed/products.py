@@ -105,3 +105,8 @@ def cargo_build(selection: Sequence[str]) -> list[Path]:
 def tools() -> list[Path]:
     """Build the workspace's programs."""
     return cargo_build(["--workspace", "--bins"])
+
+
+def tool(name: str) -> Path:
+    (program,) = (program for program in tools() if program.name == name)
+    return program

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import buildroot, cache, kernel, machine, products, results, system, target
+from . import buildroot, cache, kernel, machine, products, results, system, target, tsc
 from .report import Failure, duration, tail
 from .results import equal
 from .runner import Stage
@@ -58,7 +58,8 @@ TESTIMONY = [
 
 def _kernel_arguments(port: int) -> str:
     return (
-        "console=ttyS0 printk.devkmsg=on panic=-1 oops=panic no_timer_check tsc=reliable "
+        "console=ttyS0 printk.devkmsg=on panic=-1 oops=panic "
+        f"{machine.TRUST_TIMERS} tsc_early_khz={tsc.khz()} "
         "rd.shell=0 rd.emergency=poweroff rd.retry=600 systemd.default_timeout_start_sec=600 "
         f"net.ifnames=0 ip={target.GUEST_ADDRESS}:::24::eth0:none root=LABEL=root rw "
         f"rd.nvmf.hostid={HOST_ID} rd.nvmf.hostnqn=nqn.2014-08.org.nvmexpress:uuid:{HOST_ID} "

@@ -5,19 +5,19 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .cache import CHECKOUT
+
 PLAN = re.compile(r"1\.\.(\d+)\b")
 RESULT = re.compile(r"(ok|not ok) \d+\s*(?:- )?([^#]*?)\s*(?:#\s*(.*))?$")
 SUBTEST = "# Subtest: "
 CARGO_RESULT = re.compile(r"^test (.+) \.\.\. (ok|FAILED|ignored)\b", re.MULTILINE)
 UNITTEST_RESULT = re.compile(r"^(test\w+) \(.*\) \.\.\. (.*)$", re.MULTILINE)
 
-# Warnings and oopses, and the reports of KASAN, lockdep, kmemleak and the stall detectors.
-ALARM = re.compile(
-    r"WARNING:|BUG:|kernel BUG at|Oops|general protection fault|panicked at|Kernel panic|UBSAN:"
-    r"|INFO: task |INFO: trying to register non-static key|detected (expedited )?stall"
-    r"|suspected memory leak|turning off the locking correctness validator"
-    r"|printk messages dropped"
-)
+ALARMS = [
+    line
+    for line in (CHECKOUT / "selftests/kernel-alarms.list").read_text().splitlines()
+    if line and not line.startswith("#")
+]
 ALARM_CONTEXT_LINES = 60
 
 
@@ -119,7 +119,7 @@ def python_tests(output: str) -> list[Result]:
 def kernel_log(text: str) -> Result:
     lines = text.splitlines()
     for number, line in enumerate(lines):
-        if ALARM.search(line):
+        if any(alarm in line for alarm in ALARMS):
             context = lines[number : number + ALARM_CONTEXT_LINES]
             return Result("kernel log", False, "\n".join(context))
     return Result("kernel log", bool(lines), "" if lines else "the log is empty")

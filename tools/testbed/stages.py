@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What `make test` and `make soak` consist of."""
+"""What `make test`, `make test-all` and `make soak` consist of."""
 
 import re
 import subprocess
@@ -15,6 +15,7 @@ from . import (
     products,
     remote_root,
     results,
+    selftests,
     switching,
     vm_checks,
 )
@@ -22,9 +23,9 @@ from .machine import Job
 from .report import Failure
 from .results import equal
 from .runner import Stage
+from .selftests import Run, in_virtual_time, on_real_cpus
 
 MINUTE = 60
-SELFTESTS = "nvmeof-selftests"
 
 # As a user would, away from the checkout: unpack, build, install.
 BUILD_FROM_TARBALL = """
@@ -142,14 +143,15 @@ def _bench(stage: Stage) -> None:
     stage.guest_command(Job([check], timeout=10 * MINUTE))
 
 
-def _selftests(flavour: str, cpus: int, minutes: int, *arguments: str) -> Callable[[Stage], None]:
-    job = Job([SELFTESTS, *arguments], flavour=flavour, cpus=cpus, timeout=minutes * MINUTE)
-    return lambda stage: stage.guest_ktap(job)
+def _selftests_coverage(stage: Stage) -> None:
+    stage.record(selftests.coverage(TEST_ALL.values()))
 
 
-# In starting order. The longest chain goes first; beside it, the checks that fail soonest.
-TEST = {
-    "selftests-debug": _selftests("debug", 2, 45),
+Stages = dict[str, Callable[[Stage], None]]
+
+# Each list is in starting order. With an empty cache the kernels are built meanwhile, so the
+# stages that need none come first and those that need the debug kernel last.
+WITHOUT_KERNEL: Stages = {
     "rustfmt": _rustfmt,
     "shellcheck": _shellcheck,
     "ruff": _ruff,
@@ -157,34 +159,69 @@ TEST = {
     "python-tests": _python_tests,
     "cargo-clippy": _cargo_clippy,
     "cargo-tests": _cargo_tests,
-    "selftests": _selftests("fast", 4, 40),
-    "selftests-1cpu": _selftests("fast", 1, 20, "--group", "data"),
-    "kunit": _kunit,
+    "selftests-coverage": _selftests_coverage,
+}
+FAST_SELFTESTS = {
+    "selftests-virtual": in_virtual_time("fast", 30, "--clock=virtual"),
+    "selftests-real": on_real_cpus("fast", 30, "--clock=real"),
+}
+ON_FAST_KERNEL: Stages = {
+    "module-clippy": _module_clippy,
+    "install": switching.install,
+}
+LONG_ON_FAST_KERNEL: Stages = {
+    "selftests-1cpu": Run("fast", 1, 20, ("--group", "data")),
     "dist": _dist,
     "local-disk": switching.local_disk,
-    "install": switching.install,
     "remote-root": remote_root.run,
-    "module-clippy": _module_clippy,
     "options": _options,
     "vm": _vm,
     "bench": _bench,
 }
+DEBUG_SELFTESTS = {
+    "selftests-debug-virtual": in_virtual_time("debug", 45, "--clock=virtual"),
+    "selftests-debug-real": on_real_cpus("debug", 45, "--clock=real"),
+}
 
-BY_NAME = {"layers": _layers, "stack-frames": _stack_frames}
+TEST: Stages = {
+    **WITHOUT_KERNEL,
+    **{name: run.quick() for name, run in FAST_SELFTESTS.items()},
+    **ON_FAST_KERNEL,
+    **{name: run.quick() for name, run in DEBUG_SELFTESTS.items()},
+    "kunit": _kunit,
+}
 
-GUESTS = (("fast", "", 4), ("debug", "-debug", 2))
+TEST_ALL: Stages = {
+    **WITHOUT_KERNEL,
+    **FAST_SELFTESTS,
+    **ON_FAST_KERNEL,
+    **LONG_ON_FAST_KERNEL,
+    **DEBUG_SELFTESTS,
+    "kunit": _kunit,
+}
+
+# These run only when named. The tests for virtual time get several CPUs in them.
+BY_NAME: Stages = {
+    "selftests": on_real_cpus("fast", 40),
+    "selftests-debug": on_real_cpus("debug", 45),
+    "layers": _layers,
+    "stack-frames": _stack_frames,
+}
+
+GUESTS = (("fast", ""), ("debug", "-debug"))
 FAULTS = {"fast": 1000, "debug": 100}
 
-SOAK = {
-    f"soak{fabric}{kind}": _selftests(
-        flavour, cpus, 240, "soak", f"--faults={FAULTS[flavour]}", f"--transport={transport}"
+SOAK: Stages = {
+    f"soak{fabric}{kind}": on_real_cpus(
+        flavour, 240, "soak", f"--faults={FAULTS[flavour]}", f"--transport={transport}"
     )
     for transport, fabric in (("tcp", ""), ("rxe", "-rxe"), ("siw", "-siw"))
-    for flavour, kind, cpus in GUESTS
-} | {
-    f"{transport}{kind}": _selftests(
-        flavour, cpus, 90, "--group=data,multipath,faults", f"--transport={transport}"
+    for flavour, kind in GUESTS
+}
+SOAK |= {
+    f"{transport}{kind}": on_real_cpus(
+        flavour, 90, "--group=data,multipath,faults", f"--transport={transport}"
     )
     for transport in ("rxe", "siw")
-    for flavour, kind, cpus in GUESTS
+    for flavour, kind in GUESTS
 }

@@ -18,7 +18,7 @@ HOST_ADDRESS = "10.0.2.2"
 @contextmanager
 def serve(sandbox: Sandbox, arguments: Sequence[str]) -> Iterator[int]:
     """Run nvmeof-target on a free port, and yield that."""
-    (program,) = (tool for tool in products.tools() if tool.name == "nvmeof-target")
+    program = products.tool("nvmeof-target")
     command = [products.inside(program), "--listen", "127.0.0.1:0", *arguments]
     with sandbox.spawn(command, stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():

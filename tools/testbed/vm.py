@@ -14,7 +14,7 @@ from . import machine, ports
 
 USAGE = (
     "tools/vm [--driver rust|c] [--debug] [--cpus N] [--shared-core] [--stand-ins]\n"
-    "                [--share DIR]... [--qemu ARG]... [-- COMMAND...]"
+    "                [--virtual-time] [--share DIR]... [--qemu ARG]... [-- COMMAND...]"
 )
 ENVIRONMENT = """environment:
   NVMEOF_CACHE          where the build root and kernels are kept (~/.cache/nvmeof)
@@ -34,9 +34,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--driver", choices=("rust", "c"), default="rust", help="the driver to load (rust)")
     add("--debug", action="store_true", help="boot the kernel with KASAN, lockdep and kmemleak")
-    add("--cpus", type=int, default=2, metavar="N", help="the number of CPUs (2)")
+    add("--cpus", type=int, metavar="N", help="the number of CPUs (2)")
     add("--shared-core", action="store_true", help="patch nvme-core, and load it beside nvmeof")
     add("--stand-ins", action="store_true", help="make the C modules' names load nvmeof")
+    add("--virtual-time", action="store_true", help="use 1 CPU, and skip ahead whenever it is idle")
     add(
         "--share",
         action="append",
@@ -69,6 +70,7 @@ def parse(arguments: list[str]) -> machine.Job:
     # Sorted, so that a share inside another is mounted after it.
     shares = sorted({Path(os.path.abspath(os.path.expanduser(share))) for share in parsed.share})
     flavour = "debug" if parsed.debug else "fast"
+    default_cpus = 1 if parsed.virtual_time else machine.Job.cpus
     environment = {"TERM": os.environ.get("TERM", "dumb")}
     # If our directory is shared, relative paths can mean the same inside.
     here = Path.cwd()
@@ -77,13 +79,14 @@ def parse(arguments: list[str]) -> machine.Job:
         list(words),
         parsed.driver,
         flavour,
-        parsed.cpus,
+        default_cpus if parsed.cpus is None else parsed.cpus,
         shares,
         qemu_arguments,
         directory=here if is_shared else machine.Job.directory,
         environment=environment,
         shared_core=parsed.shared_core,
         stand_ins=parsed.stand_ins,
+        virtual_time=parsed.virtual_time,
     )
 
 

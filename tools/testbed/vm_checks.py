@@ -26,6 +26,21 @@ printf 'no newline' > /dev/stderr
 exit 42
 """
 
+# The sleep is longer than the check may take. Then removing a file from a frozen file system
+# keeps the selftests' cleanup in uninterruptible sleep.
+IN_VIRTUAL_TIME = """
+set -e
+start=${EPOCHREALTIME/.}
+nvme version > /dev/null
+sleep 600
+echo "$(((${EPOCHREALTIME/.} - start) / 1000000)) s"
+
+mkfs.ext4 -q /tmp/image 16M
+mount --mkdir -o loop /tmp/image /run/nvmeof-selftests
+fsfreeze --freeze /run/nvmeof-selftests
+exec nvmeof-selftests abi::option_list
+"""
+
 
 def _read(path: Path) -> str | None:
     return path.read_text("utf-8") if path.exists() else None
@@ -91,8 +106,18 @@ def _kill() -> Iterator[Result]:
             yield equal("SIGKILL ends QEMU", (booted, held, reader.wait()), (True, True, 0))
 
 
+def _virtual_time() -> Iterator[Result]:
+    command = [*VM, "--virtual-time", "--", "bash", "-c", IN_VIRTUAL_TIME]
+    done = subprocess.run(command, input=b"", capture_output=True, timeout=SECONDS, check=False)
+    lines = done.stdout.decode(errors="replace").splitlines()
+    yield equal("virtual time skips sleeps, and nothing else", lines[:1], ["600 s"], repr(done))
+    hung = "# FAILED: cleaning up still hung after 90s" in lines
+    yield equal("selftests end despite a task in D state", (hung, done.returncode), (True, 1))
+
+
 def run() -> Iterator[Result]:
     yield from _ordinary_run()
     yield from _shell()
     yield from _panic()
     yield from _kill()
+    yield from _virtual_time()

@@ -14,7 +14,6 @@ use crate::host::{Controller, Driver};
 use crate::system::{machine, memory, netns, scratch, stack, sysfs, udev};
 
 /// The settings that tests may change, with the values they had at the start.
-#[derive(Clone)]
 pub(super) struct Baseline {
     settings: Vec<(PathBuf, String)>,
 }

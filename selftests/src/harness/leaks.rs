@@ -14,7 +14,7 @@ const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak does not report objects younger than five seconds.
 const MINIMUM_AGE: Duration = Duration::from_millis(5100);
 
-pub(super) fn unload_and_scan() -> Result<String> {
+pub(super) fn unload_and_scan() -> Result<()> {
     let driver = Driver::current();
     driver.unload()?;
     // An object is reported only once a second scan finds its contents unchanged.
@@ -31,5 +31,5 @@ pub(super) fn unload_and_scan() -> Result<String> {
         lockdep.lines().any(still_on),
         "lockdep has turned itself off"
     );
-    Ok(String::new())
+    Ok(())
 }

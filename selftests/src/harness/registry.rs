@@ -299,7 +299,7 @@ pub(crate) trait Body: Fn(Setup) -> Result<()> + Clone + 'static {}
 impl<F: Fn(Setup) -> Result<()> + Clone + 'static> Body for F {}
 
 /// Whether `name` contains `pattern`, in which `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     pattern
         .split('*')
         .try_fold(name, |rest, piece| Some(rest.split_once(piece)?.1))

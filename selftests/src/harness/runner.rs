@@ -4,25 +4,22 @@
 //!
 //! A test has a process of its own, so the runner survives one that is stuck in the kernel.
 
-use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, mem};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::process::{kill_process_group, Pid, Signal};
 
-use super::cleanup::Baseline;
-use super::{leaks, Test, OUTCOME_PREFIX};
+use super::cleaner::{Cleaner, CLEANUP_LIMIT};
+use super::{read_lines, Test, OUTCOME_PREFIX};
 use crate::system::kmsg::{self, KernelLog};
 use crate::system::wait::Task;
 use crate::system::{machine, sysfs, udev};
 
 const FAILURE_PREFIX: &str = "failure: ";
-const CLEANUP_LIMIT: Duration = Duration::from_secs(90);
-const LEAK_CHECK_LIMIT: Duration = Duration::from_secs(300);
 /// How many lines of a failed test's kernel log are shown, at each end.
 const LOG_LINES_SHOWN: usize = 250;
 
@@ -46,25 +43,25 @@ pub(crate) struct Report {
 
 /// One run of the suite.
 pub(crate) struct Runner {
-    baseline: Baseline,
+    cleaner: Cleaner,
     log: KernelLog,
     /// Sends KTAP to standard error, leaving standard output to the caller.
     use_stderr: bool,
     reports: Vec<Report>,
     /// Set when a test has left the machine in a state that would spoil the next.
     wedged: bool,
-    _udev: udev::Pause,
+    udev: udev::Pause,
 }
 
 impl Runner {
     pub(crate) fn new(use_stderr: bool) -> Result<Self> {
         Ok(Self {
-            baseline: Baseline::record()?,
+            cleaner: Cleaner::start()?,
             log: KernelLog::from_now()?,
             use_stderr,
             reports: Vec::new(),
             wedged: false,
-            _udev: udev::Pause::begin()?,
+            udev: udev::Pause::begin()?,
         })
     }
 
@@ -81,8 +78,8 @@ impl Runner {
             self.judge(&test.name, |runner| runner.supervise(test, child_args));
         }
         if machine::is_debug() {
-            self.judge("leaks::unload_and_scan", |_| {
-                Task::spawn(leaks::unload_and_scan).finish(LEAK_CHECK_LIMIT, "the leak check")?
+            self.judge("leaks::unload_and_scan", |runner| {
+                runner.cleaner.check_leaks().map(|()| String::new())
             });
         }
         let total = self.reports.len();
@@ -92,6 +89,10 @@ impl Runner {
             total - passed,
             started.elapsed()
         ));
+        if self.wedged {
+            // Starting udev again could hang as well.
+            mem::forget(self.udev);
+        }
         self.reports
     }
 
@@ -136,11 +137,7 @@ impl Runner {
     ) -> Result<String> {
         kmsg::mark(name);
         let outcome = run(self);
-        let baseline = self.baseline.clone();
-        let cleaned = Task::spawn(move || baseline.restore())
-            .finish(CLEANUP_LIMIT, "cleaning up")
-            .and_then(|result| result);
-        if let Err(error) = cleaned {
+        if let Err(error) = self.cleaner.restore() {
             dump_blocked_tasks();
             self.wedged = true;
             return Err(match outcome {
@@ -227,18 +224,6 @@ impl Runner {
             false => println!("{line}"),
         }
     }
-}
-
-fn read_lines(child: &mut Child) -> Result<Receiver<String>> {
-    let output = child.stdout.take().context("the test has no output pipe")?;
-    let (sender, receiver) = mpsc::channel();
-    thread::spawn(move || {
-        BufReader::new(output)
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| sender.send(line))
-    });
-    Ok(receiver)
 }
 
 /// Ends a test's process and whatever it started.

@@ -12,22 +12,7 @@ use rustix::fs::OFlags;
 const DEVICE: &str = "/dev/kmsg";
 const OVERRUN: &str = "the kernel's log overflowed, so a warning may have been lost";
 
-/// What warnings, oopses and the reports of KASAN, lockdep and the stall detectors contain.
-const ALARMS: &[&str] = &[
-    "WARNING:",
-    "BUG:",
-    "kernel BUG at",
-    "Oops",
-    "general protection fault",
-    "panicked at",
-    "UBSAN:",
-    "INFO: task ",
-    "INFO: trying to register non-static key",
-    "detected stall",
-    "suspected memory leak",
-    "turning off the locking correctness validator",
-    OVERRUN,
-];
+const ALARMS: &str = include_str!("../../kernel-alarms.list");
 
 /// Follows the messages that the kernel itself logs.
 pub(crate) struct KernelLog {
@@ -95,7 +80,11 @@ pub(crate) fn message(line: &str) -> &str {
 }
 
 pub(crate) fn is_alarming(line: &str) -> bool {
-    ALARMS.iter().any(|alarm| line.contains(alarm))
+    ALARMS
+        .lines()
+        .filter(|alarm| !alarm.is_empty() && !alarm.starts_with('#'))
+        .chain([OVERRUN])
+        .any(|alarm| line.contains(alarm))
 }
 
 /// Notes in the log that a test begins, for whoever reads the console after a crash.
@@ -115,5 +104,14 @@ mod tests {
         assert!(is_alarming(&line));
         assert!(!is_alarming("[ 1.0] nvme nvme0: new ctrl"));
         assert_eq!(parse("12,8,1,-;WARNING: from user space\n"), None);
+    }
+
+    #[test]
+    fn lost_lines_and_stalls_are_alarms_but_comments_are_not() {
+        assert!(is_alarming(OVERRUN));
+        assert!(is_alarming(
+            "rcu: INFO: rcu_preempt detected expedited stalls"
+        ));
+        assert!(!is_alarming("[ 1.0] # kmemleak"));
     }
 }

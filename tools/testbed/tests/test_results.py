@@ -61,6 +61,8 @@ class OtherOutputTest(unittest.TestCase):
             "WARNING: possible circular locking dependency detected",
             "kmemleak: 2 new suspected memory leaks (see /sys/kernel/debug/kmemleak)",
             "INFO: task fio:1 blocked for more than 120 seconds.",
+            "rcu: INFO: rcu_preempt detected expedited stalls on CPUs/tasks: { 1-.... }",
+            "** 12 printk messages dropped **",
         ):
             self.assertFalse(results.kernel_log(f"[ 0.1] Linux\n[ 2.0] {line}\n").passed, line)
         self.assertFalse(results.kernel_log("").passed)

@@ -25,6 +25,7 @@ class CommandLineTest(unittest.TestCase):
         for arguments, message in (
             (["--cpus", "0"], "1 to 8 CPUs"),
             (["--cpus", "9"], "1 to 8 CPUs"),
+            (["--virtual-time", "--cpus", "2"], "has 1 CPU"),
             (["--driver", "c", "--stand-ins"], "cannot go with the C driver"),
             (["--share", "/absent"], "not a directory"),
             (["--share", "/"], "needs that path"),

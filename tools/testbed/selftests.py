@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs of nvmeof-selftests. selftests/src/harness/schedule.rs says which test is in which part."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from . import buildroot, cache, products
+from .machine import Job
+from .results import Result, equal
+from .runner import Stage
+
+PROGRAM = "nvmeof-selftests"
+REAL_CPUS = {"fast": 4, "debug": 2}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stage. Its timeout is in the host's time."""
+
+    flavour: str
+    cpus: int
+    minutes: int
+    arguments: tuple[str, ...] = ()
+    virtual_time: bool = False
+
+    def __call__(self, stage: Stage) -> None:
+        stage.guest_ktap(
+            Job(
+                [PROGRAM, *self.arguments],
+                flavour=self.flavour,
+                cpus=self.cpus,
+                timeout=self.minutes * 60,
+                virtual_time=self.virtual_time,
+            )
+        )
+
+    def quick(self) -> "Run":
+        return replace(self, arguments=(*self.arguments, "--quick"))
+
+    def names(self) -> set[str]:
+        """The tests that it would run, from the program itself in a stand-in for the guest."""
+        command = [products.inside(products.tool(PROGRAM)), "--list", *self.arguments]
+        with cache.scratch() as cpus:
+            for number in range(self.cpus):
+                (cpus / f"cpu{number}").mkdir()
+            sandbox = buildroot.sandbox().with_binds({"/sys/devices/system/cpu": cpus})
+            sandbox = sandbox.with_environment(NVMEOF_KERNEL=self.flavour)
+            return set(sandbox.capture("listing the selftests", command).split())
+
+
+def on_real_cpus(flavour: str, minutes: int, *arguments: str) -> Run:
+    return Run(flavour, REAL_CPUS[flavour], minutes, arguments)
+
+
+def in_virtual_time(flavour: str, minutes: int, *arguments: str) -> Run:
+    return Run(flavour, 1, minutes, arguments, virtual_time=True)
+
+
+def coverage(stages: Iterable[object]) -> Iterator[Result]:
+    """Whether `stages` run every test on the fast kernel, and all that suit it on the debug one."""
+    runs = [stage for stage in stages if isinstance(stage, Run)]
+    for whole in (on_real_cpus("fast", 0, "--all"), on_real_cpus("debug", 0)):
+        parts = (run.names() for run in runs if run.flavour == whole.flavour)
+        left_out = sorted(whole.names().difference(*parts))
+        yield equal(f"no test is left out on the {whole.flavour} kernel", left_out, [])
