@@ -8,6 +8,7 @@ from collections.abc import Callable
 from . import (
     buildroot,
     cache,
+    compile_fail,
     frames,
     kernel,
     layers,
@@ -96,6 +97,15 @@ def _layers(stage: Stage) -> None:
     stage.record(layers.check(cache.CHECKOUT))
 
 
+def _mutations(stage: Stage) -> None:
+    command = ["python3", "tools/testbed/mutations.py"]
+    stage.unit_tests(buildroot.sandbox(), command, results.cargo_tests)
+
+
+def _compile_fail(stage: Stage) -> None:
+    stage.record(compile_fail.check(kernel.prepare("fast")))
+
+
 def _stack_frames(stage: Stage) -> None:
     fast = kernel.prepare("fast")
     command = [*frames.DISASSEMBLE, products.inside(products.module(fast))]
@@ -156,6 +166,7 @@ WITHOUT_KERNEL: Stages = {
     "shellcheck": _shellcheck,
     "ruff": _ruff,
     "mypy": _mypy,
+    "layers": _layers,
     "python-tests": _python_tests,
     "cargo-clippy": _cargo_clippy,
     "cargo-tests": _cargo_tests,
@@ -167,6 +178,8 @@ FAST_SELFTESTS = {
 }
 ON_FAST_KERNEL: Stages = {
     "module-clippy": _module_clippy,
+    "compile-fail": _compile_fail,
+    "stack-frames": _stack_frames,
     "install": switching.install,
 }
 LONG_ON_FAST_KERNEL: Stages = {
@@ -193,6 +206,7 @@ TEST: Stages = {
 
 TEST_ALL: Stages = {
     **WITHOUT_KERNEL,
+    "mutations": _mutations,
     **FAST_SELFTESTS,
     **ON_FAST_KERNEL,
     **LONG_ON_FAST_KERNEL,
@@ -204,8 +218,6 @@ TEST_ALL: Stages = {
 BY_NAME: Stages = {
     "selftests": on_real_cpus("fast", 40),
     "selftests-debug": on_real_cpus("debug", 45),
-    "layers": _layers,
-    "stack-frames": _stack_frames,
 }
 
 GUESTS = (("fast", ""), ("debug", "-debug"))
