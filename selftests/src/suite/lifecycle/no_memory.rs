@@ -108,6 +108,8 @@ fn fail_in_reset(
     disk: &Disk,
     nth: u32,
 ) -> Result<Outcome> {
+    // Attempts are 100 ms apart. Sooner, another worker would make this one.
+    sleep(millis(150));
     let first = HeldCommand::set(&target.hooks(), is_shutdown);
     let last = HeldCommand::set(&target.hooks(), is_admin_connect);
     let file = controller.attribute("reset_controller");

@@ -50,6 +50,10 @@ const BAD_CONTROLLERS: &[Case] = &[
     ("no SGLs", |id| put(id, 536, [0; 4])),
     ("IOCCSZ 3", |id| put(id, 1792, 3_u32.to_le_bytes())),
     ("IORCSZ 0", |id| put(id, 1796, [0; 4])),
+];
+
+/// These fail the Identify command itself.
+const SHORT_CONTROLLERS: &[Case] = &[
     ("half the data", |id| id.truncate(2048)),
     ("no data", Vec::clear),
 ];
@@ -114,12 +118,12 @@ const BAD_ANA_LOGS: &[Case] = &[
     ("an unknown state", |log| log[32] = 9),
 ];
 
-fn expect_refusal(target: &TestTarget, options: &str, name: &str) -> Result<()> {
+fn expect_refusal(target: &TestTarget, options: &str, name: &str, errno: Errno) -> Result<()> {
     let outcome = target
         .start_connect(0, options)
         .join("the connect")
         .context(name.to_owned())??;
-    fabrics::expect_documented_errno(outcome, Errno::INVAL)
+    fabrics::expect_documented_errno(outcome, errno)
         .with_context(|| format!("a target with {name}"))?;
     wait::until("the connections to close", || {
         target.port(0).queues().is_empty()
@@ -133,7 +137,7 @@ fn greeting(setup: Setup) -> Result<()> {
             edit(pdu);
             Greeting::Prompt
         });
-        expect_refusal(&target, "hdr_digest", name)?;
+        expect_refusal(&target, "hdr_digest", name, Errno::INVAL)?;
         ensure!(
             target.port(0).counters().received == 0,
             "a command followed {name}"
@@ -144,10 +148,15 @@ fn greeting(setup: Setup) -> Result<()> {
 
 fn controller_refused(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
-    for &(name, edit) in BAD_CONTROLLERS {
-        let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
-        expect_refusal(&target, SMALL, name)?;
-        ensure!(fault.count() > 0, "the connect failed before it met {name}");
+    for (cases, errno) in [
+        (BAD_CONTROLLERS, Errno::INVAL),
+        (SHORT_CONTROLLERS, Errno::IO),
+    ] {
+        for &(name, edit) in cases {
+            let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
+            expect_refusal(&target, SMALL, name, errno)?;
+            ensure!(fault.count() > 0, "the connect failed before it met {name}");
+        }
     }
     target.connect(0, SMALL).map(drop)
 }
