@@ -127,7 +127,9 @@ class Crate:
     @classmethod
     def load(cls, root: Path) -> "Crate":
         files = (file for file in root.parent.rglob("*.rs") if file.is_file())
-        return cls(root.name, {str(f.relative_to(root.parent)): f.read_text("utf-8") for f in files})
+        return cls(
+            root.name, {str(f.relative_to(root.parent)): f.read_text("utf-8") for f in files}
+        )
 
     def named(self, mention: Mention) -> ItemPath | None:
         """The path as written, made absolute. None if it does not start in this crate."""
@@ -199,7 +201,11 @@ class Crate:
         while depth >= 0 and (word := tokens.take()):
             before, line = tokens.peek(-2), tokens.line
             depth += (word == "{") - (word == "}")
-            if word == "pub" and tokens.peek() == "(" and tokens.peek(1) in ("in", "super", "crate"):
+            if (
+                word == "pub"
+                and tokens.peek() == "("
+                and tokens.peek(1) in ("in", "super", "crate")
+            ):
                 while tokens.take() not in (")", ""):
                     pass
             elif word == "mod" and tokens.peek().isidentifier():

@@ -4,6 +4,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from .crates import Crate, ItemPath, Mention
@@ -43,7 +44,11 @@ def stray_files(files: Iterable[str]) -> Iterator[str]:
 def upward_paths(driver: Crate) -> Iterator[str]:
     for mention in driver.mentions:
         target, here = driver.named(mention), mention.module
-        if target is not None and not _is_under(target, here[:1]) and _layer(target) >= _layer(here):
+        if (
+            target is not None
+            and not _is_under(target, here[:1])
+            and _layer(target) >= _layer(here)
+        ):
             yield f"{mention} is not below {here[0]}"
 
 
@@ -65,7 +70,7 @@ def _cycles_in(edges: dict[tuple[ItemPath, ItemPath], Mention]) -> Iterator[str]
             cycle = error.args[1]
         else:
             return
-        steps = list(zip(cycle, cycle[1:], strict=False))
+        steps = list(pairwise(cycle))
         names = " -> ".join("::".join(module) or "crate" for module in cycle)
         yield "\n    ".join([names, *(str(edges[step]) for step in steps)])
         # Break this one, to find the next.

@@ -133,7 +133,13 @@ def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True
 def _boot_options(job: Job) -> list[str]:
     if job.virtual_time:
         arguments = f"{KERNEL_ARGUMENTS} rdinit={payload.INSIDE}/rdinit"
-        return [*VIRTUAL_TIME, "-initrd", f"{payload.INSIDE}/{initramfs.NAME}", "-append", arguments]
+        return [
+            *VIRTUAL_TIME,
+            "-initrd",
+            f"{payload.INSIDE}/{initramfs.NAME}",
+            "-append",
+            arguments,
+        ]
     # Under -icount the TSC counts instructions, and the host cannot disturb its calibration.
     if any(word.lstrip("-") == "icount" for word in job.qemu_arguments):
         return ["-append", KERNEL_ARGUMENTS]

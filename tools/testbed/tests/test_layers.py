@@ -2,6 +2,7 @@
 """Each rule of the layers stage passes a good crate and finds what it should in a bad one."""
 
 import unittest
+from itertools import pairwise
 
 from testbed import layers
 from testbed.crates import Crate
@@ -47,7 +48,7 @@ class DriverTest(unittest.TestCase):
             "use crate::*;",
             "fn f() { crate::now(); }",
             "fn f<'a>(x: &'a crate::uapi::Session) -> char { '\"' }",
-            "fn f() { let _ = '\"'; crate::uapi::start::<u8>(\"\"); }",
+            'fn f() { let _ = \'"\'; crate::uapi::start::<u8>(""); }',
             "macro_rules! m { () => { $crate::uapi::start() } }",
             "mod tests { fn f() {} } use super::super::uapi;",
         ):
@@ -61,7 +62,7 @@ class DriverTest(unittest.TestCase):
         allowed = {name for name in layers.LAYERS if may_name("rdma", name)}
         self.assertEqual(allowed, {"base", "transport", "rdma"})
         order = ["base", "transport", "multipath", "association", "controller", "uapi"]
-        for lower, higher in zip(order, order[1:], strict=False):
+        for lower, higher in pairwise(order):
             self.assertEqual((may_name(higher, lower), may_name(lower, higher)), (True, False))
 
     def test_violation_says_where(self) -> None:
