@@ -6,6 +6,7 @@
 //! An association never recovers. The first failure of any part is recorded, ends every wait on it,
 //! and goes to its [`Listener`], which closes it and makes another.
 
+mod abort;
 #[cfg(CONFIG_NVMEOF_AUTH)]
 mod authentication;
 mod close;
@@ -17,6 +18,7 @@ mod effects;
 mod events;
 mod fence;
 mod identified;
+mod io_queues;
 mod keep_alive;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod keys;
@@ -28,6 +30,10 @@ mod statistics;
 #[cfg(CONFIG_NVMEOF_AUTH)]
 pub(crate) use self::credentials::Credential;
 pub(crate) use self::{
+    commands::{
+        IdentifyData,
+        Started, //
+    },
     config::Config,
     identified::{
         ControllerIdentity,
@@ -36,9 +42,11 @@ pub(crate) use self::{
 };
 
 use self::{
+    abort::Aborts,
     close::FenceWork,
     effects::EffectsLogs,
     events::{
+        AcknowledgeWork,
         EventWork,
         Events, //
     },
@@ -57,6 +65,10 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         new_mutex,
         Arc,
         ArcBorrow,
@@ -73,7 +85,10 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::Command,
     event::AsyncEvent,
-    host::watchdog::Alarm, //
+    host::{
+        recovery::may_close_for_reads,
+        watchdog::Alarm, //
+    },
 };
 
 /// Whoever owns an association.
@@ -82,9 +97,16 @@ pub(crate) trait Listener: Send + Sync {
     fn failed(self: ArcBorrow<'_, Self>, epoch: u64);
 
     /// Acts on an asynchronous event, and tells whether the controller will raise its kind again.
-    /// If not, this is called again later. Runs without I/O.
+    /// Runs without I/O.
     fn handle_event(self: ArcBorrow<'_, Self>, association: &Identified, event: AsyncEvent)
         -> bool;
+
+    /// Tries again to have the controller raise the kind of `event`, and tells as `handle_event`.
+    fn acknowledge_event(
+        self: ArcBorrow<'_, Self>,
+        association: &Identified,
+        event: AsyncEvent,
+    ) -> bool;
 }
 
 #[pin_data]
@@ -94,6 +116,8 @@ pub(crate) struct Association {
     /// Tells this association from the controller's others. Never 0.
     epoch: u64,
     waiter: Arc<Waiter>,
+    /// Whether the connection is known not to carry commands, so that draining it is pointless.
+    broken: AtomicFlag,
     /// Set by Identify Controller. See [`Identified`].
     identity: SetOnce<Arc<ControllerIdentity>>,
     /// Once it is set, new queues use TLS with this key.
@@ -111,9 +135,13 @@ pub(crate) struct Association {
     #[pin]
     effects: EffectsLogs,
     #[pin]
+    aborts: Aborts,
+    #[pin]
     fence: Fence,
     #[pin]
     event_work: Work<EventWork>,
+    #[pin]
+    acknowledge_work: Work<AcknowledgeWork>,
     #[pin]
     fence_work: Work<FenceWork>,
     /// Dropped last, as it holds the module.
@@ -133,6 +161,7 @@ impl Association {
             config: config.clone(),
             epoch,
             waiter: Waiter::new()?,
+            broken: AtomicFlag::new(false),
             identity: SetOnce::new(),
             #[cfg(CONFIG_NVMEOF_TLS)]
             psk: SetOnce::new(),
@@ -141,8 +170,10 @@ impl Association {
             keep_alive <- KeepAlive::new(),
             events <- Events::new(),
             effects <- EffectsLogs::new(),
+            aborts <- Aborts::new(),
             fence <- Fence::new(),
             event_work <- new_work!(&config.workqueues.admin),
+            acknowledge_work <- new_work!(&config.workqueues.admin),
             fence_work <- new_work!(&config.workqueues.timers),
             listener,
         });
@@ -153,11 +184,22 @@ impl Association {
         self.epoch
     }
 
-    /// Records that the association is of no more use, unless that is known. Any context.
+    /// Records that the association is of no more use, unless that is known. Its writes get a
+    /// moment to finish before it is closed. Any context.
     pub(crate) fn fail(&self, cause: Cause) {
         if self.waiter.record_failure(cause) {
             self.listener.as_arc_borrow().failed(self.epoch);
         }
+    }
+
+    /// As [`fail`](Self::fail), for a connection on which nothing will finish.
+    fn break_off(&self, cause: Cause) {
+        self.broken.store(true, Relaxed);
+        self.fail(cause);
+    }
+
+    pub(crate) fn is_broken(&self) -> bool {
+        self.broken.load(Relaxed)
     }
 
     /// The first failure. Any context.
@@ -187,12 +229,24 @@ impl Association {
             Some(Alarm::SendKeepAlive) => {
                 self.send_reserved(Command::keep_alive(), PendingCommand::KeepAlive)
             }
-            Some(Alarm::KeepAliveUnanswered) => self.fail(Cause::Timeout("a keep-alive reply")),
+            Some(Alarm::KeepAliveUnanswered) => {
+                self.break_off(Cause::Timeout("a keep-alive reply"))
+            }
             Some(Alarm::KeepAliveRefused) => {
                 self.fail(Cause::Other("the target refuses keep-alive commands", EIO))
             }
             Some(Alarm::ReadUnanswered) => self.fail(Cause::IO_TIMEOUT),
         }
         silent
+    }
+
+    /// Fails over the outstanding reads that have a responsive path.
+    pub(crate) fn abandon_reads(&self) {
+        if self.queues.abandon_reads() && may_close_for_reads(self.queues.outstanding()) {
+            self.break_off(Cause::Other(
+                "the target is silent, and reads have another path",
+                EIO,
+            ));
+        }
     }
 }

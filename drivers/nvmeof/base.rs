@@ -6,6 +6,7 @@
 pub(crate) mod log;
 
 mod cause;
+mod job;
 mod user_ops;
 mod values;
 mod workqueues;
@@ -15,6 +16,7 @@ pub(crate) use self::{
         Cause,
         InWords, //
     },
+    job::Job,
     log::{
         rate_limit,
         Subject, //

@@ -41,9 +41,9 @@
 //! 9. `Queues::list`
 //! 10. The lock of one queue, which its transport describes
 //!
-//! Four more are held while a command runs, and so come before `Queues::list`, but never nest with
-//! 1 to 8: `KeepAlive::change`, `EffectsLogs::by_command_set`, `Association::authenticated` and
-//! `Management::opal`.
+//! Five more are held while a command runs, and so come before `Queues::list`, but never nest with
+//! 1 to 8: `KeepAlive::change`, `EffectsLogs::by_command_set`, `Association::authenticated`,
+//! `Aborts::turn` and `Management::opal`.
 //!
 //! Every spinlock outside a transport is innermost, except that `Health::machine` of a path nests
 //! in `Quiesce::state`. Those that a completion takes disable interrupts.

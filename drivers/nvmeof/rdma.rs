@@ -41,7 +41,9 @@ use kernel::{
 use kernel_ext::{
     block::{
         Batch,
-        Completions, //
+        Completions,
+        Request,
+        RequestId, //
     },
     net::SocketAddress,
     new_work,
@@ -192,6 +194,11 @@ impl<C: Core> Transport<C> for Rdma {
         }
         Ok(queue)
     }
+
+    fn is_unroutable(&self, cause: Cause) -> bool {
+        // `Stage::failure` gives the latter when no device has a route.
+        cause.is_unroutable() || matches!(cause, Cause::Other(_, error) if error == ECONNREFUSED)
+    }
 }
 
 fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
@@ -308,11 +315,23 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
 
     /// An `IB_WR_LOCAL_INV` waits behind sends that a dead peer never acknowledges, so only ending
     /// the connection is sure to stop RDMA Writes to a read's pages.
-    fn abandon_reads(&self) {
-        if self.pair.with(false, Commands::has_read_to_fail_over) {
-            let cause = Cause::Other("the target is silent, and reads have another path", EIO);
-            self.progress.core.fail(cause);
-        }
+    fn abandon_reads(&self) -> bool {
+        self.has_request(&C::can_fail_over)
+    }
+
+    fn has_request(&self, test: &dyn Fn(&Request<C::Driver>) -> bool) -> bool {
+        let found = self
+            .pair
+            .with(false, |commands, slots| commands.find_request(slots, test));
+        found.is_some()
+    }
+
+    fn reserve_id(&self, request: RequestId) -> Option<u16> {
+        self.pair.with(false, |commands, slots| {
+            let id = commands.find_request(slots, &|own| own.id() == request)?;
+            commands.reserve(id);
+            Some(id)
+        })
     }
 
     fn close(&self) {

@@ -7,6 +7,7 @@
 
 mod command;
 mod endpoints;
+mod fallback;
 mod meter;
 mod waiter;
 
@@ -20,9 +21,11 @@ pub(crate) use self::{
         Payload,
         PendingCommand,
         Submission,
-        SyncCommand, //
+        SyncCommand,
+        SyncResult, //
     },
     endpoints::Endpoints,
+    fallback::NamespaceFallback,
     meter::{
         new_statistics,
         Meter, //
@@ -48,7 +51,8 @@ use kernel_ext::{
         Batch,
         Completions,
         PathOperations,
-        Request, //
+        Request,
+        RequestId, //
     },
     net::SocketAddress, //
 };
@@ -87,7 +91,7 @@ pub(crate) trait Core: Send + Sync + Sized + 'static {
     /// Whether `request` is a read that another path would serve better than its own.
     fn can_fail_over(request: &Request<Self::Driver>) -> bool;
 
-    /// Reports that the association is of no more use. Any context.
+    /// Reports that a queue has broken. Any context.
     fn fail(&self, cause: Cause);
 
     /// Where to wait while a queue connects.
@@ -103,6 +107,11 @@ pub(crate) trait Transport<C: Core>: Send + Sync {
         core: &Arc<C>,
         config: &QueueConfig<'_>,
     ) -> Result<Arc<dyn Queue<C::Driver>>, Cause>;
+
+    /// Whether `open_queue` has failed for want of a route, an address or an interface.
+    fn is_unroutable(&self, cause: Cause) -> bool {
+        cause.is_unroutable()
+    }
 }
 
 /// The queue to make.
@@ -163,8 +172,16 @@ pub(crate) trait Queue<D: PathOperations>: Send + Sync {
     ) -> Result<(), PendingCommand<D>>;
 
     /// Gives back, as of unknown outcome, the reads that [`Core::can_fail_over`]. Their pages
-    /// are never touched again. A transport that cannot promise that fails the association.
-    fn abandon_reads(&self);
+    /// are never touched again. A transport that cannot promise that keeps them, and returns
+    /// whether there are any.
+    fn abandon_reads(&self) -> bool;
+
+    /// Whether the queue has a request for which `test`, which must not sleep, holds.
+    fn has_request(&self, test: &dyn Fn(&Request<D>) -> bool) -> bool;
+
+    /// The command identifier of `request`, if the queue has it. No later command gets that
+    /// identifier, until the next call.
+    fn reserve_id(&self, request: RequestId) -> Option<u16>;
 
     /// Stops the queue and gives back every command, within a bounded time whatever the target
     /// does. Later commands are given back as not sent.

@@ -15,6 +15,7 @@
 /* bindgen cannot evaluate macros that hold a cast. Kbuild strips the prefix again. */
 #define CONST(type, name) const type EXT_CONST_##name = name
 
+CONST(unsigned int, BIO_CHAIN);
 CONST(blk_features_t, BLK_FEAT_ATOMIC_WRITES);
 CONST(blk_features_t, BLK_FEAT_FUA);
 CONST(blk_features_t, BLK_FEAT_IO_STAT);

@@ -68,6 +68,16 @@ unsigned long ext_jiffies(void)
 	return jiffies;
 }
 
+unsigned int ext_memalloc_flags(void)
+{
+	return current->flags & (PF_MEMALLOC_NOIO | PF_MEMALLOC);
+}
+
+unsigned int ext_memalloc_flags_save(unsigned int flags)
+{
+	return memalloc_flags_save(flags);
+}
+
 unsigned int ext_memalloc_noio_save(void)
 {
 	return memalloc_noio_save();

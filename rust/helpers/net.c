@@ -13,6 +13,17 @@ struct net *ext_get_current_net(void)
 	return get_net(current->nsproxy ? current->nsproxy->net_ns : &init_net);
 }
 
+struct net *ext_get_initial_net(void)
+{
+	return get_net(&init_net);
+}
+
+/* Tasks, open descriptors and bind mounts are active references. Sockets and get_net() are not. */
+bool ext_net_is_active(struct net *net)
+{
+	return ns_ref_active_read(net);
+}
+
 void ext_put_net(struct net *net)
 {
 	put_net(net);

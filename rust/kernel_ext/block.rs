@@ -76,7 +76,8 @@ pub use self::{
         Batch,
         PassthruData,
         PathOperations,
-        Request, //
+        Request,
+        RequestId, //
     },
     requeue::{
         RequeueList,

@@ -216,6 +216,16 @@ impl Command {
         })
     }
 
+    /// Asks on the admin queue to abort the command `id` of the queue `queue_id`.
+    pub fn abort(queue_id: u16, id: u16) -> Self {
+        Self::new(admin::ABORT, 0).with_dwords((u32::from(id) << 16) | u32::from(queue_id), 0)
+    }
+
+    /// As [`abort`](Self::abort), but to be sent on the queue `queue_id` itself.
+    pub fn cancel(nsid: u32, queue_id: u16, id: u16) -> Self {
+        Self::new(nvm::CANCEL, nsid).with_dwords((u32::from(id) << 16) | u32::from(queue_id), 0)
+    }
+
     /// Asks for the current value of a [`feature`].
     pub fn get_features(feature: u8) -> Self {
         Self::new(admin::GET_FEATURES, 0).with_dwords(feature.into(), 0)

@@ -58,6 +58,16 @@ pub mod retry {
         },
         host::retry::*,
     };
+    use core::time::Duration;
+
+    /// The count at which [`failover_delay`] gives up. The driver has no such count.
+    pub const MAX_FAILOVERS: u32 = 32;
+
+    /// A back-off that ends after [`MAX_FAILOVERS`]. The driver uses
+    /// [`Failovers`](crate::host::failover::Failovers) instead.
+    pub fn failover_delay(attempts: u32) -> Option<Duration> {
+        (attempts < MAX_FAILOVERS).then(|| crate::time::millis(10 * attempts.saturating_sub(2)))
+    }
 }
 
 /// The Zoned Namespace command set.

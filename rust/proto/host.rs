@@ -8,18 +8,22 @@
 //! | Machine | One for each | Decides |
 //! |---|---|---|
 //! | [`recovery::Recovery`] | Controller | When to connect, close and give up |
-//! | [`scan::Scans`] | Controller | When a failed namespace scan is repeated |
+//! | [`scan::Scans`] | Controller | When a scan is repeated; how long a missing namespace stays |
 //! | [`ana::AnaReads`] | Controller | When the ANA log is read again; ANATT |
 //! | [`watchdog::Watchdog`] | Association | When to send Keep Alive; whether the target is silent |
 //! | [`fence::Fence`] | Association | The order of closing; how long unanswered writes are held |
 //! | [`path::PathHealth`] | Path | Whether it takes I/O, and whether I/O waits for it |
 //! | [`requeue::Requeue`] | Head | Whether I/O without a path is sent, kept or failed |
 //! | [`retry::Retries`] | Request | Whether it is completed, retried, failed over or fenced |
+//! | [`failover::Failovers`] | Bio | How long it backs off between paths, and when it fails |
 //!
 //! An *epoch* numbers the associations of one controller, from 1.
 
+pub mod abort;
 pub mod ana;
+pub mod failover;
 pub mod fence;
+pub mod geometry;
 pub mod lifecycle;
 pub mod multipath;
 pub mod path;

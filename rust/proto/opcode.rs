@@ -50,6 +50,7 @@ pub mod nvm {
         RESERVATION_REPORT = 0x0e, "Reservation Report.";
         RESERVATION_ACQUIRE = 0x11, "Reservation Acquire.";
         RESERVATION_RELEASE = 0x15, "Reservation Release.";
+        CANCEL = 0x18, "Cancel.";
         ZONE_MANAGEMENT_SEND = 0x79, "Zone Management Send.";
         ZONE_MANAGEMENT_RECEIVE = 0x7a, "Zone Management Receive.";
         ZONE_APPEND = 0x7d, "Zone Append.";

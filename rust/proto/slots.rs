@@ -43,6 +43,8 @@ pub struct Slots<S> {
     first_free: u16,
     capacity: u16,
     used: u16,
+    /// See [`reserve`](Self::reserve).
+    reserved: u16,
 }
 
 impl<T, S: DerefMut<Target = [Slot<T>]>> Slots<S> {
@@ -62,6 +64,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Slots<S> {
             first_free: 0,
             capacity,
             used: 0,
+            reserved: u16::MAX,
         }
     }
 
@@ -86,10 +89,28 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Slots<S> {
             return Err(input);
         };
         slot.id = slot.id.wrapping_add(1 << INDEX_BITS);
+        if slot.id == self.reserved {
+            slot.id = slot.id.wrapping_add(1 << INDEX_BITS);
+        }
         slot.entry = Some(make(input, slot.id));
         self.first_free = slot.next_free;
         self.used += 1;
         Ok(slot.id)
+    }
+
+    /// Gives no later entry the identifier `id`, until the next call. An Abort that names it could
+    /// otherwise hit that entry.
+    pub fn reserve(&mut self, id: u16) {
+        self.reserved = id;
+    }
+
+    /// Looks at every entry, with its identifier.
+    pub fn identified<'a>(&'a self) -> impl Iterator<Item = (u16, &'a T)>
+    where
+        T: 'a,
+    {
+        let slots = self.storage.iter();
+        slots.filter_map(|slot| Some((slot.id, slot.entry.as_ref()?)))
     }
 
     /// The entry with this identifier, which may be any number.
@@ -167,6 +188,19 @@ mod tests {
             .collect();
         assert_eq!(found, [new]);
         assert_ne!(new, old);
+    }
+
+    #[test]
+    fn a_reserved_identifier_is_not_given_again() {
+        let mut slots = table(1);
+        let reserved = slots.insert(0, |n, _| n).unwrap();
+        slots.reserve(reserved);
+        let mut id = reserved;
+        for n in 1..200 {
+            assert_eq!(slots.take(id), Some(n - 1));
+            id = slots.insert(n, |n, _| n).unwrap();
+            assert_ne!(id, reserved);
+        }
     }
 
     #[test]

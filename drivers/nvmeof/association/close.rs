@@ -3,7 +3,10 @@
 //! Closing an association, and ending its fence.
 
 use super::{
-    events::EventWork,
+    events::{
+        AcknowledgeWork,
+        EventWork, //
+    },
     queues::ADMIN,
     Association, //
 };
@@ -27,6 +30,8 @@ use nvmeof_proto::{
     command::Command,
     host::fence::{
         CloseStep,
+        Closing,
+        Outstanding,
         POLL_INTERVAL, //
     },
     registers::{
@@ -38,22 +43,25 @@ use nvmeof_proto::{
 };
 
 impl Association {
-    /// Stops every queue and gives every command back. If `orderly`, first lets I/O finish and asks
-    /// the target to shut the controller down, each for a bounded time.
-    pub(crate) fn close(self: &Arc<Self>, orderly: bool) {
-        self.fence.with(|fence| fence.close(orderly, now()));
+    /// Stops every queue and gives every command back, within a bounded time.
+    pub(crate) fn close(self: &Arc<Self>, closing: Closing) {
+        self.fence.with(|fence| fence.close(closing, now()));
         let next_step = || {
-            let (busy, failed) = (orderly && self.queues.is_busy(), self.failure().is_some());
+            let outstanding = match closing == Closing::Abort || self.is_broken() {
+                true => Outstanding::Nothing,
+                false => self.queues.outstanding(),
+            };
+            let failed = self.failure().is_some();
             self.fence
-                .with(|fence| fence.next_close_step(busy, failed, now()))
+                .with(|fence| fence.next_close_step(outstanding, failed, now()))
         };
         while let Some(step) = next_step() {
             match step {
                 CloseStep::Drain(time) => {
-                    // A failure ends the sleep, and the next step finds it.
-                    let _ = self.waiter.sleep(time);
+                    // `Waiter::sleep` would return at once after a failure.
+                    let _ = self.waiter.wait_unkillably(time, || None::<()>);
                 }
-                CloseStep::CloseIoQueues => self.queues.io().for_each(|queue| queue.close()),
+                CloseStep::CloseIoQueues => self.queues.close_io(&self.config.workqueues.admin),
                 CloseStep::ShutDown => match self.shut_down() {
                     Ok(()) => self.fence.with(|fence| fence.shutdown_confirmed()),
                     Err(cause) => log!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
@@ -67,6 +75,7 @@ impl Association {
         // Without the memory, the last counts of some queues are lost.
         let _ = self.config.totals.collect(&self.queues);
         EventWork::cancel(self);
+        AcknowledgeWork::cancel(self);
 
         let settings = self.config.fence_settings();
         let length = self.fence.with(|fence| fence.length(settings));

@@ -20,7 +20,8 @@ use crate::{
         Data,
         PendingCommand,
         Submission,
-        SyncCommand, //
+        SyncCommand,
+        SyncResult, //
     },
 };
 use core::{
@@ -45,6 +46,7 @@ use nvmeof_proto::{
     host::retry::must_fence,
     identify::IDENTIFY_SIZE,
     registers::Property,
+    time::Instant,
 };
 use zerocopy::{
     Immutable,
@@ -58,16 +60,30 @@ const RESERVED_ADMIN_ENTRIES: u16 = 2;
 /// How long a task waits before it tries a full queue again.
 const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
 
+const WHAT: &str = "the reply to a command";
+
+/// A command that has been submitted. Dropping this leaves it in flight.
+pub(crate) struct Started {
+    command: Command,
+    result: Arc<SyncResult>,
+    deadline: Instant,
+}
+
+impl Started {
+    fn take_result(&self) -> Option<(Outcome, Data)> {
+        self.result.lock().take()
+    }
+}
+
 impl Association {
-    /// As [`AssociationOps::execute`], on the queue whose QID is `index`.
-    pub(super) fn execute_on(
+    /// Submits a command on the queue whose QID is `index`, once that has room.
+    pub(super) fn start_on(
         &self,
         index: usize,
         (command, data): (Command, Data),
         may_change_medium: bool,
         limit: Duration,
-    ) -> Result<(Outcome, Data), Cause> {
-        const WHAT: &str = "the reply to a command";
+    ) -> Result<Started, Cause> {
         let deadline = now() + limit;
         let length =
             u32::try_from(data.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
@@ -99,9 +115,23 @@ impl Association {
             }
             self.waiter.sleep(FULL_QUEUE_PAUSE)?;
         }
-        drop(queue);
+        Ok(Started {
+            command,
+            result: answer,
+            deadline,
+        })
+    }
 
-        let take_answer = || answer.lock().take();
+    /// As [`AssociationOps::execute`], on the queue whose QID is `index`.
+    pub(super) fn execute_on(
+        &self,
+        index: usize,
+        command: (Command, Data),
+        may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<(Outcome, Data), Cause> {
+        let started = self.start_on(index, command, may_change_medium, limit)?;
+        let (deadline, take_answer) = (started.deadline, || started.take_result());
         if !may_change_medium {
             return self.waiter.wait_for(WHAT, deadline - now(), take_answer);
         }
@@ -148,7 +178,19 @@ impl Association {
         command: (Command, Data),
         limit: Duration,
     ) -> Result<(Reply, Data), Cause> {
-        match self.execute_on(index, command, false, limit) {
+        self.wait_for_reply(self.start_on(index, command, false, limit))
+    }
+
+    /// The second half of [`exchange`](Self::exchange).
+    pub(super) fn wait_for_reply(
+        &self,
+        started: Result<Started, Cause>,
+    ) -> Result<(Reply, Data), Cause> {
+        let wait = |started: Started| {
+            let left = started.deadline - now();
+            self.waiter.wait_for(WHAT, left, || started.take_result())
+        };
+        match started.and_then(wait) {
             Ok((Outcome::Answered(reply), data)) => Ok((reply, data)),
             Ok(_) => Err(self.failure().unwrap_or(Cause::CLOSED)),
             Err(cause @ Cause::Timeout(_)) => {
@@ -165,13 +207,27 @@ impl Association {
         &self,
         name: &'static str,
         command: Command,
-        mut data: Data,
+        data: Data,
+    ) -> Result<(u64, Data), Cause> {
+        self.finish_admin(name, self.start_admin(command, data))
+    }
+
+    fn start_admin(&self, command: Command, data: Data) -> Result<Started, Cause> {
+        self.start_on(ADMIN, (command, data), false, self.config.admin_timeout())
+    }
+
+    fn finish_admin(
+        &self,
+        name: &'static str,
+        mut started: Result<Started, Cause>,
     ) -> Result<(u64, Data), Cause> {
         let limit = self.config.admin_timeout();
         let mut retries = 0;
         loop {
-            let reply;
-            (reply, data) = self.exchange(ADMIN, (command, data), limit)?;
+            let command = started
+                .as_ref()
+                .map_or(Command::default(), |sent| sent.command);
+            let (reply, mut data) = self.wait_for_reply(started)?;
             if reply.status.is_success() {
                 return Ok((reply.result, data));
             }
@@ -181,7 +237,7 @@ impl Association {
             if command.direction() == Direction::ToHost {
                 data.fill(0);
             }
-            retries += 1;
+            (started, retries) = (self.start_admin(command, data), retries + 1);
         }
     }
 
@@ -200,13 +256,24 @@ impl Association {
     }
 
     /// Reads the Identify structure `cns`.
-    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<IdentifyData<T>, Cause>
-    where
-        T: FromBytes + Immutable + KnownLayout + Unaligned,
-    {
+    pub(crate) fn identify<T>(&self, cns: u8, nsid: u32) -> Result<IdentifyData<T>, Cause> {
+        self.finish_identify(self.start_identify(cns, nsid))
+    }
+
+    /// The first half of [`identify`](Self::identify), which does not wait for the reply.
+    pub(crate) fn start_identify(&self, cns: u8, nsid: u32) -> Result<Started, Cause> {
         let data = Data::from_elem(0, IDENTIFY_SIZE, GFP_KERNEL)?;
-        let (_, data) = self.admin("Identify", Command::identify(cns, nsid, 0), data)?;
-        Ok(IdentifyData(data, PhantomData))
+        self.start_admin(Command::identify(cns, nsid, 0), data)
+    }
+
+    pub(crate) fn finish_identify<T>(
+        &self,
+        started: Result<Started, Cause>,
+    ) -> Result<IdentifyData<T>, Cause> {
+        Ok(IdentifyData(
+            self.finish_admin("Identify", started)?.1,
+            PhantomData,
+        ))
     }
 
     /// Reads part of a log page with one command.

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Asynchronous Event Request (section 5.1.2). One is outstanding, and the next is sent when its
-//! event has been handled.
+//! event has been handled, whether or not its log could be read.
 
 use super::{
     identified::Identified,
     Association, //
 };
 use crate::transport::PendingCommand;
-use core::time::Duration;
+use core::{
+    mem,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -22,7 +25,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    memalloc::with_noio,
+    memalloc::with_reserves,
     work::{
         Work,
         WorkItem, //
@@ -33,7 +36,10 @@ use nvmeof_proto::{
         Command,
         Reply, //
     },
-    event::AsyncEvent, //
+    event::{
+        AsyncEvent,
+        EventKind, //
+    },
 };
 
 /// Each event waits this long, which bounds how many a target can raise in a second.
@@ -42,6 +48,26 @@ const EVENT_SPACING: Duration = Duration::from_millis(10);
 /// The wait before a request or an acknowledgement that failed is sent again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// What that wait doubles up to for an acknowledgement, each of which may cost a scan.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(32);
+
+/// The events whose logs are still to be read, and when to try next.
+#[derive(Default)]
+struct Unacknowledged {
+    namespaces: Option<AsyncEvent>,
+    firmware: Option<AsyncEvent>,
+    delay: Duration,
+}
+
+impl Unacknowledged {
+    fn keep(&mut self, event: AsyncEvent) {
+        match event.kind() {
+            EventKind::NamespacesChanged => self.namespaces = Some(event),
+            _ => self.firmware = Some(event),
+        }
+    }
+}
+
 #[pin_data]
 pub(crate) struct Events {
     /// Whether the controller is activating firmware.
@@ -49,6 +75,8 @@ pub(crate) struct Events {
     /// The completion of the request, until it has been handled.
     #[pin]
     reply: SpinLockIrq<Option<Reply>>,
+    #[pin]
+    unacknowledged: SpinLockIrq<Unacknowledged>,
 }
 
 impl Events {
@@ -56,6 +84,7 @@ impl Events {
         pin_init!(Self {
             activating: AtomicFlag::new(false),
             reply <- new_spinlock_irq!(None),
+            unacknowledged <- new_spinlock_irq!(Unacknowledged::default()),
         })
     }
 
@@ -111,9 +140,8 @@ impl WorkItem for EventWork {
                     .as_arc_borrow()
                     .handle_event(&known, event)
             };
-            if !with_noio(|| Identified::new(association).is_none_or(handle)) {
-                *association.events.reply.lock() = Some(reply);
-                return Self::start_in(association.as_arc_borrow(), RETRY_DELAY);
+            if !with_reserves(|| Identified::new(association).is_none_or(handle)) {
+                AcknowledgeWork::queue(association, event, RETRY_DELAY);
             }
         } else if reply.status.dnr() {
             log_limited!(
@@ -124,5 +152,44 @@ impl WorkItem for EventWork {
             return;
         }
         request_event(association);
+    }
+}
+
+/// Reads the log of an event again. The controller raises no more of its kind until that succeeds.
+pub(super) struct AcknowledgeWork;
+
+impl AcknowledgeWork {
+    fn queue(association: &Arc<Association>, event: AsyncEvent, delay: Duration) {
+        let mut unacknowledged = association.events.unacknowledged.lock();
+        unacknowledged.keep(event);
+        unacknowledged.delay = delay;
+        drop(unacknowledged);
+        Self::ensure_in(association.as_arc_borrow(), delay);
+        // `close` may have cancelled this already, and it would keep the controller for `delay`.
+        if association.failure().is_some() {
+            Self::cancel(association);
+        }
+    }
+}
+
+impl WorkItem for AcknowledgeWork {
+    type Owner = Association;
+
+    fn work(association: &Association) -> &Work<Self> {
+        &association.acknowledge_work
+    }
+
+    fn run(association: &Arc<Association>) {
+        let due = mem::take(&mut *association.events.unacknowledged.lock());
+        let Some(known) = Identified::new(association).filter(|_| association.failure().is_none())
+        else {
+            return;
+        };
+        let listener = association.listener.as_arc_borrow();
+        for event in [due.namespaces, due.firmware].into_iter().flatten() {
+            if !with_reserves(|| listener.acknowledge_event(&known, event)) {
+                Self::queue(association, event, LONGEST_RETRY_DELAY.min(due.delay * 2));
+            }
+        }
     }
 }

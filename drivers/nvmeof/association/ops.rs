@@ -30,7 +30,10 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
-    block::Completions,
+    block::{
+        Completions,
+        RequestId, //
+    },
     nvme::params, //
 };
 use nvmeof_proto::{
@@ -38,7 +41,10 @@ use nvmeof_proto::{
         Command,
         Outcome, //
     },
-    host::retry::RetryRules,
+    host::{
+        path::Loss,
+        retry::RetryRules, //
+    },
 };
 
 impl Core for Association {
@@ -76,7 +82,7 @@ impl Core for Association {
     }
 
     fn fail(&self, cause: Cause) {
-        Association::fail(self, cause);
+        self.break_off(cause);
     }
 
     fn waiter(&self) -> &Arc<Waiter> {
@@ -113,6 +119,19 @@ impl AssociationOps for Association {
 
     fn has_secret(&self) -> bool {
         self.config.credentials.is_some()
+    }
+
+    fn is_aborting(&self, request: RequestId) -> bool {
+        self.aborts.is_for(request)
+    }
+
+    fn loss(&self) -> Option<Loss> {
+        let timed_out = matches!(self.failure()?, Cause::Timeout(_)) || self.controller.is_silent();
+        Some(if timed_out {
+            Loss::Timeout
+        } else {
+            Loss::Disconnect
+        })
     }
 
     fn hold(&self, commands: Unanswered) {

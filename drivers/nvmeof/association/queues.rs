@@ -3,12 +3,16 @@
 //! The queues of an association.
 
 use crate::{
-    base::Cause,
-    multipath::PathDriver,
+    base::Job,
+    multipath::{
+        io,
+        PathDriver, //
+    },
     transport::Queue, //
 };
 use core::mem;
 use kernel::{
+    alloc::AllocError,
     cpu::CpuId,
     prelude::*,
     sync::{
@@ -19,17 +23,18 @@ use kernel::{
 };
 use kernel_ext::{
     memalloc::with_noio,
-    net::SocketAddress, //
+    net::SocketAddress,
+    work::Workqueue, //
 };
 use nvmeof_proto::host::{
-    recovery::QueueLoad,
+    fence::Outstanding,
     watchdog::Activity, //
 };
 
 /// The QID of the admin queue.
 pub(super) const ADMIN: usize = 0;
 
-type QueueRef = Arc<dyn Queue<PathDriver>>;
+pub(super) type QueueRef = Arc<dyn Queue<PathDriver>>;
 
 #[pin_data]
 pub(crate) struct Queues {
@@ -45,16 +50,35 @@ impl Queues {
         })
     }
 
-    /// Adds the queue that `open` makes. One task at a time may do so.
-    pub(super) fn add(
-        &self,
-        open: impl FnOnce() -> Result<QueueRef, Cause>,
-    ) -> Result<QueueRef, Cause> {
-        // Once the queue exists it has to be on the list, as only that gets it closed.
-        self.list.lock().reserve(1, GFP_KERNEL)?;
-        let queue = open()?;
-        self.list.lock().push(queue.clone(), GFP_KERNEL)?;
-        Ok(queue)
+    /// Makes room for `count` more queues, before they are opened: a queue has to get on the list,
+    /// as only that gets it closed. One task at a time may add queues.
+    pub(super) fn reserve(&self, count: usize) -> Result<(), AllocError> {
+        // The watchdog takes the mutex, and must not wait for an allocation.
+        let mut larger = KVec::with_capacity(self.count() + count, GFP_KERNEL)?;
+        let mut list = self.list.lock();
+        larger.extend_from_slice(&list, GFP_KERNEL)?;
+        mem::swap(&mut *list, &mut larger);
+        Ok(())
+    }
+
+    /// Adds a queue for which room has been [reserved](Self::reserve).
+    pub(super) fn push(&self, queue: QueueRef) -> Result<(), AllocError> {
+        self.list.lock().push(queue, GFP_KERNEL)
+    }
+
+    /// Closes the I/O queues side by side, so that no request waits for another queue's teardown.
+    pub(super) fn close_io(&self, workers: &Arc<Workqueue>) {
+        let mut jobs = KVec::with_capacity(self.count(), GFP_KERNEL).unwrap_or_default();
+        for queue in self.io() {
+            let own = queue.clone();
+            let has_room = jobs.len() < jobs.capacity();
+            match has_room.then(|| Job::start(workers, move || own.close())) {
+                // There is room, so this cannot fail.
+                Some(Ok(job)) => drop(jobs.push_within_capacity(job)),
+                _ => queue.close(),
+            }
+        }
+        jobs.into_iter().for_each(Job::finish);
     }
 
     /// Lets go of the queues, which have been closed.
@@ -108,16 +132,19 @@ impl Queues {
         self.activity().busy
     }
 
-    /// How full each I/O queue is. `entries` is the size that was asked for.
-    pub(crate) fn loads(&self, entries: u16) -> impl Iterator<Item = QueueLoad> + use<'_> {
-        self.io().map(move |queue| QueueLoad {
-            outstanding: queue.outstanding(),
-            entries: queue.entries().unwrap_or(entries),
-        })
+    pub(super) fn outstanding(&self) -> Outstanding {
+        match self.is_busy() {
+            false => Outstanding::Nothing,
+            true if self.io().any(|queue| queue.has_request(&io::needs_fence)) => {
+                Outstanding::Writes
+            }
+            true => Outstanding::Reads,
+        }
     }
 
-    /// Fails over the outstanding reads that have a responsive path.
-    pub(crate) fn abandon_reads(&self) {
-        self.io().for_each(|queue| queue.abandon_reads());
+    /// See [`Queue::abandon_reads`].
+    pub(super) fn abandon_reads(&self) -> bool {
+        self.io()
+            .fold(false, |kept, queue| queue.abandon_reads() | kept)
     }
 }

@@ -3,12 +3,16 @@
 //! Bringing an association up, in the order of section 3.5.2.
 
 use super::{
+    commands::Started,
     events::request_event,
     identified::{
         ControllerIdentity,
         Identified, //
     },
-    queues::ADMIN,
+    queues::{
+        QueueRef,
+        ADMIN, //
+    },
     Association, //
 };
 use crate::{
@@ -16,7 +20,6 @@ use crate::{
         now,
         Cause, //
     },
-    multipath::Route,
     transport::{
         Data,
         QueueConfig, //
@@ -26,10 +29,6 @@ use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::Arc, //
-};
-use kernel_ext::{
-    block::TagSetShape,
-    system::online_cpus, //
 };
 use nvmeof_proto::{
     command::{
@@ -57,10 +56,7 @@ use nvmeof_proto::{
         Property,
         Version, //
     },
-    status::{
-        ConnectFailure,
-        Status, //
-    },
+    status::ConnectFailure,
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
     time::millis, //
 };
@@ -68,12 +64,12 @@ use nvmeof_proto::{
 /// The queue to connect.
 #[derive(Clone, Copy)]
 pub(super) struct QueueShape {
-    id: u16,
-    entries: u16,
-    in_capsule_size: u32,
+    pub(super) id: u16,
+    pub(super) entries: u16,
+    pub(super) in_capsule_size: u32,
 }
 
-pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
+const ADMIN_QUEUE: QueueShape = QueueShape {
     id: 0,
     // Every target takes an admin queue of this size, and some take no more.
     entries: 32,
@@ -94,7 +90,9 @@ fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
 impl Association {
     /// Connects the admin queue, enables the controller and identifies it.
     pub(crate) fn open_admin(self: &Arc<Self>) -> Result<Identified, Cause> {
-        let id = self.open_queue(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER)?;
+        let connected = self.connect_admin_queue()?;
+        self.authenticate(ADMIN, connected.needs_authentication)?;
+        let id = connected.controller_id;
         let capabilities = Capabilities(self.property(Property::Capabilities)?);
         self.enable(capabilities)?;
 
@@ -112,26 +110,29 @@ impl Association {
         Identified::new(self).ok_or(Cause::CLOSED)
     }
 
-    /// Makes a queue, connects and authenticates it. Gives the CNTLID.
-    fn open_queue(self: &Arc<Self>, shape: QueueShape, controller_id: u16) -> Result<u16, Cause> {
-        let connected = self.connect_queue(shape, controller_id)?;
-        self.authenticate(shape.id.into(), connected.needs_authentication)?;
-        Ok(connected.controller_id)
+    /// Makes the admin queue, and runs its Connect command.
+    pub(super) fn connect_admin_queue(self: &Arc<Self>) -> Result<Connected, Cause> {
+        self.queues.reserve(1)?;
+        self.queues.push(self.open_queue(ADMIN_QUEUE)?)?;
+        let started = self.start_connect(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER);
+        self.finish_connect(ADMIN_QUEUE.id, started)
     }
 
-    /// Makes a queue and sends its Connect command (section 6.3).
-    pub(super) fn connect_queue(
-        self: &Arc<Self>,
+    pub(super) fn open_queue(self: &Arc<Self>, shape: QueueShape) -> Result<QueueRef, Cause> {
+        self.config
+            .transport
+            .open_queue(self, &self.queue_config(shape)?)
+    }
+
+    /// Sends the Connect command (section 6.3) of a queue that is on the list.
+    pub(super) fn start_connect(
+        &self,
         shape: QueueShape,
         controller_id: u16,
-    ) -> Result<Connected, Cause> {
+    ) -> Result<Started, Cause> {
         let (config, options) = (&self.config, &self.config.options);
-        let open = || {
-            config
-                .transport
-                .open_queue(self, &self.queue_config(shape)?)
-        };
-        let entries = self.queues.add(open)?.entries().unwrap_or(shape.entries);
+        let queue = self.queues.get(shape.id.into()).ok_or(Cause::CLOSED)?;
+        let entries = queue.entries().unwrap_or(shape.entries);
 
         let mut data = Data::from_elem(0, ConnectData::SIZE, GFP_KERNEL)?;
         if let Ok(data) = ConnectData::mut_from_bytes(&mut data) {
@@ -140,19 +141,31 @@ impl Association {
         }
         let keep_alive_ms = config.keep_alive_secs().saturating_mul(1000);
         let command = Command::connect(shape.id, entries, keep_alive_ms, options.disable_sqflow);
-        let (reply, _) = self.exchange(shape.id.into(), (command, data), config.admin_timeout())?;
+        self.start_on(
+            shape.id.into(),
+            (command, data),
+            false,
+            config.admin_timeout(),
+        )
+    }
 
+    pub(super) fn finish_connect(
+        &self,
+        id: u16,
+        started: Result<Started, Cause>,
+    ) -> Result<Connected, Cause> {
+        let (reply, _) = self.wait_for_reply(started)?;
         let completion = Completion::new(0, reply.status, reply.result);
         let connected = completion.connected();
         if !reply.status.is_success() {
             Err(Cause::Refused(
-                shape.id,
+                id,
                 ConnectFailure {
                     status: reply.status,
                     result: completion.result32(),
                 },
             ))
-        } else if connected.needs_secure_channel && !options.security.concat {
+        } else if connected.needs_secure_channel && !self.config.options.security.concat {
             Err(Cause::Other(
                 "the target demands secure concatenation",
                 EOPNOTSUPP,
@@ -189,7 +202,7 @@ impl Association {
     }
 
     #[cfg(not(CONFIG_NVMEOF_AUTH))]
-    fn authenticate(&self, _index: usize, is_demanded: bool) -> Result<(), Cause> {
+    pub(super) fn authenticate(&self, _index: usize, is_demanded: bool) -> Result<(), Cause> {
         (!is_demanded).then_some(()).ok_or(Cause::NO_SECRET)
     }
 
@@ -256,67 +269,6 @@ impl Association {
 }
 
 impl Identified {
-    /// Connects the I/O queues. `existing` is the shape of the controller's tag set, if it has one;
-    /// the shape that suits these queues is returned.
-    pub(crate) fn open_io(
-        &self,
-        existing: Option<TagSetShape>,
-    ) -> Result<(Route, TagSetShape), Cause> {
-        let (identity, options) = (self.identity(), &self.config.options);
-        // CAST: The count is limited first, so that three of them add up to a `u16`.
-        let per_cpu = |count: u32| count.min(online_cpus()).min(0x5555) as u16;
-        let [general, writers, pollers] = [
-            options.nr_io_queues,
-            options.nr_write_queues,
-            options.nr_poll_queues,
-        ]
-        .map(per_cpu);
-        let wanted = existing.and_then(|set| u16::try_from(set.queues()).ok());
-        let wanted = wanted.unwrap_or(general + writers + pollers);
-        let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
-        let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
-        let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
-        let mut count = allowed;
-
-        let (mut queues, mut entries) = (KVec::new(), identity.io_entries);
-        for id in 1..=allowed {
-            let shape = QueueShape {
-                id,
-                entries: identity.io_entries,
-                in_capsule_size: identity.info.in_capsule_size,
-            };
-            match self.association().open_queue(shape, identity.info.id) {
-                Err(cause) if cause.is_shortage() && id > 1 => {
-                    count = id - 1;
-                    log_limited!(
-                        pr_warn,
-                        self.controller,
-                        "using {count} I/O queues: {cause}"
-                    );
-                    break;
-                }
-                opened => opened?,
-            };
-            let queue = self.queues.get(id.into()).ok_or(Cause::CLOSED)?;
-            entries = queue.entries().map_or(entries, |own| own.min(entries));
-            queues.push(queue, GFP_KERNEL)?;
-        }
-        // Writes, and then polled I/O, get queues of their own only when some are left over.
-        let poll_queues = count.saturating_sub(general + writers);
-        let read_queues = if count - poll_queues > general {
-            general
-        } else {
-            0
-        };
-        let shape = TagSetShape {
-            default_queues: count - poll_queues - read_queues,
-            read_queues,
-            poll_queues,
-            depth: entries - 1,
-        };
-        Ok((Route::new(queues), shape))
-    }
-
     /// Enables those of the events in OAES that the driver acts on, and asks for the first.
     pub(crate) fn enable_events(&self) -> Result<(), Cause> {
         let wanted = self.identity().info.optional_events & WANTED_NOTICES;

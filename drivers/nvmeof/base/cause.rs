@@ -136,6 +136,12 @@ impl Cause {
         }
     }
 
+    /// Whether the network has no way to the target, as opposed to a target that does not answer.
+    pub(crate) fn is_unroutable(&self) -> bool {
+        matches!(self, Self::System(_, error)
+            if [ENETUNREACH, EHOSTUNREACH, EADDRNOTAVAIL, ENODEV].contains(error))
+    }
+
     /// For `map_err`: the kernel failed to do `what`.
     pub(crate) fn system(what: &'static str) -> impl Fn(Error) -> Self {
         move |error| Self::System(what, error)

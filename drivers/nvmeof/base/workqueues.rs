@@ -23,7 +23,7 @@ pub(crate) struct Workqueues {
     unbound: Arc<Workqueue>,
     /// Keep-alives, deadlines and fences.
     pub(crate) timers: Arc<Workqueue>,
-    /// Scans, ANA logs and events, which end when their connection fails.
+    /// Scans, ANA logs, events, and opening and closing queues. All end when their connection fails.
     pub(crate) admin: Arc<Workqueue>,
     /// Connecting and closing.
     pub(crate) recovery: Arc<Workqueue>,

@@ -20,7 +20,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    memalloc::with_noio,
+    memalloc::with_reserves,
     work::{
         Work,
         WorkItem, //
@@ -82,6 +82,19 @@ fn read(association: &Identified, limits: &AnaLimits) -> Result<Data, Cause> {
     Ok(log)
 }
 
+/// Fails if a new association has an ANA log that cannot be used, as no path would ever take I/O.
+pub(super) fn check_log(association: &Identified) -> Result<(), Cause> {
+    let Some(limits) = association.identity().info.ana else {
+        return Ok(());
+    };
+    match read(association, &limits) {
+        Ok(log) => AnaLog::parse(&log, &limits).map(drop).map_err(Cause::Ana),
+        Err(Cause::Command(_, reply)) => Err(Cause::Command("reading the ANA log", reply)),
+        Err(cause) if cause.errno() == EAGAIN => Ok(()),
+        Err(cause) => Err(cause),
+    }
+}
+
 pub(super) struct AnaWork;
 
 impl WorkItem for AnaWork {
@@ -104,7 +117,7 @@ impl WorkItem for AnaWork {
             return Self::ensure_in(controller.as_arc_borrow(), wait);
         }
 
-        let applied = with_noio(|| {
+        let applied = with_reserves(|| {
             let log = read(&association, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
             Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
@@ -115,9 +128,12 @@ impl WorkItem for AnaWork {
             }
             log_limited!(pr_warn, controller, "cannot use the ANA log: {cause}");
         }
+        let serves = controller
+            .namespaces
+            .any(|path| path.state().rank().is_some());
         let action = machine
             .lock()
-            .ended(applied.ok(), limits.transition_secs, now());
+            .ended(applied.ok(), limits.transition_secs, serves, now());
         match action {
             Action::Rest => {}
             Action::ReadAgain(wait) => Self::ensure_in(controller.as_arc_borrow(), wait),

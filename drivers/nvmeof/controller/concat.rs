@@ -17,6 +17,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use nvmeof_proto::host::fence::Closing;
 
 /// With `concat`, uses `plain` up to generate a key, and gives an association that has the key.
 /// The two share an epoch, as the first never takes I/O.
@@ -34,7 +35,7 @@ pub(super) fn concatenate(
         .ok_or(Cause::NO_SECRET)?;
     let key = plain.generate_key(credentials);
     let key = key.map_err(|cause| credentials.excuse(cause))?;
-    plain.close(false);
+    plain.close(Closing::Abort);
     controller.recovery.end_association();
     let secure = begin_association(controller, plain.epoch()).inspect_err(|_| key.revoke())?;
     secure.set_psk(key);

@@ -2,9 +2,11 @@
 
 //! The work item that makes and closes a controller's associations.
 //!
-//! Writeback may be waiting for any of its steps, so none of its allocations starts I/O.
+//! Writeback may be waiting for any of its steps, so none of its allocations starts I/O. Once the
+//! controller has been live they do not wait for reclaim either, which may be waiting for it.
 
 use super::{
+    ana,
     monitor::MonitorWork,
     recovery::Recovery,
     remove::RemoveWork,
@@ -33,7 +35,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    memalloc::with_noio,
+    memalloc::{
+        with_noio,
+        with_reserves, //
+    },
     work::{
         Work,
         WorkItem, //
@@ -41,9 +46,12 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     event::NOTICE_DISCOVERY,
-    host::recovery::{
-        AfterFailure,
-        Step, //
+    host::{
+        fence::Closing,
+        recovery::{
+            AfterFailure,
+            Step, //
+        },
     },
     identify::ControllerInfo,
     options::DEFAULT_KEEP_ALIVE,
@@ -65,10 +73,15 @@ impl WorkItem for ConnectWork {
         with_noio(|| {
             while let Some(step) = recovery.next_step(was_scanned, lost) {
                 match step {
-                    Step::Connect { epoch, is_first } => attempt(controller, epoch, is_first),
-                    Step::Disconnect { orderly } => {
+                    Step::Connect { epoch, is_first } if is_first || lacked_memory(recovery) => {
+                        attempt(controller, epoch, is_first)
+                    }
+                    Step::Connect { epoch, .. } => {
+                        with_reserves(|| attempt(controller, epoch, false))
+                    }
+                    Step::Disconnect(closing) => {
                         recovery.resets.count();
-                        disconnect(controller, orderly);
+                        with_reserves(|| disconnect(controller, closing));
                         recovery.disconnected();
                     }
                     Step::Remove => RemoveWork::start(this),
@@ -81,6 +94,13 @@ impl WorkItem for ConnectWork {
     }
 }
 
+/// The reserves may be too small or too fragmented, and only reclaim and compaction can help then.
+fn lacked_memory(recovery: &Recovery) -> bool {
+    recovery
+        .last_error()
+        .is_some_and(|cause| cause.errno() == ENOMEM)
+}
+
 fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
     let (config, recovery) = (&controller.config, &controller.recovery);
     if !is_first {
@@ -91,6 +111,11 @@ fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
     let changes_before = secret_changes();
     let cause = match associate(controller, epoch) {
         Ok(association) => {
+            if !is_first {
+                controller
+                    .scanner
+                    .reconnected(recovery.timeouts().reconnect_delay);
+            }
             if recovery.connected() {
                 go_live(controller.as_arc_borrow(), &association, is_first);
             }
@@ -102,13 +127,14 @@ fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
         }
         Err(cause) => cause,
     };
-    disconnect(controller, false);
-    let verdict = match recovery.connect_failed(cause) {
+    disconnect(controller, Closing::Abort);
+    let (after, is_news) = recovery.connect_failed(cause);
+    let verdict = match after {
         AfterFailure::Abandoned => return,
         AfterFailure::GiveUp => "giving up",
         AfterFailure::TryAgain => "will try again",
     };
-    if !is_first {
+    if !is_first && is_news {
         log_limited!(pr_warn, controller, "reconnect failed: {cause}; {verdict}");
         announce(controller.as_arc_borrow(), Uevent::ConnectFailed(cause));
     }
@@ -130,15 +156,11 @@ pub(super) fn begin_association(
     controller: &Arc<Controller>,
     epoch: u64,
 ) -> Result<Arc<Association>, Cause> {
-    let make = || {
-        Association::new(
-            &controller.state,
-            &controller.config,
-            controller.clone(),
-            epoch,
-        )
-    };
-    controller.recovery.begin_association(make)
+    let (state, config) = (&controller.state, &controller.config);
+    let association = Association::new(state, config, controller.clone(), epoch);
+    let association = association.map_err(Cause::system("connect"))?;
+    controller.recovery.begin_association(&association)?;
+    Ok(association)
 }
 
 /// Makes a new association, complete but not yet taking I/O.
@@ -154,6 +176,7 @@ fn associate(controller: &Arc<Controller>, epoch: u64) -> Result<Identified, Cau
     join_subsystem(controller, association.identity())?;
 
     if association.identity().info.is_io {
+        ana::check_log(&association)?;
         let namespaces = &controller.namespaces;
         let (route, shape) = association.open_io(namespaces.tags().map(|tags| tags.shape()))?;
         namespaces.route_to(route, shape)?;
@@ -181,8 +204,8 @@ fn join_subsystem(
     }
     controller.set_firmware(info.firmware);
     controller.recovery.set_identity(identity);
-    if let Some(subsystem) = namespaces.subsystem() {
-        return subsystem.check_id(&controller.to_ref(), info);
+    if namespaces.subsystem().is_some() {
+        return Ok(());
     }
     let device = controller.handles.device().ok_or(Cause::CLOSED)?;
     let subsystems = &controller.registry.subsystems;
@@ -213,12 +236,12 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
     controller.reread_ana();
 }
 
-fn disconnect(controller: &Controller, orderly: bool) {
+fn disconnect(controller: &Controller, closing: Closing) {
     let namespaces = &controller.namespaces;
     controller.state.set_down();
     namespaces.kick_requeue();
     if let Some(association) = controller.recovery.association() {
-        association.close(orderly);
+        association.close(closing);
         #[cfg(all(CONFIG_NVMEOF_AUTH, CONFIG_NVMEOF_TLS))]
         super::concat::revoke_generated_key(&controller.config, &association);
     }

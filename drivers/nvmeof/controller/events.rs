@@ -34,6 +34,15 @@ pub(super) fn handle(
 ) -> bool {
     let is_activation = event.kind() == EventKind::FirmwareActivating;
     let _activation = is_activation.then(|| Activation::wait(controller, association));
+    acknowledge(controller, association, event)
+}
+
+/// The part of [`handle`] that is repeated until the event's log has been read.
+pub(super) fn acknowledge(
+    controller: ArcBorrow<'_, Controller>,
+    association: &Identified,
+    event: AsyncEvent,
+) -> bool {
     // Reading the log with RAE clear unmasks the event. That comes first, so that a change
     // during the scan raises another.
     let log = event

@@ -8,25 +8,15 @@ use super::{
     recovery::DeadlineEvent,
     Controller, //
 };
-use crate::{
-    association::Identified,
-    base::{
-        now,
-        Cause, //
-    },
-    multipath::Path,
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use crate::base::now;
+use kernel::sync::Arc;
 use kernel_ext::work::{
     Work,
     WorkItem, //
 };
-use nvmeof_proto::host::recovery::{
-    must_close_silent,
-    Recovery, //
+use nvmeof_proto::host::{
+    lifecycle::State,
+    recovery::Recovery, //
 };
 
 pub(super) struct MonitorWork;
@@ -41,7 +31,11 @@ impl WorkItem for MonitorWork {
     fn run(controller: &Arc<Controller>) {
         let started = now();
         watch_association(controller);
-        let tick = controller.recovery.tick(started);
+        let io_waits = controller.recovery.state() == State::Connecting
+            && controller
+                .namespaces
+                .any(|path| path.head.requeue.has_bios());
+        let tick = controller.recovery.tick(io_waits, started);
         if tick.enforce_deadlines {
             enforce_deadlines(controller);
         }
@@ -65,20 +59,8 @@ fn watch_association(controller: &Controller) {
         (true, false) => log_limited!(pr_info, controller, "the target answers again"),
         _ => {}
     }
-    if !silent {
-        return;
-    }
-    association.queues.abandon_reads();
-    let Some(known) = Identified::new(&association) else {
-        return;
-    };
-    let loads = known.queues.loads(known.identity().io_entries);
-    let is_replaceable = |path: &Path| path.head.paths.has_responsive();
-    if must_close_silent(loads, || controller.namespaces.all(is_replaceable)) {
-        association.fail(Cause::Other(
-            "the target has gone silent with a full queue",
-            ETIMEDOUT,
-        ));
+    if silent {
+        association.abandon_reads();
     }
 }
 

@@ -26,6 +26,10 @@ use kernel::{
         RBTreeNodeReservation, //
     },
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_mutex,
         Arc,
         Mutex,
@@ -51,6 +55,8 @@ pub(crate) struct Namespaces {
     subsystem: SetOnce<Arc<Subsystem>>,
     /// Set by the first connect of a controller that has I/O queues.
     tags: SetOnce<Arc<TagSet<PathDriver>>>,
+    /// How many Changed Namespace Lists have been acted on.
+    notices: Atomic<u64>,
     /// By NSID. Only the scan and the controller's removal change it.
     #[pin]
     paths: Mutex<RBTree<u32, PathLink>>,
@@ -61,6 +67,7 @@ impl Namespaces {
         pin_init!(Self {
             subsystem: SetOnce::new(),
             tags: SetOnce::new(),
+            notices: Atomic::new(0),
             paths <- new_mutex!(RBTree::new()),
         })
     }
@@ -137,8 +144,8 @@ impl Namespaces {
             .for_each(|disk| visit(disk.data()));
     }
 
-    pub(super) fn all(&self, test: impl Fn(&Path) -> bool) -> bool {
-        self.paths.lock().values().all(|disk| test(disk.data()))
+    pub(super) fn any(&self, test: impl Fn(&Path) -> bool) -> bool {
+        self.paths.lock().values().any(|disk| test(disk.data()))
     }
 
     /// Has the heads look again at the I/O that waits for a path.
@@ -153,8 +160,14 @@ impl Namespaces {
             .for_each(|disk| disk.set_timeout(timeout));
     }
 
+    pub(super) fn notices(&self) -> u64 {
+        self.notices.load(Relaxed)
+    }
+
     /// Stops I/O to the NSIDs of a Changed Namespace List until a scan finds them the same.
     pub(super) fn mark_changed(&self, changed: impl Iterator<Item = u32>) {
+        // The mutex orders this before the count that follows an `insert` which is missed below.
+        self.notices.add(1, Relaxed);
         for nsid in changed.take_while(|nsid| *nsid != 0) {
             let paths = self.paths.lock();
             if nsid == NSID_ALL {

@@ -14,10 +14,7 @@ use crate::{
         Identified,
         Listener, //
     },
-    base::{
-        now,
-        Cause, //
-    },
+    base::now,
     multipath::{
         AssociationOps,
         ControllerOps,
@@ -36,6 +33,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::RequestId,
     device::{
         self,
         Ioctl, //
@@ -76,14 +74,18 @@ impl ControllerOps for Controller {
         self.changed.wait_for(self.config.admin_timeout(), ended)
     }
 
+    fn scan_first(&self, nsid: u32) {
+        self.scanner.want(nsid);
+    }
+
     fn reread_ana(self: ArcBorrow<'_, Self>) {
         AnaWork::start(self);
     }
 
-    fn timed_out(&self) {
+    fn timed_out(&self, nsid: u32, request: RequestId) {
         let association = self.recovery.live_association();
         if let Some(association) = association.filter(|live| !live.events.is_activating()) {
-            association.fail(Cause::IO_TIMEOUT);
+            association.time_out(nsid, request);
         }
     }
 
@@ -144,6 +146,14 @@ impl Listener for Controller {
         event: AsyncEvent,
     ) -> bool {
         events::handle(self, association, event)
+    }
+
+    fn acknowledge_event(
+        self: ArcBorrow<'_, Self>,
+        association: &Identified,
+        event: AsyncEvent,
+    ) -> bool {
+        events::acknowledge(self, association, event)
     }
 }
 

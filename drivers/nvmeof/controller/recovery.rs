@@ -65,6 +65,8 @@ struct Inner {
     /// From the latest association that got as far as Identify Controller.
     identity: Option<Arc<ControllerIdentity>>,
     last_error: Option<Cause>,
+    /// When a failed attempt was last reported.
+    reported_at: Instant,
     traced_state: Option<State>,
 }
 
@@ -96,6 +98,7 @@ impl Recovery {
                 association: None,
                 identity: None,
                 last_error: None,
+                reported_at: Instant::default(),
                 traced_state: None,
             }),
         })
@@ -117,6 +120,14 @@ impl Recovery {
             .machine
             .lifecycle()
             .is_worth_waiting_for(now())
+    }
+
+    pub(super) fn has_outlasted_fast_fail(&self) -> bool {
+        self.inner
+            .lock()
+            .machine
+            .lifecycle()
+            .has_outlasted_fast_fail(now())
     }
 
     pub(super) fn has_been_live(&self) -> bool {
@@ -189,6 +200,7 @@ impl Recovery {
         let failure = current.and_then(|current| Some((current.failure()?, current.epoch())));
         let connection = failure.map_or(Connection::NotFailed, |(_, epoch)| Connection::Failed {
             after_scan: was_scanned(epoch),
+            given_up: current.is_some_and(|current| !current.is_broken()),
         });
         let next = inner
             .machine
@@ -205,17 +217,14 @@ impl Recovery {
         next.step
     }
 
-    /// Has `make` create an association, and puts it where a deletion finds it.
-    pub(super) fn begin_association(
-        &self,
-        make: impl FnOnce() -> Result<Arc<Association>>,
-    ) -> Result<Arc<Association>, Cause> {
+    /// Puts a new association where a deletion finds it.
+    pub(super) fn begin_association(&self, association: &Arc<Association>) -> Result<(), Cause> {
         let mut inner = self.inner.lock();
         if inner.machine.lifecycle().must_abandon_attempt() {
             return Err(Cause::CLOSED);
         }
-        let association = make().map_err(Cause::system("connect"))?;
-        Ok(inner.association.insert(association).clone())
+        inner.association = Some(association.clone());
+        Ok(())
     }
 
     /// Lets go of the association, which has been closed.
@@ -234,7 +243,9 @@ impl Recovery {
         true
     }
 
-    pub(super) fn connect_failed(&self, cause: Cause) -> AfterFailure {
+    /// Also tells whether to report the failure. Attempts that are hurried for waiting I/O would
+    /// flood the log, so one that only repeats the last is reported every `reconnect_delay`.
+    pub(super) fn connect_failed(&self, cause: Cause) -> (AfterFailure, bool) {
         let error = match cause {
             _ if cause.is_refusal() => ConnectError::Refused,
             _ if cause.is_final() => ConnectError::Final,
@@ -242,10 +253,20 @@ impl Recovery {
         };
         let mut inner = self.inner.lock();
         let after = inner.machine.connect_failed(error, now(), random_u32());
-        if after != AfterFailure::Abandoned {
-            inner.last_error = Some(cause);
+        if after == AfterFailure::Abandoned {
+            return (after, false);
         }
-        after
+        let lifecycle = inner.machine.lifecycle();
+        let is_due = lifecycle.failures() == 1
+            || now() - inner.reported_at >= lifecycle.timeouts.reconnect_delay * 3 / 4;
+        let before = inner.last_error.replace(cause);
+        let is_news = is_due
+            || after == AfterFailure::GiveUp
+            || before.is_none_or(|before| before.errno() != cause.errno());
+        if is_news {
+            inner.reported_at = now();
+        }
+        (after, is_news)
     }
 
     pub(super) fn disconnected(&self) {
@@ -259,8 +280,8 @@ impl Recovery {
     }
 
     /// Plans the run of `MonitorWork` that began at `started`.
-    pub(super) fn tick(&self, started: Instant) -> Tick {
-        self.inner.lock().machine.tick(started, now())
+    pub(super) fn tick(&self, io_waits: bool, started: Instant) -> Tick {
+        self.inner.lock().machine.tick(io_waits, started, now())
     }
 
     /// Reports `event` and performs its [`Deadlines`], except that it only tells whether the heads

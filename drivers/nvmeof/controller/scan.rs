@@ -2,30 +2,31 @@
 
 //! Finding a controller's namespaces, and checking after each connect that they are still the same.
 //!
-//! A path is removed only on a definite answer. After any other failure it keeps waiting, and the
-//! scan is repeated.
+//! A path is removed only on a definite answer, and not in the grace period after a reconnect.
+//! Otherwise it keeps waiting, and the scan is repeated.
 
 mod generic_only;
 mod identify;
 mod limits;
+mod lookup;
+mod order;
+mod pass;
 
-use super::{
-    namespaces::Namespaces,
-    Controller, //
+use self::{
+    order::Wanted,
+    pass::Pass, //
 };
+use super::Controller;
 use crate::{
     association::Identified,
-    base::Cause,
-    multipath::{
-        ControllerRef,
-        NsInfo,
-        Path,
-        PathDisk, //
-    },
+    base::now, //
+};
+use core::{
+    cell::Cell,
+    time::Duration, //
 };
 use kernel::{
     prelude::*,
-    rbtree::RBTreeNodeReservation,
     sync::{
         atomic::{
             Acquire,
@@ -37,20 +38,13 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    device::DeviceRef,
     memalloc::with_noio,
     work::{
         Work,
         WorkItem, //
     },
 };
-use nvmeof_proto::{
-    host::{
-        path::ChangeCount,
-        scan::Scans, //
-    },
-    status::Status,
-};
+use nvmeof_proto::host::scan::Scans;
 
 #[pin_data]
 pub(super) struct Scanner {
@@ -59,6 +53,8 @@ pub(super) struct Scanner {
     served: Atomic<u64>,
     #[pin]
     machine: SpinLock<Scans>,
+    #[pin]
+    wanted: SpinLock<Wanted>,
 }
 
 impl Scanner {
@@ -67,6 +63,7 @@ impl Scanner {
             requested: Atomic::new(0),
             served: Atomic::new(0),
             machine <- new_spinlock!(Scans::default()),
+            wanted <- new_spinlock!(Wanted::NONE),
         })
     }
 
@@ -78,6 +75,24 @@ impl Scanner {
     /// Whether a scan that began after `request` has ended.
     pub(super) fn has_served(&self, request: u64) -> bool {
         self.served.load(Acquire) >= request
+    }
+
+    fn has_request_after(&self, request: u64) -> bool {
+        self.requested.load(Acquire) > request
+    }
+
+    /// Notes that I/O waits for `nsid`.
+    pub(super) fn want(&self, nsid: u32) {
+        self.wanted.lock().add(nsid);
+    }
+
+    fn take_wanted(&self) -> Option<u32> {
+        self.wanted.lock().take()
+    }
+
+    /// Starts the grace period.
+    pub(super) fn reconnected(&self, reconnect_delay: Duration) {
+        self.machine.lock().reconnected(reconnect_delay, now());
     }
 
     pub(super) fn has_ended_on(&self, epoch: u64) -> bool {
@@ -111,175 +126,37 @@ impl WorkItem for ScanWork {
             return;
         }
         if let Some(association) = controller.recovery.live_association() {
-            match with_noio(|| scan(controller, &association)) {
-                Err(_) if association.failure().is_some() => {}
-                Ok(()) => scanner.machine.lock().succeeded(association.epoch()),
-                Err(cause) => {
-                    let delay = scanner.machine.lock().failed(association.epoch());
-                    log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}");
-                    namespaces.kick_requeue();
-                    Self::ensure_in(controller.as_arc_borrow(), delay);
-                }
-            }
+            with_noio(|| scan(controller, &association, requested));
         }
         scanner.served.store(requested, Release);
         controller.changed.wake_all();
     }
 }
 
-/// Why a namespace gets no path.
-enum Refusal {
-    /// The target says that it is not there.
-    Absent,
-    /// It is there, and cannot be used as it is.
-    Unusable(Cause),
-    /// No definite answer came.
-    Unknown(Cause),
-}
-
-impl From<Cause> for Refusal {
-    fn from(cause: Cause) -> Self {
-        match cause {
-            Cause::Command(_, reply) if reply.status.kind() == Status::INVALID_NAMESPACE => {
-                Self::Absent
-            }
-            Cause::Namespace(_) | Cause::Unsupported(_) | Cause::Conflict(_) => {
-                Self::Unusable(cause)
-            }
-            _ => Self::Unknown(cause),
-        }
-    }
-}
-
-fn scan(controller: &Arc<Controller>, association: &Identified) -> Result<(), Cause> {
-    let device = controller.handles.device().ok_or(Cause::CLOSED)?;
-    let scan = Scan {
+fn scan(controller: &Arc<Controller>, association: &Identified, request: u64) {
+    let (scanner, epoch) = (&controller.scanner, association.epoch());
+    let Some(device) = controller.handles.device() else {
+        return;
+    };
+    let may_remove = scanner.machine.lock().may_remove(now());
+    let pass = Pass {
         controller: controller.to_ref(),
         device: device.get(),
         namespaces: &controller.namespaces,
+        recovery: &controller.recovery,
+        scanner,
         association,
+        request,
+        may_remove,
+        stranded: Cell::new(false),
     };
-    scan.run()
-}
-
-/// One pass over the namespaces.
-struct Scan<'a> {
-    controller: ControllerRef,
-    /// The parent of the paths' disks.
-    device: DeviceRef<'a>,
-    namespaces: &'a Namespaces,
-    association: &'a Identified,
-}
-
-impl Scan<'_> {
-    fn run(&self) -> Result<(), Cause> {
-        let namespaces = self.namespaces;
-        let lists = identify::active_nsids(self.association)
-            .and_then(|active| Ok((active, namespaces.nsids()?)));
-        let (active, known) = lists.inspect_err(|_| namespaces.for_each(Path::scan_failed))?;
-        let is_in = |list: &[u32], nsid: &u32| list.binary_search(nsid).is_ok();
-        // Gone ones give their identifiers back first. I/O waits for known ones, so they are next.
-        known
-            .iter()
-            .filter(|nsid| !is_in(&active, nsid))
-            .for_each(|nsid| namespaces.remove(*nsid));
-        let old = active.iter().filter(|nsid| is_in(&known, nsid));
-        let new = active.iter().filter(|nsid| !is_in(&known, nsid));
-
-        let mut result = Ok(());
-        for &nsid in Iterator::chain(old, new) {
-            match self.update_path(nsid) {
-                Ok(()) => {}
-                Err(Refusal::Absent) => namespaces.remove(nsid),
-                Err(Refusal::Unusable(cause)) => {
-                    log_limited!(
-                        pr_warn,
-                        self.controller,
-                        "not using namespace {nsid}: {cause}"
-                    );
-                    namespaces.remove(nsid);
-                }
-                Err(Refusal::Unknown(cause)) if self.association.failure().is_some() => {
-                    return Err(cause)
-                }
-                Err(Refusal::Unknown(cause)) => {
-                    namespaces
-                        .get(nsid)
-                        .inspect(|disk| disk.data().scan_failed());
-                    result = Err(cause);
-                }
-            }
-        }
-        result
+    match pass.run() {
+        Err(_) if association.failure().is_some() => return,
+        Err(cause) => log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}"),
+        Ok(()) if pass.stranded.get() => {}
+        Ok(()) => return scanner.machine.lock().succeeded(epoch),
     }
-
-    fn identify(&self, nsid: u32) -> Result<NsInfo, Refusal> {
-        let cause = match identify::describe(self.association, nsid) {
-            Ok(ns) => return ns.ok_or(Refusal::Absent),
-            Err(cause) if generic_only::applies_to(self.association, cause) => cause,
-            Err(cause) => return Err(cause.into()),
-        };
-        let ns = generic_only::describe(self.association, nsid)?;
-        if self
-            .namespaces
-            .get(nsid)
-            .is_none_or(|disk| disk.data().head.format.has_blocks())
-        {
-            log_limited!(
-                pr_info,
-                self.controller,
-                "namespace {nsid} gets only a generic node: {cause}"
-            );
-        }
-        Ok(ns)
-    }
-
-    fn update_path(&self, nsid: u32) -> Result<(), Refusal> {
-        let association = self.association;
-        let known = self
-            .namespaces
-            .get(nsid)
-            .map(|disk| (disk.data().changes(), disk));
-        let ns = &self.identify(nsid)?;
-        let same = known.filter(|(_, disk)| disk.data().leads_to(ns, association.epoch()));
-        let (changes, disk) = match same {
-            Some(same) => same,
-            // An event follows when it is ready. A path that exists stays, and its I/O is retried.
-            None if !ns.info.attributes.ready => return Err(Refusal::Absent),
-            None => {
-                if self.namespaces.get(nsid).is_some() {
-                    log_limited!(
-                        pr_warn,
-                        self.controller,
-                        "namespace {nsid} is now another volume"
-                    );
-                    self.namespaces.remove(nsid);
-                }
-                (ChangeCount::default(), self.add_path(ns)?)
-            }
-        };
-        let format = &disk.data().head.format;
-        let learnt = format.learn_effects(|| association.effects_of(ns.ids.csi));
-        let verified = learnt
-            .map_err(|cause| cause.errno())
-            .and_then(|()| Path::verify(&disk, &**association, ns, changes));
-        Ok(verified.map_err(Cause::system("update a disk"))?)
-    }
-
-    fn add_path(&self, ns: &NsInfo) -> Result<Arc<PathDisk>, Refusal> {
-        let (subsystem, tags) = self
-            .namespaces
-            .subsystem()
-            .zip(self.namespaces.tags())
-            .ok_or(Cause::CLOSED)?;
-        let failed = Cause::system("add a disk");
-        let node = RBTreeNodeReservation::new(GFP_KERNEL).map_err(&failed)?;
-        let head_ref = subsystem.head_for(&self.controller, ns)?;
-        let has_ana = self.association.identity().info.ana.is_some();
-        let link = Path::create(&self.controller, self.device, tags, head_ref, has_ana, ns);
-        let link = link.map_err(&failed)?;
-        let disk = Arc::clone(&link);
-        self.namespaces.insert(node, link);
-        Ok(disk)
-    }
+    let delay = scanner.machine.lock().failed(epoch, pass.stranded.get());
+    controller.namespaces.kick_requeue();
+    ScanWork::ensure_in(controller.as_arc_borrow(), delay);
 }

@@ -41,10 +41,7 @@ use self::{
     usage::Usage, //
 };
 use super::{
-    ns_info::{
-        Geometry,
-        NsInfo, //
-    },
+    ns_info::NsInfo,
     ops::ControllerRef,
     path::{
         Path,
@@ -82,9 +79,9 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
-    host::multipath::{
-        Availability,
-        NoPathTimer, //
+    host::{
+        geometry::Report,
+        multipath::NoPathTimer, //
     },
     identify::NamespaceIds,
     opcode::csi, //
@@ -220,42 +217,46 @@ impl Head {
         DiskWork::start(self.as_arc_borrow());
     }
 
-    /// Takes in what `path` has just been told, and tells whether it did. Runs without I/O.
-    ///
-    /// A geometry that has `changed` on one path is taken as the newest. One that merely differs is
-    /// taken only if no path that may yet work reports the present one.
-    pub(super) fn adopt(&self, path: &Path, ns: &NsInfo, changed: bool) -> Result<bool> {
+    /// Takes in what `path` has just been told, and tells whether the head now has that geometry.
+    /// Runs without I/O.
+    pub(super) fn adopt(&self, path: &Path, ns: &NsInfo) -> Result<bool> {
         let mut layout = self.disk.lock();
         let disk = layout.disk().ok_or(ENODEV)?;
-        let geometry = Geometry::of(&ns.info);
-        let is_news = geometry.to_bits() != self.format.geometry_bits();
-        let (mut limits, mut contested) = (path.limits(), false);
-        self.paths.for_each(|other| {
-            if ptr::eq(other, path) {
-                return;
-            }
-            contested |= other.fits_head() && other.availability() != Availability::Failed;
-            if other.geometry().block_shift == geometry.block_shift {
-                limits = limits.shared_with(other.limits());
-            }
-        });
-        if is_news && contested && !changed {
+        let (present, found) = (self.format.geometry(), ns.geometry());
+        let report = Report {
+            before: path.geometry(),
+            found,
+            accessible: path.state().ana.is_some_and(|state| state.is_usable()),
+        };
+        let paths = self.paths.read();
+        let others = || paths.iter().filter(|other| !ptr::eq(&**other.data(), path));
+        let adopted = found == present
+            || report.prevails(present, others().map(|other| other.data().as_peer()));
+        let limits = others()
+            .filter(|other| other.data().geometry().block_shift == found.block_shift)
+            .fold(path.limits(), |limits, other| {
+                limits.shared_with(other.data().limits())
+            });
+        drop(paths);
+        if !adopted && !found.covers(present) {
             log_limited!(
                 pr_warn,
                 path,
-                "not in use: its size differs from that on the other paths"
+                "held back: its size differs from that on the other paths"
             );
             return Ok(false);
         }
         layout.set_limits(limits)?;
         disk.set_read_only(ns.info.attributes.write_protected);
         self.usage.set(ns.info.used_blocks);
-        if is_news {
-            self.format.set_geometry(geometry);
-            disk.set_capacity(geometry.sectors);
-            self.paths.rescan_mismatched(path);
+        if adopted && found != present {
+            self.format.set_geometry(found);
+            disk.set_capacity(found.sectors);
         }
-        Ok(true)
+        if self.format.geometry() != present || found != report.before {
+            self.paths.rescan_unlike(path, found);
+        }
+        Ok(adopted)
     }
 
     /// The head is still of use without the link.

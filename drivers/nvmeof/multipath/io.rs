@@ -14,6 +14,7 @@ pub(crate) use self::{
     complete::{
         can_fail_over,
         complete,
+        needs_fence,
         requeue, //
     },
     passthru::{
@@ -44,7 +45,8 @@ use kernel::{
 use kernel_ext::block::{
     self,
     Batch,
-    PathOperations, //
+    PathOperations,
+    RequestId, //
 };
 use nvmeof_proto::host::retry::Retries;
 
@@ -103,7 +105,7 @@ impl PathOperations for PathDriver {
         route.queue(index).is_none_or(|queue| queue.poll())
     }
 
-    fn timed_out(path: &Path) {
-        path.controller.ops().timed_out();
+    fn timed_out(path: &Path, request: RequestId) {
+        path.controller.ops().timed_out(path.nsid, request);
     }
 }

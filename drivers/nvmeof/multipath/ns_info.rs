@@ -4,6 +4,7 @@
 
 use kernel_ext::block::Limits;
 use nvmeof_proto::{
+    host::geometry::Geometry,
     identify::{
         NamespaceIds,
         NamespaceInfo, //
@@ -21,31 +22,11 @@ pub(crate) struct NsInfo {
     pub(crate) limits: Limits,
 }
 
-/// The capacity and the LBA size, on which a path must agree with its head to get I/O.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Geometry {
-    pub(crate) sectors: u64,
-    pub(crate) block_shift: u8,
-}
-
-impl Geometry {
-    pub(crate) fn of(info: &NamespaceInfo) -> Self {
-        Self {
-            sectors: info.sectors(),
-            block_shift: info.format.shift,
-        }
-    }
-
-    /// The size in bytes fits an `i64`, so the sectors leave a byte free.
-    pub(crate) fn to_bits(self) -> u64 {
-        self.sectors << 8 | u64::from(self.block_shift)
-    }
-
-    pub(crate) fn from_bits(bits: u64) -> Self {
-        Self {
-            sectors: bits >> 8,
-            // CAST: This keeps the low byte.
-            block_shift: bits as u8,
+impl NsInfo {
+    pub(super) fn geometry(&self) -> Geometry {
+        Geometry {
+            sectors: self.info.sectors(),
+            block_shift: self.info.format.shift,
         }
     }
 }

@@ -31,6 +31,7 @@ use kernel::{
     },
 };
 use kernel_ext::block::{
+    RequestId,
     Stolen,
     Withheld, //
 };
@@ -41,6 +42,7 @@ use nvmeof_proto::{
     },
     host::{
         fence::InDoubt,
+        path::Loss,
         retry::RetryRules, //
     },
     time::Instant,
@@ -57,11 +59,14 @@ pub(crate) trait ControllerOps: Send + Sync {
     /// Scans, and waits until that has ended, however it did. Can be killed.
     fn rescan_and_wait(self: ArcBorrow<'_, Self>) -> Result;
 
+    /// Has the scan that is running or due turn to `nsid` next, as I/O waits for it.
+    fn scan_first(&self, nsid: u32);
+
     /// Reads the ANA log. Any context.
     fn reread_ana(self: ArcBorrow<'_, Self>);
 
-    /// Acts on a request that has outlasted `io_timeout`.
-    fn timed_out(&self);
+    /// Acts on a request to `nsid` that has outlasted `io_timeout`. Sleeps.
+    fn timed_out(&self, nsid: u32, request: RequestId);
 
     /// Whether I/O with no other path should wait for this controller.
     fn is_worth_waiting_for(&self) -> bool;
@@ -152,6 +157,13 @@ pub(crate) trait AssociationOps: Send + Sync {
 
     /// Whether the controller has a `dhchap_secret`. Any context.
     fn has_secret(&self) -> bool;
+
+    /// Whether `request` has timed out, and the target has been asked to abort it. Any context.
+    fn is_aborting(&self, request: RequestId) -> bool;
+
+    /// What a command of unknown outcome says about its path. That is nothing while the association
+    /// has not failed. Any context.
+    fn loss(&self) -> Option<Loss>;
 
     /// Keeps `commands` until the fence ends. Any context.
     fn hold(&self, commands: Unanswered);

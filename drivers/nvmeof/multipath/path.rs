@@ -14,10 +14,7 @@ use super::{
         PathLink, //
     },
     io::PathDriver,
-    ns_info::{
-        Geometry,
-        NsInfo, //
-    },
+    ns_info::NsInfo,
     ops::{
         AssociationOps,
         ControllerRef, //
@@ -60,6 +57,10 @@ use kernel_ext::{
 use nvmeof_proto::{
     ana::AnaState,
     host::{
+        geometry::{
+            Geometry,
+            Peer, //
+        },
         multipath::{
             average_service_time,
             Availability,
@@ -69,8 +70,10 @@ use nvmeof_proto::{
         path::{
             ChangeCount,
             Identified,
+            Loss,
             PathHealth,
-            Remedy, //
+            Remedy,
+            Transfer, //
         },
         retry::PathFault,
     },
@@ -126,7 +129,7 @@ impl Path {
             head,
             nsid: ns.nsid,
             health <- Health::new(),
-            geometry: Atomic::new(Geometry::of(&ns.info).to_bits()),
+            geometry: Atomic::new(ns.geometry().to_bits()),
             has_ana,
             service_time: Atomic::new(0),
             zeroes_deallocate: AtomicFlag::new(false),
@@ -174,8 +177,7 @@ impl Path {
         changes: ChangeCount,
     ) -> Result {
         let (this, limits) = (disk.data(), ns.limits);
-        let geometry = Geometry::of(&ns.info);
-        let changed = this.geometry() != geometry;
+        let geometry = ns.geometry();
 
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
@@ -187,7 +189,7 @@ impl Path {
         disk.set_read_only(ns.info.attributes.write_protected);
         this.zeroes_deallocate
             .store(ns.info.zeroes_deallocate, Relaxed);
-        let adopted = this.head.adopt(this, ns, changed)?;
+        let adopted = this.head.adopt(this, ns)?;
         this.geometry.store(geometry.to_bits(), Relaxed);
 
         let group = ns.info.attributes.ana_group;
@@ -219,6 +221,7 @@ impl Path {
         *self.limits.lock()
     }
 
+    #[inline]
     pub(crate) fn geometry(&self) -> Geometry {
         Geometry::from_bits(self.geometry.load(Relaxed))
     }
@@ -242,8 +245,17 @@ impl Path {
         self.health.get().changes()
     }
 
-    pub(crate) fn scan_failed(&self) {
-        self.health.update(PathHealth::scan_failed);
+    /// See [`PathHealth::not_identified`].
+    pub(crate) fn not_identified(&self, epoch: u64, too_late: bool) -> bool {
+        self.health
+            .update(|health| health.not_identified(epoch, too_late))
+    }
+
+    /// Reports that the head has no usable path for its I/O.
+    pub(super) fn io_waits(&self) {
+        if !self.is_identified() {
+            self.controller.ops().scan_first(self.nsid);
+        }
     }
 
     /// Forgets what held only for the association that has been closed.
@@ -274,7 +286,45 @@ impl Path {
 
     #[inline]
     pub(crate) fn fits_head(&self) -> bool {
-        self.geometry.load(Relaxed) == self.head.format.geometry_bits()
+        self.geometry().covers(self.head.format.geometry())
+    }
+
+    /// Whether a scan has verified the path on the live association, whatever its size.
+    #[inline(always)]
+    pub(crate) fn is_identified(&self) -> bool {
+        self.controller.is_live_on(self.health.verified_on())
+    }
+
+    /// Whether the path has the head's LBA size, and the sectors below `end_sector`.
+    fn reaches(&self, end_sector: u64) -> bool {
+        self.geometry().covers(Geometry {
+            sectors: end_sector,
+            ..self.head.format.geometry()
+        })
+    }
+
+    /// Whether the path is smaller than its head, but takes I/O that ends by `end_sector`.
+    pub(super) fn is_usable_up_to(&self, end_sector: u64) -> bool {
+        let state = PathState {
+            verified: self.is_identified() && self.reaches(end_sector),
+            ..self.state()
+        };
+        !self.fits_head() && state.rank().is_some()
+    }
+
+    /// As [`is_verified_on`](Self::is_verified_on), for I/O that ends by `end_sector`.
+    pub(super) fn is_verified_up_to(&self, epoch: u64, end_sector: u64) -> bool {
+        self.health.verified_on() == epoch
+            && self.controller.is_live_on(epoch)
+            && self.reaches(end_sector)
+    }
+
+    pub(super) fn as_peer(&self) -> Peer {
+        Peer {
+            geometry: self.geometry(),
+            usable: self.state().rank().is_some(),
+            awaited: self.availability() != Availability::Failed,
+        }
     }
 
     /// Whether the association `epoch` is live, and known to lead to the head's namespace.
@@ -287,7 +337,7 @@ impl Path {
     #[inline(always)]
     pub(crate) fn state(&self) -> PathState {
         PathState {
-            verified: self.controller.is_live_on(self.health.verified_on()) && self.fits_head(),
+            verified: self.is_identified() && self.fits_head(),
             ana: self.health.ana_state(),
             faulty: self.health.is_faulty(),
             silent: self.controller.is_silent(),
@@ -316,6 +366,36 @@ impl Path {
             Remedy::ReadAna => self.controller.ops().reread_ana(),
             Remedy::Rescan => self.controller.ops().rescan(),
         }
+    }
+
+    /// Has other paths preferred for I/O like a command that this one has lost. Any context.
+    pub(super) fn command_lost(&self, transfer: Transfer, loss: Loss) {
+        let now = now();
+        if let Some(secs) = self
+            .health
+            .update(|health| health.command_lost(transfer, loss, now))
+        {
+            log_limited!(pr_info, self, "lost I/O: other paths go first for {secs} s");
+        }
+    }
+
+    /// Whether the path has lost I/O, and has not carried the like since.
+    #[inline]
+    pub(super) fn is_unproven(&self) -> bool {
+        self.health.lost().is_some()
+    }
+
+    /// Reports a success while the path [`is_unproven`](Self::is_unproven). Any context.
+    pub(super) fn command_succeeded(&self, transfer: Transfer) {
+        if self.health.lost().is_some_and(|lost| transfer.proves(lost)) {
+            self.health
+                .update(|health| health.command_succeeded(transfer));
+        }
+    }
+
+    #[inline]
+    pub(super) fn troubled_at(&self) -> u64 {
+        self.health.troubled_at()
     }
 
     pub(crate) fn last_ana_state(&self) -> AnaState {

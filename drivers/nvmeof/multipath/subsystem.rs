@@ -93,7 +93,7 @@ impl Members {
     }
 
     /// Checks that `controller`, which `info` describes, has a CNTLID of its own, and CMIC allows
-    /// it.
+    /// it. A reconnect is not checked: a node that restarts may hand out an ID of its partner's.
     fn check_id(&self, controller: &ControllerRef, info: &ControllerInfo) -> Result<(), Cause> {
         let others = self.controllers.iter().filter(|other| *other != controller);
         for id in others.filter_map(|other| other.ops().cntlid()) {
@@ -177,15 +177,6 @@ impl Subsystem {
             .link_to(None, device)
             .map_err(Cause::system("link the controller"))?;
         Ok(members.controllers.push(controller.clone(), GFP_KERNEL)?)
-    }
-
-    /// Checks the new CNTLID of a controller that has reconnected.
-    pub(crate) fn check_id(
-        &self,
-        controller: &ControllerRef,
-        info: &ControllerInfo,
-    ) -> Result<(), Cause> {
-        self.members.lock().check_id(controller, info)
     }
 
     /// Takes out a controller that has no paths left. Runs without I/O.

@@ -35,7 +35,8 @@ use kernel_ext::{
     block::{
         Completions,
         Operation,
-        PathOperations, //
+        PathOperations,
+        Request, //
     },
     rdma::{
         Fault,
@@ -248,15 +249,21 @@ impl<C: Core> Commands<C> {
         }
     }
 
-    /// Whether [`Core::can_fail_over`] holds for any command.
-    pub(super) fn has_read_to_fail_over(
-        &mut self,
+    /// The command identifier of a request for which `test` holds.
+    pub(super) fn find_request(
+        &self,
         request_slots: Option<RequestSlots<'_, C::Driver>>,
-    ) -> bool {
-        let mut commands = self.slots.iter().filter_map(|entry| entry.rest.as_ref());
-        commands.any(|pending| pending.request().is_some_and(C::can_fail_over))
-            || request_slots
-                .is_some_and(|request_slots| request_slots.any_request(C::can_fail_over))
+        test: &dyn Fn(&Request<C::Driver>) -> bool,
+    ) -> Option<u16> {
+        let mut entries = self.slots.identified();
+        let without_pages =
+            entries.find_map(|(id, entry)| test(entry.rest.as_ref()?.request()?).then_some(id));
+        without_pages.or_else(|| request_slots?.find_request(test))
+    }
+
+    /// See [`Slots::reserve`].
+    pub(super) fn reserve(&mut self, id: u16) {
+        self.slots.reserve(id);
     }
 
     /// Queues a command, or gives it back if there is no room for it now.

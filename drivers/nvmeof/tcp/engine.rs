@@ -5,7 +5,10 @@
 
 use super::bytes::Receiving;
 use crate::{
-    base::Cause,
+    base::{
+        now,
+        Cause, //
+    },
     transport::{
         Core,
         Meter,
@@ -282,6 +285,9 @@ impl<C: Core> Engine<C> {
                 state.connection.sent(sent as u32);
                 state.blocked = sent < length;
                 state.meter.sent(!state.blocked);
+                if state.blocked {
+                    state.connection.age(now());
+                }
             }
             Err(error) => self.fail(state, Cause::System("send", error)),
         }

@@ -24,7 +24,11 @@ use kernel::{
     sync::ArcBorrow, //
 };
 use kernel_ext::{
-    block::Batch,
+    block::{
+        Batch,
+        Request,
+        RequestId, //
+    },
     net::SocketAddress, //
 };
 use nvmeof_proto::{
@@ -35,6 +39,10 @@ use nvmeof_proto::{
 
 /// How long the target has to accept the connection and to answer the ICReq.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// How much of that the TCP handshake may take. After it, SYNs would be over 2 s apart, and a new
+/// attempt finds a target that is back sooner.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(6);
 
 /// How a queue is locked and how it moves bytes, which is all that TLS changes.
 pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
@@ -82,7 +90,7 @@ pub(super) fn wait_for_connection(
 ) -> Result<(), Cause> {
     let settled = || is_established().map(|up| up.then_some(())).transpose();
     waiter
-        .wait_for("the TCP connection", CONNECT_TIME, settled)?
+        .wait_for("the TCP connection", HANDSHAKE_TIME, settled)?
         .map_err(Cause::system("connect"))
 }
 
@@ -141,8 +149,21 @@ impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {
         Ok(())
     }
 
-    fn abandon_reads(&self) {
+    fn abandon_reads(&self) -> bool {
         self.engine().abandon_reads(Q::state(&mut self.lock()));
+        false
+    }
+
+    fn has_request(&self, test: &dyn Fn(&Request<C::Driver>) -> bool) -> bool {
+        Q::state(&mut self.lock())
+            .connection
+            .has_job(|pending| pending.request().is_some_and(test))
+    }
+
+    fn reserve_id(&self, request: RequestId) -> Option<u16> {
+        Q::state(&mut self.lock())
+            .connection
+            .reserve_id(|pending| pending.request().is_some_and(|own| own.id() == request))
     }
 
     fn close(&self) {

@@ -15,15 +15,13 @@ use nvmeof_proto::options::{
 
 /// Where a controller's connections start and end.
 pub(crate) struct Endpoints {
-    /// That of the task that asked for the controller, for as long as the controller exists.
     pub(crate) namespace: Namespace,
     pub(crate) remote: SocketAddress,
     pub(crate) local: Option<SocketAddress>,
 }
 
 impl Endpoints {
-    pub(crate) fn parse(options: &ConnectOptions) -> Result<Self, Cause> {
-        let namespace = Namespace::current();
+    pub(crate) fn parse(options: &ConnectOptions, namespace: Namespace) -> Result<Self, Cause> {
         let port = core::str::from_utf8(options.trsvcid.as_bytes()).ok();
         let port = port.and_then(|port| port.parse().ok());
         let port = port.ok_or(Cause::Other("trsvcid is not a port number", EINVAL))?;

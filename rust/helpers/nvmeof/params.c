@@ -33,6 +33,16 @@ BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS 
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")
 
+static bool netns_fallback = true;
+module_param(netns_fallback, bool, 0644);
+MODULE_PARM_DESC(netns_fallback,
+		 "Reconnect in the initial network namespace once the controller's own is abandoned");
+
+unsigned int nvmeof_param_netns_fallback(void)
+{
+	return READ_ONCE(netns_fallback);
+}
+
 static bool wq_unbound;
 module_param(wq_unbound, bool, 0644);
 MODULE_PARM_DESC(wq_unbound, "Let the workers of new TCP queues run on any CPU");

@@ -10,6 +10,7 @@ unsigned int nvmeof_param_bulk_backlog_us(void);
 unsigned int nvmeof_param_io_timeout(void);
 unsigned int nvmeof_param_iopolicy(void);
 unsigned int nvmeof_param_max_retries(void);
+unsigned int nvmeof_param_netns_fallback(void);
 unsigned int nvmeof_param_shutdown_timeout(void);
 unsigned int nvmeof_param_so_priority(void);
 unsigned int nvmeof_param_softirq_budget(void);

@@ -7,12 +7,17 @@
 //! So `REQ_PREFLUSH` bios and retries are forwarded as the clone in a [`BioClone`]. The clone and
 //! its splits carry `REQ_DRV`, and ask for a retry by ending with `BLK_STS_TRANSPORT`. Clones are
 //! also used for bios with `REQ_INTEGRITY`, zone management, and the writes of a zoned disk.
+//!
+//! A bio with `BIO_CHAIN` is cloned too. It ends only when the bios chained to it have, perhaps on
+//! other paths and after its own has been deleted, and `bio_endio` then reads its `bi_bdev`.
 
 use super::{
     clone::{
         is_clone,
+        original_of,
         BioClone, //
     },
+    gendisk::SECTOR_SHIFT,
     head_private::HeadPrivate,
     reservations::Reservations,
     zone_order::ZoneOrder,
@@ -49,6 +54,9 @@ use kernel::{
 
 /// The driver of a [`HeadDisk`](super::HeadDisk).
 pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'static {
+    /// What the driver keeps with a bio from one attempt to the next.
+    type RetryData: Copy + Default + Send;
+
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
 
@@ -128,8 +136,11 @@ impl<T: HeadOperations> Bio<T> {
     #[inline]
     pub fn forward(self, path: &impl BioTarget) -> Result<(), RequeuedBio<T>> {
         // SAFETY: The bio is valid by the type invariant.
-        let (flags, disk) = unsafe { ((*self.0).bi_opf, disk_of(self.0)) };
-        if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0 {
+        let (flags, state, disk) =
+            unsafe { ((*self.0).bi_opf, (*self.0).bi_flags, disk_of(self.0)) };
+        if flags & (bindings::REQ_PREFLUSH | bindings::REQ_INTEGRITY) != 0
+            || state & 1 << bindings::BIO_CHAIN != 0
+        {
             return self.requeue().forward(path);
         }
         if flags & bindings::REQ_POLLED != 0 && !path.can_poll() {
@@ -219,15 +230,24 @@ impl<T: HeadOperations> RequeuedBio<T> {
         ManuallyDrop::new(self).0
     }
 
-    fn bio_clone(&self) -> Option<*mut BioClone> {
+    fn bio_clone(&self) -> Option<*mut BioClone<T::RetryData>> {
         // SAFETY: The bio is valid by the type invariant.
         unsafe { is_clone(self.0) }.then_some(self.0.cast())
     }
 
-    /// How many of its clones have failed.
-    pub fn attempts(&self) -> u32 {
+    /// The driver's data, which a bio has once it has been forwarded from here.
+    pub fn data_mut(&mut self) -> Option<&mut T::RetryData> {
         // SAFETY: We own the `BioClone` by the type invariant.
-        self.bio_clone().map_or(0, |t| unsafe { (*t).attempts })
+        self.bio_clone().map(|clone| unsafe { &mut (*clone).data })
+    }
+
+    /// The sector after its last.
+    pub fn end_sector(&self) -> u64 {
+        // SAFETY: By the type invariant we own the original, and a clone is not a split.
+        let range = unsafe { (*original_of(self.0)).bi_iter };
+        range
+            .bi_sector
+            .saturating_add((range.bi_size >> SECTOR_SHIFT).into())
     }
 
     /// Like [`Bio::forward`].
@@ -275,17 +295,19 @@ impl<T: HeadOperations> RequeuedBio<T> {
 
     /// Allocates the [`BioClone`] of a bio that has none. Never sleeps: the mempool's reserve may
     /// be held by bios that only the caller can forward.
-    fn add_clone(&mut self) -> Option<*mut BioClone> {
+    fn add_clone(&mut self) -> Option<*mut BioClone<T::RetryData>> {
         // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a
         // `BioClone`.
         unsafe {
             let pool = HeadPrivate::<T>::of(disk_of(self.0)).clone_pool.as_ptr();
-            let bio_clone = bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone>();
+            let bio_clone =
+                bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone<T::RetryData>>();
             if bio_clone.is_null() {
                 return None;
             }
             bio_clone.write_bytes(0, 1);
             (*bio_clone).original = self.0;
+            (&raw mut (*bio_clone).data).write(Default::default());
             Self::reset(bio_clone);
             // INVARIANT: `reset` has made the clone fit it.
             self.0 = bio_clone.cast();
@@ -298,7 +320,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
     /// # Safety
     ///
     /// The caller must own `bio_clone` and its original.
-    unsafe fn reset(bio_clone: *mut BioClone) {
+    unsafe fn reset(bio_clone: *mut BioClone<T::RetryData>) {
         // SAFETY: Both are the caller's.
         unsafe {
             // blk-mq leaves a bio that it ends linked to the next one of its request.
@@ -312,7 +334,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
     ///
     /// Only the block layer may call this, for the clone of a `BioClone`.
     unsafe extern "C" fn clone_ended(clone: *mut bindings::bio) {
-        let bio_clone = clone.cast::<BioClone>();
+        let bio_clone = clone.cast::<BioClone<T::RetryData>>();
         // SAFETY: The clone has ended, so the `BioClone` and its original are ours again.
         let status = unsafe {
             let status = (*clone).bi_status;
@@ -322,9 +344,8 @@ impl<T: HeadOperations> RequeuedBio<T> {
             }
             bindings::bio_uninit(clone);
             Self::reset(bio_clone);
-            (*bio_clone).attempts = (*bio_clone).attempts.saturating_add(1);
             if status == bindings::BLK_STS_OK && (*bio_clone).next != 0 {
-                ((*bio_clone).done, (*bio_clone).attempts) = ((*bio_clone).next, 0);
+                ((*bio_clone).done, (*bio_clone).data) = ((*bio_clone).next, Default::default());
                 TRY_AGAIN
             } else {
                 status

@@ -6,14 +6,15 @@ use crate::bindings;
 
 /// A clone that is forwarded in place of a bio, and what is kept between attempts.
 #[repr(C)]
-pub(super) struct BioClone {
+pub(super) struct BioClone<D = ()> {
     pub(super) clone: bindings::bio,
     pub(super) original: *mut bindings::bio,
-    pub(super) attempts: u32,
     /// How many sectors of a zoned write earlier clones have written.
     pub(super) done: u32,
     /// Where the next clone starts if this one succeeds, or 0 if this is the last.
     pub(super) next: u32,
+    /// The driver's. It comes last, so that the rest is in the same place whatever its type.
+    pub(super) data: D,
 }
 
 /// # Safety

@@ -116,7 +116,10 @@ impl<T: HeadOperations> HeadDisk<T> {
         } else {
             Self::OPERATIONS
         };
-        let head = KBox::new(HeadPrivate::new(data, groups, zoned)?, GFP_KERNEL)?;
+        let head = KBox::new(
+            HeadPrivate::new::<T::RetryData>(data, groups, zoned)?,
+            GFP_KERNEL,
+        )?;
         // SAFETY: The limits are initialised.
         let disk = from_err_ptr(unsafe { bindings::ext_blk_alloc_disk(&mut limits.to_raw(true)) })?;
         let head = KBox::into_raw(head);

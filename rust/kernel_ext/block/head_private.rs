@@ -51,14 +51,16 @@ pub(super) struct HeadPrivate<T> {
 }
 
 impl<T> HeadPrivate<T> {
-    pub(super) fn new(
+    /// `D` is the data of each [`BioClone`].
+    pub(super) fn new<D>(
         data: Arc<T>,
         groups: &Arc<Groups<T>>,
         zoned: Option<Pin<KBox<ZoneOrder>>>,
     ) -> Result<Self> {
+        const { assert!(align_of::<BioClone<D>>() <= align_of::<u64>()) };
         // SAFETY: Creating a pool has no preconditions.
         let clone_pool = unsafe {
-            bindings::ext_mempool_create_kmalloc_pool(CLONE_RESERVE, size_of::<BioClone>())
+            bindings::ext_mempool_create_kmalloc_pool(CLONE_RESERVE, size_of::<BioClone<D>>())
         };
         Ok(Self {
             data,

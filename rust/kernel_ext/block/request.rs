@@ -86,9 +86,14 @@ pub trait PathOperations: Sized + 'static {
     fn poll(route: &Self::Route, index: usize) -> bool;
 
     /// Reports that a request is overdue. It stays with its owner, who may be ending it at this
-    /// moment, and is reported again after another timeout.
-    fn timed_out(disk: &Self::Disk);
+    /// moment, and is reported again after another timeout. No other request has its identity
+    /// until this returns. May sleep.
+    fn timed_out(disk: &Self::Disk, request: RequestId);
 }
+
+/// Tells a request from all others that exist at the same time. It gives no access to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RequestId(pub(super) usize);
 
 /// What a driver keeps with a passthrough request.
 pub trait PassthruData: Send {
@@ -190,6 +195,11 @@ impl<T: PathOperations> Request<T> {
     fn path(&self) -> &PathPrivate<T> {
         // SAFETY: The request holds its queue until it ends, which ends the borrow.
         unsafe { PathPrivate::of(self.0.as_ptr()) }
+    }
+
+    /// See [`PathOperations::timed_out`].
+    pub fn id(&self) -> RequestId {
+        RequestId(self.0.as_ptr().addr())
     }
 
     /// The data of the request's disk.

@@ -6,7 +6,8 @@ use super::request::{
     Batch,
     PathOperations,
     PathPrivate,
-    Private, //
+    Private,
+    RequestId, //
 };
 use crate::{
     bindings,
@@ -240,7 +241,8 @@ impl<T: PathOperations> TagSet<T> {
     /// Only the block layer may call this, for a `TagSet<T>`.
     unsafe extern "C" fn timed_out(request: *mut bindings::request) {
         // SAFETY: The block layer holds the request and its queue during the call.
-        T::timed_out(&unsafe { PathPrivate::<T>::of(request) }.data);
+        let path = unsafe { PathPrivate::<T>::of(request) };
+        T::timed_out(&path.data, RequestId(request.addr()));
     }
 
     /// # Safety

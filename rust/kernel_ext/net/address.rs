@@ -37,6 +37,27 @@ impl Namespace {
         Self(unsafe { bindings::ext_get_current_net() })
     }
 
+    /// The initial namespace, if the current task has `CAP_NET_ADMIN` there.
+    pub fn initial() -> Option<Self> {
+        // SAFETY: The argument is a valid capability, and the initial namespace always exists.
+        unsafe {
+            bindings::capable(bindings::CAP_NET_ADMIN as i32)
+                .then(|| Self(bindings::ext_get_initial_net()))
+        }
+    }
+
+    /// Whether it is the initial namespace.
+    pub fn is_initial(&self) -> bool {
+        // SAFETY: The initial namespace always exists.
+        Self(unsafe { bindings::ext_get_initial_net() }).0 == self.0
+    }
+
+    /// Whether user space still holds it, by a task, a descriptor or a mount.
+    pub fn is_active(&self) -> bool {
+        // SAFETY: The namespace is valid by the type invariant.
+        unsafe { bindings::ext_net_is_active(self.0) }
+    }
+
     /// The index of the interface called `name`, or `ENODEV`.
     pub fn interface(&self, name: &str) -> Result<i32> {
         let name = CString::try_from_fmt(fmt!("{name}"))?;

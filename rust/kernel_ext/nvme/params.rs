@@ -21,6 +21,7 @@ parameters! {
     io_timeout => nvmeof_param_io_timeout,
     iopolicy => nvmeof_param_iopolicy,
     max_retries => nvmeof_param_max_retries,
+    netns_fallback => nvmeof_param_netns_fallback,
     shutdown_timeout => nvmeof_param_shutdown_timeout,
     so_priority => nvmeof_param_so_priority,
     softirq_budget => nvmeof_param_softirq_budget,

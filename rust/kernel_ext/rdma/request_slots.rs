@@ -439,15 +439,12 @@ impl<T: PathOperations> RequestSlots<'_, T> {
         Some(outstanding.memory)
     }
 
-    /// Whether `test` holds for any block request whose pages are in a slot.
-    pub fn any_request(&self, mut test: impl FnMut(&crate::block::Request<T>) -> bool) -> bool {
-        let mut all = self
-            .0
-            .slots
-            .iter()
-            .filter_map(|slot| slot.outstanding.as_ref());
-        all.any(
-            |outstanding| matches!(&outstanding.memory, Memory::Request(request) if test(request)),
-        )
+    /// The tag of a block request whose pages are in a slot, and for which `test` holds.
+    pub fn find_request(&self, test: impl Fn(&crate::block::Request<T>) -> bool) -> Option<u16> {
+        let slots = self.0.slots.iter();
+        slots
+            .filter_map(|slot| slot.outstanding.as_ref())
+            .find(|found| matches!(&found.memory, Memory::Request(request) if test(request)))
+            .map(|found| found.tag)
     }
 }

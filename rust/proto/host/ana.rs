@@ -23,11 +23,14 @@ const LONGEST_SPACING: Duration = millis(500);
 /// A run of reads ends when there has been none for this long.
 const QUIET_TIME: Duration = seconds(2);
 
-/// How many reads in a row may fail before a new association is tried.
-const MAX_FAILURES: u32 = 20;
-
 /// Stands in for an ANATT of 0.
 const DEFAULT_TRANSITION_SECS: u8 = 10;
+
+/// The longest that an ANA transition may take, given ANATT.
+pub fn transition_time(transition_secs: u8) -> Duration {
+    let promised = Some(transition_secs).filter(|secs| *secs != 0);
+    seconds(promised.unwrap_or(DEFAULT_TRANSITION_SECS).into())
+}
 
 /// What a log leaves open.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,9 +55,9 @@ pub enum Action {
     Rest,
     /// Read again after this time.
     ReadAgain(Duration),
-    /// Fail the association: the log stays unreadable.
+    /// Replace the association: the log has been unreadable for twice ANATT, and no path works.
     FailUnreadable,
-    /// Fail the association: ANA Change has lasted twice ANATT, as `nvme_read_ana_log` allows.
+    /// Replace the association: ANA Change has lasted twice ANATT, as `nvme_read_ana_log` allows.
     FailTransition,
 }
 
@@ -64,7 +67,7 @@ pub struct AnaReads {
     epoch: u64,
     last_read: Instant,
     spacing: Duration,
-    failures: u32,
+    failing_since: Option<Instant>,
     changing_since: Option<Instant>,
 }
 
@@ -90,24 +93,25 @@ impl AnaReads {
         None
     }
 
-    /// Reports the `log` that was read, or `None` if that failed. `transition_secs` is ANATT.
-    pub fn ended(&mut self, log: Option<Unsettled>, transition_secs: u8, now: Instant) -> Action {
+    /// Reports the `log` that was read, or `None` if that failed. `transition_secs` is ANATT, and
+    /// `serves` tells whether some path of the controller takes I/O by an earlier log.
+    pub fn ended(
+        &mut self,
+        log: Option<Unsettled>,
+        transition_secs: u8,
+        serves: bool,
+        now: Instant,
+    ) -> Action {
         self.last_read = now;
-        match log {
-            Some(Unsettled { changing, .. }) => {
-                self.failures = 0;
-                self.changing_since = changing.then(|| self.changing_since.unwrap_or(now));
-            }
-            None => self.failures = self.failures.saturating_add(1),
+        self.failing_since = log.is_none().then(|| self.failing_since.unwrap_or(now));
+        if let Some(Unsettled { changing, .. }) = log {
+            self.changing_since = changing.then(|| self.changing_since.unwrap_or(now));
         }
-        let promised = Some(transition_secs).filter(|secs| *secs != 0);
-        let allowed = seconds(2 * u32::from(promised.unwrap_or(DEFAULT_TRANSITION_SECS)));
-        if self.failures >= MAX_FAILURES {
+        let allowed = transition_time(transition_secs) * 2;
+        let has_lasted = |since: Option<Instant>| since.is_some_and(|since| now - since >= allowed);
+        if has_lasted(self.failing_since) && !serves {
             Action::FailUnreadable
-        } else if self
-            .changing_since
-            .is_some_and(|since| now - since >= allowed)
-        {
+        } else if has_lasted(self.changing_since) {
             Action::FailTransition
         } else if log.is_none_or(|log| log.unknown || log.changing) {
             Action::ReadAgain(self.spacing)

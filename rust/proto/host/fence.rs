@@ -30,6 +30,9 @@ pub const DEFAULT_MARGIN_MS: u32 = 1000;
 /// How long an orderly close waits for outstanding I/O.
 const DRAIN_TIME: Duration = seconds(2);
 
+/// How long [`Closing::Drain`] waits. The command that gave cause for it may be among the writes.
+const WRITE_DRAIN_TIME: Duration = seconds(1);
+
 /// How often to poll for idle queues, CSTS.SHST and released pages. None of them raises an event.
 pub const POLL_INTERVAL: Duration = millis(8);
 
@@ -143,11 +146,34 @@ pub struct Held<L> {
     pub fail: L,
 }
 
+/// How an association ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// At once, as its connection is broken or silent.
+    Abort,
+    /// Its writes may finish first, so that they need no fence. It is not shut down: a target that
+    /// has a command stuck may confirm that all the same.
+    Drain,
+    /// All I/O may finish first, and the controller is shut down.
+    ShutDown,
+}
+
+/// What the I/O queues that still work have outstanding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outstanding {
+    /// No command.
+    Nothing,
+    /// Only commands that need no fence.
+    Reads,
+    /// Some command that would have to be fenced.
+    Writes,
+}
+
 /// A step in closing an association.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum CloseStep {
-    /// Sleep for this time, or until the association fails.
+    /// Sleep for this time.
     Drain(Duration),
     /// Close the I/O queues, which gives their requests back. No data may follow a shutdown.
     CloseIoQueues,
@@ -173,6 +199,9 @@ enum Phase {
     #[default]
     Open,
     Draining {
+        until: Instant,
+    },
+    DrainingWrites {
         until: Instant,
     },
     Aborting,
@@ -233,24 +262,41 @@ impl<L: Default> Fence<L> {
         self.required = true;
     }
 
-    /// Begins to close. If `orderly`, I/O may finish first and the controller is shut down.
-    pub fn close(&mut self, orderly: bool, now: Instant) {
-        self.phase = match orderly {
-            true => Phase::Draining {
+    /// Begins to close.
+    pub fn close(&mut self, closing: Closing, now: Instant) {
+        self.phase = match closing {
+            Closing::Abort => Phase::Aborting,
+            Closing::Drain => Phase::DrainingWrites {
+                until: now + WRITE_DRAIN_TIME,
+            },
+            Closing::ShutDown => Phase::Draining {
                 until: now + DRAIN_TIME,
             },
-            false => Phase::Aborting,
         };
     }
 
-    /// The next step of closing, given whether I/O is outstanding and the association has failed.
-    pub fn next_close_step(&mut self, busy: bool, failed: bool, now: Instant) -> Option<CloseStep> {
+    /// The next step of closing, given whether the association has failed.
+    pub fn next_close_step(
+        &mut self,
+        outstanding: Outstanding,
+        failed: bool,
+        now: Instant,
+    ) -> Option<CloseStep> {
+        let (busy, writing) = (
+            outstanding != Outstanding::Nothing,
+            outstanding == Outstanding::Writes,
+        );
         let (phase, step) = match self.phase {
             Phase::Draining { until } if busy && !failed && now < until => {
                 (self.phase, CloseStep::Drain(POLL_INTERVAL))
             }
+            Phase::DrainingWrites { until } if writing && now < until => {
+                (self.phase, CloseStep::Drain(POLL_INTERVAL))
+            }
             Phase::Draining { .. } => (Phase::Drained, CloseStep::CloseIoQueues),
-            Phase::Aborting => (Phase::IoClosed, CloseStep::CloseIoQueues),
+            Phase::DrainingWrites { .. } | Phase::Aborting => {
+                (Phase::IoClosed, CloseStep::CloseIoQueues)
+            }
             Phase::Drained if !failed => (Phase::IoClosed, CloseStep::ShutDown),
             Phase::Drained | Phase::IoClosed => (Phase::Standing, CloseStep::CloseAdminQueue),
             Phase::Open | Phase::Standing | Phase::Ended => return None,

@@ -19,6 +19,9 @@ const FIRST_BACKOFF: Duration = millis(250);
 /// Attempts begin at least this far apart, even if each succeeds and is dropped at once.
 const MIN_SPACING: Duration = millis(100);
 
+/// Attempts begin at most this far apart while I/O waits for the controller.
+const HURRIED_SPACING: Duration = millis(1000);
+
 /// The user's limits on reconnecting, which may change at any time.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -97,8 +100,8 @@ pub struct Lifecycle {
     lost_at: Option<Instant>,
     attempted_at: Instant,
     failures: u32,
-    /// Whether the target refused the last attempt.
-    was_refused: bool,
+    /// Since when the target has refused every attempt.
+    refused_since: Option<Instant>,
     /// `lost_at` and `failures` of the outage that the present connection ended.
     last_outage: (Option<Instant>, u32),
 }
@@ -114,7 +117,7 @@ impl Lifecycle {
             lost_at: None,
             attempted_at: now,
             failures: 0,
-            was_refused: false,
+            refused_since: None,
             last_outage: (None, 0),
         }
     }
@@ -151,6 +154,13 @@ impl Lifecycle {
             && self
                 .after_loss(self.timeouts.fast_fail)
                 .is_none_or(|end| now < end)
+    }
+
+    /// Whether `fast_io_fail_tmo` has passed since the loss that the present connection made good.
+    /// A namespace that has not come back with it is still in that outage.
+    pub fn has_outlasted_fast_fail(&self, now: Instant) -> bool {
+        let outage = self.last_outage.0.zip(self.timeouts.fast_fail);
+        outage.is_some_and(|(since, limit)| now >= since + limit)
     }
 
     /// The next time after `now` at which something changes by itself.
@@ -242,7 +252,7 @@ impl Lifecycle {
             return false;
         }
         self.phase = Phase::Live;
-        self.was_refused = false;
+        self.refused_since = None;
         self.last_outage = (self.lost_at, self.failures);
         (self.has_been_live, self.lost_at, self.failures) = (true, None, 0);
         true
@@ -253,17 +263,27 @@ impl Lifecycle {
         let backoff = self.backoff(self.failures);
         // Up to a quarter less, so that the hosts of a restarted target do not return in step.
         let jitter = (backoff / 1024).saturating_mul(random % 256);
-        self.was_refused = false;
+        self.refused_since = None;
         self.wait_after_failure(now, backoff.saturating_sub(jitter), is_final);
     }
 
     /// Reports a [`Step::Connect`] that the target refused with DNR set.
     ///
     /// A restarting target may set DNR until it is fully configured, which the early attempts are
-    /// likely to meet. So it counts only if it is repeated after a whole reconnect delay.
+    /// likely to meet. So it counts only once it has lasted a whole reconnect delay.
     pub fn connect_refused(&mut self, now: Instant) {
-        let is_confirmed = core::mem::replace(&mut self.was_refused, true);
-        self.wait_after_failure(now, self.timeouts.reconnect_delay, is_confirmed);
+        let delay = self.timeouts.reconnect_delay;
+        let is_confirmed = self.refused_since.is_some_and(|since| now - since >= delay);
+        self.refused_since.get_or_insert(now);
+        self.wait_after_failure(now, delay, is_confirmed);
+    }
+
+    /// Reports that I/O waits for the controller, so that the back-off must not keep it from a
+    /// target that is back.
+    pub fn hurry(&mut self) {
+        if let Phase::Waiting { until } = &mut self.phase {
+            *until = (self.attempted_at + HURRIED_SPACING).min(*until);
+        }
     }
 
     fn wait_after_failure(&mut self, now: Instant, wait: Duration, is_final: bool) {
@@ -355,6 +375,18 @@ mod tests {
         refuse(&mut life, at(7000));
         refuse(&mut life, at(9000));
         assert_eq!(life.next_step(at(9000)), Some(Step::Remove));
+    }
+
+    #[test]
+    fn waiting_io_hurries_attempts_but_not_giving_up() {
+        let mut life = lost(None, None);
+        for now in [1000, 2000, 3000] {
+            assert_eq!(life.next_step(at(now)), Some(Step::Connect));
+            life.connect_refused(at(now));
+            life.hurry();
+            assert_eq!(life.next_deadline(at(now)), Some(at(now + 1000)));
+        }
+        assert_eq!(life.next_step(at(3000)), Some(Step::Remove));
     }
 
     #[test]

@@ -76,9 +76,9 @@ impl Policy {
             return Some(path);
         }
         let cost = |path: &P| match self {
-            Self::Numa | Self::RoundRobin => path.distance(),
-            Self::QueueDepth => path.in_flight(),
-            Self::Latency => path.service_time(),
+            Self::Numa | Self::RoundRobin => (path.distance(), path.troubled_at()),
+            Self::QueueDepth => (path.in_flight(), 0),
+            Self::Latency => (path.service_time(), 0),
         };
         let mut best: Option<(Rank, P)> = None;
         for path in paths {
@@ -91,6 +91,23 @@ impl Policy {
             }
         }
         best.map(|(_, path)| path)
+    }
+
+    /// As [`select`](Self::select), for I/O from the requeue list. Whatever their rank, it avoids
+    /// the paths that have failed or lost I/O most lately, as it may be that I/O.
+    pub fn select_again<P: Candidate>(
+        self,
+        paths: impl Iterator<Item = P> + Clone,
+        turn: impl Fn() -> u32,
+    ) -> Option<P> {
+        let trouble = |path: &P| {
+            let is_responsive = path.rank().is_some_and(|rank| rank < Rank::Silent);
+            is_responsive.then(|| path.troubled_at())
+        };
+        let least = paths.clone().filter_map(|path| trouble(&path)).min();
+        let calmest = paths.clone().filter(|path| trouble(path) == least);
+        self.select(calmest, &turn)
+            .or_else(|| self.select(paths, &turn))
     }
 }
 
@@ -113,6 +130,10 @@ pub trait Candidate {
     fn in_flight(&self) -> u32;
     /// See [`average_service_time`].
     fn service_time(&self) -> u32;
+    /// See [`Published::troubled_at`](super::path::Published::troubled_at).
+    fn troubled_at(&self) -> u64 {
+        0
+    }
 }
 
 /// Folds one more I/O into a path's service time, in microseconds. It is 0 until measured.
@@ -131,7 +152,7 @@ pub enum Rank {
     Optimized,
     /// Its ANA state is Non-Optimized.
     NonOptimized,
-    /// It has just failed a command with a path error.
+    /// It has just failed a command with a path error, or has been demoted for losing one.
     Faulty,
     /// It has stopped answering.
     Silent,
@@ -140,12 +161,11 @@ pub enum Rank {
 /// What may come of waiting for a path, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Availability {
-    /// Nothing: its controller is past `fast_io_fail_tmo` or being deleted, or scans keep failing.
+    /// Nothing: its controller is past `fast_io_fail_tmo` or being deleted.
     Failed,
-    /// It is connected, but its ANA state allows no I/O or is unknown.
+    /// It is connected, but its ANA state allows no I/O or a scan has not found its namespace.
     Inaccessible,
-    /// It is reconnecting or being scanned, which `ctrl_loss_tmo` and the count of failed scans
-    /// limit.
+    /// It is reconnecting or being scanned, which `ctrl_loss_tmo` and `admin_timeout` limit.
     Reconnecting,
 }
 
@@ -153,7 +173,7 @@ pub enum Availability {
 #[derive(Clone, Copy, Debug)]
 pub struct PathState {
     /// The controller is connected, and on this connection the namespace has been seen to be the
-    /// same volume, with the format and size that its disk has.
+    /// same volume, with the format and at least the size that its disk has.
     pub verified: bool,
     /// The ANA state on this connection, if it is known. Without ANA it is optimized.
     pub ana: Option<AnaState>,

@@ -6,6 +6,10 @@
 //! never waits for the target, so that a stuck connect cannot delay `ctrl_loss_tmo`.
 
 use super::{
+    fence::{
+        Closing,
+        Outstanding, //
+    },
     lifecycle::{
         self,
         Lifecycle,
@@ -38,10 +42,7 @@ pub enum Step {
         is_first: bool,
     },
     /// Close the association and call [`Recovery::disconnected`].
-    Disconnect {
-        /// See [`Fence::close`](super::fence::Fence::close).
-        orderly: bool,
-    },
+    Disconnect(Closing),
     /// Remove the controller and call [`Recovery::removed`].
     Remove,
 }
@@ -55,6 +56,8 @@ pub enum Connection {
     Failed {
         /// See [`Scans::has_ended_on`](super::scan::Scans::has_ended_on).
         after_scan: bool,
+        /// The host has given it up, and its queues may still complete commands.
+        given_up: bool,
     },
 }
 
@@ -158,8 +161,10 @@ impl Recovery {
     pub fn next_step(&mut self, connection: Connection, silent: bool, now: Instant) -> Next {
         let lost = match connection {
             Connection::NotFailed => false,
-            Connection::Failed { after_scan: true } => self.lifecycle.lost(now),
-            Connection::Failed { after_scan: false } => self.lifecycle.relapsed(now),
+            Connection::Failed {
+                after_scan: true, ..
+            } => self.lifecycle.lost(now),
+            Connection::Failed { .. } => self.lifecycle.relapsed(now),
         };
         let gave_up = self.lifecycle.expire(now);
         let step = self.lifecycle.next_step(now).map(|step| match step {
@@ -171,9 +176,12 @@ impl Recovery {
                 }
             }
             // A silent target would only let the drain and the shutdown time out.
-            lifecycle::Step::Disconnect { orderly } => Step::Disconnect {
-                orderly: orderly && !silent,
-            },
+            lifecycle::Step::Disconnect { .. } if silent => Step::Disconnect(Closing::Abort),
+            lifecycle::Step::Disconnect { orderly } => Step::Disconnect(match connection {
+                Connection::Failed { given_up: true, .. } => Closing::Drain,
+                _ if orderly => Closing::ShutDown,
+                _ => Closing::Abort,
+            }),
             lifecycle::Step::Remove => Step::Remove,
         });
         Next {
@@ -244,8 +252,12 @@ impl Recovery {
         self.enforce_deadlines(now)
     }
 
-    /// Plans the timer worker's run, which began at `started`.
-    pub fn tick(&self, started: Instant, now: Instant) -> Tick {
+    /// Plans the timer worker's run, which began at `started`. `io_waits` tells whether some head
+    /// of the controller has bios on its requeue list.
+    pub fn tick(&mut self, io_waits: bool, started: Instant, now: Instant) -> Tick {
+        if io_waits {
+            self.lifecycle.hurry();
+        }
         let (state, poll) = (self.lifecycle.state(), now + POLL_INTERVAL);
         let deadline = self.lifecycle.next_deadline(started);
         Tick {
@@ -266,25 +278,12 @@ impl Recovery {
     }
 }
 
-/// How full an I/O queue is.
-#[derive(Clone, Copy, Debug)]
-pub struct QueueLoad {
-    /// The requests that it has.
-    pub outstanding: u32,
-    /// Its size.
-    pub entries: u16,
-}
-
-/// Whether to fail the association of a silent target, once its reads have moved.
+/// Whether to fail the association of a silent target, as only that lets its reads move.
 ///
-/// A read that waits for the tag of a stuck write is freed only by closing the queue. That is worth
-/// a fence if a queue is half full, and `all_replaceable`: each namespace has a responsive path.
+/// It costs nothing unless it starts a fence, whereas the connection may yet recover.
 #[must_use]
-pub fn must_close_silent(
-    mut queues: impl Iterator<Item = QueueLoad>,
-    all_replaceable: impl FnOnce() -> bool,
-) -> bool {
-    queues.any(|queue| queue.outstanding >= u32::from(queue.entries / 2)) && all_replaceable()
+pub fn may_close_for_reads(outstanding: Outstanding) -> bool {
+    outstanding != Outstanding::Writes
 }
 
 #[cfg(test)]
@@ -315,7 +314,11 @@ mod tests {
         let reset = recovery.reset().unwrap();
         assert_eq!(
             step(&mut recovery, SECOND),
-            Some(Step::Disconnect { orderly: !silent })
+            Some(Step::Disconnect(if silent {
+                Closing::Abort
+            } else {
+                Closing::ShutDown
+            }))
         );
         recovery.disconnected();
         assert_eq!(

@@ -3,18 +3,15 @@
 //! What becomes of the bios on a head's requeue list, and of a head that has no path left.
 //!
 //! The requeue work takes an [`Outlook`] of the paths, which may sleep, and then locks the list and
-//! asks [`Requeue::poll`]. A bio that has failed over joins the list for
-//! [`failover_delay`](super::retry::failover_delay).
+//! asks [`Requeue::poll`]. A bio that has failed over stays on the list for at least
+//! [`Failovers::wait`](super::failover::Failovers::wait).
 
-use super::{
-    multipath::{
-        Availability,
-        NoPathTimer,
-        PathState,
-        Rank,
-        Verdict, //
-    },
-    retry::MAX_FAILOVERS,
+use super::multipath::{
+    Availability,
+    NoPathTimer,
+    PathState,
+    Rank,
+    Verdict, //
 };
 use crate::time::{
     millis,
@@ -22,7 +19,7 @@ use crate::time::{
 };
 use core::time::Duration;
 
-/// How long bios wait that had a path and were not forwarded to it.
+/// The least time between two runs of the requeue work for bios that stay although they have a path.
 pub const SECOND_LOOK_DELAY: Duration = millis(10);
 
 /// One of a head's paths. Only [`state`](Self::state) is asked while some path is healthy.
@@ -49,10 +46,7 @@ pub fn has_responsive_path(paths: impl Iterator<Item = impl Member>) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
     /// Some path takes I/O.
-    Usable {
-        /// All that do are faulty or silent, and another is on its way back.
-        expects_better: bool,
-    },
+    Usable,
     /// None does.
     Unusable {
         /// The best that may come of waiting.
@@ -65,34 +59,14 @@ pub enum Outlook {
 impl Outlook {
     /// Looks at all the paths of a head.
     pub fn of<P: Member>(mut paths: impl Iterator<Item = P> + Clone) -> Self {
-        let is_awaited =
-            |path: P| !path.state().faulty && path.availability() == Availability::Reconnecting;
-        match best_rank(paths.clone()) {
-            Some(rank) => Self::Usable {
-                expects_better: rank >= Rank::Faulty && paths.any(is_awaited),
-            },
-            None => {
-                let best = paths.clone().map(|path| path.availability()).max();
-                Self::Unusable {
-                    best: best.unwrap_or(Availability::Failed),
-                    leaving: paths.all(|path| path.is_leaving()),
-                }
-            }
+        if best_rank(paths.clone()).is_some() {
+            return Self::Usable;
         }
-    }
-}
-
-/// Which bios may be forwarded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Forwarding {
-    expects_better: bool,
-}
-
-impl Forwarding {
-    /// Whether a bio that has failed over `attempts` times may go. It keeps most of its attempts
-    /// for a better path that is reconnecting.
-    pub fn admits(self, attempts: u32) -> bool {
-        !self.expects_better || attempts < MAX_FAILOVERS / 4
+        let best = paths.clone().map(|path| path.availability()).max();
+        Self::Unusable {
+            best: best.unwrap_or(Availability::Failed),
+            leaving: paths.all(|path| path.is_leaving()),
+        }
     }
 }
 
@@ -100,8 +74,8 @@ impl Forwarding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Action {
-    /// Forward the bios that this admits. If any stays, ask again after [`SECOND_LOOK_DELAY`].
-    Forward(Forwarding),
+    /// Forward the bios that have backed off long enough, and ask again when the next one has.
+    Forward,
     /// Keep the bios until a path changes or, if given, this time has passed.
     Wait(Option<Duration>),
     /// Fail them all.
@@ -154,9 +128,9 @@ impl Requeue {
     /// Rules on the requeue list, which may be empty.
     pub fn poll(&mut self, outlook: Outlook, is_empty: bool, now: Instant) -> Action {
         match outlook {
-            Outlook::Usable { expects_better } => {
+            Outlook::Usable => {
                 self.timer.served();
-                Action::Forward(Forwarding { expects_better })
+                Action::Forward
             }
             // `inaccessible_tmo` starts with the first bio that waits.
             Outlook::Unusable { .. } if is_empty => Action::Wait(None),

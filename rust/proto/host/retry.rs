@@ -22,10 +22,6 @@ use crate::{
 };
 use core::time::Duration;
 
-/// How many times one I/O may be sent to a path before it fails, so that bad paths cannot pass it
-/// back and forth for ever.
-pub const MAX_FAILOVERS: u32 = 32;
-
 /// How many times the driver sends an I/O command of its own, to one path or to several.
 const MAX_SYNC_ATTEMPTS: u32 = 4;
 
@@ -119,12 +115,6 @@ pub fn for_append(disposition: Disposition, outcome: Outcome) -> Disposition {
     }
 }
 
-/// How long an I/O that has failed over `attempts` times waits before the next, or `None` if it has
-/// had its last. The first few do not wait.
-pub fn failover_delay(attempts: u32) -> Option<Duration> {
-    (attempts < MAX_FAILOVERS).then(|| millis(10 * attempts.saturating_sub(2)))
-}
-
 /// What running a block request twice, or late, would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -145,6 +135,8 @@ pub struct Attempt {
     pub outcome: Outcome,
     /// Whether its controller has a `dhchap_secret`.
     pub has_secret: bool,
+    /// Whether the host has asked the target to abort it, as it had timed out.
+    pub timed_out: bool,
 }
 
 /// A Path Related Status (Base Specification 2.2, section 4.2.3), for
@@ -181,6 +173,8 @@ pub enum Action {
 pub struct Ruling {
     /// Report this to the path first, or the bios would come straight back to it.
     pub fault: Option<PathFault>,
+    /// Report [`Loss::Timeout`](super::path::Loss::Timeout) to the path first.
+    pub aborted: bool,
     /// Scan after [`scan::LATER`](super::scan::LATER): the namespace is write protected, of which
     /// no event need have told.
     pub rescan_later: bool,
@@ -213,8 +207,15 @@ impl Retries {
             effect,
             outcome,
             has_secret,
+            timed_out,
         } = attempt;
-        let mut disposition = rules.decide(outcome, effect != Effect::Harmless, self.count);
+        // A target may set DNR on the status that the host itself has asked for.
+        let aborted = matches!(outcome, Outcome::Answered(reply)
+            if timed_out && reply.status.kind() == Status::ABORT_REQUESTED);
+        let mut disposition = match aborted {
+            true => Disposition::FailOver,
+            false => rules.decide(outcome, effect != Effect::Harmless, self.count),
+        };
         let fault = match disposition {
             Disposition::FailOverForAna => Some(PathFault::Ana),
             Disposition::FailOverForPathError => Some(PathFault::PathError),
@@ -240,6 +241,7 @@ impl Retries {
             if reply.status.kind() == Status::WRITE_PROTECTED);
         Ruling {
             fault,
+            aborted,
             rescan_later,
             action,
         }
@@ -335,8 +337,6 @@ mod tests {
             Disposition::Retry(millis(300))
         );
         assert!(matches!(answered(busy, 2), Disposition::Fail(_)));
-        assert_eq!(failover_delay(1), Some(Duration::ZERO));
-        assert_eq!(failover_delay(MAX_FAILOVERS), None);
     }
 
     #[test]
@@ -374,6 +374,7 @@ mod tests {
                 effect,
                 outcome,
                 has_secret: false,
+                timed_out: false,
             };
             Retries::default().judge(RULES, attempt, Instant::default())
         };
@@ -385,6 +386,25 @@ mod tests {
             judge(Effect::Harmless, Status::AUTH_REQUIRED).action,
             Action::Retry(Duration::ZERO)
         );
+    }
+
+    #[test]
+    fn a_command_that_the_host_aborted_fails_over_unless_it_is_an_append() {
+        let judge = |effect, timed_out| {
+            let status = Status::ABORT_REQUESTED.with_dnr();
+            let attempt = Attempt {
+                effect,
+                outcome: Outcome::Answered(Reply::new(status, 0)),
+                has_secret: false,
+                timed_out,
+            };
+            Retries::default().judge(RULES, attempt, Instant::default())
+        };
+        let write = judge(Effect::Overwrites, true);
+        assert_eq!((write.action, write.aborted), (Action::FailOver, true));
+        for ruling in [judge(Effect::Appends, true), judge(Effect::Harmless, false)] {
+            assert!(matches!(ruling.action, Action::Fail(_)));
+        }
     }
 
     #[test]

@@ -22,9 +22,6 @@ const PROBE_AFTER: Duration = millis(500);
 /// How long a probe may go unanswered before the path counts as silent.
 const PROBE_TIMEOUT: Duration = millis(750);
 
-/// How many Keep Alive commands in a row the target may refuse.
-const MAX_REFUSALS: u32 = 3;
-
 /// What the queues of a connection have been doing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
@@ -41,9 +38,11 @@ pub struct Activity {
 pub enum Alarm {
     /// Send a Keep Alive, and report its reply to [`Watchdog::answered`].
     SendKeepAlive,
-    /// Fail the connection: a Keep Alive has gone unanswered for the keep-alive timeout.
+    /// Fail the connection: a Keep Alive has gone unanswered for the keep-alive timeout, and
+    /// nothing else has come for half as long again.
     KeepAliveUnanswered,
-    /// Fail the connection: the target keeps refusing Keep Alive commands.
+    /// Fail the connection: the target has refused Keep Alive for that long, and no I/O is
+    /// outstanding.
     KeepAliveRefused,
     /// Fail the connection: abandoned reads have gone unanswered for the I/O timeout.
     ReadUnanswered,
@@ -85,8 +84,10 @@ pub struct Watchdog {
     pub timeout: Duration,
     last_sent: Instant,
     awaiting_reply: bool,
-    refusals: u32,
+    /// When the first of the Keep Alive commands was sent that have all been refused.
+    refused_since: Option<Instant>,
     received: u32,
+    last_heard: Instant,
     /// When the path was last seen idle or receiving.
     quiet_since: Instant,
     abandoned_since: Option<Instant>,
@@ -100,8 +101,9 @@ impl Watchdog {
             timeout,
             last_sent: now,
             awaiting_reply: false,
-            refusals: 0,
+            refused_since: None,
             received: 0,
+            last_heard: now,
             quiet_since: now,
             abandoned_since: None,
             silent: false,
@@ -116,11 +118,7 @@ impl Watchdog {
     /// Reports the reply to a Keep Alive.
     pub fn answered(&mut self, success: bool) {
         self.awaiting_reply = false;
-        self.refusals = if success {
-            0
-        } else {
-            self.refusals.saturating_add(1)
-        };
+        self.refused_since = (!success).then(|| self.refused_since.unwrap_or(self.last_sent));
     }
 
     /// Looks at the connection.
@@ -131,6 +129,9 @@ impl Watchdog {
         io_timeout: Duration,
     ) -> Option<Alarm> {
         let heard = core::mem::replace(&mut self.received, activity.received) != activity.received;
+        if heard {
+            self.last_heard = now;
+        }
         if heard || !activity.busy {
             self.quiet_since = now;
         }
@@ -141,6 +142,9 @@ impl Watchdog {
             .abandoned
             .then(|| self.abandoned_since.unwrap_or(now));
 
+        // Without the probe, a Keep Alive might have gone only half a timeout after the last word.
+        // Probing must not make the host give up sooner than that.
+        let has_lasted = |since| now - since >= self.timeout.saturating_add(self.timeout / 2);
         if self
             .abandoned_since
             .is_some_and(|since| now - since >= io_timeout)
@@ -148,11 +152,15 @@ impl Watchdog {
             Some(Alarm::ReadUnanswered)
         } else if self.timeout.is_zero() {
             None
-        } else if self.refusals >= MAX_REFUSALS {
+        } else if self.refused_since.is_some_and(has_lasted) && !activity.busy {
             Some(Alarm::KeepAliveRefused)
         } else if self.awaiting_reply {
-            (since_sent >= self.timeout).then_some(Alarm::KeepAliveUnanswered)
-        } else if since_sent >= self.timeout / 2 || self.refusals > 0 || quiet >= PROBE_AFTER {
+            (since_sent >= self.timeout && has_lasted(self.last_heard))
+                .then_some(Alarm::KeepAliveUnanswered)
+        } else if since_sent >= self.timeout / 2
+            || self.refused_since.is_some()
+            || quiet >= PROBE_AFTER
+        {
             (self.awaiting_reply, self.last_sent) = (true, now);
             Some(Alarm::SendKeepAlive)
         } else {
@@ -165,7 +173,7 @@ impl Watchdog {
 mod tests {
     use super::*;
 
-    /// Polls for 10 s and gives the first time that the path was silent, and the first fatal alarm.
+    /// Polls for 20 s and gives the first time that the path was silent, and the first fatal alarm.
     fn watch(busy: bool, reply: Option<bool>) -> (Option<u32>, Option<(u32, Alarm)>) {
         let mut dog = Watchdog::new(millis(5000), Instant::default());
         let mut activity = Activity {
@@ -173,7 +181,7 @@ mod tests {
             ..Default::default()
         };
         let mut silent_at = None;
-        for now in (0..10_000).step_by(250) {
+        for now in (0..20_000).step_by(250) {
             match (
                 dog.poll(Instant(millis(now)), activity, millis(30_000)),
                 reply,
@@ -194,7 +202,7 @@ mod tests {
     fn a_busy_path_that_ignores_its_probe_is_silent() {
         assert_eq!(
             watch(true, None),
-            (Some(1250), Some((5500, Alarm::KeepAliveUnanswered)))
+            (Some(1250), Some((7500, Alarm::KeepAliveUnanswered)))
         );
     }
 
@@ -212,10 +220,25 @@ mod tests {
     }
 
     #[test]
-    fn refusals_are_retried_and_then_fatal() {
+    fn a_stalled_admin_queue_is_harmless_while_io_is_answered() {
+        let mut dog = Watchdog::new(millis(5000), Instant::default());
+        let alarms = (0..240).filter_map(|received| {
+            let activity = Activity {
+                received,
+                busy: true,
+                abandoned: false,
+            };
+            dog.poll(Instant(POLL_INTERVAL * received), activity, millis(30_000))
+        });
+        assert!(alarms.eq([Alarm::SendKeepAlive]));
+    }
+
+    #[test]
+    fn refusals_end_only_an_idle_connection() {
+        assert_eq!(watch(true, Some(false)), (None, None));
         assert_eq!(
             watch(false, Some(false)),
-            (None, Some((3250, Alarm::KeepAliveRefused)))
+            (None, Some((10_000, Alarm::KeepAliveRefused)))
         );
     }
 

@@ -12,6 +12,7 @@
 //! After an error, only [`termination`](Connection::termination) and [`drain`](Connection::drain)
 //! are of any use.
 
+mod aging;
 mod receive;
 mod send;
 mod send_lists;
@@ -47,6 +48,7 @@ use crate::{
         self,
         Slots, //
     },
+    time::Instant,
 };
 use core::{
     cell::Cell,
@@ -92,6 +94,8 @@ pub struct Exchange<T> {
     capsule: CapsuleCmd,
     direction: Direction,
     priority: Priority,
+    /// It was there at the last round of [`Connection::age`].
+    aged: bool,
     stage: Stage,
     length: u32,
     /// How much data has been received, or sent in whole PDUs.
@@ -140,6 +144,7 @@ pub struct Connection<S> {
     /// What `total_sent` must reach for the link to count as no longer shared.
     shared_until: u64,
     backlog: u32,
+    next_aging: Instant,
     early_replies: u16,
     abandoned: u16,
     expecting: receive::Expecting,
@@ -158,6 +163,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             solicited_through: 0,
             shared_until: 0,
             backlog: 0,
+            next_aging: Instant::default(),
             early_replies: 0,
             abandoned: 0,
             expecting: Default::default(),
@@ -224,6 +230,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             },
             direction,
             priority,
+            aged: false,
             stage: Stage::Queued,
             length,
             moved: 0,
@@ -241,6 +248,21 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             self.delay(priority, direction, in_capsule);
         }
         Ok(())
+    }
+
+    /// Whether `test` holds for any job.
+    pub fn has_job(&self, mut test: impl FnMut(&T) -> bool) -> bool {
+        let mut exchanges = self.slots.iter();
+        exchanges.any(|exchange| exchange.job.as_ref().is_some_and(&mut test))
+    }
+
+    /// Gives the command identifier of the job that `wanted` picks, and [reserves](Slots::reserve)
+    /// it for an Abort.
+    pub fn reserve_id(&mut self, mut wanted: impl FnMut(&T) -> bool) -> Option<u16> {
+        let is_wanted = |(_, e): &(u16, &Exchange<T>)| e.job.as_ref().is_some_and(&mut wanted);
+        let (id, _) = self.slots.identified().find(is_wanted)?;
+        self.slots.reserve(id);
+        Some(id)
     }
 
     /// Gives up the reads that `wanted` picks. Data that still comes for them is thrown away.

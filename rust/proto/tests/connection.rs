@@ -38,12 +38,25 @@ fn each_job_ends_once_whatever_the_target_sends() {
 #[test]
 fn priorities_order_a_slow_link_and_starve_nothing() {
     for room in [31, 100, 144, 200] {
-        let [high, normal, low] = [Priority::High, Priority::Normal, Priority::Low]
-            .map(|priority| connection::rounds_of_a_large_write_among_small_ones(priority, room));
+        let [high, normal, low] =
+            [Priority::High, Priority::Normal, Priority::Low].map(|priority| {
+                connection::rounds_of_a_large_write_among_small_ones(priority, room, false)
+            });
         assert!(
             high < normal && normal < low && normal <= 100,
             "{room}: {high} {normal} {low}"
         );
+    }
+}
+
+#[test]
+fn a_low_priority_holds_a_command_up_only_briefly() {
+    for room in [31, 100, 144, 200] {
+        let [normal, low] = [Priority::Normal, Priority::Low].map(|priority| {
+            connection::rounds_of_a_large_write_among_small_ones(priority, room, true)
+        });
+        // The commands that were ahead of it when it was raised take a few rounds too.
+        assert!(low <= normal + 2 + 600 / room, "{room}: {normal} {low}");
     }
 }
 

@@ -7,7 +7,6 @@ use crate::{
     association::{
         credentials::Credentials,
         queues::ADMIN,
-        setup::ADMIN_QUEUE,
         Association, //
     },
     base::Cause, //
@@ -17,16 +16,13 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::nvme::keys::Key;
-use nvmeof_proto::{
-    auth::Purpose,
-    command::ConnectData, //
-};
+use nvmeof_proto::auth::Purpose;
 
 impl Association {
     /// Connects the admin queue without TLS, and puts the key that authentication generates in the
     /// keyring. The association is of no other use.
     pub(crate) fn generate_key(self: &Arc<Self>, credentials: &Credentials) -> Result<Key, Cause> {
-        let connected = self.connect_queue(ADMIN_QUEUE, ConnectData::ANY_CONTROLLER)?;
+        let connected = self.connect_admin_queue()?;
         if !connected.needs_authentication {
             return Err(Cause::Other(
                 "the target does not ask for authentication, and concat needs it",

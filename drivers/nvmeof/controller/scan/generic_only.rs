@@ -6,7 +6,8 @@
 use super::{
     identify,
     limits::queue_limits,
-    Refusal, //
+    lookup::Lookup,
+    pass::Refusal, //
 };
 use crate::{
     association::Identified,
@@ -28,7 +29,6 @@ use nvmeof_proto::{
         cns,
         csi, //
     },
-    registers::Version, //
 };
 
 /// Whether a namespace that was refused a disk for `cause` is well formed, and can take commands.
@@ -45,20 +45,18 @@ pub(super) fn applies_to(association: &Identified, cause: Cause) -> bool {
         )
 }
 
-pub(super) fn describe(association: &Identified, nsid: u32) -> Result<NsInfo, Refusal> {
-    let (identity, mut ids) = (
-        association.identity(),
-        identify::descriptors(association, nsid)?,
-    );
+pub(super) fn describe(lookup: &mut Lookup<'_>) -> Result<NsInfo, Refusal> {
+    let (identity, nsid) = (lookup.association.identity(), lookup.nsid);
+    let mut ids = identify::descriptors(lookup)?;
     let has_blocks = matches!(ids.csi, csi::NVM | csi::ZONED);
-    let independent = match has_blocks && identity.info.version < Version::new(2, 0, 0) {
+    let independent = match has_blocks && !lookup.may_ask(cns::INDEPENDENT_NAMESPACE) {
         true => None,
-        false => identify::attributes(association, nsid)?,
+        false => identify::attributes(lookup)?,
     };
     let attributes = match independent {
         Some(attributes) if !has_blocks => attributes,
         _ => {
-            let raw = match association.identify::<IdentifyNamespace>(cns::NAMESPACE, nsid) {
+            let raw = match lookup.identify::<IdentifyNamespace>(cns::NAMESPACE) {
                 Err(cause) if cause.is_final() => return Err(Refusal::Unusable(cause)),
                 other => other?,
             };

@@ -2,7 +2,10 @@
 
 //! The Identify commands of a scan: which namespaces there are, and whether each can be a disk.
 
-use super::limits::queue_limits;
+use super::{
+    limits::queue_limits,
+    lookup::Lookup, //
+};
 use crate::{
     association::{
         Association,
@@ -39,7 +42,6 @@ use nvmeof_proto::{
         cns,
         csi, //
     },
-    registers::Version,
     status::Status,
     zoned::Zones, //
 };
@@ -68,13 +70,13 @@ pub(super) fn active_nsids(association: &Identified) -> Result<KVVec<u32>, Cause
     Ok(nsids)
 }
 
-/// Reads the Namespace Identification Descriptor list, which came with version 1.3.
-pub(super) fn descriptors(association: &Identified, nsid: u32) -> Result<NamespaceIds, Cause> {
-    let identity = association.identity();
-    if identity.info.version < Version::new(1, 3, 0) {
+/// Reads the Namespace Identification Descriptor list, if the controller has one.
+pub(super) fn descriptors(lookup: &mut Lookup<'_>) -> Result<NamespaceIds, Cause> {
+    let identity = lookup.association.identity();
+    if !lookup.may_ask(cns::NAMESPACE_DESCRIPTORS) {
         return Ok(NamespaceIds::default());
     }
-    let list = association.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS, nsid)?;
+    let list = lookup.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS)?;
     NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)
 }
 
@@ -91,11 +93,8 @@ fn identify(association: &Association, cns: u8, nsid: u32, csi: u8) -> Result<Da
 }
 
 /// Reads the I/O Command Set Independent Identify Namespace data, unless the target has none.
-pub(super) fn attributes(
-    association: &Association,
-    nsid: u32,
-) -> Result<Option<NamespaceAttributes>, Cause> {
-    match association.identify(cns::INDEPENDENT_NAMESPACE, nsid) {
+pub(super) fn attributes(lookup: &mut Lookup<'_>) -> Result<Option<NamespaceAttributes>, Cause> {
+    match lookup.identify(cns::INDEPENDENT_NAMESPACE) {
         Ok(raw) => Ok(Some(NamespaceAttributes::parse(raw.get()?))),
         Err(Cause::Command(_, reply))
             if reply.status.dnr() || reply.status.kind() == Status::INVALID_FIELD =>
@@ -107,19 +106,20 @@ pub(super) fn attributes(
 }
 
 /// Describes a namespace, unless it is inactive. One that cannot be a disk is `Unsupported`.
-pub(super) fn describe(association: &Identified, nsid: u32) -> Result<Option<NsInfo>, Cause> {
-    let (identity, ids) = (association.identity(), descriptors(association, nsid)?);
+pub(super) fn describe(lookup: &mut Lookup<'_>) -> Result<Option<NsInfo>, Cause> {
+    let (association, nsid) = (lookup.association, lookup.nsid);
+    let (identity, ids) = (association.identity(), descriptors(lookup)?);
     if ids.csi != csi::NVM && ids.csi != csi::ZONED {
         return Err(Cause::Unsupported("its command set has no blocks"));
     }
-    let (controller, raw) = (&identity.info, association.identify(cns::NAMESPACE, nsid)?);
+    let (controller, raw) = (&identity.info, lookup.identify(cns::NAMESPACE)?);
     let raw: &IdentifyNamespace = raw.get()?;
     let Some(mut info) = NamespaceInfo::parse(raw, controller.version).map_err(Cause::Namespace)?
     else {
         return Ok(None);
     };
-    if controller.version >= Version::new(2, 0, 0) {
-        info.attributes = attributes(association, nsid)?.unwrap_or(info.attributes);
+    if lookup.may_ask(cns::INDEPENDENT_NAMESPACE) {
+        info.attributes = attributes(lookup)?.unwrap_or(info.attributes);
     }
     if info.needs_refining(raw, controller) {
         let nvm = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::NVM)?;

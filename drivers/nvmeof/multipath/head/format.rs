@@ -8,10 +8,7 @@
 
 use crate::{
     base::Cause,
-    multipath::ns_info::{
-        Geometry,
-        NsInfo, //
-    },
+    multipath::ns_info::NsInfo,
     transport::{
         view,
         Data, //
@@ -33,6 +30,7 @@ use nvmeof_proto::{
         Effects,
         EffectsLog, //
     },
+    host::geometry::Geometry,
     identify::BlockFormat,
     zoned::Zones, //
 };
@@ -55,14 +53,14 @@ impl Format {
             blocks: ns.info.format,
             zones: ns.zones,
             has_integrity: ns.limits.integrity.is_some(),
-            geometry: Atomic::new(Geometry::of(&ns.info).to_bits()),
+            geometry: Atomic::new(ns.geometry().to_bits()),
             effects: SetOnce::new(),
         }
     }
 
     #[inline]
-    pub(crate) fn geometry_bits(&self) -> u64 {
-        self.geometry.load(Relaxed)
+    pub(crate) fn geometry(&self) -> Geometry {
+        Geometry::from_bits(self.geometry.load(Relaxed))
     }
 
     pub(super) fn set_geometry(&self, geometry: Geometry) {
@@ -70,11 +68,11 @@ impl Format {
     }
 
     pub(crate) fn block_shift(&self) -> u8 {
-        Geometry::from_bits(self.geometry_bits()).block_shift
+        self.geometry().block_shift
     }
 
     pub(crate) fn has_blocks(&self) -> bool {
-        Geometry::from_bits(self.geometry_bits()).sectors != 0
+        self.geometry().sectors != 0
     }
 
     pub(crate) fn lba_format(&self) -> BlockFormat {

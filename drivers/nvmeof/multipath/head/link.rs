@@ -62,7 +62,8 @@ impl PathLink {
             head.paths.remove(&self.disk);
         }
         // With this path gone, the head may take the capacity or LBA size of another.
-        head.paths.rescan_mismatched(self.disk.data());
+        head.paths
+            .rescan_unlike(self.disk.data(), head.format.geometry());
         head.kick_requeue();
     }
 }

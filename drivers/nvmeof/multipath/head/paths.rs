@@ -23,6 +23,7 @@ use kernel_ext::{
     system::node_distance,
 };
 use nvmeof_proto::host::{
+    geometry::Geometry,
     multipath::{
         Availability,
         Candidate,
@@ -82,6 +83,22 @@ impl Paths {
         chosen.map(|choice| choice.0)
     }
 
+    /// As [`choose`](Self::choose), for a bio from the requeue list that ends at `end_sector`.
+    pub(super) fn choose_again<'a>(
+        &self,
+        policy: Policy,
+        paths: &'a Members<'_, PathDisk>,
+        end_sector: u64,
+    ) -> Option<ArcBorrow<'a, PathDisk>> {
+        let chosen = policy.select_again(paths.iter().map(Choice), || self.turn.advance());
+        let smaller = || {
+            paths
+                .iter()
+                .find(|disk| disk.data().is_usable_up_to(end_sector))
+        };
+        chosen.map(|choice| choice.0).or_else(smaller)
+    }
+
     pub(crate) fn any(&self, test: impl Fn(&Path) -> bool) -> bool {
         self.read().iter().any(|disk| test(disk.data()))
     }
@@ -118,10 +135,15 @@ impl Paths {
         has_responsive_path(self.read().iter().map(Choice))
     }
 
-    /// Rescans the paths, other than `except`, whose capacity or LBA size differs from the head's.
-    pub(super) fn rescan_mismatched(&self, except: &Path) {
+    /// Whether a path that is smaller than the head takes the I/O within it.
+    pub(super) fn has_smaller(&self) -> bool {
+        self.any(|path| path.is_usable_up_to(0))
+    }
+
+    /// Rescans the paths, other than `except`, that have not reported `geometry`.
+    pub(super) fn rescan_unlike(&self, except: &Path, geometry: Geometry) {
         self.for_each(|path| {
-            if !path.fits_head() && !ptr::eq(path, except) {
+            if path.geometry() != geometry && !ptr::eq(path, except) {
                 path.controller.ops().rescan();
             }
         });
@@ -148,6 +170,10 @@ impl Candidate for Choice<'_> {
 
     fn service_time(&self) -> u32 {
         self.0.data().service_time()
+    }
+
+    fn troubled_at(&self) -> u64 {
+        self.0.data().troubled_at()
     }
 }
 

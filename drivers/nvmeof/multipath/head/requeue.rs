@@ -102,11 +102,15 @@ impl RequeueQueue {
         self.state.lock().bios.push(bio);
     }
 
-    /// Gives what to do with the bios, and takes them unless that is to wait.
-    pub(super) fn poll(&self, outlook: Outlook) -> (Action, RequeueList<Head>) {
+    pub(crate) fn has_bios(&self) -> bool {
+        !self.state.lock().bios.is_empty()
+    }
+
+    /// Gives what to do with the bios, and takes them unless that is to wait and none `may_go`.
+    pub(super) fn poll(&self, outlook: Outlook, may_go: bool) -> (Action, RequeueList<Head>) {
         let State { bios, machine } = &mut *self.state.lock();
         match machine.poll(outlook, bios.is_empty(), now()) {
-            action @ Action::Wait(_) => (action, RequeueList::default()),
+            action @ Action::Wait(_) if !may_go => (action, RequeueList::default()),
             action => (action, mem::take(bios)),
         }
     }

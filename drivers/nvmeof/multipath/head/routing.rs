@@ -6,11 +6,17 @@ use super::{
     DiskWork,
     Head, //
 };
-use crate::multipath::path::{
-    Path,
-    PathDisk, //
+use crate::{
+    base::now,
+    multipath::path::{
+        Path,
+        PathDisk, //
+    },
 };
-use core::time::Duration;
+use core::{
+    mem,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -35,18 +41,20 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::host::{
+    failover::{
+        self,
+        refusal_limit,
+        Failovers, //
+    },
     requeue::{
         Action,
-        Forwarding,
         SECOND_LOOK_DELAY, //
-    },
-    retry::{
-        failover_delay,
-        MAX_FAILOVERS, //
     },
 };
 
 impl HeadOperations for Head {
+    type RetryData = Failovers;
+
     #[inline]
     fn submit(this: &Arc<Self>, bio: Bio<Self>) {
         let paths = this.paths.read();
@@ -62,15 +70,22 @@ impl HeadOperations for Head {
         }
     }
 
-    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
-        match failover_delay(bio.attempts()) {
-            Some(delay) => this.park(bio, delay),
-            None => {
+    fn returned(this: &Arc<Self>, mut bio: RequeuedBio<Self>) {
+        let transition_secs = this.subsystem.info.ana.map_or(0, |ana| ana.transition_secs);
+        let limit = refusal_limit(this.requeue.timer().inaccessible_limit, transition_secs);
+        match bio
+            .data_mut()
+            .map(|failovers| failovers.returned(limit, now()))
+        {
+            None => this.park(bio, Duration::ZERO),
+            Some(failover::Action::Requeue(delay)) => this.park(bio, delay),
+            Some(failover::Action::Fail) => {
                 log_limited!(
                     pr_err,
                     this,
-                    "failing I/O that {MAX_FAILOVERS} attempts did not finish"
+                    "failing I/O that the paths keep refusing: inaccessible_tmo has passed"
                 );
+                this.requeue.failures.count();
                 bio.fail();
             }
         }
@@ -100,25 +115,43 @@ impl Head {
 
     fn park(self: &Arc<Self>, bio: RequeuedBio<Self>, delay: Duration) {
         self.requeue.push(bio);
-        RequeueWork::start_in(self.as_arc_borrow(), delay);
+        // With only smaller paths, the work may be waiting for `inaccessible_tmo`.
+        match delay.is_zero() || self.paths.has_smaller() {
+            true => self.kick_requeue(),
+            // A run that is due sooner must not be put off.
+            false => RequeueWork::ensure_in(self.as_arc_borrow(), delay),
+        }
     }
 }
 
-/// Forwards the `bios` that may go and requeues the others. Tells whether all of them went.
-fn forward_waiting(head: &Head, mut bios: RequeueList<Head>, forwarding: Forwarding) -> bool {
-    let mut all_went = true;
-    while let Some(bio) = bios.pop() {
+/// Forwards the `bios` that have a path and have backed off. Leaves the others in `bios`, and tells
+/// when the first of them that has a path may go.
+fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration> {
+    let (mut waiting, started) = (mem::take(bios), now());
+    let mut soonest = None;
+    while let Some(mut bio) = waiting.pop() {
+        let wait = bio
+            .data_mut()
+            .map_or(Duration::ZERO, |failovers| failovers.wait(started));
         let paths = head.paths.read();
-        let forwarded = match head.choose(&paths) {
-            Some(path) if forwarding.admits(bio.attempts()) => bio.forward(&*path),
-            _ => Err(bio),
+        let (policy, end) = (head.subsystem.policy(), bio.end_sector());
+        let kept = match wait
+            .is_zero()
+            .then(|| head.paths.choose_again(policy, &paths, end))
+        {
+            Some(Some(path)) => bio.forward(&*path).err(),
+            Some(None) => {
+                bios.push(bio);
+                continue;
+            }
+            None => Some(bio),
         };
-        if let Err(bio) = forwarded {
-            head.requeue.push(bio);
-            all_went = false;
+        if let Some(bio) = kept {
+            bios.push(bio);
+            soonest = Some(wait.min(soonest.unwrap_or(wait)).max(SECOND_LOOK_DELAY));
         }
     }
-    all_went
+    soonest
 }
 
 fn fail_waiting(head: &Head, mut bios: RequeueList<Head>) {
@@ -139,17 +172,29 @@ impl WorkItem for RequeueWork {
     }
 
     fn run(head: &Arc<Head>) {
-        let again = match head.requeue.poll(head.paths.outlook()) {
-            (Action::Forward(forwarding), bios) => {
-                if head.disk.is_hidden() {
-                    DiskWork::start(head.as_arc_borrow());
-                }
-                let all_went = with_noio(|| plugged(|| forward_waiting(head, bios, forwarding)));
-                (!all_went).then_some(SECOND_LOOK_DELAY)
-            }
-            (Action::Wait(time), _) => time,
-            (Action::Fail, bios) => return fail_waiting(head, bios),
-        };
+        let has_smaller_path = head.paths.has_smaller();
+        let (action, mut bios) = head.requeue.poll(head.paths.outlook(), has_smaller_path);
+        let mut again = None;
+        if action == Action::Forward || has_smaller_path {
+            again = with_noio(|| plugged(|| forward_waiting(head, &mut bios)));
+        }
+        match action {
+            Action::Forward if head.disk.is_hidden() => DiskWork::start(head.as_arc_borrow()),
+            Action::Forward => {}
+            Action::Wait(time) => again = [again, time].into_iter().flatten().min(),
+            Action::Fail if bios.is_empty() => {}
+            Action::Fail => return fail_waiting(head, bios),
+        }
+        if action == Action::Forward && !bios.is_empty() {
+            // The path that the outlook counted on may have gone.
+            again = again.or(Some(SECOND_LOOK_DELAY));
+        }
+        while let Some(bio) = bios.pop() {
+            head.requeue.push(bio);
+        }
+        if action != Action::Forward && head.requeue.has_bios() {
+            head.paths.for_each(Path::io_waits);
+        }
         if let Some(delay) = again {
             Self::ensure_in(head.as_arc_borrow(), delay);
         }

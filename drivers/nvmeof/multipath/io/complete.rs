@@ -40,11 +40,17 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     command::Outcome,
-    host::retry::{
-        Action,
-        Attempt,
-        Effect,
-        Ruling, //
+    host::{
+        path::{
+            Loss,
+            Transfer, //
+        },
+        retry::{
+            Action,
+            Attempt,
+            Effect,
+            Ruling, //
+        },
     },
     status::BlockError,
 };
@@ -65,6 +71,27 @@ pub(crate) fn can_fail_over(request: &Request) -> bool {
     request.operation() == Operation::Read
         && !request.is_passthrough()
         && request.disk().head.paths.has_responsive()
+}
+
+/// Whether `request` would be fenced, were its queue closed.
+pub(crate) fn needs_fence(request: &Request) -> bool {
+    effect_of(request) != Effect::Harmless
+}
+
+fn effect_of(request: &Request) -> Effect {
+    match request.operation() {
+        Operation::Read | Operation::Flush => Effect::Harmless,
+        Operation::Append { .. } => Effect::Appends,
+        _ => Effect::Overwrites,
+    }
+}
+
+fn transfer_of(request: &Request) -> Transfer {
+    match request.operation() {
+        Operation::Read => Transfer::new(request.bytes(), false),
+        Operation::Write { .. } | Operation::Append { .. } => Transfer::new(request.bytes(), true),
+        _ => Transfer::new(0, false),
+    }
 }
 
 #[inline]
@@ -91,6 +118,9 @@ pub(crate) fn complete(
     if request.is_passthrough() {
         passthru::complete_passthru(association, request, outcome, done);
     } else if succeeded && !is_append(&request) {
+        if request.disk().is_unproven() {
+            note_success(&request);
+        }
         done.push(request);
     } else {
         recover(association, request, outcome, done);
@@ -103,6 +133,11 @@ fn is_append(request: &Request) -> bool {
 }
 
 #[cold]
+fn note_success(request: &Request) {
+    request.disk().command_succeeded(transfer_of(request));
+}
+
+#[cold]
 fn recover(
     association: &impl AssociationOps,
     mut request: Request,
@@ -111,16 +146,14 @@ fn recover(
 ) {
     let (path, mut data) = (request.disk(), request.data());
     let attempt = Attempt {
-        effect: match request.operation() {
-            Operation::Read | Operation::Flush => Effect::Harmless,
-            Operation::Append { .. } => Effect::Appends,
-            _ => Effect::Overwrites,
-        },
+        effect: effect_of(&request),
         outcome,
         has_secret: association.has_secret(),
+        timed_out: association.is_aborting(request.id()),
     };
     let Ruling {
         fault,
+        aborted,
         rescan_later,
         action,
     } = data
@@ -128,6 +161,15 @@ fn recover(
         .judge(association.retry_rules(), attempt, now());
     if let Some(fault) = fault {
         path.command_failed(fault, association);
+    }
+    let loss = match outcome {
+        Outcome::Unknown => association.loss(),
+        _ => aborted.then_some(Loss::Timeout),
+    };
+    if let Some(loss) = loss {
+        path.command_lost(transfer_of(&request), loss);
+    } else if action == Action::Complete {
+        note_success(&request);
     }
     if rescan_later {
         path.controller.ops().rescan_later();

@@ -18,7 +18,8 @@ use crate::{
 };
 use kernel_ext::block::{
     Failure,
-    Operation, //
+    Operation,
+    SECTOR_SHIFT, //
 };
 use nvmeof_proto::command::{
     Command,
@@ -93,8 +94,15 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
     })
 }
 
-/// Whether a request has a `PassthruGuard`, and so goes although its path has just been suspended.
+/// Whether a request goes on a path that is not verified for all I/O: it has a `PassthruGuard` from
+/// before the path was suspended, or lies within a path that is smaller than its head.
 #[cold]
 fn was_admitted(epoch: u64, request: &Request) -> bool {
-    request.is_passthrough() && request.disk().was_seen_on(epoch)
+    let path = request.disk();
+    match request.bytes() >> SECTOR_SHIFT {
+        _ if request.is_passthrough() => path.was_seen_on(epoch),
+        // A flush has no valid sector.
+        0 => path.is_verified_up_to(epoch, 0),
+        sectors => path.is_verified_up_to(epoch, request.sector().saturating_add(sectors.into())),
+    }
 }

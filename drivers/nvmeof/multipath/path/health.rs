@@ -20,7 +20,9 @@ use nvmeof_proto::{
     host::{
         path::{
             is_faulty,
-            PathHealth, //
+            PathHealth,
+            Published,
+            Transfer, //
         },
         recovery::NO_EPOCH,
     },
@@ -29,13 +31,15 @@ use nvmeof_proto::{
 /// In `Health::ana`: no [`AnaState`] has this number.
 const ANA_UNKNOWN: u32 = 0;
 
-/// The atomics are those of [`Published`](nvmeof_proto::host::path::Published).
+/// The atomics are those of [`Published`].
 #[pin_data]
 pub(super) struct Health {
     verified_on: Atomic<u64>,
     ana: Atomic<u32>,
     /// Cleared by I/O once it has passed, so that later I/O need not read the clock.
     faulty_until: Atomic<u64>,
+    lost: Atomic<u32>,
+    last_trouble: Atomic<u64>,
     #[pin]
     machine: SpinLockIrq<PathHealth>,
 }
@@ -46,6 +50,8 @@ impl Health {
             verified_on: Atomic::new(NO_EPOCH),
             ana: Atomic::new(ANA_UNKNOWN),
             faulty_until: Atomic::new(0),
+            lost: Atomic::new(Transfer::to_bits(None)),
+            last_trouble: Atomic::new(0),
             machine <- new_spinlock_irq!(PathHealth::default()),
         })
     }
@@ -58,6 +64,8 @@ impl Health {
         let ana = published.ana.map_or(ANA_UNKNOWN, |state| state as u32);
         self.ana.store(ana, Relaxed);
         self.faulty_until.store(published.faulty_until, Relaxed);
+        self.lost.store(Transfer::to_bits(published.lost), Relaxed);
+        self.last_trouble.store(published.last_trouble, Relaxed);
         // The full barrier pairs with that in `Quiesce::enter_passthru`.
         self.verified_on.xchg(published.verified_on, Full);
         action
@@ -77,6 +85,21 @@ impl Health {
     pub(super) fn ana_state(&self) -> Option<AnaState> {
         // CAST: `update` stores a byte.
         AnaState::from_wire(self.ana.load(Relaxed) as u8)
+    }
+
+    #[inline]
+    pub(super) fn lost(&self) -> Option<Transfer> {
+        Transfer::from_bits(self.lost.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn troubled_at(&self) -> u64 {
+        let published = Published {
+            lost: self.lost(),
+            last_trouble: self.last_trouble.load(Relaxed),
+            ..Default::default()
+        };
+        published.troubled_at(self.is_faulty())
     }
 
     #[inline]

@@ -57,6 +57,8 @@ pub(super) struct SendLists {
     lists: [SendList; SEND_LISTS],
     /// A bit for each send list that is not empty.
     occupied: u8,
+    /// A bit for each send list that has gone ahead of one of a lower priority.
+    overtakers: u8,
 }
 
 /// The positions of the bits that are set, lowest first.
@@ -121,6 +123,9 @@ impl SendLists {
 
     #[inline(never)]
     fn overtake(&mut self, own: usize, length: u32) {
+        if self.occupied >> (own / 2 * 2 + 2) != 0 {
+            self.overtakers |= 1 << own;
+        }
         for (index, list) in self.lists.iter_mut().enumerate().skip(own + 1) {
             let weight = if index / 2 == own / 2 {
                 PRIORITY_RATIO
@@ -129,6 +134,12 @@ impl SendLists {
             };
             list.overtaken = list.overtaken.saturating_add(length.saturating_mul(weight));
         }
+    }
+
+    /// The highest priority that has gone ahead of a lower one since the last call.
+    pub(super) fn take_overtaker(&mut self) -> Option<Priority> {
+        let highest = ones(core::mem::take(&mut self.overtakers)).next()?;
+        [Priority::High, Priority::Normal].get(highest / 2).copied()
     }
 
     /// The send list that has waited longest, if that is long enough for a PDU of `pdu_size`.

@@ -17,6 +17,7 @@ pub(crate) enum Work {
     Scan { path: usize },
     ReadAna { path: usize },
     Fence { session: usize },
+    AbortDeadline { session: usize },
     Requeue,
     RemoveHead,
 }

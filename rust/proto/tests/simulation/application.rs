@@ -11,7 +11,7 @@ use crate::{
     world::World,
 };
 use nvmeof_proto::{
-    host::retry::Retries,
+    host::{failover::Failovers, path::Transfer, retry::Retries},
     time::{millis, Instant},
 };
 
@@ -31,20 +31,30 @@ pub(crate) enum Operation {
     Flush,
 }
 
+impl Operation {
+    pub(crate) fn is_write(self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Append { .. })
+    }
+
+    pub(crate) fn transfer(self) -> Transfer {
+        Transfer::new(if self == Self::Flush { 0 } else { 4096 }, self.is_write())
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
     pub(crate) task: usize,
     pub(crate) serial: u32,
     pub(crate) operation: Operation,
     pub(crate) retries: Retries,
-    pub(crate) failovers: u32,
+    pub(crate) failovers: Failovers,
 }
 
 /// Why a request failed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
     Status,
-    TooManyFailovers,
+    Refused,
     NoPath,
     InDoubt,
 }
@@ -60,7 +70,11 @@ pub(crate) struct History {
     /// Its queue has given it back without an answer.
     pub(crate) was_lost: bool,
     pub(crate) path_errors: u32,
-    pub(crate) turned_away: u32,
+    /// The path that last lost it, and when.
+    pub(crate) lost_on: Option<(usize, Instant)>,
+    /// Since when it has been on the requeue list.
+    pub(crate) parked_since: Instant,
+    pub(crate) was_aborted: bool,
     pub(crate) other_errors: u32,
     pub(crate) do_not_retry: bool,
     /// A session, and the time before which it does not want the request again.
@@ -109,7 +123,7 @@ impl World {
             serial: task.serial,
             operation,
             retries: Retries::default(),
-            failovers: 0,
+            failovers: Failovers::default(),
         };
         self.route(request);
     }

@@ -14,23 +14,25 @@ use nvmeof_proto::{
     ana::AnaState,
     command::{Outcome, Reply},
     host::{
-        fence::{self, Fence, Fencing},
+        abort::ABORT_TIME,
+        fence::{self, Fence, Fencing, Outstanding},
         multipath::average_service_time,
-        path::ChangeCount,
+        path::{ChangeCount, Loss},
         recovery::{is_live, ConnectError, NO_EPOCH},
         retry::{Action, Attempt, Effect},
         scan,
         watchdog::{Activity, Watchdog},
     },
     slots::{Slot, Slots},
+    status::Status,
     time::{millis, seconds, Instant},
 };
 use std::{mem, time::Duration};
 
-const SLOTS: usize = 12;
+const SLOTS: usize = 13;
 
 /// Slots that I/O leaves to admin commands.
-const RESERVED_SLOTS: u16 = 4;
+const RESERVED_SLOTS: u16 = 5;
 
 /// The default of the `shutdown_timeout` parameter.
 const SHUTDOWN_TIMEOUT: Duration = seconds(5);
@@ -41,7 +43,9 @@ const FULL_QUEUE_DELAY: Duration = millis(50);
 #[derive(Clone, Copy)]
 pub(crate) enum Job {
     Connect,
-    Scan(ChangeCount),
+    /// With whether it may remove the path.
+    Scan(ChangeCount, bool),
+    Abort,
     AnaLog,
     KeepAlive,
     Shutdown,
@@ -61,6 +65,14 @@ pub(crate) struct Association {
     path: usize,
     pub(crate) epoch: u64,
     pub(crate) failed: bool,
+    /// Since when the host has given it up, though its queues work.
+    pub(crate) given_up: Option<Instant>,
+    /// Whether it has failed for a timeout.
+    pub(crate) timed_out: bool,
+    /// The command that is being aborted, and whether the Abort has been answered.
+    aborting: Option<(u16, bool)>,
+    /// The target has reset the connection.
+    broken: bool,
     pub(crate) watchdog: Option<Watchdog>,
     pub(crate) fence: Fence<Vec<Request>>,
     pub(crate) in_flight: u32,
@@ -78,6 +90,10 @@ impl Association {
             path,
             epoch,
             failed: false,
+            given_up: None,
+            timed_out: false,
+            aborting: None,
+            broken: false,
             watchdog: None,
             fence: Fence::default(),
             in_flight: 0,
@@ -97,9 +113,13 @@ impl Association {
         }
     }
 
-    pub(crate) fn has_timed_out(&mut self, now: Instant) -> bool {
-        let is_late = |entry: &mut Entry| entry.deadline.is_some_and(|at| now >= at);
-        self.slots.used() > 0 && self.slots.iter_mut().any(is_late)
+    pub(crate) fn outstanding(&self) -> Outstanding {
+        let is_write = |entry: &Entry| matches!(entry.job, Job::Io(r) if r.operation.is_write());
+        match self.slots.iter().any(is_write) {
+            _ if self.broken || !self.activity().busy => Outstanding::Nothing,
+            true => Outstanding::Writes,
+            false => Outstanding::Reads,
+        }
     }
 }
 
@@ -119,6 +139,46 @@ impl World {
             self.require(Invariant::HealthyPathsStay, with_cause);
             self.controllers[path].live_epoch = NO_EPOCH;
             self.start(Work::Recover { path });
+        }
+    }
+
+    /// As [`fail`](Self::fail), for an association whose queues may still complete commands.
+    pub(crate) fn give_up(&mut self, session: usize, timed_out: bool) {
+        let association = &mut self.associations[session];
+        if !association.failed {
+            (association.given_up, association.timed_out) = (Some(self.now), timed_out);
+        }
+        self.fail(session);
+    }
+
+    /// Acts on a command that has outlasted its timeout, if there is one.
+    pub(crate) fn check_timeouts(&mut self, session: usize) {
+        let association = &mut self.associations[session];
+        let is_late = |(_, entry): &(u16, &Entry)| entry.deadline.is_some_and(|at| self.now >= at);
+        let late = association.slots.identified().find(is_late);
+        match late.map(|(id, entry)| (id, entry.job)) {
+            None => {}
+            Some((_, Job::Io(_))) if association.aborting.is_some() => {}
+            Some((id, Job::Io(_))) => {
+                association.aborting = Some((id, false));
+                association.slots.reserve(id);
+                self.send(session, Order::Abort { id }, Job::Abort, None);
+                let deadline = Work::AbortDeadline { session };
+                self.agenda.start(self.now + ABORT_TIME, deadline);
+            }
+            Some(_) => {
+                self.referee.saw(Sight::CommandTimeout);
+                self.give_up(session, true);
+            }
+        }
+    }
+
+    pub(crate) fn check_abort(&mut self, session: usize) {
+        let association = &mut self.associations[session];
+        let has_ended = |(id, answered)| answered && association.slots.get(id).is_none();
+        if !association.aborting.take().is_none_or(has_ended) {
+            self.referee.saw(Sight::CommandTimeout);
+            self.give_up(session, true);
         }
     }
 
@@ -157,8 +217,7 @@ impl World {
         };
         let association = &mut self.associations[session];
         if association.in_flight >= self.plan.io_entries.into() {
-            association.without_tag.push(request);
-            return self.note_on_path(path, request);
+            return association.without_tag.push(request);
         }
         if !is_verified {
             return self.take_back(path, request);
@@ -192,17 +251,21 @@ impl World {
 
     pub(crate) fn receive_answer(&mut self, session: usize, answer: Answer) {
         let association = &mut self.associations[session];
-        if association.failed {
+        association.broken |= matches!(answer, Answer::Reset);
+        let is_draining = association.given_up.is_some() && !association.io_closed;
+        if association.failed && !is_draining {
             return;
         }
         association.received += 1;
         let (path, io_closed) = (association.path, association.io_closed);
+        self.referee.progress[path].last_heard = self.now;
         match answer {
             Answer::Reset => self.fail(session),
+            Answer::NamespaceEvent => self.start(Work::Scan { path }),
             Answer::AnaEvent if self.suffers(Sabotage::AnaEventsIgnored) => {}
             Answer::AnaEvent => self.start(Work::ReadAna { path }),
             Answer::Reply { id, status, data } => match self.associations[session].slots.take(id) {
-                Some(entry) => self.complete(session, entry, Reply::new(status, data.into())),
+                Some(entry) => self.complete(session, id, entry, Reply::new(status, data.into())),
                 None if io_closed => {}
                 None => {
                     self.referee.saw(Sight::StaleIdentifier);
@@ -212,25 +275,39 @@ impl World {
         }
     }
 
-    fn complete(&mut self, session: usize, entry: Entry, reply: Reply) {
+    fn complete(&mut self, session: usize, id: u16, entry: Entry, reply: Reply) {
         let (association, success) = (&mut self.associations[session], reply.status.is_success());
         let (path, epoch) = (association.path, association.epoch);
         let data = success.then_some(reply.result as u32);
+        let timed_out = association.aborting.is_some_and(|(late, _)| late == id);
         match entry.job {
+            Job::Abort => association
+                .aborting
+                .iter_mut()
+                .for_each(|abort| abort.1 = true),
             Job::KeepAlive => association.watchdog.as_mut().unwrap().answered(success),
             Job::Abandoned => association.abandoned -= 1,
             Job::Io(request) => {
                 association.in_flight -= 1;
                 match &mut self.controllers[path].namespace.path {
+                    _ if timed_out && reply.status.kind() == Status::ABORT_REQUESTED => {
+                        self.referee.saw(Sight::Aborted);
+                        self.tasks[request.task].history.was_aborted = true;
+                        self.note_lost_command(path, request, true);
+                    }
                     _ if !success => self.note_error(path, session, request, reply.status),
-                    Some(path) => {
-                        path.service_time =
-                            average_service_time(path.service_time, self.now - entry.sent);
+                    Some(used) => {
+                        used.service_time =
+                            average_service_time(used.service_time, self.now - entry.sent);
+                        used.health.command_succeeded(request.operation.transfer());
+                        self.referee.progress[path].last_success = self.now;
                     }
                     None => {}
                 }
-                self.finish(session, request, Outcome::Answered(reply));
+                self.finish(session, request, Outcome::Answered(reply), timed_out);
             }
+            // Whoever waited for these has been woken by the failure.
+            _ if association.failed => {}
             Job::Connect if success => self.go_live(path, session),
             Job::Connect if reply.status.dnr() => self.fail_attempt(path, ConnectError::Refused),
             Job::Connect => self.fail_attempt(path, ConnectError::Transient),
@@ -241,9 +318,9 @@ impl World {
                 }
                 self.go_on_closing(path);
             }
-            Job::Scan(changes) => {
-                self.check_scan(path, entry.sent, success);
-                self.end_scan(path, epoch, changes, data);
+            Job::Scan(changes, may_remove) => {
+                self.check_scan(path, entry.sent, data);
+                self.end_scan(path, epoch, changes, may_remove, data);
             }
             Job::AnaLog => {
                 let state = data.and_then(|state| AnaState::from_wire(state as u8));
@@ -271,25 +348,37 @@ impl World {
         }
         for request in moved {
             self.referee.saw(Sight::MovedRead);
-            self.finish(session, request, Outcome::Unknown);
+            self.finish(session, request, Outcome::Unknown, false);
         }
     }
 
     pub(crate) fn close_io_queues(&mut self, session: usize) {
+        self.check_drain(self.associations[session].path, session);
         let (association, mut jobs) = (&mut self.associations[session], Vec::new());
         let is_io = |entry: &Entry| matches!(entry.job, Job::Io(_) | Job::Abandoned);
         association.slots.take_all(is_io, |e| jobs.push(e.job));
         (association.in_flight, association.abandoned) = (0, 0);
         association.io_closed = true;
+        let (path, failed) = (association.path, association.failed);
+        let timed_out = association.timed_out || self.controllers[path].silent;
         for job in jobs {
             if let Job::Io(request) = job {
-                self.finish(session, request, Outcome::Unknown);
+                if failed {
+                    self.note_lost_command(path, request, timed_out);
+                    let loss = if timed_out {
+                        Loss::Timeout
+                    } else {
+                        Loss::Disconnect
+                    };
+                    self.report_loss(path, request, loss);
+                }
+                self.finish(session, request, Outcome::Unknown, false);
             }
         }
     }
 
     /// Takes a request back from its queue, which frees its tag.
-    fn finish(&mut self, session: usize, mut request: Request, outcome: Outcome) {
+    fn finish(&mut self, session: usize, mut request: Request, outcome: Outcome, timed_out: bool) {
         let path = self.associations[session].path;
         for request in mem::take(&mut self.associations[session].without_tag) {
             self.agenda.add(self.now, Event::Dispatch { path, request });
@@ -312,6 +401,7 @@ impl World {
             effect,
             outcome,
             has_secret: true,
+            timed_out,
         };
         let mut ruling = request.retries.judge(rules, attempt, self.now);
         if outcome == Outcome::Unknown && sabotage.is_some_and(|s| self.suffers(s)) {
@@ -320,6 +410,9 @@ impl World {
 
         if let Some(fault) = ruling.fault {
             self.report_fault(path, fault);
+        }
+        if ruling.aborted {
+            self.report_loss(path, request, Loss::Timeout);
         }
         if ruling.rescan_later {
             self.agenda
@@ -339,7 +432,7 @@ impl World {
             (Action::FailOver, _) => self.fail_over(request),
             (Action::Reauthenticate, _) => {
                 self.referee.saw(Sight::Reauthentication);
-                self.fail(session);
+                self.give_up(session, false);
                 self.fail_over(request);
             }
             (Action::Fence(doubt), _) => self.associations[session].fence.hold(doubt).push(request),

@@ -11,14 +11,12 @@ use crate::{
     world::{Sabotage, World},
 };
 use nvmeof_proto::host::{
-    fence::CloseStep,
+    fence::{CloseStep, Closing},
     lifecycle::State,
-    recovery::{
-        must_close_silent, ConnectError, Connection, Deadlines, QueueLoad, Recovery, Step, NO_EPOCH,
-    },
+    recovery::{ConnectError, Connection, Deadlines, Recovery, Step, NO_EPOCH},
     watchdog::{Alarm, Watchdog},
 };
-use std::{iter, time::Duration};
+use std::time::Duration;
 
 /// What the recovery worker sleeps for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,8 +92,8 @@ impl World {
             match self.next_step(path) {
                 None => break,
                 Some(Step::Connect { epoch, .. }) => self.attempt(path, epoch),
-                Some(Step::Disconnect { orderly }) => {
-                    self.begin_close(path, orderly);
+                Some(Step::Disconnect(closing)) => {
+                    self.begin_close(path, closing);
                     self.go_on_closing(path);
                 }
                 Some(Step::Remove) => {
@@ -111,6 +109,7 @@ impl World {
         let connection = match controller.association.map(|s| &self.associations[s]) {
             Some(association) if association.failed => Connection::Failed {
                 after_scan: controller.namespace.scans.has_ended_on(association.epoch),
+                given_up: association.given_up.is_some(),
             },
             _ => Connection::NotFailed,
         };
@@ -143,7 +142,7 @@ impl World {
     }
 
     pub(crate) fn fail_attempt(&mut self, path: usize, error: ConnectError) {
-        self.begin_close(path, false);
+        self.begin_close(path, Closing::Abort);
         assert!(self.take_close_steps(path).is_none());
         let (random, delay) = (
             self.random.below(1 << 16),
@@ -167,7 +166,13 @@ impl World {
             (&mut self.associations[session], &mut self.controllers[path]);
         association.fence.set_timers(timers);
         association.watchdog = Some(Watchdog::new(timers.keep_alive, self.now));
+        let is_reconnect = controller.recovery.lifecycle().has_been_live();
         if let Some(epoch) = controller.recovery.connected() {
+            if is_reconnect {
+                let delay = self.plan.timeouts.reconnect_delay;
+                controller.namespace.scans.reconnected(delay, self.now);
+            }
+            self.referee.progress[path].connected(is_reconnect, self.now);
             (controller.live_epoch, controller.silent) = (epoch, false);
             self.referee.paths[path].connected();
             self.kick_requeue(path);
@@ -177,12 +182,12 @@ impl World {
         self.end_step(path);
     }
 
-    fn begin_close(&mut self, path: usize, orderly: bool) {
-        let on_trust = orderly && self.suffers(Sabotage::ShutdownTakenOnTrust);
+    fn begin_close(&mut self, path: usize, closing: Closing) {
+        let on_trust = closing == Closing::ShutDown && self.suffers(Sabotage::ShutdownTakenOnTrust);
         let controller = &mut self.controllers[path];
         controller.live_epoch = NO_EPOCH;
         let association = &mut self.associations[controller.association.unwrap()];
-        association.fence.close(orderly, self.now);
+        association.fence.close(closing, self.now);
         if on_trust {
             association.fence.shutdown_confirmed();
         }
@@ -203,8 +208,11 @@ impl World {
         let session = self.controllers[path].association.unwrap();
         loop {
             let association = &mut self.associations[session];
-            let (busy, failed) = (association.activity().busy, association.failed);
-            match association.fence.next_close_step(busy, failed, self.now) {
+            let (outstanding, failed) = (association.outstanding(), association.failed);
+            match association
+                .fence
+                .next_close_step(outstanding, failed, self.now)
+            {
                 Some(CloseStep::Drain(time)) => {
                     self.agenda.start(self.now + time, Work::Recover { path });
                     return Some(Sleep::Drain);
@@ -229,8 +237,10 @@ impl World {
 
     pub(crate) fn monitor(&mut self, path: usize) {
         self.watch(path);
-        let recovery = &mut self.controllers[path].recovery;
-        let tick = recovery.tick(self.now, self.now);
+        let controller = &mut self.controllers[path];
+        let io_waits = controller.namespace.path.is_some() && !self.head.waiting.is_empty();
+        let recovery = &mut controller.recovery;
+        let tick = recovery.tick(io_waits, self.now, self.now);
         if tick.enforce_deadlines {
             let deadlines = recovery.enforce_deadlines(self.now);
             self.meet_deadlines(path, deadlines);
@@ -258,10 +268,10 @@ impl World {
         let Some(session) = association.filter(|s| !self.associations[*s].failed) else {
             return;
         };
+        self.check_timeouts(session);
         let association = &mut self.associations[session];
-        if association.has_timed_out(self.now) {
-            self.referee.saw(Sight::CommandTimeout);
-            return self.fail(session);
+        if association.failed {
+            return;
         }
         let activity = association.activity();
         let Some(watchdog) = &mut association.watchdog else {
@@ -275,35 +285,28 @@ impl World {
             Some(Alarm::SendKeepAlive) => {
                 self.send(session, Order::KeepAlive, Job::KeepAlive, None)
             }
-            Some(_) => {
-                self.referee.saw(Sight::WatchdogAlarm);
+            Some(Alarm::KeepAliveUnanswered) => {
+                self.check_keep_alive_timeout(path);
+                self.associations[session].timed_out = true;
                 self.fail(session);
             }
+            Some(alarm) => self.give_up(session, alarm == Alarm::ReadUnanswered),
         }
         if self.live_session(path).is_some() {
             self.controllers[path].silent = silent;
             if silent {
-                self.leave_silent_path(path, session);
+                self.leave_silent_path(session);
             }
         }
     }
 
-    fn leave_silent_path(&mut self, path: usize, session: usize) {
+    fn leave_silent_path(&mut self, session: usize) {
         let with_cause = self.target.is_disturbed(session);
         self.require(Invariant::HealthyPathsStay, with_cause);
         let replaceable =
             self.has_responsive_path() && !self.suffers(Sabotage::ReadsStayOnSilentPath);
         if replaceable {
             self.move_reads(session);
-        }
-        let load = QueueLoad {
-            outstanding: self.associations[session].in_flight,
-            entries: self.plan.io_entries,
-        };
-        let is_pathless = self.controllers[path].namespace.path.is_none();
-        if must_close_silent(iter::once(load), || replaceable || is_pathless) {
-            self.referee.saw(Sight::FullQueueClosed);
-            self.fail(session);
         }
     }
 }

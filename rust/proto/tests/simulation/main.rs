@@ -7,6 +7,7 @@ mod agenda;
 mod application;
 mod association;
 mod controller;
+mod liveness;
 mod namespace;
 mod plan;
 #[expect(dead_code, reason = "only the parsers' tests need random bytes")]

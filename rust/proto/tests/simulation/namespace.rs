@@ -5,9 +5,10 @@
 
 use crate::{
     agenda::Work,
+    application::Request,
     association::Job,
     controller::Controller,
-    referee::Sight,
+    referee::{Invariant, Sight},
     target::{Order, OWN_VOLUME},
     world::World,
 };
@@ -16,7 +17,7 @@ use nvmeof_proto::{
     host::{
         ana::{Action, AnaReads, Unsettled},
         multipath::PathState,
-        path::{is_faulty, ChangeCount, Identified, PathHealth, Remedy},
+        path::{is_faulty, ChangeCount, Identified, Loss, PathHealth, Remedy},
         recovery::is_live,
         retry::PathFault,
         scan::Scans,
@@ -88,8 +89,10 @@ impl World {
         }
         if let Some(session) = self.live_session(path) {
             let changes = self.health(path).map(|h| h.changes()).unwrap_or_default();
-            self.controllers[path].namespace.scanner.asleep = true;
-            self.send_admin(session, Order::Identify, Job::Scan(changes));
+            let namespace = &mut self.controllers[path].namespace;
+            namespace.scanner.asleep = true;
+            let job = Job::Scan(changes, namespace.scans.may_remove(self.now));
+            self.send_admin(session, Order::Identify, job);
         }
     }
 
@@ -99,25 +102,36 @@ impl World {
         path: usize,
         epoch: u64,
         changes: ChangeCount,
+        may_remove: bool,
         volume: Option<u32>,
     ) {
-        match volume {
-            Some(OWN_VOLUME) => self.verify(path, epoch, changes),
-            Some(_) => {
-                self.referee.saw(Sight::OtherVolume);
+        let has_path = self.health(path).is_some();
+        let is_definite =
+            volume == Some(OWN_VOLUME) || volume.is_some() && (may_remove || !has_path);
+        let lifecycle = self.controllers[path].recovery.lifecycle();
+        let too_late = lifecycle.has_outlasted_fast_fail(self.now);
+        match (volume, self.health(path)) {
+            (Some(OWN_VOLUME), _) => self.verify(path, epoch, changes),
+            (_, None) => {}
+            (Some(_), _) if may_remove => {
+                self.check_removal(path);
                 self.remove_path(path);
             }
-            None => self
-                .health(path)
-                .into_iter()
-                .for_each(PathHealth::scan_failed),
+            (Some(_), Some(health)) => {
+                health.mark_removed();
+                health.not_identified(epoch, too_late);
+                self.referee.saw(Sight::KeptInGrace);
+            }
+            (None, Some(health)) => {
+                health.not_identified(epoch, too_late);
+            }
         }
         let scans = &mut self.controllers[path].namespace.scans;
-        if volume.is_some() {
+        if is_definite {
             scans.succeeded(epoch);
         } else {
-            self.agenda
-                .ensure(self.now + scans.failed(epoch), Work::Scan { path });
+            let delay = scans.failed(epoch, has_path);
+            self.agenda.ensure(self.now + delay, Work::Scan { path });
             self.kick_requeue(path);
         }
         if self.controllers[path].namespace.scanner.wake() {
@@ -175,21 +189,23 @@ impl World {
                 self.kick_requeue(path);
             }
         }
+        let serves = self.controllers[path].path_state(self.now).rank().is_some();
         let namespace = &mut self.controllers[path].namespace;
         let restarted = namespace.ana_reader.wake();
         match namespace
             .ana_reads
-            .ended(log, self.plan.transition_secs, self.now)
+            .ended(log, self.plan.transition_secs, serves, self.now)
         {
             Action::Rest => {}
             Action::ReadAgain(wait) => self.agenda.ensure(self.now + wait, Work::ReadAna { path }),
             Action::FailUnreadable => {
                 self.referee.saw(Sight::UnreadableAnaLog);
-                self.fail(session);
+                self.require(Invariant::HealthyPathsStay, !serves);
+                self.give_up(session, false);
             }
             Action::FailTransition => {
                 self.referee.saw(Sight::AnaTransitionTimeout);
-                self.fail(session);
+                self.give_up(session, true);
             }
         }
         if restarted {
@@ -209,6 +225,16 @@ impl World {
             }
             Some(Remedy::Rescan) => self.start(Work::Scan { path }),
             None => {}
+        }
+    }
+
+    pub(crate) fn report_loss(&mut self, path: usize, request: Request, loss: Loss) {
+        let (transfer, now) = (request.operation.transfer(), self.now);
+        let demotion = self
+            .health(path)
+            .and_then(|h| h.command_lost(transfer, loss, now));
+        if demotion.is_some() {
+            self.referee.saw(Sight::Demotion);
         }
     }
 

@@ -65,6 +65,10 @@ pub(crate) enum Trouble {
     Outage(Option<Status>),
     /// The connection is reset, and for new ones the NSID is another volume until the fault ends.
     OtherVolume,
+    /// The connection is reset, and the target has no namespace until the fault ends.
+    NoNamespace,
+    /// Writes get no answer until the fault ends, and all else does.
+    DropsWrites,
     /// The connection is reset, and until the fault ends this admin command fails.
     Unreadable(Order),
     /// The next command is caught.
@@ -103,6 +107,8 @@ pub(crate) struct Plan {
     pub(crate) rules: RetryRules,
     pub(crate) command_timeout: Duration,
     pub(crate) io_entries: u16,
+    /// Whether the target aborts a stuck command when asked to.
+    pub(crate) aborts: bool,
     /// ANATT.
     pub(crate) transition_secs: u8,
     pub(crate) inaccessible_limit: Option<Duration>,
@@ -136,6 +142,7 @@ impl Plan {
             },
             command_timeout: seconds(random.pick(&[3, 3, 8, 30])),
             io_entries: random.pick(&[2, 128, 128]),
+            aborts: random.one_in(2),
             transition_secs: random.pick(&[0, 1, 2]),
             inaccessible_limit,
             removal_delay: seconds(random.pick(&[0, 0, 3])),
@@ -151,7 +158,10 @@ impl Fault {
         let from = START + random.up_to(FAULT_WINDOW);
         let trouble = Trouble::new(random);
         let longest = match trouble {
-            Trouble::Unreadable(_) => seconds(random.pick(&[1, 10, 50])),
+            Trouble::Unreadable(_) | Trouble::DropsWrites => seconds(random.pick(&[1, 10, 50])),
+            Trouble::NoNamespace | Trouble::Errors { .. } | Trouble::Outage(_) => {
+                seconds(random.pick(&[1, 3, 9, 25]))
+            }
             _ => millis(random.pick(&[100, 1000, 3000, 3000, 9000])),
         };
         Self {
@@ -165,7 +175,7 @@ impl Fault {
 
 impl Trouble {
     fn new(random: &mut Random) -> Self {
-        match random.below(20) {
+        match random.below(22) {
             0..=2 => Self::Silence,
             3 => Self::Slowness,
             4..=5 => Self::Outage(random.pick(&[
@@ -183,7 +193,8 @@ impl Trouble {
                 Trap::Deauthenticate,
             ])),
             9..=10 => Self::Errors {
-                status: match random.below(6) {
+                status: match random.below(7) {
+                    6 => Status::ANA_TRANSITION,
                     5 => Status::WRITE_PROTECTED.with_dnr(),
                     0..=1 => Status::INTERNAL_PATH_ERROR,
                     2..=3 => Status::NAMESPACE_NOT_READY.with_crd(random.below(4) as u8),
@@ -204,6 +215,8 @@ impl Trouble {
             15..=16 => Self::Backlog,
             17 => Self::OtherVolume,
             18 => Self::Unreadable(random.pick(&[Order::Identify, Order::AnaLog])),
+            19 => Self::NoNamespace,
+            20 => Self::DropsWrites,
             _ => Self::UserDelete {
                 returns: random.one_in(2),
             },

@@ -8,7 +8,9 @@
 use crate::{
     application::{Failure, Operation, Request},
     controller::Controller,
+    liveness::ProgressRecord,
     plan::{MARGIN, MAX_PATHS},
+    target::OWN_VOLUME,
     world::World,
 };
 use nvmeof_proto::{
@@ -20,9 +22,6 @@ use nvmeof_proto::{
 use std::time::Duration;
 
 // The limits that `Documentation/failures.md` promises.
-const MAX_FAILOVERS: u32 = 32;
-const FAILED_SCANS_WAITED_FOR: u32 = 9;
-const MAX_FAILED_ANA_READS: u32 = 20;
 const DELETE_LIMIT: Duration = seconds(10);
 const READ_STALL_LIMIT: Duration = seconds(2);
 
@@ -37,9 +36,6 @@ const LONGEST_BACKOFF: Duration = millis(300);
 
 /// Other paths are preferred after a path error for a time between these.
 const FAULTY_TIME: [Duration; 2] = [seconds(1), seconds(2)];
-
-/// A request that has failed over this often may wait for a better path.
-const FAILOVERS_BEFORE_WAITING: u32 = 8;
 
 const MAX_ANA_READS_A_SECOND: u32 = 12;
 
@@ -59,6 +55,10 @@ pub(crate) enum Invariant {
     OnlyFitPathsAreChosen,
     RetriesKeepTheRules,
     AdminCommandsBackOff,
+    WaitingIoResumes,
+    DisksOutlastShortTrouble,
+    ConnectionsOutlastShortTrouble,
+    IoAvoidsPathsThatLoseIt,
 }
 
 macro_rules! sights {
@@ -74,9 +74,9 @@ macro_rules! sights {
 sights! {
     Success, Retry, AnaError, MovedRead, Fence, FenceLiftedByShutdown, LateWrite, StaleIdentifier,
     StuckConnect, CommandTimeout, WatchdogAlarm, LossTimeout, Relapse,
-    ConnectAfterDelete, FailedByStatus, FailedByFailovers, FailedOutOfTime, FailedInaccessible,
-    FailedInDoubt, FailedUnidentified, PagesHeld, FullQueueClosed, Reauthentication, OtherVolume,
-    UnreadableAnaLog, AnaTransitionTimeout, KeptForBetterPath,
+    ConnectAfterDelete, FailedByStatus, FailedByRefusals, FailedOutOfTime, FailedInaccessible,
+    FailedInDoubt, FailedUnidentified, PagesHeld, Aborted, Reauthentication, RemovedByScan,
+    UnreadableAnaLog, AnaTransitionTimeout, KeptInGrace, Demotion,
 }
 
 /// What the target has told the host on a path's present connection.
@@ -86,12 +86,15 @@ pub(crate) struct ConnectionRecord {
     /// How many scans in a row have failed, and when the first of them did.
     failed_scans: u32,
     scans_fail_since: Instant,
+    has_identified: bool,
+    /// A scan failed after `fast_io_fail_tmo`, and none has found the volume on this connection.
+    overdue: bool,
     /// When a path error came, unless an Identify that was sent later has succeeded.
     unchecked_since: Option<Instant>,
     /// From the last log, unless an ANA status has come since.
     ana: Option<AnaState>,
     changing_since: Option<Instant>,
-    failed_ana_reads: u32,
+    unreadable_since: Option<Instant>,
     /// The ANA log gives the host reason enough to end the connection.
     must_end: bool,
     /// A second of uptime, and the reads of the ANA log in it.
@@ -105,8 +108,8 @@ pub(crate) struct PathRecord {
     /// When the outage before this connection began.
     was_down_since: Option<Instant>,
     has_relapsed: bool,
-    was_refused: bool,
-    /// When the user, or a second refusal, ended the controller.
+    refused_since: Option<Instant>,
+    /// When the user, or a lasting refusal, ended the controller.
     condemned_at: Option<Instant>,
     responsive_since: Option<Instant>,
     attempt_due: Option<Instant>,
@@ -116,7 +119,7 @@ pub(crate) struct PathRecord {
 
 impl PathRecord {
     pub(crate) fn connected(&mut self) {
-        (self.has_connected, self.has_relapsed, self.was_refused) = (true, false, false);
+        (self.has_connected, self.has_relapsed, self.refused_since) = (true, false, None);
         self.was_down_since = self.down_since.take();
     }
 
@@ -155,10 +158,10 @@ impl PathRecord {
     pub(crate) fn attempt_failed(&mut self, now: Instant, is_refusal: bool, delay: Duration) {
         self.lost(now);
         self.attempt_due = Some(now + delay);
-        if (is_refusal && self.was_refused) || !self.has_connected {
+        self.refused_since = is_refusal.then(|| self.refused_since.unwrap_or(now));
+        if self.refused_since.is_some_and(|since| now - since >= delay) || !self.has_connected {
             self.condemn(now);
         }
-        self.was_refused = is_refusal;
     }
 
     /// When the controller was condemned or had been down for `limit`, if that is not after `now`.
@@ -173,15 +176,14 @@ pub(crate) struct Referee {
     pub(crate) broken: Option<(Invariant, Instant)>,
     pub(crate) seen: [u64; SIGHTS.len()],
     pub(crate) paths: [PathRecord; MAX_PATHS],
+    pub(crate) progress: [ProgressRecord; MAX_PATHS],
     pub(crate) pathless_since: Option<Instant>,
     /// For how long, since a path was last usable, the outlook has been [`Outlook::Inaccessible`].
     inaccessible_for: Duration,
     /// The part of that during which requests waited.
     waited_for: Duration,
-    /// Until when the last request to join the requeue list holds up the others.
+    /// Until when requests that back off may hold up the requeue list.
     backoff_until: Instant,
-    /// When some path was last on its way back.
-    returning_until: Instant,
     /// Until when the timer worker may not have noticed the deadlines that a reset has set.
     unnoticed_until: Instant,
 }
@@ -204,7 +206,7 @@ enum Outlook {
 }
 
 impl Controller {
-    fn is_attached(&self) -> bool {
+    pub(crate) fn is_attached(&self) -> bool {
         self.namespace.path.is_some()
     }
 
@@ -221,7 +223,7 @@ impl Controller {
             )
     }
 
-    fn is_responsive(&self, now: Instant) -> bool {
+    pub(crate) fn is_responsive(&self, now: Instant) -> bool {
         self.is_usable(now) && !self.silent
     }
 }
@@ -245,8 +247,10 @@ impl World {
                 Outlook::OutOfTime
             } else if controller.is_verified(now) {
                 Outlook::Inaccessible
-            } else if record.connection.failed_scans >= FAILED_SCANS_WAITED_FOR {
+            } else if record.connection.overdue {
                 Outlook::OutOfTime
+            } else if record.connection.failed_scans > 0 {
+                Outlook::Inaccessible
             } else {
                 Outlook::Reconnecting
             }
@@ -282,15 +286,24 @@ impl World {
         }
     }
 
-    pub(crate) fn note_backoff(&mut self, delay: Duration) {
+    pub(crate) fn note_backoff(&mut self, request: Request, delay: Duration) {
         self.require(Invariant::DeadlinesHold, delay <= LONGEST_BACKOFF);
-        self.referee.backoff_until = self.now + delay;
+        self.tasks[request.task].history.parked_since = self.now;
+        if !delay.is_zero() {
+            self.referee.backoff_until = self.now + LONGEST_BACKOFF * 2;
+        }
     }
 
-    pub(crate) fn check_scan(&mut self, path: usize, sent: Instant, success: bool) {
-        let record = &mut self.referee.paths[path].connection;
+    /// Takes the `volume` that Identify has found, if it succeeded.
+    pub(crate) fn check_scan(&mut self, path: usize, sent: Instant, volume: Option<u32>) {
+        let record = &mut self.referee.paths[path];
+        let outage = record.was_down_since.zip(self.plan.timeouts.fast_fail);
+        let too_late = outage.is_some_and(|(since, limit)| self.now >= since + limit);
+        let record = &mut record.connection;
         record.scanned = true;
-        if success {
+        record.has_identified = volume.map_or(record.has_identified, |found| found == OWN_VOLUME);
+        record.overdue = too_late && !record.has_identified;
+        if volume == Some(OWN_VOLUME) {
             record.failed_scans = 0;
             record.unchecked_since.take_if(|since| *since <= sent);
             return;
@@ -299,37 +312,46 @@ impl World {
             record.scans_fail_since = self.now;
         }
         record.failed_scans += 1;
-        // The waits double from 100 ms. Errors of I/O that was in flight may add a few scans.
-        let tenths = (self.now - record.scans_fail_since).as_millis() / 100;
-        let is_paced = record.failed_scans <= 6 + (tenths + 1).ilog2();
+        // The waits double from 100 ms to 1 s. Events and errors of I/O may add a few scans.
+        let secs = (self.now - record.scans_fail_since).as_secs();
+        let is_paced = u64::from(record.failed_scans) <= 10 + secs;
         self.require(Invariant::AdminCommandsBackOff, is_paced);
+    }
+
+    fn transition_time(&self) -> Duration {
+        match self.plan.transition_secs {
+            0 => seconds(10),
+            secs => seconds(secs.into()),
+        }
     }
 
     pub(crate) fn check_ana_read(&mut self, path: usize, state: Option<AnaState>) {
         let (has_path, now) = (self.controllers[path].is_attached(), self.now);
+        let (serves, transition) = (
+            self.controllers[path].is_usable(now),
+            self.transition_time(),
+        );
         let record = &mut self.referee.paths[path].connection;
         if record.ana_reads.0 != now.0.as_secs() {
             record.ana_reads = (now.0.as_secs(), 0);
         }
         record.ana_reads.1 += 1;
-        record.failed_ana_reads += 1;
+        record.unreadable_since = state
+            .is_none()
+            .then(|| record.unreadable_since.unwrap_or(now));
         if state.is_some() {
-            (record.ana, record.failed_ana_reads) = (state, 0);
+            record.ana = state;
             let is_changing = has_path && state == Some(AnaState::Change);
             record.changing_since = is_changing.then(|| record.changing_since.unwrap_or(now));
         }
-        let transition = match self.plan.transition_secs {
-            0 => seconds(10),
-            secs => seconds(secs.into()),
-        };
         let (is_paced, is_late) = (
             record.ana_reads.1 <= MAX_ANA_READS_A_SECOND,
             record.must_end,
         );
-        record.must_end = record.failed_ana_reads >= MAX_FAILED_ANA_READS
-            || record
-                .changing_since
-                .is_some_and(|at| now - at >= transition * 2);
+        let has_lasted =
+            |since: Option<Instant>| since.is_some_and(|at| now - at >= transition * 2);
+        record.must_end =
+            (has_lasted(record.unreadable_since) && !serves) || has_lasted(record.changing_since);
         self.require(Invariant::AdminCommandsBackOff, is_paced);
         self.require(Invariant::DeadlinesHold, !is_late);
     }
@@ -361,8 +383,13 @@ impl World {
         let is_outranked = match chosen.silent {
             true => responsive.next().is_some(),
             false => {
-                erred_within(path, FAULTY_TIME[0])
-                    && responsive.any(|other| !erred_within(other, FAULTY_TIME[1]))
+                let is_sound = |other: usize| {
+                    !erred_within(other, FAULTY_TIME[1])
+                        && self.referee.progress[other].last_loss.is_none()
+                };
+                // A path that has lost I/O is cleared of its errors too when it carries such I/O.
+                let is_cleared = self.referee.progress[path].last_loss.is_some();
+                erred_within(path, FAULTY_TIME[0]) && !is_cleared && responsive.any(is_sound)
             }
         };
         let ana = self.referee.paths[path].connection.ana;
@@ -371,14 +398,14 @@ impl World {
         self.require(Invariant::OnlyFitPathsAreChosen, is_fit);
     }
 
-    /// The request has been sent on `path`, or waits for one of its tags.
-    pub(crate) fn note_on_path(&mut self, path: usize, request: Request) {
+    /// The request has been sent on `path`.
+    fn note_on_path(&mut self, path: usize, request: Request) {
         let is_read = matches!(request.operation, Operation::Read { .. });
         self.tasks[request.task].history.reading = is_read.then_some((path, self.now));
     }
 
     /// The request reached `path` and was not sent. If a path error of another request has stopped
-    /// the path, this one loses an attempt to it, and forgets the delay that a CRD asked for.
+    /// the path, this one forgets the delay that a CRD asked for.
     pub(crate) fn note_turned_away(&mut self, path: usize, request: Request) {
         let history = &mut self.tasks[request.task].history;
         history.reading = None;
@@ -387,7 +414,6 @@ impl World {
             .unchecked_since
             .is_some()
         {
-            history.turned_away += 1;
             history.not_before = None;
         }
     }
@@ -402,7 +428,8 @@ impl World {
         let history = &mut self.tasks[request.task].history;
         history.sends += 1;
         let too_soon = |(asker, at)| asker == session && self.now < at;
-        let allowed = history.sends <= MAX_FAILOVERS * (self.plan.rules.max_retries + 1)
+        let failovers = 8 + (self.now - history.submitted).div_duration_f32(LONGEST_BACKOFF) as u32;
+        let allowed = history.sends <= failovers * (self.plan.rules.max_retries + 1)
             && !history.do_not_retry
             && !history.not_before.is_some_and(too_soon);
         self.require(Invariant::RetriesKeepTheRules, allowed);
@@ -438,11 +465,6 @@ impl World {
     pub(crate) fn check_failure(&mut self, request: Request, failure: Failure) {
         let history = &self.tasks[request.task].history;
         let is_append = matches!(request.operation, Operation::Append { .. });
-        let was_returning = |path: usize| {
-            let since = self.referee.paths[path].down_since;
-            self.path_outlook(path) == Some(Outlook::Reconnecting)
-                && since.is_some_and(|since| since + FAULTY_TIME[1] <= history.submitted)
-        };
         // If `fast_io_fail_tmo` and `ctrl_loss_tmo` pass at the same instant, either may act first.
         let fails_fast = |(controller, record): (&Controller, &PathRecord)| {
             controller.state() == State::Connecting
@@ -455,23 +477,22 @@ impl World {
             .iter()
             .zip(&self.referee.paths)
             .any(fails_fast);
-        let is_unidentified = |record: &PathRecord| record.connection.failed_scans > 0;
+        let is_unidentified = |record: &PathRecord| record.connection.overdue;
         let (sight, has_cause) = match (failure, self.outlook()) {
             (Failure::InDoubt, _) => (Sight::FailedInDoubt, is_append && history.was_lost),
             (Failure::Status, _) if is_append => (
                 Sight::FailedByStatus,
-                history.path_errors + history.other_errors > 0,
+                history.path_errors + history.other_errors > 0 || history.was_aborted,
             ),
             (Failure::Status, _) => (
                 Sight::FailedByStatus,
                 history.do_not_retry || history.other_errors > self.plan.rules.max_retries,
             ),
-            // The few other faults of a schedule cannot account for half of the failovers.
-            (Failure::TooManyFailovers, _) => (
-                Sight::FailedByFailovers,
-                history.path_errors + history.turned_away > MAX_FAILOVERS / 2
-                    && !(0..self.plan.paths).any(was_returning),
-            ),
+            (Failure::Refused, _) => {
+                let (limit, age) = (self.plan.inaccessible_limit, self.now - history.submitted);
+                let is_late = limit.is_some_and(|limit| age >= limit.max(self.transition_time()));
+                (Sight::FailedByRefusals, is_late)
+            }
             (Failure::NoPath, Outlook::Inaccessible) => {
                 let (limit, time) = (self.plan.inaccessible_limit, self.referee.inaccessible_for);
                 (Sight::FailedInaccessible, limit.is_some_and(|l| time >= l))
@@ -501,12 +522,6 @@ impl World {
 
     fn check_waiting_requests(&mut self, next: Instant) {
         let is_waiting = !self.head.waiting.is_empty() && self.referee.backoff_until <= self.now;
-        if (0..self.plan.paths).any(|path| self.path_outlook(path) == Some(Outlook::Reconnecting)) {
-            self.referee.returning_until = next;
-        }
-        let has_tried_enough = |request: &Request| request.failovers >= FAILOVERS_BEFORE_WAITING;
-        let may_wait_for_better = self.head.waiting.iter().all(has_tried_enough)
-            && self.now <= self.referee.returning_until + QUICK_SLACK;
         let is_closing = |controller: &Controller| {
             matches!(controller.state(), State::Resetting | State::Deleting)
         };
@@ -522,7 +537,7 @@ impl World {
         let may_wait = match outlook {
             Outlook::Usable => {
                 (referee.inaccessible_for, referee.waited_for) = Default::default();
-                may_wait_for_better
+                false
             }
             Outlook::Inaccessible => {
                 if is_waiting {

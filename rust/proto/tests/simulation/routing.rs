@@ -8,14 +8,14 @@ use crate::{
     controller::Controller,
     namespace::Path,
     plan::Plan,
-    referee::Sight,
     world::{Sabotage, World},
 };
 use nvmeof_proto::host::{
+    failover::{self, refusal_limit},
     lifecycle::State,
     multipath::{Availability, Candidate, PathState, Rank},
     requeue::{self, Action, Member, Outlook, Requeue, SECOND_LOOK_DELAY},
-    retry::{failover_delay, Retries},
+    retry::Retries,
 };
 use std::{mem, time::Duration};
 
@@ -77,6 +77,11 @@ impl Candidate for Choice<'_> {
     fn service_time(&self) -> u32 {
         self.path.service_time
     }
+
+    fn troubled_at(&self) -> u64 {
+        let published = self.path.health.published();
+        published.troubled_at(self.state().faulty)
+    }
 }
 
 impl World {
@@ -97,36 +102,44 @@ impl World {
     }
 
     /// Sends a request on the policy's path, and tells whether there was one.
-    fn forward(&mut self, request: Request) -> bool {
+    fn forward(&mut self, request: Request, has_waited: bool) -> bool {
         self.head.turn += 1;
-        let choice = self.plan.policy.select(self.choices(), || self.head.turn);
+        let (policy, turn) = (self.plan.policy, || self.head.turn);
+        let choice = match has_waited {
+            true => policy.select_again(self.choices(), turn),
+            false => policy.select(self.choices(), turn),
+        };
         let Some(path) = choice.map(|choice| choice.index) else {
             return false;
         };
         self.check_choice(path);
+        self.check_avoidance(path, request);
         self.dispatch(path, request);
         true
     }
 
     pub(crate) fn route(&mut self, request: Request) {
-        if !self.forward(request) {
+        if !self.forward(request, false) {
             self.park(request, Duration::ZERO);
         }
     }
 
     pub(crate) fn fail_over(&mut self, mut request: Request) {
         request.retries = Retries::default();
-        request.failovers += 1;
-        match failover_delay(request.failovers) {
-            Some(delay) => self.park(request, delay),
-            None => self.end(request, Err(Failure::TooManyFailovers)),
+        let limit = refusal_limit(self.plan.inaccessible_limit, self.plan.transition_secs);
+        match request.failovers.returned(limit, self.now) {
+            failover::Action::Requeue(delay) => self.park(request, delay),
+            failover::Action::Fail => self.end(request, Err(Failure::Refused)),
         }
     }
 
     fn park(&mut self, request: Request, delay: Duration) {
         self.head.waiting.push(request);
-        self.note_backoff(delay);
-        self.agenda.start(self.now + delay, Work::Requeue);
+        self.note_backoff(request, delay);
+        match delay.is_zero() {
+            true => self.start(Work::Requeue),
+            false => self.agenda.ensure(self.now + delay, Work::Requeue),
+        }
     }
 
     /// Runs the requeue work, if this controller has a path to the head.
@@ -139,14 +152,17 @@ impl World {
     pub(crate) fn requeue(&mut self) {
         let (outlook, is_empty) = (Outlook::of(self.choices()), self.head.waiting.is_empty());
         match self.head.requeue.poll(outlook, is_empty, self.now) {
-            Action::Forward(forwarding) => {
+            Action::Forward => {
+                let mut waits = Vec::new();
                 for request in mem::take(&mut self.head.waiting) {
-                    if !(forwarding.admits(request.failovers) && self.forward(request)) {
-                        self.referee.saw(Sight::KeptForBetterPath);
+                    let wait = request.failovers.wait(self.now);
+                    if !(wait.is_zero() && self.forward(request, true)) {
                         self.head.waiting.push(request);
-                        self.agenda
-                            .ensure(self.now + SECOND_LOOK_DELAY, Work::Requeue);
+                        waits.push(wait.max(SECOND_LOOK_DELAY));
                     }
+                }
+                if let Some(wait) = waits.into_iter().min() {
+                    self.agenda.ensure(self.now + wait, Work::Requeue);
                 }
             }
             Action::Wait(None) => {}
@@ -174,6 +190,7 @@ impl World {
             let is_pathless = self.choices().next().is_none();
             self.referee.pathless_since = is_pathless.then_some(self.now);
             self.referee.paths[path].last_path_error = None;
+            self.referee.progress[path].forget_losses();
             self.remove_head_if_due();
             self.start(Work::Requeue);
         }

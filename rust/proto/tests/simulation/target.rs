@@ -25,6 +25,7 @@ const TICK: Duration = Duration::from_micros(1);
 
 /// What Identify gives for the volume that the tasks use.
 pub(crate) const OWN_VOLUME: u32 = 0;
+const NO_VOLUME: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
@@ -33,15 +34,13 @@ pub(crate) enum Order {
     AnaLog,
     KeepAlive,
     Shutdown,
+    Abort { id: u16 },
     Io(Operation),
 }
 
 impl Order {
     fn is_write(self) -> bool {
-        matches!(
-            self,
-            Self::Io(Operation::Write { .. } | Operation::Append { .. })
-        )
+        matches!(self, Self::Io(operation) if operation.is_write())
     }
 }
 
@@ -58,6 +57,7 @@ pub(crate) struct Command {
 pub(crate) enum Answer {
     Reply { id: u16, status: Status, data: u32 },
     AnaEvent,
+    NamespaceEvent,
     Reset,
 }
 
@@ -70,6 +70,8 @@ pub(crate) struct Port {
     slow_until: Instant,
     backlog_until: Instant,
     other_volume_until: Instant,
+    no_namespace_until: Instant,
+    drops_writes_until: Instant,
     unreadable: Option<(Instant, Order)>,
     outage: Option<(Instant, Option<Status>)>,
     io_errors: Option<(Instant, Status)>,
@@ -100,6 +102,8 @@ struct Session {
     stop: Option<Instant>,
     /// Writes that are saved for the last moment.
     stalled: Vec<Command>,
+    /// The identifiers of the I/O commands that only an Abort can end.
+    stuck: Vec<u16>,
 }
 
 pub(crate) struct Target {
@@ -195,7 +199,7 @@ impl Port {
             _ if in_force(self.unreadable, now) == Some(order) => Some(Status::INTERNAL),
             (Order::Connect, _) => in_force(self.outage, now).flatten(),
             (Order::AnaLog | Order::KeepAlive, _) => in_force(self.admin_errors, now),
-            (Order::Identify | Order::Shutdown, _) => None,
+            (Order::Identify | Order::Shutdown | Order::Abort { .. }, _) => None,
             (Order::Io(_), AnaState::Inaccessible) => Some(Status::ANA_INACCESSIBLE),
             (Order::Io(_), AnaState::PersistentLoss) => Some(Status::ANA_PERSISTENT_LOSS),
             (Order::Io(_), AnaState::Change) => Some(Status::ANA_TRANSITION),
@@ -224,6 +228,12 @@ impl World {
                 port.disturb(until);
                 self.tell_port(fault.path, Answer::Reset);
             }
+            Trouble::NoNamespace => {
+                port.no_namespace_until = port.no_namespace_until.max(until);
+                port.disturb(self.now);
+                self.tell_port(fault.path, Answer::Reset);
+            }
+            Trouble::DropsWrites => port.drops_writes_until = port.drops_writes_until.max(until),
             Trouble::Unreadable(order) => {
                 port.unreadable = Some((until, order));
                 port.disturb(if order == Order::AnaLog {
@@ -267,6 +277,10 @@ impl World {
 
     pub(crate) fn restore_volume(&mut self, path: usize) {
         self.tell_port(path, Answer::Reset);
+    }
+
+    pub(crate) fn restore_namespace(&mut self, path: usize) {
+        self.tell_port(path, Answer::NamespaceEvent);
     }
 
     fn tell_port(&mut self, path: usize, answer: Answer) {
@@ -331,6 +345,7 @@ impl World {
         }
         let port = self.target.port(session);
         if order == Order::Connect && in_force(port.outage, self.now) == Some(None) {
+            self.note_stuck_command(self.target.sessions[session].path);
             return self.referee.saw(Sight::StuckConnect);
         }
         let is_slow = matches!(order, Order::Io(_)) && self.now < port.slow_until;
@@ -389,9 +404,14 @@ impl World {
             return;
         }
         let port = self.target.port(session);
-        let (trap, mut error) = (port.trap.take(), port.status_for(order, self.now));
+        let is_dropped = order.is_write() && self.now < port.drops_writes_until;
+        let trap = port.trap.take().or(is_dropped.then_some(Trap::Swallow));
+        let mut error = port.status_for(order, self.now);
         if trap.is_some() {
             port.disturb(self.now);
+        }
+        if trap.is_some() {
+            self.note_stuck_command(self.target.sessions[session].path);
         }
         if trap == Some(Trap::Reset) {
             self.tell(session, Answer::Reset);
@@ -403,8 +423,11 @@ impl World {
         }
         let (cut, is_write) = (state.cut, order.is_write());
         if stop.is_none() && (trap == Some(Trap::Swallow) || cut && !self.random.one_in(3)) {
-            let stalled = &mut self.target.sessions[session].stalled;
-            return stalled.extend(is_write.then_some(command));
+            let state = &mut self.target.sessions[session];
+            state
+                .stuck
+                .extend(matches!(order, Order::Io(_)).then_some(id));
+            return state.stalled.extend(is_write.then_some(command));
         }
         if is_write && stop.is_some() {
             self.referee.saw(Sight::LateWrite);
@@ -424,13 +447,27 @@ impl World {
         }
     }
 
+    fn abort(&mut self, session: usize, id: u16) {
+        let state = &mut self.target.sessions[session];
+        if self.plan.aborts && state.stuck.contains(&id) {
+            state.stuck.retain(|other| *other != id);
+            state.stalled.retain(|write| write.id != id);
+            let (status, data) = (Status::ABORT_REQUESTED.with_dnr(), 0);
+            self.tell(session, Answer::Reply { id, status, data });
+        }
+    }
+
     fn execute(&mut self, command: Command) -> u32 {
         let volume = self.target.sessions[command.session].volume;
         let is_astray = matches!(command.order, Order::Io(_)) && volume != OWN_VOLUME;
         self.require(Invariant::IoReachesItsOwnVolume, !is_astray);
         match command.order {
             Order::Connect | Order::KeepAlive => {}
+            Order::Identify if self.now < self.target.port(command.session).no_namespace_until => {
+                return NO_VOLUME
+            }
             Order::Identify => return volume,
+            Order::Abort { id } => self.abort(command.session, id),
             Order::Io(Operation::Append { task, serial }) => self.store_append(task, serial),
             Order::AnaLog => return self.target.port(command.session).ana() as u32,
             Order::Shutdown => {

@@ -20,7 +20,7 @@ use nvmeof_proto::{
 };
 
 /// Far beyond the end of every fault, timeout and fence.
-const HORIZON: Instant = Instant(seconds(300));
+const HORIZON: Instant = Instant(seconds(400));
 
 /// Stops a schedule that spins without time passing.
 const MAX_EVENTS: usize = 100_000;
@@ -113,6 +113,7 @@ impl World {
             };
             if at > self.now {
                 self.check_deadlines(at);
+                self.check_progress(at);
                 self.now = at;
             }
             if trace {
@@ -149,6 +150,7 @@ impl World {
             Event::Work(Work::Scan { path }) => self.scan(path),
             Event::Work(Work::ReadAna { path }) => self.read_ana(path),
             Event::Work(Work::Fence { session }) => self.poll_fence(session),
+            Event::Work(Work::AbortDeadline { session }) => self.check_abort(session),
             Event::Work(Work::Requeue) => self.requeue(),
             Event::Work(Work::RemoveHead) => self.remove_head_if_due(),
             Event::Dispatch { path, request } => self.dispatch(path, request),
@@ -161,6 +163,7 @@ impl World {
 
     fn begin_fault(&mut self, index: usize) {
         let fault = self.plan.faults[index];
+        self.note_fault(fault);
         match fault.trouble {
             Trouble::UserReset => self.reset(fault.path),
             Trouble::UserDelete { .. } => {
@@ -178,8 +181,10 @@ impl World {
         match fault.trouble {
             Trouble::Ana { .. } => self.restore_ana(fault.path),
             Trouble::OtherVolume => self.restore_volume(fault.path),
+            Trouble::NoNamespace => self.restore_namespace(fault.path),
             Trouble::UserDelete { returns } if returns && controller.state() == State::Dead => {
                 self.referee.paths[fault.path] = Default::default();
+                self.referee.progress[fault.path].connect_again(self.now);
                 self.referee.saw(Sight::ConnectAfterDelete);
                 self.create_controller(fault.path);
             }

@@ -23,6 +23,10 @@ use nvmeof_proto::{
         connection::*,
         pdu::Digests, //
     },
+    time::{
+        seconds,
+        Instant, //
+    },
 };
 use std::{
     collections::VecDeque,
@@ -170,6 +174,7 @@ struct World {
     to_target: VecDeque<u8>,
     sent: usize,
     acknowledged: usize,
+    now: Instant,
 }
 
 impl World {
@@ -187,6 +192,7 @@ impl World {
             to_target: VecDeque::new(),
             sent: 0,
             acknowledged: 0,
+            now: Instant::default(),
         }
     }
 
@@ -242,6 +248,13 @@ impl World {
                 self.records[job].pinned_until = self.sent;
             }
         }
+    }
+
+    /// Commands that it ages may overtake those of their old priority.
+    fn pass_a_second(&mut self) {
+        self.now = self.now + seconds(1);
+        self.host.age(self.now);
+        self.target.keeps_order = self.now.0 < seconds(2);
     }
 
     fn deliver(&mut self, count: usize) {
@@ -322,7 +335,10 @@ impl World {
                     script.byte().into(),
                 );
             }
-            5 => self.host.cut_data_pdus(u32::from(script.byte()) + 4),
+            5 => match script.byte() {
+                0..=63 => self.pass_a_second(),
+                size => self.host.cut_data_pdus(u32::from(size) - 60),
+            },
             6..=10 => self.send(script.cut(ROOMY), |described| script.cut(described)),
             11..=15 => self.deliver(script.cut(self.to_target.len())),
             16..=21 => {
@@ -422,8 +438,13 @@ pub(crate) fn with_any_target(script: &[u8]) -> Option<Violation> {
 }
 
 /// Starts a write of `priority` that needs an R2T, and keeps the queue full of small writes on a
-/// link that takes `room` bytes at a time. Returns after how many rounds the first write ends.
-pub(crate) fn rounds_of_a_large_write_among_small_ones(priority: Priority, room: usize) -> usize {
+/// link that takes `room` bytes at a time, in a second if it `is_slow`. Returns after how many
+/// rounds the first write ends.
+pub(crate) fn rounds_of_a_large_write_among_small_ones(
+    priority: Priority,
+    room: usize,
+    is_slow: bool,
+) -> usize {
     let mut world = World::new(&mut Script([0b11, 64, 60].iter()));
     world.submit(priority, nvm::WRITE, 255);
     let has_ended = |_: &usize| {
@@ -431,6 +452,9 @@ pub(crate) fn rounds_of_a_large_write_among_small_ones(priority: Priority, room:
             world.submit(Priority::Normal, nvm::WRITE, 64);
         }
         world.round_trip(room);
+        if is_slow {
+            world.pass_a_second();
+        }
         world.records[0].ended
     };
     (1..1000).find(has_ended).expect("the write is starved")

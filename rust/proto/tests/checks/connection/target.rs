@@ -57,6 +57,8 @@ pub(super) struct Target {
     pdu: Vec<u8>,
     /// How many capsules have begun to arrive.
     pub(super) capsules: usize,
+    /// Whether the commands of one priority must arrive in order.
+    pub(super) keeps_order: bool,
 }
 
 fn digest(bytes: &[u8]) -> [u8; 4] {
@@ -75,6 +77,7 @@ impl Target {
             order: Vec::new(),
             pdu: Vec::new(),
             capsules: 0,
+            keeps_order: true,
         }
     }
 
@@ -108,7 +111,7 @@ impl Target {
         let job = command.cdw2.get() as usize;
         let is_overtaken = |(_, later): (_, &Arrived)| later.command.cdw10 == command.cdw10;
         assert!(
-            !self.arrived.range(job..).any(is_overtaken),
+            !self.keeps_order || !self.arrived.range(job..).any(is_overtaken),
             "order within a priority"
         );
         assert_eq!(command.dptr.length(), command.cdw3.get());
