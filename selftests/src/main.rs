@@ -14,23 +14,25 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure, Context, Result};
 use lexopt::prelude::*;
 
-use fixture::Transport;
+use fixture::{Backend, Setup, Transport};
 use harness::{Clock, Group, Part, Report, Runner};
+use suite::troubles::differential;
 use suite::{faults, soak};
 
 const USAGE: &str = "\
 Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T]
                         [--clock virtual|real] [--quick] [NAME|PATTERN]...
        nvmeof-selftests faults-table
-       nvmeof-selftests soak --faults N [--seed S] [--transport T]
+       nvmeof-selftests soak --faults N [--seed S] [--transport T | --nvmet]
+       nvmeof-selftests differential --schedules N [--seed S]
 
 Tests the loaded NVMe over Fabrics host driver and prints KTAP. Run it as root in the test VM.
 With no arguments it runs every test that suits the kernel and the number of CPUs.
 
   NAME           run this test, whether or not it suits the kernel
   PATTERN        run the tests whose names contain this; * stands for any text
-  --group GROUP  data, lifecycle, abi, multipath, faults, protocol, security, discovery, observe,
-                 namespaces, passthrough, rdma or soak
+  --group GROUP  data, lifecycle, abi, multipath, faults, troubles, protocol, security, discovery,
+                 observe, namespaces, passthrough, rdma or soak
   --transport T  run over tcp, rxe or siw (default: tcp, and the rdma group)
   --clock CLOCK  only the tests that are meant for virtual time, or for real CPUs
   --quick        leave out the long tests, as `make test` does
@@ -38,6 +40,8 @@ With no arguments it runs every test that suits the kernel and the number of CPU
   --list         print the names instead of running the tests
   faults-table   run the faults group and print its outcomes as a Markdown table
   soak           run verified I/O through N faults, chosen by the seed S (default: random)
+  --nvmet        run the soak against the kernel's target, over TCP
+  differential   compare the two drivers on N schedules of troubles, from the seed S (default: 0)
 
 The status is 0 if every test passed, 1 if one failed and 2 if they could not be run.";
 
@@ -49,6 +53,8 @@ struct Arguments {
     groups: Vec<Group>,
     words: Vec<String>,
     faults: Option<u32>,
+    nvmet: bool,
+    schedules: Option<u32>,
     seed: Option<u64>,
     transport: Option<Transport>,
     /// Set by the runner: the test that this process is to be.
@@ -81,6 +87,8 @@ fn run() -> Result<ExitCode> {
                 }
             }
             Long("faults") => arguments.faults = Some(parser.value()?.parse()?),
+            Long("nvmet") => arguments.nvmet = true,
+            Long("schedules") => arguments.schedules = Some(parser.value()?.parse()?),
             Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
             Long("transport") => arguments.transport = Some(transport(&parser.value()?.string()?)?),
             Long("child") => arguments.child = Some(parser.value()?.string()?),
@@ -90,9 +98,14 @@ fn run() -> Result<ExitCode> {
             other => bail!("{}; see --help", other.unexpected()),
         }
     }
-    match arguments.faults {
-        Some(faults) => run_soak(&arguments, faults),
-        None => run_suite(&arguments),
+    ensure!(
+        !arguments.nvmet || (arguments.faults.is_some() && arguments.transport.is_none()),
+        "--nvmet goes only with `soak --faults N` and --seed"
+    );
+    match (arguments.faults, arguments.schedules) {
+        (_, Some(schedules)) => run_differential(&arguments, schedules),
+        (Some(faults), None) => run_soak(&arguments, faults),
+        (None, None) => run_suite(&arguments),
     }
 }
 
@@ -114,12 +127,27 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
             && arguments.groups.is_empty()
             && !arguments.list
             && arguments.part == Part::default(),
-        "--faults goes only with `soak`, --seed and --transport"
+        "--faults goes only with `soak`, --seed, --transport and --nvmet"
     );
     ensure!(faults > 0, "--faults must be at least 1");
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let transport = arguments.transport.unwrap_or(Transport::Tcp);
-    let test = soak::test(faults, seed, transport);
+    let (backend, choice) = match arguments.nvmet {
+        true => (Backend::Nvmet, "--nvmet".into()),
+        false => (
+            Backend::Userspace,
+            format!("--transport={}", transport.name()),
+        ),
+    };
+    let test = soak::test(
+        faults,
+        seed,
+        Setup {
+            backend,
+            transport,
+            ..Setup::DEFAULT
+        },
+    );
     if arguments.child.is_some() {
         return Ok(harness::run_child(&test));
     }
@@ -127,7 +155,34 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
         "soak".into(),
         format!("--faults={faults}"),
         format!("--seed={seed}"),
-        format!("--transport={}", transport.name()),
+        choice,
+    ];
+    Ok(status(&runner(false)?.run(&[&test], &repeat)))
+}
+
+fn run_differential(arguments: &Arguments, schedules: u32) -> Result<ExitCode> {
+    ensure!(
+        arguments.words == ["differential"]
+            && arguments.groups.is_empty()
+            && !arguments.list
+            && arguments.part == Part::default()
+            && arguments.faults.is_none()
+            && arguments.transport.is_none(),
+        "--schedules goes only with `differential` and --seed"
+    );
+    ensure!(schedules > 0, "--schedules must be at least 1");
+    let first = arguments.seed.unwrap_or(0);
+    let end = first
+        .checked_add(schedules.into())
+        .context("--seed is too large")?;
+    let test = differential::test(first..end);
+    if arguments.child.is_some() {
+        return Ok(harness::run_child(&test));
+    }
+    let repeat = [
+        "differential".into(),
+        format!("--schedules={schedules}"),
+        format!("--seed={first}"),
     ];
     Ok(status(&runner(false)?.run(&[&test], &repeat)))
 }
@@ -135,7 +190,7 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
 fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(
         arguments.seed.is_none(),
-        "--seed goes only with `soak --faults N`"
+        "--seed goes only with `soak --faults N` or `differential --schedules N`"
     );
     let registry = suite::registry();
     if let Some(name) = &arguments.child {

@@ -13,6 +13,7 @@ from . import (
     kernel,
     layers,
     lint,
+    low_memory,
     products,
     remote_root,
     results,
@@ -187,6 +188,7 @@ LONG_ON_FAST_KERNEL: Stages = {
     "dist": _dist,
     "local-disk": switching.local_disk,
     "remote-root": remote_root.run,
+    "low-memory": low_memory.run,
     "options": _options,
     "vm": _vm,
     "bench": _bench,
@@ -237,3 +239,10 @@ SOAK |= {
     for transport in ("rxe", "siw")
     for flavour, kind in GUESTS
 }
+SOAK |= {
+    f"soak-nvmet{kind}": on_real_cpus(
+        flavour, 240, "soak", f"--faults={FAULTS[flavour]}", "--nvmet"
+    )
+    for flavour, kind in GUESTS
+}
+SOAK["differential"] = in_virtual_time("fast", 240, "differential", "--schedules=1000")

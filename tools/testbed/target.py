@@ -16,10 +16,10 @@ HOST_ADDRESS = "10.0.2.2"
 
 
 @contextmanager
-def serve(sandbox: Sandbox, arguments: Sequence[str]) -> Iterator[int]:
-    """Run nvmeof-target on a free port, and yield that."""
+def serve(sandbox: Sandbox, arguments: Sequence[str], port: int = 0) -> Iterator[int]:
+    """Run nvmeof-target on `port`, by default a free one, and yield that."""
     program = products.tool("nvmeof-target")
-    command = [products.inside(program), "--listen", "127.0.0.1:0", *arguments]
+    command = [products.inside(program), "--listen", f"127.0.0.1:{port}", *arguments]
     with sandbox.spawn(command, stdout=subprocess.PIPE) as process:
         for line in process.stdout or ():
             if line.startswith(b"listening on "):

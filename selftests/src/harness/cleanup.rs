@@ -32,6 +32,7 @@ impl Baseline {
         ];
         let settings = parameters
             .iter()
+            .chain((driver == Driver::Rust).then_some(&"netns_fallback"))
             .map(|name| driver.parameter(name))
             .chain((1..machine::cpus()).map(machine::cpu_switch))
             .map(|path| sysfs::read(&path).map(|value| (path, value)))
@@ -60,7 +61,7 @@ impl Baseline {
                 false => fs::remove_file(path)?,
             }
         }
-        Driver::current().load()?;
+        Driver::current().take_over()?;
         for (path, value) in &self.settings {
             if sysfs::read(path)? != *value {
                 sysfs::write(path, value)?;

@@ -18,6 +18,7 @@ pub(crate) enum Group {
     Abi,
     Multipath,
     Faults,
+    Troubles,
     Protocol,
     Security,
     Discovery,
@@ -29,12 +30,13 @@ pub(crate) enum Group {
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
         Self::Multipath,
         Self::Faults,
+        Self::Troubles,
         Self::Protocol,
         Self::Security,
         Self::Discovery,
@@ -52,6 +54,7 @@ impl Group {
             Self::Abi => "abi",
             Self::Multipath => "multipath",
             Self::Faults => "faults",
+            Self::Troubles => "troubles",
             Self::Protocol => "protocol",
             Self::Security => "security",
             Self::Discovery => "discovery",
@@ -209,6 +212,11 @@ impl Registry {
         body: impl Body,
     ) -> Added<'_> {
         self.add(name, &[backend], &[transport], body)
+    }
+
+    /// Adds a test that chooses its own targets.
+    pub(crate) fn push(&mut self, test: Test) {
+        self.tests.push(test);
     }
 
     /// Adds the test of an earlier group that has this full name. Panics if there is none.

@@ -2,8 +2,8 @@
 
 //! Which tests need real CPUs, and which are left to `make test-all`.
 //!
-//! A test that no list names runs in `make test`, on one CPU in virtual time. An entry covers the
-//! variants of a test too, such as `.nvmet`, and `*` stands for any text.
+//! A test that no list names runs in `make test` on the fast kernel, on one CPU in virtual time.
+//! An entry covers the variants of a test too, such as `.nvmet`, and `*` stands for any text.
 
 use anyhow::{bail, ensure, Result};
 
@@ -55,10 +55,44 @@ const REAL_CPUS: &[&str] = &[
 ];
 
 /// Long on either kernel.
-const LONG: &[&str] = &[];
+const LONG: &[&str] = &[
+    "data::fio_*_digests",
+    "data::fio_xfs",
+    "rdma::device_removal",
+    "troubles::scan_of_1000_namespaces",
+];
 
-/// Long on the debug kernel, besides [`LONG`].
-const LONG_ON_DEBUG: &[&str] = &[];
+/// Every test takes seconds on the debug kernel, so `make test` runs only these there: some of each
+/// group, and most of all teardown.
+const QUICK_ON_DEBUG: &[&str] = &[
+    "data::small_pdus",
+    "data::discard",
+    "lifecycle::connect_and_disconnect",
+    "lifecycle::connection_lost_at_each_step",
+    "lifecycle::delete_during_scan",
+    "lifecycle::delete_under_load",
+    "lifecycle::delete_while_reconnecting",
+    "lifecycle::unload",
+    "abi::mangled_options",
+    "multipath::ana_changes_under_load",
+    "multipath::delayed_removal_*",
+    "multipath::failover_under_load",
+    "multipath::fence_survives_disconnect",
+    "multipath::late_data_is_dropped",
+    "faults::row01_*",
+    "faults::row03_*",
+    "faults::row13_*",
+    "troubles::split_bio_outlives_its_path",
+    "troubles::stuck_write_is_aborted",
+    "protocol::pdu_types",
+    "security::concat_mutual",
+    "discovery::rediscover",
+    "observe::reading_through_resets",
+    "namespaces::zone_writes_fail_over",
+    "passthrough::ring",
+    "passthrough::resets_and_removal",
+    "rdma::mixed_paths",
+];
 
 /// The time that the guest keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +131,7 @@ impl Part {
     /// Keeps those of `tests` that are in this part.
     pub(crate) fn narrow(self, registry: &Registry, tests: &mut Vec<&Test>) -> Result<()> {
         if self != Self::default() {
-            check_entries(&[REAL_CPUS, LONG, LONG_ON_DEBUG].concat(), registry)?;
+            check_entries(&[REAL_CPUS, LONG, QUICK_ON_DEBUG].concat(), registry)?;
             tests.retain(|test| self.contains(test, machine::is_debug()));
             ensure!(!tests.is_empty(), "--clock and --quick leave no test");
         }
@@ -105,7 +139,7 @@ impl Part {
     }
 
     fn contains(self, test: &Test, is_debug: bool) -> bool {
-        let is_long = is_listed(LONG, test) || (is_debug && is_listed(LONG_ON_DEBUG, test));
+        let is_long = is_listed(LONG, test) || (is_debug && !is_listed(QUICK_ON_DEBUG, test));
         self.clock.is_none_or(|clock| clock == Clock::of(test)) && !(self.quick && is_long)
     }
 }
@@ -149,7 +183,7 @@ mod tests {
     #[test]
     fn a_stale_entry_is_an_error() {
         let registry = suite::registry();
-        check_entries(&[REAL_CPUS, LONG, LONG_ON_DEBUG].concat(), &registry).unwrap();
+        check_entries(&[REAL_CPUS, LONG, QUICK_ON_DEBUG].concat(), &registry).unwrap();
         let error = check_entries(&["data::sizes", "data::size"], &registry).unwrap_err();
         assert!(error.to_string().contains("\"data::size\""), "{error}");
     }

@@ -221,6 +221,15 @@ impl Path {
         self.first_field("inflight")
     }
 
+    /// How many reads and writes the path has been given.
+    pub(crate) fn started(&self) -> Result<u64> {
+        const READS_WRITES_IN_FLIGHT: [usize; 3] = [0, 4, 8];
+        let statistics = sysfs::read(self.directory.join("stat"))?;
+        let fields: Vec<&str> = statistics.split_whitespace().collect();
+        let field = |index: usize| Ok(fields.get(index).unwrap_or(&"").parse::<u64>()?);
+        READS_WRITES_IN_FLIGHT.into_iter().map(field).sum()
+    }
+
     fn first_field(&self, attribute: &str) -> Result<u64> {
         let fields = sysfs::read(self.directory.join(attribute))?;
         Ok(fields.split_whitespace().next().unwrap_or("").parse()?)

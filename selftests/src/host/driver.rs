@@ -63,6 +63,22 @@ impl Driver {
         Ok(())
     }
 
+    /// Unloads the other driver, and makes this the [current](Self::current) one of this process.
+    pub(crate) fn take_over(self) -> Result<()> {
+        let (other, name) = match self {
+            Self::Rust => (Self::C, "rust"),
+            Self::C => (Self::Rust, "c"),
+        };
+        if other.is_loaded() {
+            other.unload()?;
+            if other == Self::C {
+                command::run("rmmod nvme_fabrics nvme_core")?;
+            }
+        }
+        std::env::set_var("NVMEOF_DRIVER", name);
+        self.load()
+    }
+
     /// Unloads the module as soon as udev and deferred work have let go of it.
     pub(crate) fn unload(self) -> Result<()> {
         let users = format!("/sys/module/{}/refcnt", self.module());

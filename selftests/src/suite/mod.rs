@@ -15,6 +15,7 @@ mod protocol;
 mod rdma;
 mod security;
 pub(crate) mod soak;
+pub(crate) mod troubles;
 
 use crate::harness::{Group, Registry};
 
@@ -27,7 +28,9 @@ mod prelude {
     pub(super) use nvmeof_target::{Action, ControllerConfig, Greeting, Request, Status};
 
     pub(super) use crate::fixture::script::*;
-    pub(super) use crate::fixture::{Ana, Backend, ConnectedDisk, Setup, TestTarget, Volume};
+    pub(super) use crate::fixture::{
+        Ana, Backend, ConnectedDisk, Network, Setup, TestTarget, Volume,
+    };
     pub(super) use crate::harness::{observe, Registry};
     pub(super) use crate::host::{
         expect_same, fabrics, pattern, Controller, Disk, Driver, Load, KIB, MIB,
@@ -48,6 +51,7 @@ pub(crate) fn registry() -> Registry {
             Group::Abi => abi::register(&mut registry),
             Group::Multipath => multipath::register(&mut registry),
             Group::Faults => faults::register(&mut registry),
+            Group::Troubles => troubles::register(&mut registry),
             Group::Protocol => protocol::register(&mut registry),
             Group::Security => security::register(&mut registry),
             Group::Discovery => discovery::register(&mut registry),

@@ -3,6 +3,7 @@
 //! A network namespace, whose loopback addresses nothing outside it can reach.
 
 use std::fs::File;
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
@@ -10,7 +11,7 @@ use std::thread;
 use anyhow::{anyhow, Result};
 use rustix::thread::{move_into_link_name_space, LinkNameSpaceType};
 
-use super::command;
+use super::{command, sysfs};
 
 const NAME: &str = "nvmeof-selftests";
 const HANDLE: &str = "/run/netns/nvmeof-selftests";
@@ -50,12 +51,74 @@ impl NetNamespace {
         command::run(&format!("tc -n {NAME} qdisc add dev lo root {shaper}")).map(drop)
     }
 
+    /// Joins the namespace to the initial one by a cable with this number.
+    pub(crate) fn add_link(&self, index: u8) -> Result<Link> {
+        let link = Link(index);
+        let (name, outer, inner) = (link.name(), link.outer_address(), link.inner_address());
+        for line in [
+            format!("link add {name} mtu 9000 type veth peer {name} mtu 9000 netns {NAME}"),
+            format!("address add {outer}/24 dev {name}"),
+            format!("link set {name} up"),
+            format!("-n {NAME} address add {inner}/24 dev {name}"),
+            format!("-n {NAME} link set {name} up"),
+        ] {
+            command::run(&format!("ip {line}"))?;
+        }
+        Ok(link)
+    }
+
     pub(crate) fn delete(self) -> Result<()> {
-        remove_leftovers()
+        remove_handle()
+    }
+}
+
+/// A veth pair, whose inner end is in the [`NetNamespace`].
+#[derive(Clone, Copy)]
+pub(crate) struct Link(u8);
+
+impl Link {
+    const PREFIX: &str = "nvmeof-link";
+
+    fn name(self) -> String {
+        format!("{}{}", Self::PREFIX, self.0)
+    }
+
+    pub(crate) fn outer_address(self) -> IpAddr {
+        [10, 78, self.0, 1].into()
+    }
+
+    pub(crate) fn inner_address(self) -> IpAddr {
+        [10, 78, self.0, 2].into()
+    }
+
+    /// Applies `netem`'s `settings` in both directions. Empty ones make the link perfect again.
+    pub(crate) fn impair(self, settings: &str) -> Result<()> {
+        let change = format!("qdisc replace dev {} root netem {settings}", self.name());
+        command::run(&format!("tc {change}"))?;
+        command::run(&format!("tc -n {NAME} {change}")).map(drop)
+    }
+
+    /// Drops the frames to the namespace that are over 5,000 bytes, as a switch with a small MTU does.
+    pub(crate) fn drop_jumbo_frames(self) -> Result<()> {
+        let name = self.name();
+        command::run(&format!("tc qdisc replace dev {name} root tbf rate 100gbit burst 1m limit 16m peakrate 101gbit mtu 5000")).map(drop)
+    }
+
+    pub(crate) fn remove(self) -> Result<()> {
+        command::run(&format!("ip link del {}", self.name())).map(drop)
     }
 }
 
 pub(crate) fn remove_leftovers() -> Result<()> {
+    for name in sysfs::list("/sys/class/net") {
+        if let Some(index) = name.strip_prefix(Link::PREFIX) {
+            Link(index.parse()?).remove()?;
+        }
+    }
+    remove_handle()
+}
+
+fn remove_handle() -> Result<()> {
     if Path::new(HANDLE).exists() {
         command::run(&format!("ip netns del {NAME}"))?;
     }

@@ -24,11 +24,7 @@ fn runs_with_noio(queue: &str) -> bool {
 
 pub(super) fn recovery_starts_no_io(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
-    let expect_scope = |step: &str, queue, filter: fn(&Request) -> bool| {
-        connected.target.set_port_up(0, false)?;
-        connected.a().wait_for("connecting")?;
-        let held = HeldCommand::set(&connected.target.hooks(), filter);
-        connected.target.set_port_up(0, true)?;
+    let expect_scope = |step: &str, queue, held: HeldCommand| {
         let request = held.caught()?;
         wait::until(&format!("{step} to be seen in a NOIO scope"), || {
             runs_with_noio(queue)
@@ -36,9 +32,19 @@ pub(super) fn recovery_starts_no_io(setup: Setup) -> Result<()> {
         request.resume();
         connected.disk.exercise()
     };
-    expect_scope("the reconnect", "nvmeof-recovery", is_identify_controller)?;
-    expect_scope("the scan", "nvmeof-admin", is_namespace_list)?;
-    expect_scope("the read of the ANA log", "nvmeof-admin", is_ana_log)
+    let reconnect_until = |filter: fn(&Request) -> bool| {
+        connected.target.set_port_up(0, false)?;
+        connected.a().wait_for("connecting")?;
+        let held = HeldCommand::set(&connected.target.hooks(), filter);
+        connected.target.set_port_up(0, true).map(|()| held)
+    };
+    let held = reconnect_until(is_identify_controller)?;
+    expect_scope("the reconnect", "nvmeof-recovery", held)?;
+    let held = reconnect_until(is_namespace_list)?;
+    expect_scope("the scan", "nvmeof-admin", held)?;
+    let held = HeldCommand::set(&connected.target.hooks(), is_ana_log);
+    connected.target.set_ana(0, 1, Ana::NonOptimized)?;
+    expect_scope("the read of the ANA log", "nvmeof-admin", held)
 }
 
 pub(super) fn sockets_use_reserves(setup: Setup) -> Result<()> {

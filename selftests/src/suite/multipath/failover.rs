@@ -162,20 +162,30 @@ fn retry_delay(setup: Setup) -> Result<()> {
     wait::within("the retry", second - first, secs(5))
 }
 
+/// Only `inaccessible_tmo` bounds them, and it counts as no less than ANATT.
 fn failovers_are_bounded(setup: Setup) -> Result<()> {
-    let connected = ConnectedDisk::two_paths(setup, "")?;
+    let config = ControllerConfig {
+        anatt: 3,
+        ..TestTarget::config()
+    };
+    let connected = ConnectedDisk::on(
+        TestTarget::configured(setup, 2, config)?,
+        Volume::new(1),
+        "",
+    )?;
+    sysfs::write(connected.disk.attribute("inaccessible_tmo"), 1)?;
     let attempts = CommandCounter::failing(
         &connected.target.hooks(),
         is_probe_read,
         Status::INTERNAL_PATH_ERROR,
     );
-    let result = connected.disk.start_read(PROBE, 4 * KIB).join("the read")?;
+    let (result, took) = connected
+        .disk
+        .start_read(PROBE, 4 * KIB)
+        .join_timed("the read")?;
     ensure!(result.is_err(), "the read succeeded");
-    ensure!(
-        (32..=33).contains(&attempts.count()),
-        "it was sent {} times",
-        attempts.count()
-    );
+    ensure!(took >= secs(3), "the read failed after only {took:.1?}");
+    wait::within("failing the read", took, secs(5))?;
     drop(attempts);
     connected.disk.exercise()
 }

@@ -316,25 +316,38 @@ fn short_passthrough_data(setup: Setup) -> Result<()> {
     connected.disk.exercise()
 }
 
-/// The connection is replaced after 20 failed reads of the log in a row.
+/// An unreadable log costs the connection only if no path works by the last one that was read.
 fn ana_log_unreadable(setup: Setup) -> Result<()> {
-    let connected = ConnectedDisk::connect(setup, SMALL)?;
+    let config = ControllerConfig {
+        anatt: 1,
+        ..TestTarget::config()
+    };
+    let connected = ConnectedDisk::on(
+        TestTarget::configured(setup, 1, config)?,
+        Volume::new(1),
+        SMALL,
+    )?;
     connected.disk.exercise()?;
     let old_id = connected.a().number("cntlid")?;
     let is_old = move |request: &Request| {
-        is_ana_log(request)
-            && request
-                .controller()
-                .is_some_and(|c| u64::from(c.id()) == old_id)
+        request
+            .controller()
+            .is_some_and(|c| u64::from(c.id()) == old_id)
     };
-    let failures = CommandCounter::failing(&connected.target.hooks(), is_old, FINAL);
+    let hooks = connected.target.hooks();
+    let failures = CommandCounter::failing(&hooks, move |r| is_ana_log(r) && is_old(r), FINAL);
     connected.target.set_ana(0, 1, Ana::NonOptimized)?;
-    connected.a().wait_for_reconnect(old_id)?;
+    connected.expect_no_reconnect(|| {
+        sleep(secs(4));
+        connected.disk.exercise()
+    })?;
     ensure!(
-        failures.count() == 20,
+        (5..30).contains(&failures.count()),
         "the log was read {} times",
         failures.count()
     );
-    connected.a().path(1)?.wait_for_ana("non-optimized")?;
-    connected.disk.exercise()
+    let _refusal = hooks.once(is_write, Action::Fail(Status::ANA_TRANSITION));
+    connected.disk.exercise()?;
+    connected.a().wait_for_reconnect(old_id)?;
+    connected.a().path(1)?.wait_for_ana("non-optimized")
 }

@@ -21,6 +21,8 @@ enum Fault {
     /// The port takes writes, drops its connections, and applies the writes afterwards.
     LateWrites(usize),
     Silence(usize),
+    /// The link to the port loses every packet.
+    Blackout(usize),
     Ana(usize, Ana),
     Reset(usize),
     CpuOffline(usize),
@@ -56,11 +58,21 @@ impl Fault {
         }
     }
 
+    /// The nearest that nvmet can be made to do.
+    fn without_hooks(self) -> Self {
+        match self {
+            Self::LateWrites(port) => Self::PortDown(port),
+            Self::Silence(port) => Self::Blackout(port),
+            other => other,
+        }
+    }
+
     fn resource(self) -> Resource {
         match self {
-            Self::PortDown(port) | Self::LateWrites(port) | Self::Silence(port) => {
-                Resource::Port(port)
-            }
+            Self::PortDown(port)
+            | Self::LateWrites(port)
+            | Self::Silence(port)
+            | Self::Blackout(port) => Resource::Port(port),
             Self::Ana(port, _) => Resource::AnaState(port),
             Self::Reset(port) => Resource::Controller(port),
             Self::CpuOffline(_) => Resource::Cpus,
@@ -73,6 +85,7 @@ impl Fault {
             Self::PortDown(_) => "ports down",
             Self::LateWrites(_) => "drops with late writes",
             Self::Silence(_) => "silences",
+            Self::Blackout(_) => "blackouts",
             Self::Ana(..) => "ANA changes",
             Self::Reset(_) => "resets",
             Self::CpuOffline(_) => "CPUs offline",
@@ -84,6 +97,7 @@ impl Fault {
     fn inject(
         self,
         connected: &ConnectedDisk,
+        network: Option<&Network>,
         length: Duration,
         late_writes: &AtomicUsize,
     ) -> Result<()> {
@@ -91,7 +105,10 @@ impl Fault {
             Self::PortDown(port) => {
                 connected.target.set_port_up(port, false)?;
                 sleep(length / 2);
-                connected.target.set_port_up(port, true)
+                match network {
+                    Some(network) => network.set_port_up(&connected.target, port, true),
+                    None => connected.target.set_port_up(port, true),
+                }
             }
             Self::LateWrites(port) => {
                 // The target drops a delayed command once its keep-alive timer has expired.
@@ -113,6 +130,12 @@ impl Fault {
                 sleep(length * 2);
                 connected.target.port(port).wake();
                 Ok(())
+            }
+            Self::Blackout(port) => {
+                let link = &network.context("the port has no link")?.links[port];
+                link.impair("loss 100%")?;
+                sleep(length * 2);
+                link.impair("")
             }
             Self::Ana(port, state) => {
                 connected.target.set_ana(port, 1, state)?;
@@ -153,6 +176,8 @@ impl Fault {
 
 pub(super) struct FaultInjector<'a> {
     connected: &'a ConnectedDisk,
+    /// That of a target which has no hooks.
+    network: Option<&'a Network>,
     kato: Duration,
     random: fastrand::Rng,
     last_round: Vec<Fault>,
@@ -161,9 +186,15 @@ pub(super) struct FaultInjector<'a> {
 }
 
 impl<'a> FaultInjector<'a> {
-    pub(super) fn new(connected: &'a ConnectedDisk, kato: Duration, seed: u64) -> Self {
+    pub(super) fn new(
+        connected: &'a ConnectedDisk,
+        network: Option<&'a Network>,
+        kato: Duration,
+        seed: u64,
+    ) -> Self {
         Self {
             connected,
+            network,
             kato,
             random: fastrand::Rng::with_seed(seed),
             last_round: Vec::new(),
@@ -177,15 +208,17 @@ impl<'a> FaultInjector<'a> {
         let join = |fault: ScopedJoinHandle<'_, Result<()>>| {
             fault.join().map_err(|_| anyhow!("a fault panicked"))?
         };
-        let (connected, late_writes) = (self.connected, &self.late_writes);
+        let (connected, network, late_writes) = (self.connected, self.network, &self.late_writes);
         self.last_round.clear();
         thread::scope(|scope| {
             let mut running = BTreeMap::new();
             for _ in 0..count {
                 let fault = Fault::choose(&mut self.random);
+                let fault = network.map_or(fault, |_| fault.without_hooks());
                 let length = self.kato * self.random.u32(20..100) / 100;
                 running.remove(&fault.resource()).map_or(Ok(()), join)?;
-                let thread = scope.spawn(move || fault.inject(connected, length, late_writes));
+                let thread =
+                    scope.spawn(move || fault.inject(connected, network, length, late_writes));
                 running.insert(fault.resource(), thread);
                 self.last_round.push(fault);
                 *self.totals.entry(fault.name()).or_default() += 1;

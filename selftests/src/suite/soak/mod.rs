@@ -26,11 +26,7 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
 }
 
-pub(crate) fn test(faults: u32, seed: u64, transport: Transport) -> Test {
-    let setup = Setup {
-        transport,
-        ..Setup::DEFAULT
-    };
+pub(crate) fn test(faults: u32, seed: u64, setup: Setup) -> Test {
     let name = format!("faults_{faults}_seed_{seed}{}", setup.suffix());
     Test::new(Group::Soak, &name, move || soak(setup, faults, seed))
         .with_limit(secs(180) + secs(3) * faults)
@@ -82,7 +78,13 @@ fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
 
 fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     let kato = secs(scaled(1, 4));
-    let target = TestTarget::new(setup, 2)?;
+    let network = (setup.backend == Backend::Nvmet)
+        .then(|| Network::new(2))
+        .transpose()?;
+    let target = match &network {
+        Some(network) => network.target(setup)?,
+        None => TestTarget::new(setup, 2)?,
+    };
     let raw = target.add(Volume::new(2))?;
     let files = target.add(Volume::new(3).with_size(64 * MIB))?;
     let options = format!(
@@ -108,7 +110,7 @@ fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     let mut fio = Task::spawn(move || repeat_fio(raw, directory, seed, &stopped));
     let mut load = Load::with_workers(&connected.disk, scaled(8, 3), millis(scaled(40, 200)))?;
 
-    let mut injector = FaultInjector::new(&connected, kato, seed);
+    let mut injector = FaultInjector::new(&connected, network.as_ref(), kato, seed);
     let mut done = 0;
     while done < faults && !fio.ends_within(Duration::ZERO) {
         let count = FAULTS_PER_ROUND.min(faults - done);
