@@ -290,7 +290,7 @@ impl Path {
     }
 
     /// Whether a scan has verified the path on the live association, whatever its size.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_identified(&self) -> bool {
         self.controller.is_live_on(self.health.verified_on())
     }

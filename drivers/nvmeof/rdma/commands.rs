@@ -70,7 +70,7 @@ type Parts<D> = (Memory<D>, Option<PendingCommand<D>>);
 
 /// Separates a command from its memory. Gives it back if a Dataset Management range cannot be
 /// allocated.
-#[inline(always)]
+#[inline]
 fn split<D: PathOperations>(
     pending: PendingCommand<D>,
     direction: Direction,
@@ -125,7 +125,7 @@ fn join<D: PathOperations>(
     }
 }
 
-#[inline(always)]
+#[inline]
 fn data_pointer(placement: Placement) -> Sgl {
     let keyed = match placement {
         Placement::Inline(length) => return Sgl::in_capsule(length),
@@ -267,7 +267,7 @@ impl<C: Core> Commands<C> {
     }
 
     /// Queues a command, or gives it back if there is no room for it now.
-    #[inline(always)]
+    #[inline]
     pub(super) fn submit(
         &mut self,
         request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
@@ -335,7 +335,7 @@ impl<C: Core> Commands<C> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn take(&mut self, id: u16, memory: Memory<C::Driver>) -> Option<PendingCommand<C::Driver>> {
         let rest = self.slots.take(id).and_then(|entry| entry.rest);
         join(memory, rest, &self.bounce)
@@ -379,7 +379,7 @@ impl<C: Core> Commands<C> {
     }
 
     /// Records a response capsule, and gives the identifier of its command.
-    #[inline(always)]
+    #[inline]
     fn accept(
         &mut self,
         request_slots: &mut RequestSlots<'_, C::Driver>,
@@ -404,7 +404,7 @@ impl<C: Core> Commands<C> {
 impl<C: Core> Handler for Commands<C> {
     type Driver = C::Driver;
 
-    #[inline(always)]
+    #[inline]
     fn received(
         &mut self,
         mut request_slots: RequestSlots<'_, C::Driver>,

@@ -49,7 +49,7 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
 pub(super) struct Sending<M>(pub(super) M);
 
 impl<'a, M: Gather<'a>, D: PathOperations> Output<'a, PendingCommand<D>> for Sending<M> {
-    #[inline(always)]
+    #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);
     }

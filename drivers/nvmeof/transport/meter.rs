@@ -61,7 +61,7 @@ impl Meter {
     }
 
     /// Notes a command that the queue is taking.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn submitted<D: PathOperations>(
         &self,
         command: &Command,

@@ -77,7 +77,7 @@ macro_rules! events {
 
         #[doc = concat!("Raises a [`", stringify!($event), "`], if that event is on.")]
         #[cfg(CONFIG_TRACEPOINTS)]
-        #[inline(always)]
+        #[inline]
         pub fn $function(make: impl FnOnce() -> $event) {
             #[allow(improper_ctypes)]
             extern "C" {
@@ -101,7 +101,7 @@ macro_rules! events {
 
         /// Does nothing, as this kernel has no trace events.
         #[cfg(not(CONFIG_TRACEPOINTS))]
-        #[inline(always)]
+        #[inline]
         pub fn $function(_make: impl FnOnce() -> $event) {}
     )*};
 }

@@ -33,7 +33,7 @@ pub enum Memory<T: PathOperations> {
 }
 
 impl<T: PathOperations> Memory<T> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn length(&self) -> usize {
         match self {
             Self::None => 0,
@@ -42,7 +42,7 @@ impl<T: PathOperations> Memory<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_incoming(&self) -> bool {
         match self {
             Self::Request(request) => request.operation() == Operation::Read,
@@ -52,7 +52,7 @@ impl<T: PathOperations> Memory<T> {
     }
 
     /// The most entries that its scatter list needs; 0 if there is nothing to map.
-    #[inline(always)]
+    #[inline]
     fn entries(&self) -> usize {
         match self {
             Self::Request(request) => match request.operation() {
@@ -123,13 +123,13 @@ impl Mapping {
     }
 
     /// The first entry.
-    #[inline(always)]
+    #[inline]
     pub(super) fn list(&self) -> *mut bindings::scatterlist {
         // SAFETY: The table is valid.
         unsafe { (&raw mut (*self.table.get()).own).cast() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn table(&self) -> *mut bindings::sg_table {
         // SAFETY: The table is valid.
         unsafe { &raw mut (*self.table.get()).table }

@@ -157,7 +157,7 @@ impl<T: PathOperations> RequestSlot<T> {
     ///
     /// The slot must have no outstanding request, and `count` segments mapped, fewer than
     /// [`MAX_SEGMENTS`].
-    #[inline(always)]
+    #[inline]
     unsafe fn gather(&mut self, count: u32) {
         let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
         // SAFETY: The descriptors are not in use, and both lists are long enough.
@@ -174,7 +174,7 @@ impl<T: PathOperations> RequestSlot<T> {
     /// # Safety
     ///
     /// The slot must have no outstanding request, and `count` segments of `memory` mapped.
-    #[inline(always)]
+    #[inline]
     unsafe fn register(&mut self, count: u32, memory: &Memory<T>) -> Result<Placement> {
         let (raw, region, list) = (
             self.descriptors.get(),
@@ -252,7 +252,7 @@ impl<T: PathOperations> Sender<T> {
     /// # Safety
     ///
     /// `pair` must be valid and in the slots' domain, and be the same in every call.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn post(&mut self, pair: *mut bindings::ib_qp) -> Result {
         // SAFETY: Guaranteed by the caller.
         unsafe { self.chain.post(pair) }
@@ -264,7 +264,7 @@ impl<T: PathOperations> Sender<T> {
     /// # Safety
     ///
     /// That send must just have succeeded.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn sent(&mut self, index: u16, mut progressed: impl FnMut(&mut Self, u16)) {
         let mut next = Some(index);
         while let Some(outstanding) = next.and_then(|index| self.outstanding(index)) {
@@ -281,14 +281,14 @@ impl<T: PathOperations> Sender<T> {
     /// # Safety
     ///
     /// The slot's invalidation must just have succeeded.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn invalidated(&mut self, index: u16) -> Option<u16> {
         let outstanding = self.outstanding(index)?;
         outstanding.key = Key::Invalid;
         Some(outstanding.tag)
     }
 
-    #[inline(always)]
+    #[inline]
     fn outstanding(&mut self, index: u16) -> Option<&mut Outstanding<T>> {
         self.slots.get_mut(usize::from(index))?.outstanding.as_mut()
     }
@@ -396,7 +396,7 @@ impl<T: PathOperations> RequestSlots<'_, T> {
 
     /// Ends the peer's access to the memory of slot `index`. Queues an `IB_WR_LOCAL_INV`, unless
     /// the message that is being handled was a Send with Invalidate.
-    #[inline(always)]
+    #[inline]
     pub fn revoke(&mut self, index: usize) -> Result<(), RevokeError> {
         let (invalidated, chain) = (self.0.invalidated.take(), &mut self.0.chain);
         let slot = self.0.slots.get_mut(index).ok_or(RevokeError::NotPosted)?;
@@ -428,7 +428,7 @@ impl<T: PathOperations> RequestSlots<'_, T> {
 
     /// Frees slot `index` and gives its memory back, if its send has completed and its key is
     /// invalid.
-    #[inline(always)]
+    #[inline]
     pub fn reclaim(&mut self, index: usize) -> Option<Memory<T>> {
         let slot = self.0.slots.get_mut(index)?;
         let outstanding = slot

@@ -79,7 +79,7 @@ pub(super) struct Expecting {
 }
 
 /// Reads on into `buffer`, and tells whether it is now full.
-#[inline(always)]
+#[inline]
 fn gather<T>(
     buffer: &mut [u8],
     filled: &mut usize,

@@ -48,7 +48,7 @@ impl<T> Exchange<T> {
     }
 
     /// The header and the data of the next PDU.
-    #[inline(always)]
+    #[inline]
     fn next_pdu(&self, settings: &Settings) -> (Header, Range<u32>) {
         if self.stage != Stage::Solicited {
             return (self.capsule.header, 0..self.window_end);
@@ -107,7 +107,7 @@ impl<O> Skipping<'_, O> {
         count
     }
 
-    #[inline(always)]
+    #[inline]
     fn bytes<'a, T>(&mut self, bytes: &[u8])
     where
         O: Output<'a, T>,
@@ -121,7 +121,7 @@ impl<O> Skipping<'_, O> {
         self.out.bytes(bytes.get(skipped as usize..).unwrap_or(&[]));
     }
 
-    #[inline(always)]
+    #[inline]
     fn header<'a, T>(&mut self, header: &[u8], settings: &Settings)
     where
         O: Output<'a, T>,
@@ -152,7 +152,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     }
 
     /// Whether `visit` holds for all commands in the send lists, which it sees in sending order.
-    #[inline(always)]
+    #[inline]
     fn all_waiting<'a>(&'a self, mut visit: impl FnMut(&'a Exchange<T>) -> bool) -> bool
     where
         T: 'a,
