@@ -144,7 +144,7 @@ MUTATIONS = (
     Mutation("ana_reads_never_back_off", "ana", "(self.spacing * 2)", "self.spacing"),
     Mutation("anatt_ignored", "ana", "has_lasted(self.changing_since)", "false"),
     Mutation("unreadable_ana_log_forgotten", "ana", "log.is_none_or(", "log.is_some_and("),
-    Mutation("busy_path_never_probed", "watchdog", " || quiet >= PROBE_AFTER {", " {"),
+    Mutation("busy_path_never_probed", "watchdog", "|| quiet >= PROBE_AFTER", ""),
 )
 
 

@@ -106,6 +106,7 @@ impl fmt::Display for Score {
 mod tests {
     use super::super::run::Io;
     use super::*;
+    use crate::system::wait::secs;
 
     /// Five reads and five writes, which all end as `end`.
     fn record(end: End, fenced: bool) -> Record {
