@@ -67,6 +67,8 @@ impl Tcp {
                 .map_err(Cause::system("use host_iface"))?,
             tos: self.tos,
             priority: kernel_ext::nvme::params::so_priority(),
+            // TCP's back-off would go on stalling I/O for as long again as packets were lost.
+            rto_max_ms: 1000,
         })
     }
 }

@@ -132,6 +132,14 @@ int ext_tcp_create_unclassified(struct net *net, int family, struct socket **soc
 	return err;
 }
 
+/* TCP_RTO_MAX_MS, which has no function. TCP gives up after 15 of them, hence the user timeout. */
+void ext_tcp_set_rto_max(struct sock *sk, unsigned int msecs)
+{
+	WRITE_ONCE(inet_csk(sk)->icsk_rto_max,
+		   msecs_to_jiffies(clamp(msecs, MSEC_PER_SEC, TCP_RTO_MAX_SEC * MSEC_PER_SEC)));
+	tcp_sock_set_user_timeout(sk, TCP_RTO_MAX_SEC * 8 * MSEC_PER_SEC);
+}
+
 void ext_tcp_set_notsent_lowat(struct sock *sk, u32 bytes)
 {
 	WRITE_ONCE(tcp_sk(sk)->notsent_lowat, bytes);

@@ -98,7 +98,7 @@ impl WorkItem for ConnectWork {
 fn lacked_memory(recovery: &Recovery) -> bool {
     recovery
         .last_error()
-        .is_some_and(|cause| cause.errno() == ENOMEM)
+        .is_some_and(|cause| [ENOMEM, ENOBUFS].contains(&cause.errno()))
 }
 
 fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {

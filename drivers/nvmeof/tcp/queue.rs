@@ -40,10 +40,6 @@ use nvmeof_proto::{
 /// How long the target has to accept the connection and to answer the ICReq.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
-/// How much of that the TCP handshake may take. After it, SYNs would be over 2 s apart, and a new
-/// attempt finds a target that is back sooner.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(6);
-
 /// How a queue is locked and how it moves bytes, which is all that TLS changes.
 pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
     type Core: Core;
@@ -90,7 +86,7 @@ pub(super) fn wait_for_connection(
 ) -> Result<(), Cause> {
     let settled = || is_established().map(|up| up.then_some(())).transpose();
     waiter
-        .wait_for("the TCP connection", HANDSHAKE_TIME, settled)?
+        .wait_for("the TCP connection", CONNECT_TIME, settled)?
         .map_err(Cause::system("connect"))
 }
 

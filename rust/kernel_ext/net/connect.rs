@@ -22,6 +22,8 @@ pub struct StreamOptions {
     pub tos: Option<u8>,
     /// `SO_PRIORITY`, or 0 to leave it.
     pub priority: u32,
+    /// The longest wait between retransmissions, from 1,000 to 120,000 milliseconds.
+    pub rto_max_ms: u32,
 }
 
 /// Makes a socket fit for block I/O. `sk_clear_memalloc` must be called before it is released.
@@ -49,6 +51,7 @@ pub(super) unsafe fn start_connecting(
     // SAFETY: The socket is valid, and the addresses are as long as stated and only read.
     let started = unsafe {
         let sock = (*socket).sk;
+        bindings::ext_tcp_set_rto_max(sock, options.rto_max_ms);
         if let Some(tos) = options.tos {
             bindings::ext_sock_set_tos(sock, tos);
         }

@@ -150,7 +150,12 @@ fn check_connect(
     wait::until("the connections to close", || {
         target.port(0).queues().is_empty()
     })?;
-    classify(injected, result, Errno::NOMEM)
+    // `inet_create` gives ENOBUFS if it cannot allocate the socket.
+    let errno = match result.as_ref().map_err(Errno::from_io_error) {
+        Err(Some(Errno::NOBUFS)) => Errno::NOBUFS,
+        _ => Errno::NOMEM,
+    };
+    classify(injected, result, errno)
 }
 
 fn classify(injected: bool, result: io::Result<()>, errno: Errno) -> Result<Outcome> {

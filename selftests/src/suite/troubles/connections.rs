@@ -11,7 +11,13 @@ use crate::suite::prelude::*;
 use crate::system::netns::NetNamespace;
 
 pub(super) fn register(tests: &mut Registry) {
-    tests.tcp_both("all_packets_lost_briefly", all_packets_lost_briefly);
+    tests.tcp_both("all_packets_lost_briefly", |setup| {
+        all_packets_lost(setup, millis(1800))
+    });
+    // A back-off that doubles would retransmit at 3.1 s, and then at 6.3 s.
+    tests.tcp("all_packets_lost_for_longer", |setup| {
+        all_packets_lost(setup, millis(3500))
+    });
     tests.ours("target_pauses", target_pauses).debug();
     tests.ours("admin_queue_stalls", admin_queue_stalls);
     tests.tcp("keep_alive_refused_under_io", keep_alive_refused);
@@ -40,17 +46,16 @@ fn start_burst(disk: &Disk) -> Task<Result<()>> {
     })
 }
 
-fn all_packets_lost_briefly(setup: Setup) -> Result<()> {
-    const OUTAGE: Duration = millis(1800);
+fn all_packets_lost(setup: Setup, outage: Duration) -> Result<()> {
     let network = Network::new(2)?;
     let connected = ConnectedDisk::on(network.target(setup)?, Volume::new(1), "nr_io_queues=1")?;
     connected.wait_for_partition_scan()?;
     connected.expect_no_reconnect(|| {
         network.links[0].impair("loss 100%")?;
         let burst = start_burst(&connected.disk);
-        sleep(OUTAGE);
+        sleep(outage);
         network.links[0].impair("")?;
-        expect_within(burst, OUTAGE)
+        expect_within(burst, outage)
     })
 }
 

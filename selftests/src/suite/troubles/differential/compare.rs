@@ -4,6 +4,7 @@
 //! most 2 s later, the write fence aside.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::run::{End, Record, INTERVAL};
 use super::schedule::Schedule;
@@ -12,6 +13,9 @@ use crate::suite::troubles::SLACK;
 /// An I/O is compared with the slowest of the other driver's within this many places. Which of a
 /// few I/Os in a row meets a trouble depends on the phase of a policy or of a timer.
 const NEIGHBOURS: usize = 2;
+
+/// The default of both drivers.
+const IO_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The first way in which `own` falls short of `other`, if it does.
 pub(super) fn shortfall(schedule: &Schedule, own: &Record, other: &Record) -> Option<String> {
@@ -30,9 +34,12 @@ pub(super) fn shortfall(schedule: &Schedule, own: &Record, other: &Record) -> Op
         };
         let times: Option<Vec<_>> = other.ios[around].iter().map(|io| time(io.end)).collect();
         let slowest = times?.into_iter().max()?;
+        // The other driver neither sat the slowness out nor timed out, so chance has spared it.
+        let was_spared = time(other.ios[index].end) < Some(io.slowed.min(IO_TIMEOUT));
+        let limit = slowest + SLACK + io.slowed * u32::from(was_spared);
         let is_excused =
             (io.is_write && own.fenced) || took_another_path(schedule, own, other, index);
-        let holds = time(io.end).is_some_and(|took| took <= slowest + SLACK || is_excused);
+        let holds = time(io.end).is_some_and(|took| took <= limit || is_excused);
         let (kind, start) = (
             if io.is_write { "write" } else { "read" },
             INTERVAL * index as u32,
@@ -114,6 +121,7 @@ mod tests {
             is_write: index >= 5,
             end,
             used: vec![true, true],
+            slowed: Duration::ZERO,
         };
         Record {
             ios: (0..10).map(io).collect(),

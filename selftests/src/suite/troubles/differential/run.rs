@@ -5,7 +5,8 @@
 //! Each I/O starts at a fixed time, on a thread and a block of its own. So both drivers get the same
 //! I/O however long any of it takes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use nvmeof_target::{Holder, Hook};
 
@@ -34,6 +35,8 @@ pub(super) struct Io {
     pub(super) end: End,
     /// For each path, whether the driver sent it anything between this I/O and the next.
     pub(super) used: Vec<bool>,
+    /// For how long the target's [`Trouble::Slowness`] took it.
+    pub(super) slowed: Duration,
 }
 
 pub(super) struct Record {
@@ -104,6 +107,8 @@ struct Stage<'a> {
     schedule: &'a Schedule,
     ports: Vec<Port>,
     has_namespace: bool,
+    /// By the block at which an I/O starts.
+    slowed: Arc<Mutex<BTreeMap<u64, Duration>>>,
     connected: ConnectedDisk,
 }
 
@@ -156,8 +161,13 @@ impl Stage<'_> {
                 port.io_hooks
                     .push(hooks.on_reply(|r, _| when(r.is_io(), Action::Delay(millis(100)))));
             } else if !slowness.is_zero() {
-                port.io_hooks
-                    .push(hooks.on_command(move |r| when(r.is_io(), Action::Delay(slowness))));
+                let slowed = self.slowed.clone();
+                port.io_hooks.push(hooks.on_command(move |request| {
+                    if let (true, Ok(mut slowed)) = (request.is_io(), slowed.lock()) {
+                        slowed.insert(request.command().lba(), slowness);
+                    }
+                    when(request.is_io(), Action::Delay(slowness))
+                }));
             }
         }
         if old.admin_stalled != new.admin_stalled {
@@ -237,6 +247,7 @@ pub(super) fn run(network: &Network, schedule: &Schedule) -> Result<Record> {
         schedule,
         ports: (0..schedule.paths).map(port).collect(),
         has_namespace: true,
+        slowed: Arc::default(),
         connected: connect(network, schedule)?,
     };
     let mut log = KernelLog::from_now()?;
@@ -281,7 +292,14 @@ pub(super) fn run(network: &Network, schedule: &Schedule) -> Result<Record> {
             .iter()
             .zip(&traffic[index + 1])
             .map(|(before, after)| before != after);
+        let block = (offset_of(index) / BLOCK) as u64;
+        let slowed = stage
+            .slowed
+            .lock()
+            .ok()
+            .and_then(|slowed| slowed.get(&block).copied());
         ios.push(Io {
+            slowed: slowed.unwrap_or_default(),
             is_write,
             end,
             used: used.collect(),
