@@ -176,6 +176,8 @@ pub struct ConnectOptions {
 
 impl ConnectOptions {
     /// Parses a request. What it leaves out of `hostnqn` and `hostid` comes from `default_host`.
+    // The driver does not call this, and so the module does not get its large stack frame.
+    #[inline]
     pub fn parse(request: &[u8], default_host: &Host) -> Result<Self, OptionError> {
         let (mut options, secrets) = Self::parse_apart(request, default_host)?;
         options.security.dhchap_secret = secrets.host.and_then(Secret::new);

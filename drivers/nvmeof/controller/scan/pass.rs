@@ -275,6 +275,8 @@ impl<'a> Pass<'a> {
         Ok(verified.map_err(Cause::system("update a disk"))?)
     }
 
+    // Inlined, it would take the frame of `run` past 2 KiB.
+    #[inline(never)]
     fn add_path(&self, ns: &NsInfo) -> Result<Arc<PathDisk>, Refusal> {
         let (subsystem, tags) = self
             .namespaces
