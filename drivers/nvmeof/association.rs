@@ -23,6 +23,8 @@ mod keep_alive;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod keys;
 mod ops;
+mod probe;
+mod proof;
 mod queues;
 mod setup;
 mod statistics;
@@ -52,6 +54,10 @@ use self::{
     },
     fence::Fence,
     keep_alive::KeepAlive,
+    proof::{
+        Proof,
+        ProofWork, //
+    },
     queues::Queues, //
 };
 use crate::{
@@ -96,6 +102,9 @@ pub(crate) trait Listener: Send + Sync {
     /// The association `epoch` has failed. Any context.
     fn failed(self: ArcBorrow<'_, Self>, epoch: u64);
 
+    /// The associations that this host has with the same subsystem, in whatever state.
+    fn associations_of_subsystem(&self) -> Result<KVec<Arc<Association>>>;
+
     /// Acts on an asynchronous event, and tells whether the controller will raise its kind again.
     /// Runs without I/O.
     fn handle_event(self: ArcBorrow<'_, Self>, association: &Identified, event: AsyncEvent)
@@ -139,11 +148,15 @@ pub(crate) struct Association {
     #[pin]
     fence: Fence,
     #[pin]
+    proof: Proof,
+    #[pin]
     event_work: Work<EventWork>,
     #[pin]
     acknowledge_work: Work<AcknowledgeWork>,
     #[pin]
     fence_work: Work<FenceWork>,
+    #[pin]
+    proof_work: Work<ProofWork>,
     /// Dropped last, as it holds the module.
     listener: Arc<dyn Listener>,
 }
@@ -172,9 +185,11 @@ impl Association {
             effects <- EffectsLogs::new(),
             aborts <- Aborts::new(),
             fence <- Fence::new(),
+            proof <- Proof::new(),
             event_work <- new_work!(&config.workqueues.admin),
             acknowledge_work <- new_work!(&config.workqueues.admin),
             fence_work <- new_work!(&config.workqueues.timers),
+            proof_work <- new_work!(&config.workqueues.proof),
             listener,
         });
         Arc::try_pin_init(init, GFP_KERNEL)

@@ -60,7 +60,6 @@ use self::{
 use crate::{
     association::Config,
     base::{
-        now,
         Cause,
         Subject, //
     },
@@ -217,6 +216,8 @@ impl Controller {
     /// has begun.
     pub(crate) fn change_timeouts(self: &Arc<Self>, change: impl FnOnce(&mut Timeouts)) {
         self.recovery.change_timeouts(change);
+        let loss = self.recovery.timeouts().loss;
+        self.config.change_fence_settings(|all| all.loss = loss);
         enforce_deadlines(self);
     }
 
@@ -225,14 +226,21 @@ impl Controller {
         self.namespaces.set_timeout(millis(count));
     }
 
-    /// Stops the I/O of the whole subsystem, and waits until none is outstanding.
+    /// Stops the I/O of the whole subsystem, and waits until none is outstanding or in doubt.
     pub(crate) fn exclude_io(&self) -> Result<Exclusive<'_>> {
-        // By then I/O has either ended or timed out, unless a user gave it longer.
-        let deadline = now() + self.state.io_timeout() + self.config.admin_timeout();
-        self.namespaces
-            .subsystem()
-            .ok_or(ENODEV)?
-            .exclude_io(deadline)
+        let subsystem = self.namespaces.subsystem().ok_or(ENODEV)?;
+        subsystem.exclude_io(self.drain_time())
+    }
+
+    /// Waits until no write to any volume of the subsystem is in doubt.
+    pub(crate) fn wait_for_fences(&self) -> Result {
+        let subsystem = self.namespaces.subsystem().ok_or(ENODEV)?;
+        subsystem.wait_for_fences(self.drain_time())
+    }
+
+    /// By then I/O has either ended or timed out, unless a user gave it longer.
+    fn drain_time(&self) -> Duration {
+        self.state.io_timeout() + self.config.admin_timeout()
     }
 
     /// Records the firmware that runs now, which the subsystem then shows too.

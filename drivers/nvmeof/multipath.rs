@@ -15,6 +15,7 @@ mod path;
 mod quiesce;
 mod subsystem;
 mod subsystems;
+mod volume;
 
 pub(crate) use self::{
     controller_state::{
@@ -40,6 +41,7 @@ pub(crate) use self::{
         ControllerOps,
         ControllerRef,
         QueueKind,
+        Suspect,
         Unanswered, //
     },
     path::{
@@ -54,4 +56,5 @@ pub(crate) use self::{
         SubsystemInterface,
         Subsystems, //
     },
+    volume::Volume,
 };

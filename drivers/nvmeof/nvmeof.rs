@@ -34,7 +34,7 @@
 //! 2. `Handles::inner`
 //! 3. `Subsystems::list`
 //! 4. `Subsystem::members`
-//! 5. `Disk::layout`, of a head
+//! 5. `Disk::layout`, of a head, or `Subsystems::orphans`
 //! 6. `Namespaces::paths`
 //! 7. `Recovery::inner`
 //! 8. `Totals::by_queue`
@@ -46,7 +46,8 @@
 //! `Aborts::turn` and `Management::opal`.
 //!
 //! Every spinlock outside a transport is innermost, except that `Health::machine` of a path nests
-//! in `Quiesce::state`. Those that a completion takes disable interrupts.
+//! in `Quiesce::state`, and `Volume::suspects` in `Fence::state`. Those that a completion takes
+//! disable interrupts.
 
 #![forbid(unsafe_code)]
 #![deny(unused_must_use)]

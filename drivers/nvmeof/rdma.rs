@@ -339,7 +339,7 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
         self.disconnect();
     }
 
-    fn holds_pages(&self) -> bool {
+    fn has_packets_out(&self) -> bool {
         false
     }
 

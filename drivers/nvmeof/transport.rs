@@ -187,8 +187,11 @@ pub(crate) trait Queue<D: PathOperations>: Send + Sync {
     /// does. Later commands are given back as not sent.
     fn close(&self);
 
-    /// Whether the network could still transmit from the pages of commands that `close` gave back.
-    fn holds_pages(&self) -> bool;
+    /// Whether this machine could still transmit some part of a command that `close` gave back.
+    fn has_packets_out(&self) -> bool;
+
+    /// Reports a fatal error to the target, if the transport has a PDU for that.
+    fn terminate(&self) {}
 
     /// Does not sleep, but needs interrupts on.
     fn activity(&self) -> Activity;

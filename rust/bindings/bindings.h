@@ -43,6 +43,7 @@ CONST(blk_status_t, BLK_STS_TARGET);
 CONST(blk_status_t, BLK_STS_TRANSPORT);
 CONST(blk_status_t, BLK_STS_ZONE_ACTIVE_RESOURCE);
 CONST(blk_status_t, BLK_STS_ZONE_OPEN_RESOURCE);
+CONST(unsigned long, EXT4_SUPER_MAGIC);
 CONST(fmode_t, FMODE_WRITE);
 CONST(int, GENHD_FL_HIDDEN);
 CONST(gfp_t, GFP_KERNEL);
@@ -68,6 +69,7 @@ CONST(u8, SKBFL_ZEROCOPY_FRAG);
 CONST(unsigned int, TASK_IDLE);
 CONST(unsigned int, TASK_KILLABLE);
 CONST(unsigned int, TASK_NORMAL);
+CONST(unsigned long, XFS_SUPER_MAGIC);
 
 /* For layout.rs. */
 #define SIZE(name) const size_t EXT_CONST_sizeof_##name = sizeof(struct name)

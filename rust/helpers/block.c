@@ -3,7 +3,9 @@
 #include <linux/blk-mq.h>
 #include <linux/blkdev.h>
 #include <linux/hdreg.h>
+#include <linux/magic.h>
 #include <linux/mempool.h>
+#include <linux/uaccess.h>
 
 /* Rust cannot give a callback that returns a C enum the type that kCFI expects. */
 struct ext_mq_ops {
@@ -122,6 +124,50 @@ void ext_submit_bio_now(struct bio *bio, struct block_device *bdev)
 	current->bio_list = NULL;
 	submit_bio_noacct(bio);
 	current->bio_list = deferred;
+}
+
+/*
+ * The s_magic of the file system whose main device is @bdev, or 0.
+ *
+ * Nothing exported finds that superblock without taking its s_umount, which may
+ * be waiting for the caller. Only file systems have holder operations, and
+ * setup_bdev_super() makes the superblock the holder. Others may hold with any
+ * pointer, and none is pinned, hence the nofault reads and the check of s_bdev.
+ */
+static unsigned long bdev_fs_magic(struct block_device *bdev)
+{
+	const struct super_block *sb = READ_ONCE(bdev->bd_holder);
+	struct block_device *main_bdev;
+	unsigned long magic;
+
+	if (!sb || !READ_ONCE(bdev->bd_holder_ops) ||
+	    get_kernel_nofault(main_bdev, &sb->s_bdev) || main_bdev != bdev ||
+	    get_kernel_nofault(magic, &sb->s_magic))
+		return 0;
+	return magic;
+}
+
+/* The s_magic of the file system that is mounted on all of these sectors of @disk, or 0. */
+unsigned long ext_disk_fs_magic(struct gendisk *disk, sector_t start, sector_t end)
+{
+	struct block_device *part;
+	unsigned long index, magic;
+
+	guard(rcu)();
+	xa_for_each(&disk->part_tbl, index, part) {
+		if (start < get_start_sect(part) ||
+		    end > get_start_sect(part) + bdev_nr_sectors(part))
+			continue;
+		magic = bdev_fs_magic(part);
+		if (magic)
+			return magic;
+	}
+	return 0;
+}
+
+unsigned int ext_disk_openers(struct gendisk *disk)
+{
+	return disk_openers(disk);
 }
 
 /* Describes the disk as cylinders of 1 MiB. */

@@ -98,6 +98,15 @@ void ext_sk_busy_poll(struct sock *sk)
 		sk_busy_loop(sk, true);
 }
 
+/*
+ * For a socket that has been aborted. A packet counts in sk_wmem_alloc until
+ * skb_orphan_partial(), as in netem, swaps that for a reference to the socket.
+ */
+bool ext_sk_has_packets_out(const struct sock *sk)
+{
+	return sk_wmem_alloc_get(sk) > 0 || refcount_read(&sk->sk_refcnt) > 1;
+}
+
 void ext_sock_prepare_for_reclaim(struct sock *sk)
 {
 	sk->sk_allocation = GFP_ATOMIC;

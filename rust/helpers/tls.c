@@ -35,11 +35,6 @@ void ext_sk_clear_memalloc_shared(struct sock *sk)
 	static_branch_dec(&memalloc_socks_key);
 }
 
-bool ext_sk_has_packets_out(const struct sock *sk)
-{
-	return sk_wmem_alloc_get(sk) > 0;
-}
-
 int ext_sk_read_sock(struct sock *sk, read_descriptor_t *desc, sk_read_actor_t actor)
 {
 	return READ_ONCE(sk->sk_socket->ops)->read_sock(sk, desc, actor);

@@ -31,6 +31,7 @@ mod pr_ops;
 mod request;
 mod requeue;
 mod reservations;
+mod sectors;
 mod tag_set;
 mod zone_order;
 mod zoned;
@@ -90,6 +91,7 @@ pub use self::{
         ReservationError,
         Reservations, //
     },
+    sectors::Openers,
     tag_set::{
         TagSet,
         TagSetShape, //

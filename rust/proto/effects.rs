@@ -90,11 +90,12 @@ impl Effects {
 
     /// Returns whether what `command` does could undo a later command, were it to run late.
     pub fn needs_fence(self, command: &Command) -> bool {
-        const CHANGES: u32 = Effects::CHANGES_BLOCKS
-            | Effects::CHANGES_NAMESPACE
-            | Effects::CHANGES_INVENTORY
-            | Effects::EXCLUSIVE;
-        command.direction() != Direction::ToHost || self.0 & CHANGES != 0
+        command.direction() != Direction::ToHost || self.changes_volumes()
+    }
+
+    /// Returns whether the command may change what namespaces hold, or which there are.
+    pub const fn changes_volumes(self) -> bool {
+        self.0 & Self::CHANGES_BLOCKS != 0 || self.needs_scan() || self.is_exclusive()
     }
 
     /// Returns whether the namespaces must be scanned afterwards.

@@ -12,6 +12,8 @@
 //! | [`ana::AnaReads`] | Controller | When the ANA log is read again; ANATT |
 //! | [`watchdog::Watchdog`] | Association | When to send Keep Alive; whether the target is silent |
 //! | [`fence::Fence`] | Association | The order of closing; how long unanswered writes are held |
+//! | [`proof::Prover`] | Association | What to ask other paths; whether its controller is gone |
+//! | [`suspects::Suspects`] | Volume | Which changes wait for an unanswered one, and in what order |
 //! | [`path::PathHealth`] | Path | Whether it takes I/O, and whether I/O waits for it |
 //! | [`requeue::Requeue`] | Head | Whether I/O without a path is sent, kept or failed |
 //! | [`retry::Retries`] | Request | Whether it is completed, retried, failed over or fenced |
@@ -27,8 +29,11 @@ pub mod geometry;
 pub mod lifecycle;
 pub mod multipath;
 pub mod path;
+pub mod proof;
+pub mod ranges;
 pub mod recovery;
 pub mod requeue;
 pub mod retry;
 pub mod scan;
+pub mod suspects;
 pub mod watchdog;

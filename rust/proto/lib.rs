@@ -30,6 +30,7 @@ pub mod options;
 pub mod rdma;
 pub mod registers;
 pub mod reservation;
+pub mod reset;
 pub mod slots;
 pub mod statistics;
 pub mod status;

@@ -28,6 +28,7 @@ pub mod admin {
         KEEP_ALIVE = 0x18, "Keep Alive.";
         MANAGEMENT_SEND = 0x1d, "NVMe-MI Send.";
         MANAGEMENT_RECEIVE = 0x1e, "NVMe-MI Receive.";
+        CROSS_CONTROLLER_RESET = 0x38, "Cross-Controller Reset.";
         FORMAT_NVM = 0x80, "Format NVM.";
         SECURITY_SEND = 0x81, "Security Send.";
         SECURITY_RECEIVE = 0x82, "Security Receive.";
@@ -125,6 +126,7 @@ pub mod log {
         HOST_TELEMETRY = 0x07, "Telemetry Host-Initiated.";
         CONTROLLER_TELEMETRY = 0x08, "Telemetry Controller-Initiated.";
         ANA = 0x0c, "Asymmetric Namespace Access.";
+        CROSS_CONTROLLER_RESET = 0x1e, "Cross-Controller Reset.";
         DISCOVERY = 0x70, "Discovery.";
         RESERVATION = 0x80, "Reservation Notification.";
     }

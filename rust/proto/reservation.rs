@@ -199,6 +199,14 @@ impl<'a> Report<'a> {
     }
 }
 
+/// Whether the I/O command `opcode` registers, acquires or releases.
+pub fn is_change(opcode: u8) -> bool {
+    matches!(
+        opcode,
+        nvm::RESERVATION_REGISTER | nvm::RESERVATION_ACQUIRE | nvm::RESERVATION_RELEASE
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

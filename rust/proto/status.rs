@@ -69,6 +69,9 @@ statuses! {
     INVALID_FORMAT = 0x10a, "invalid format";
     FEATURE_NOT_SAVEABLE = 0x10d, "feature cannot be saved";
     FEATURE_NOT_CHANGEABLE = 0x10e, "feature cannot be changed";
+    RESET_IN_PROGRESS = 0x13f, "that controller is being reset already";
+    RESET_LOG_FULL = 0x140, "the log of cross-controller resets is full";
+    RESET_LIMIT = 0x141, "too many cross-controller resets";
     CONFLICTING_ATTRIBUTES = 0x180, "conflicting attributes";
     INVALID_PROTECTION = 0x181, "invalid protection information";
     READ_ONLY_RANGE = 0x182, "write to a read-only range";

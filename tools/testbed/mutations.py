@@ -55,8 +55,32 @@ MUTATIONS = (
     Mutation("no_reauthentication", "retry", "if has_secret &&", "if !has_secret &&"),
     Mutation("crd_ignored", "retry", "(self.count + 1, now + delay)", "(self.count + 1, now)"),
     Mutation("fence_ignores_tbkas", "fence", "{ 3 } else { 2 }", "{ 2 } else { 2 }"),
-    Mutation("fence_ignores_queued_pages", "fence", "if holds_pages {", "if false {"),
-    Mutation("fence_outlasts_a_shutdown", "fence", ".filter(|_| !self.shut_down)", ""),
+    Mutation("fence_ignores_queued_pages", "fence", "None if has_packets &&", "None if false &&"),
+    Mutation("fence_outlasts_its_proof", "fence", "self.proof.get_or_insert(proof);", ""),
+    Mutation("any_shutdown_is_proof", "fence", "self.trusts_shutdown() && ", ""),
+    Mutation("any_path_is_a_witness", "proof", " && self.witnesses.contains(&peer.number)", ""),
+    Mutation(
+        "witness_is_not_confirmed",
+        "proof",
+        "Stage::Confirm(witness, Proof::Probe),",
+        "Stage::Proved(Proof::Probe),",
+    ),
+    Mutation(
+        "begun_reset_is_proof", "proof", "(Stage::Reset(_), Answer::Yes)", "(Stage::Reset(_), _)"
+    ),
+    Mutation(
+        "later_change_overtakes_the_retry",
+        "suspects",
+        "|| self.released.overlaps(sectors)",
+        "",
+    ),
+    Mutation("later_change_ignores_ranges", "suspects", " && origin == Origin::Path)", ")"),
+    Mutation(
+        "auto_retries_beside_another_host",
+        "suspects",
+        "group.repeat == Repeat::InLocalFileSystem,",
+        "group.repeat != Repeat::AfterFence,",
+    ),
     Mutation(
         "endless_drain",
         "fence",

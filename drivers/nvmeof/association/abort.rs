@@ -2,14 +2,18 @@
 
 //! Aborting an I/O command that has timed out (sections 5.1.1 and 7.1).
 
-use super::identified::Identified;
+use super::{
+    identified::Identified,
+    queues::QueueRef, //
+};
 use crate::{
     base::{
         now,
         Cause, //
     },
-    transport::Data,
+    multipath::io,
 };
+use core::cell::Cell;
 use kernel::{
     prelude::*,
     sync::{
@@ -23,12 +27,17 @@ use kernel_ext::{
     block::RequestId,
     memalloc::with_reserves, //
 };
-use nvmeof_proto::host::{
-    abort::{
-        Overdue,
-        ABORT_TIME, //
+use nvmeof_proto::{
+    command::Outcome,
+    host::{
+        abort::{
+            reports_immediate,
+            was_immediate,
+            Overdue,
+            ABORT_TIME, //
+        },
+        fence::POLL_INTERVAL,
     },
-    fence::POLL_INTERVAL,
 };
 
 #[pin_data]
@@ -38,6 +47,10 @@ pub(super) struct Aborts {
     turn: Mutex<()>,
     #[pin]
     current: SpinLockIrq<Option<RequestId>>,
+    /// Those that were aborted immediately and had not completed when the association failed. No
+    /// later request is sent on it, so none can have the same `RequestId`.
+    #[pin]
+    stopped: SpinLockIrq<KVec<RequestId>>,
 }
 
 impl Aborts {
@@ -45,6 +58,7 @@ impl Aborts {
         pin_init!(Self {
             turn <- new_mutex!(()),
             current <- new_spinlock_irq!(None),
+            stopped <- new_spinlock_irq!(KVec::new()),
         })
     }
 
@@ -52,51 +66,102 @@ impl Aborts {
     pub(super) fn is_for(&self, request: RequestId) -> bool {
         *self.current.lock() == Some(request)
     }
+
+    /// Any context.
+    pub(super) fn has_stopped(&self, request: RequestId) -> bool {
+        self.stopped.lock().contains(&request)
+    }
+
+    /// Tells whether there was memory. Without, the request is fenced.
+    fn note_stopped(&self, request: RequestId) -> bool {
+        let mut stopped = self.stopped.lock();
+        stopped.push(request, GFP_ATOMIC | __GFP_NOWARN).is_ok()
+    }
 }
 
 impl Identified {
     /// Gets `request` back from the target, or else fails the association. Sleeps.
     pub(crate) fn time_out(&self, nsid: u32, request: RequestId) {
         let _turn = self.aborts.turn.lock();
-        if self.failure().is_some() {
+        // Without a queue it has just completed, or waits behind the fence of an earlier association.
+        let found = self.locate(nsid, request);
+        let Some((overdue, queue)) = found.filter(|_| self.failure().is_none()) else {
             return;
-        }
-        *self.aborts.current.lock() = Some(request);
-        match with_reserves(|| self.abort(nsid, request)) {
-            Ok(()) => *self.aborts.current.lock() = None,
-            // The command may yet come back aborted, while the writes drain.
-            Err(_) => self.fail(Cause::IO_TIMEOUT),
-        }
-    }
-
-    fn abort(&self, nsid: u32, request: RequestId) -> Result<(), Cause> {
-        let mut queues = (1..=u16::MAX).zip(self.queues.io());
-        let found = queues.find_map(|(qid, queue)| Some((qid, queue.reserve_id(request)?, queue)));
-        // It has just completed, or waits behind the fence of an earlier association.
-        let Some((qid, id, queue)) = found else {
-            return Ok(());
         };
-        let (identity, deadline) = (self.identity(), now() + ABORT_TIME);
-        let entries = queue.entries().unwrap_or(identity.io_entries);
-        let overdue = Overdue {
-            queue: qid,
-            id,
-            nsid,
-        };
-        let has_room = queue.outstanding() + 1 < entries.into();
-        let (via, command) = overdue.remedy(identity.effects()?, has_room);
+        let (id, qid, deadline) = (overdue.id, overdue.queue, now() + ABORT_TIME);
         log_limited!(
             pr_warn,
             self.controller,
             "command {id:#x} on queue {qid} has timed out"
         );
-        self.execute_on(via.into(), (command, Data::new()), false, ABORT_TIME)?;
-        while queue.has_request(&|own| own.id() == request) {
-            if now() >= deadline {
-                return Err(Cause::IO_TIMEOUT);
+        *self.aborts.current.lock() = Some(request);
+        let was_immediate = with_reserves(|| self.abort(overdue, &queue));
+        let is_outstanding = || queue.reserve_id(request) == Some(id);
+        while was_immediate.is_ok() && now() < deadline {
+            if !queue.has_request(&|own| own.id() == request) {
+                *self.aborts.current.lock() = None;
+                return;
+            } else if self.waiter.sleep(POLL_INTERVAL).is_err() {
+                break;
             }
-            self.waiter.sleep(POLL_INTERVAL)?;
         }
-        Ok(())
+        // The command may yet come back aborted, while the writes drain.
+        self.fail(Cause::IO_TIMEOUT);
+        if matches!(was_immediate, Ok(true)) && is_outstanding() {
+            self.aborts.note_stopped(request);
+        }
+    }
+
+    /// Spares the writes that have not drained their fence, for as long as the target aborts each
+    /// immediately. Takes at most [`ABORT_TIME`] twice.
+    pub(super) fn abort_writes(&self) {
+        if !reports_immediate(self.identity().info.version) {
+            return;
+        }
+        let (_turn, deadline) = (self.aborts.turn.lock(), now() + ABORT_TIME);
+        let next = Cell::new(None);
+        let is_next = |request: &io::Request| {
+            next.set(Some((request.disk().nsid, request.id())));
+            io::needs_fence(request)
+                && !request.is_passthrough()
+                && !self.aborts.has_stopped(request.id())
+        };
+        while now() < deadline && self.queues.io().any(|queue| queue.has_request(&is_next)) {
+            let Some((nsid, request)) = next.get() else {
+                return;
+            };
+            *self.aborts.current.lock() = Some(request);
+            let is_stopped = self.locate(nsid, request).is_none_or(|(overdue, queue)| {
+                matches!(self.abort(overdue, &queue), Ok(true)) && self.aborts.note_stopped(request)
+            });
+            if !is_stopped {
+                return;
+            }
+        }
+    }
+
+    /// Finds the command of `request`, whose identifier no later command then gets.
+    fn locate(&self, nsid: u32, request: RequestId) -> Option<(Overdue, QueueRef)> {
+        (1..=u16::MAX)
+            .zip(self.queues.io())
+            .find_map(|(qid, queue)| {
+                let overdue = Overdue {
+                    queue: qid,
+                    id: queue.reserve_id(request)?,
+                    nsid,
+                };
+                Some((overdue, queue))
+            })
+    }
+
+    /// Sends Abort or Cancel, and tells whether the abort was immediate.
+    fn abort(&self, overdue: Overdue, queue: &QueueRef) -> Result<bool, Cause> {
+        let identity = self.identity();
+        let entries = queue.entries().unwrap_or(identity.io_entries);
+        let has_room = queue.outstanding() + 1 < entries.into();
+        let (via, command) = overdue.remedy(identity.effects()?, has_room);
+        let outcome = self.execute_while_draining(via.into(), command, ABORT_TIME)?;
+        let version = identity.info.version;
+        Ok(matches!(outcome, Outcome::Answered(reply) if was_immediate(via, reply, version)))
     }
 }

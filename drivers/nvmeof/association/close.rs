@@ -7,6 +7,8 @@ use super::{
         AcknowledgeWork,
         EventWork, //
     },
+    identified::Identified,
+    proof::ProofWork,
     queues::ADMIN,
     Association, //
 };
@@ -29,6 +31,7 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::Command,
     host::fence::{
+        Action,
         CloseStep,
         Closing,
         Outstanding,
@@ -61,9 +64,16 @@ impl Association {
                     // `Waiter::sleep` would return at once after a failure.
                     let _ = self.waiter.wait_unkillably(time, || None::<()>);
                 }
-                CloseStep::CloseIoQueues => self.queues.close_io(&self.config.workqueues.admin),
+                CloseStep::CloseIoQueues => {
+                    if closing == Closing::Drain && !self.is_broken() {
+                        Identified::new(self).inspect(Identified::abort_writes);
+                    }
+                    self.queues.close_io(&self.config.workqueues.admin);
+                }
                 CloseStep::ShutDown => match self.shut_down() {
-                    Ok(()) => self.fence.with(|fence| fence.shutdown_confirmed()),
+                    Ok(status) => self
+                        .fence
+                        .with(|fence| fence.shutdown_confirmed(status.is_fatal())),
                     Err(cause) => log!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
                 },
                 CloseStep::CloseAdminQueue => {
@@ -78,20 +88,31 @@ impl Association {
         AcknowledgeWork::cancel(self);
 
         let settings = self.config.fence_settings();
-        let length = self.fence.with(|fence| fence.length(settings));
-        if let Some(hold) = length.filter(|hold| !hold.is_zero()) {
-            let count = hold.as_millis();
+        let timer = self
+            .fence
+            .with(|fence| fence.awaits_proof().then(|| fence.timer(settings)));
+        if let Some(count) = timer
+            .map(|time| time.as_millis())
+            .filter(|count| *count != 0)
+        {
             log_limited!(
                 pr_info,
                 self.controller,
-                "holding unanswered writes for {count} ms"
+                "holding unanswered writes for {count} ms, or until there is proof"
             );
+            ProofWork::start(self.as_arc_borrow());
         }
-        FenceWork::run(self);
+        FenceWork::start(self.as_arc_borrow());
+    }
+
+    /// How long a fence would stand without proof, once its packets have gone.
+    pub(crate) fn fence_time(&self) -> Duration {
+        let settings = self.config.fence_settings();
+        self.fence.with(|fence| fence.timer(settings))
     }
 
     /// Sets CC.SHN, and waits for CSTS.SHST (section 3.6.2).
-    fn shut_down(&self) -> Result<(), Cause> {
+    fn shut_down(&self) -> Result<ControllerStatus, Cause> {
         let deadline = now() + seconds(params::shutdown_timeout());
         let ask = |command| {
             let (reply, _) = self.exchange(ADMIN, (command, KVVec::new()), deadline - now())?;
@@ -101,15 +122,16 @@ impl Association {
         let capabilities = self.identity.as_ref().ok_or(Cause::CLOSED)?.capabilities;
         let request = Configuration::new(capabilities).enable().shut_down();
         ask(Command::property_set(Property::Configuration, request.0))?;
-        // CAST: The property has 32 bits.
-        while !ControllerStatus(ask(Command::property_get(Property::Status))? as u32).is_shut_down()
-        {
-            if now() >= deadline {
+        loop {
+            // CAST: The property has 32 bits.
+            let status = ControllerStatus(ask(Command::property_get(Property::Status))? as u32);
+            if status.is_shut_down() {
+                return Ok(status);
+            } else if now() >= deadline {
                 return Err(Cause::Timeout("the shutdown"));
             }
             self.waiter.sleep(POLL_INTERVAL)?;
         }
-        Ok(())
     }
 
     /// Waits until no command of this association, which has failed, can still run.
@@ -131,11 +153,33 @@ impl WorkItem for FenceWork {
     }
 
     fn run(association: &Arc<Association>) {
-        let settings = association.config.fence_settings();
-        let holds_pages = association.queues.all().any(|queue| queue.holds_pages());
-        if let Some(delay) = association.fence.poll(settings, holds_pages) {
-            return Self::start_in(association.as_arc_borrow(), delay);
+        let (fence, number) = (&association.fence, association.proof.number());
+        let (held, ending) = loop {
+            let has_packets = association
+                .queues
+                .all()
+                .any(|queue| queue.has_packets_out());
+            match fence.poll(association.config.fence_settings(), has_packets) {
+                // Proof may have started this work again meanwhile, and that must not be put off.
+                Action::Wait(delay) => return Self::ensure_in(association.as_arc_borrow(), delay),
+                Action::ReportPackets => log_limited!(
+                    pr_warn,
+                    association.controller,
+                    "writes wait for packets that are stuck in this host's transmit queue"
+                ),
+                Action::RetryRanges(ranges) => fence.retry_ranges(number, ranges),
+                Action::Release(held, ending) => break (held, ending),
+            }
+        };
+        if let Some(ending) = ending {
+            log_limited!(
+                pr_info,
+                association.controller,
+                "the fence has ended: {ending}"
+            );
         }
+        fence.release(number, held);
+        association.stop_seeking_proof();
         association.waiter.wake_all();
         association.queues.clear();
     }

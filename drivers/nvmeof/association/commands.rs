@@ -122,7 +122,21 @@ impl Association {
         })
     }
 
-    /// As [`AssociationOps::execute`], on the queue whose QID is `index`.
+    /// Runs a command on the queue whose QID is `index`, also after the association has failed. If
+    /// that takes longer than `limit`, the command stays in flight.
+    pub(super) fn execute_while_draining(
+        &self,
+        index: usize,
+        command: Command,
+        limit: Duration,
+    ) -> Result<Outcome, Cause> {
+        let started = self.start_on(index, (command, Data::new()), false, limit)?;
+        let answered = self.waiter.wait_unkillably(limit, || started.take_result());
+        Ok(answered.map_err(|_| Cause::Timeout(WHAT))?.0)
+    }
+
+    /// As [`AssociationOps::execute`], on the queue whose QID is `index`, but without the wait for
+    /// the fence.
     pub(super) fn execute_on(
         &self,
         index: usize,
@@ -136,16 +150,12 @@ impl Association {
             return self.waiter.wait_for(WHAT, deadline - now(), take_answer);
         }
         let answered = self.waiter.wait_unkillably(deadline - now(), take_answer);
-        let answered = answered.or_else(|_| {
+        answered.or_else(|_| {
             // Only closing the queue can tell whether the command was sent.
             self.fail(Cause::Timeout(WHAT));
             let answered = self.waiter.wait_unkillably(Duration::MAX, take_answer);
             answered.map_err(Cause::system("wait for the connection to close"))
-        })?;
-        if answered.0 == Outcome::Unknown {
-            self.wait_for_fence()?;
-        }
-        Ok(answered)
+        })
     }
 
     pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {

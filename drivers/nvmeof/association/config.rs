@@ -29,15 +29,15 @@ use kernel::{
 };
 use kernel_ext::nvme::params;
 use nvmeof_proto::{
-    host::fence::{
-        Fencing,
-        Settings, //
-    },
+    host::fence::Settings,
     options::{
         ConnectOptions,
         Secrets, //
     },
-    time::millis,
+    time::{
+        millis,
+        seconds, //
+    },
 };
 
 #[pin_data]
@@ -68,6 +68,7 @@ impl Config {
         #[cfg(CONFIG_NVMEOF_TLS)]
         let keys = Keys::new(&options.security)?;
         let credentials = Credentials::new(secrets)?;
+        let loss = options.ctrl_loss_tmo.map(seconds);
         let init = pin_init!(Self {
             keep_alive_secs: Atomic::new(options.keep_alive_tmo),
             options,
@@ -77,7 +78,7 @@ impl Config {
             credentials,
             workqueues: workqueues.clone(),
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
-            fence <- new_spinlock!(Settings::default()),
+            fence <- new_spinlock!(Settings { loss, ..Settings::default() }),
             totals <- Totals::new(),
         });
         Arc::pin_init(init, GFP_KERNEL).map_err(Cause::system("create a controller"))
@@ -100,23 +101,11 @@ impl Config {
         self.keep_alive_secs.store(secs, Relaxed);
     }
 
-    pub(crate) fn fencing(&self) -> Fencing {
-        self.fence.lock().fencing
-    }
-
-    pub(crate) fn set_fencing(&self, fencing: Fencing) {
-        self.fence.lock().fencing = fencing;
-    }
-
-    pub(crate) fn fence_margin(&self) -> Duration {
-        self.fence.lock().margin
-    }
-
-    pub(crate) fn set_fence_margin(&self, margin: Duration) {
-        self.fence.lock().margin = margin;
-    }
-
-    pub(super) fn fence_settings(&self) -> Settings {
+    pub(crate) fn fence_settings(&self) -> Settings {
         *self.fence.lock()
+    }
+
+    pub(crate) fn change_fence_settings(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.fence.lock());
     }
 }

@@ -42,7 +42,7 @@ use nvmeof_proto::{
     },
 };
 
-/// Each event waits this long, which bounds how many a target can raise in a second.
+/// The next request waits this long, which bounds how many a target can raise in a second.
 const EVENT_SPACING: Duration = Duration::from_millis(10);
 
 /// The wait before a request or an acknowledgement that failed is sent again.
@@ -99,6 +99,11 @@ impl Events {
     }
 }
 
+fn event_of(reply: Reply) -> AsyncEvent {
+    // CAST: An event is Dword 0 of the completion.
+    AsyncEvent(reply.result as u32)
+}
+
 pub(super) fn request_event(association: &Association) {
     association.send_reserved(Command::async_event_request(), PendingCommand::AsyncEvent);
 }
@@ -110,12 +115,14 @@ impl EventWork {
     /// Takes the completion of the request. Any context.
     pub(super) fn queue(association: &Arc<Association>, reply: Reply) {
         *association.events.reply.lock() = Some(reply);
-        let delay = if reply.status.is_success() {
-            EVENT_SPACING
-        } else {
-            RETRY_DELAY
-        };
-        Self::start_in(association.as_arc_borrow(), delay);
+        if !reply.status.is_success() {
+            return Self::start_in(association.as_arc_borrow(), RETRY_DELAY);
+        }
+        // Until its log has been read, any NSID may be another volume.
+        if event_of(reply).kind() == EventKind::NamespacesChanged {
+            association.controller.pause_io(association.epoch);
+        }
+        Self::start(association.as_arc_borrow());
     }
 }
 
@@ -132,8 +139,7 @@ impl WorkItem for EventWork {
             return;
         };
         if reply.status.is_success() {
-            // CAST: An event is Dword 0 of the completion.
-            let event = AsyncEvent(reply.result as u32);
+            let event = event_of(reply);
             let handle = |known| {
                 association
                     .listener
@@ -142,6 +148,9 @@ impl WorkItem for EventWork {
             };
             if !with_reserves(|| Identified::new(association).is_none_or(handle)) {
                 AcknowledgeWork::queue(association, event, RETRY_DELAY);
+            }
+            if association.waiter.sleep(EVENT_SPACING).is_err() {
+                return;
             }
         } else if reply.status.dnr() {
             log_limited!(

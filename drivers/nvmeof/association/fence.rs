@@ -10,17 +10,17 @@ use crate::{
     multipath::{
         Head,
         PathDriver,
-        Unanswered, //
+        Suspect,
+        Unanswered,
+        Volume, //
     },
 };
-use core::{
-    mem,
-    time::Duration, //
-};
+use core::mem;
 use kernel::{
     prelude::*,
     sync::{
         new_spinlock_irq,
+        Arc,
         SpinLockIrq, //
     },
 };
@@ -31,6 +31,8 @@ use kernel_ext::block::{
 use nvmeof_proto::host::fence::{
     self,
     Action,
+    Held,
+    RangeUse,
     Settings, //
 };
 
@@ -39,8 +41,21 @@ struct State {
     machine: fence::Fence<Stolen<Head>>,
     /// Their users hear of them when the fence ends.
     commands: Withheld<PathDriver>,
+    /// Those that list suspects of this fence.
+    volumes: KVec<Arc<Volume>>,
 }
 
+impl State {
+    /// Has its volume list `suspect`, and tells whether there was memory for that.
+    fn list(&mut self, number: u64, suspect: Suspect) -> bool {
+        let volume = &suspect.volume;
+        let is_known = self.volumes.iter().any(|other| Arc::ptr_eq(other, volume));
+        (is_known || (self.volumes.push(volume.clone(), GFP_ATOMIC | __GFP_NOWARN)).is_ok())
+            && volume.add_suspect(number, suspect.sectors, suspect.repeat)
+    }
+}
+
+/// Volumes know it by the `number` that its methods take.
 #[pin_data]
 pub(super) struct Fence {
     #[pin]
@@ -55,14 +70,29 @@ impl Fence {
     }
 
     /// Any context.
-    pub(super) fn hold(&self, commands: Unanswered) {
+    pub(super) fn hold(&self, number: u64, suspect: Suspect, commands: Unanswered) {
         let mut state = self.state.lock();
+        let is_listed = state.list(number, suspect);
         match commands {
-            Unanswered::Bios(doubt, bios) => state.machine.hold(doubt).append(bios),
+            Unanswered::Bios(doubt, bios) => match state.machine.hold(doubt, is_listed) {
+                Some(list) => list.append(bios),
+                None => {
+                    drop(state);
+                    bios.resubmit();
+                }
+            },
             Unanswered::Passthrough(commands) => {
                 state.machine.require();
                 state.commands.append(commands);
             }
+        }
+    }
+
+    /// Holds later changes behind a command whose caller waits, unless the fence has ended.
+    pub(super) fn hold_behind(&self, number: u64, suspect: Suspect) {
+        let mut state = self.state.lock();
+        if !state.machine.has_ended() {
+            state.list(number, suspect);
         }
     }
 
@@ -71,18 +101,29 @@ impl Fence {
         f(&mut self.state.lock().machine)
     }
 
-    /// Ends the fence if its time has come, or else tells when to ask again.
-    pub(super) fn poll(&self, settings: Settings, holds_pages: bool) -> Option<Duration> {
-        let (held, commands) = {
+    pub(super) fn poll(&self, settings: Settings, has_packets: bool) -> Action<Stolen<Head>> {
+        self.with(|fence| fence.poll(settings, has_packets, now()))
+    }
+
+    /// Performs [`Action::RetryRanges`].
+    pub(super) fn retry_ranges(&self, number: u64, ranges: RangeUse) {
+        for volume in &self.state.lock().volumes {
+            volume.retry_ranges(number, ranges);
+        }
+    }
+
+    /// Performs [`Action::Release`].
+    pub(super) fn release(&self, number: u64, held: Held<Stolen<Head>>) {
+        let (commands, volumes) = {
             let mut state = self.state.lock();
-            match state.machine.poll(settings, holds_pages, now()) {
-                Action::Wait(time) => return Some(time),
-                Action::Release(held) => (held, mem::take(&mut state.commands)),
-            }
+            (
+                mem::take(&mut state.commands),
+                mem::take(&mut state.volumes),
+            )
         };
         held.resubmit.resubmit();
+        volumes.iter().for_each(|volume| volume.fence_ended(number));
         held.fail.fail();
         commands.deliver();
-        None
     }
 }

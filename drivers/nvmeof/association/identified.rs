@@ -34,6 +34,7 @@ use nvmeof_proto::{
         ControllerStatus,
         Property, //
     },
+    reset::Instance,
     time::millis,
 };
 
@@ -42,6 +43,9 @@ pub(crate) struct ControllerIdentity {
     pub(crate) info: ControllerInfo,
     pub(crate) capabilities: Capabilities,
     pub(crate) nvm: NvmLimits,
+    pub(super) instance: Instance,
+    /// Whether it takes Cross-Controller Reset.
+    pub(super) offers_reset: bool,
     /// The transport's limits, lowered to MDTS.
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.

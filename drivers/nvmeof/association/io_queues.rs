@@ -52,6 +52,9 @@ impl Identified {
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
         let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
         let count = self.connect_io_queues(allowed)?;
+        let spare = count.checked_add(1);
+        self.proof
+            .set_spare_qid(spare.filter(|_| granted > count.into()));
 
         let (mut queues, mut entries) = (KVec::new(), identity.io_entries);
         for queue in self.queues.io() {

@@ -14,6 +14,7 @@ use crate::{
         AssociationOps,
         PathDriver,
         QueueKind,
+        Suspect,
         Unanswered, //
     },
     transport::{
@@ -43,7 +44,12 @@ use nvmeof_proto::{
     },
     host::{
         path::Loss,
-        retry::RetryRules, //
+        ranges::EVERYTHING,
+        retry::{
+            must_fence,
+            RetryRules, //
+        },
+        suspects::Repeat,
     },
 };
 
@@ -134,25 +140,41 @@ impl AssociationOps for Association {
         })
     }
 
-    fn hold(&self, commands: Unanswered) {
-        self.fence.hold(commands);
+    fn has_stopped(&self, request: RequestId) -> bool {
+        self.aborts.has_stopped(request)
+    }
+
+    fn hold(&self, suspect: Suspect, commands: Unanswered) {
+        self.fence.hold(self.proof.number(), suspect, commands);
     }
 
     fn execute(
         &self,
-        queue: QueueKind,
+        queue: QueueKind<'_>,
         command: (Command, Data),
         may_change_medium: bool,
         limit: Duration,
     ) -> Result<(Outcome, Data), Cause> {
         let id = match queue {
             QueueKind::Admin => Some(ADMIN),
-            QueueKind::Io => self.queues.for_current_cpu(),
+            QueueKind::Io(_) => self.queues.for_current_cpu(),
         };
-        match id {
-            Some(id) => self.execute_on(id, command, may_change_medium, limit),
-            None => Ok((Outcome::NotSent, command.1)),
+        let Some(id) = id else {
+            return Ok((Outcome::NotSent, command.1));
+        };
+        let (outcome, data) = self.execute_on(id, command, may_change_medium, limit)?;
+        if must_fence(outcome, may_change_medium) {
+            if let QueueKind::Io(volume) = queue {
+                let suspect = Suspect {
+                    volume: volume.clone(),
+                    sectors: EVERYTHING,
+                    repeat: Repeat::AfterFence,
+                };
+                self.fence.hold_behind(self.proof.number(), suspect);
+            }
+            self.wait_for_fence()?;
         }
+        Ok((outcome, data))
     }
 
     fn fail(&self, cause: Cause) {

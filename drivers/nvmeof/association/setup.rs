@@ -56,6 +56,10 @@ use nvmeof_proto::{
         Property,
         Version, //
     },
+    reset::{
+        self,
+        Instance, //
+    },
     status::ConnectFailure,
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
     time::millis, //
@@ -69,7 +73,7 @@ pub(super) struct QueueShape {
     pub(super) in_capsule_size: u32,
 }
 
-const ADMIN_QUEUE: QueueShape = QueueShape {
+pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
     id: 0,
     // Every target takes an admin queue of this size, and some take no more.
     entries: 32,
@@ -130,23 +134,27 @@ impl Association {
         shape: QueueShape,
         controller_id: u16,
     ) -> Result<Started, Cause> {
-        let (config, options) = (&self.config, &self.config.options);
         let queue = self.queues.get(shape.id.into()).ok_or(Cause::CLOSED)?;
         let entries = queue.entries().unwrap_or(shape.entries);
+        let command = self.connect_command(shape.id, entries, controller_id)?;
+        self.start_on(shape.id.into(), command, false, self.config.admin_timeout())
+    }
 
+    pub(super) fn connect_command(
+        &self,
+        qid: u16,
+        entries: u16,
+        controller_id: u16,
+    ) -> Result<(Command, Data), Cause> {
+        let options = &self.config.options;
         let mut data = Data::from_elem(0, ConnectData::SIZE, GFP_KERNEL)?;
         if let Ok(data) = ConnectData::mut_from_bytes(&mut data) {
             let (subsystem, host) = (options.nqn.as_bytes(), options.host.nqn.as_bytes());
             data.fill(options.host.id.0, controller_id, subsystem, host);
         }
-        let keep_alive_ms = config.keep_alive_secs().saturating_mul(1000);
-        let command = Command::connect(shape.id, entries, keep_alive_ms, options.disable_sqflow);
-        self.start_on(
-            shape.id.into(),
-            (command, data),
-            false,
-            config.admin_timeout(),
-        )
+        let keep_alive_ms = self.config.keep_alive_secs().saturating_mul(1000);
+        let command = Command::connect(qid, entries, keep_alive_ms, options.disable_sqflow);
+        Ok((command, data))
     }
 
     pub(super) fn finish_connect(
@@ -225,6 +233,8 @@ impl Association {
         }
     }
 
+    // Inlined, it would take the frame of `associate` past 2 KiB.
+    #[inline(never)]
     fn describe(&self, id: u16, capabilities: Capabilities) -> Result<ControllerIdentity, Cause> {
         let options = &self.config.options;
         let raw = self.identify(cns::CONTROLLER, 0)?;
@@ -262,6 +272,8 @@ impl Association {
             info,
             capabilities,
             nvm,
+            instance: Instance::of(raw.get()?),
+            offers_reset: reset::is_offered(raw.get()?),
             transfer,
             effects,
         })

@@ -25,6 +25,8 @@ pub(crate) struct Workqueues {
     pub(crate) timers: Arc<Workqueue>,
     /// Scans, ANA logs, events, and opening and closing queues. All end when their connection fails.
     pub(crate) admin: Arc<Workqueue>,
+    /// Asking other paths about a controller, which may wait for a connection.
+    pub(crate) proof: Arc<Workqueue>,
     /// Connecting and closing.
     pub(crate) recovery: Arc<Workqueue>,
     /// Forwarding bios that had to wait.
@@ -40,6 +42,7 @@ impl Workqueues {
             unbound: Workqueue::new(c"nvmeof-unbound", Service::UrgentAnywhere)?,
             timers: Workqueue::new(c"nvmeof-timers", Service::Reclaim)?,
             admin: Workqueue::new(c"nvmeof-admin", Service::Reclaim)?,
+            proof: Workqueue::new(c"nvmeof-proof", Service::Reclaim)?,
             recovery: Workqueue::new(c"nvmeof-recovery", Service::Reclaim)?,
             requeue: Workqueue::new(c"nvmeof-requeue", Service::Reclaim)?,
             background: Workqueue::new(c"nvmeof-background", Service::Ordinary)?,
@@ -62,12 +65,13 @@ impl Workqueues {
             unbound,
             timers,
             admin,
+            proof,
             recovery,
             requeue,
             background,
         } = self;
         for queue in [
-            transport, unbound, timers, admin, recovery, requeue, background,
+            transport, unbound, timers, admin, proof, recovery, requeue, background,
         ] {
             queue.drain();
         }

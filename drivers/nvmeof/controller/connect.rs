@@ -182,6 +182,7 @@ fn associate(controller: &Arc<Controller>, epoch: u64) -> Result<Identified, Cau
         namespaces.route_to(route, shape)?;
     }
     association.enable_events()?;
+    association.prepare_proof();
     Ok(association)
 }
 
@@ -234,6 +235,9 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
     controller.namespaces.kick_requeue();
     controller.rescan();
     controller.reread_ana();
+    if association.identity().info.is_io {
+        association.find_witnesses();
+    }
 }
 
 fn disconnect(controller: &Controller, closing: Closing) {

@@ -42,7 +42,10 @@ use kernel_ext::{
     },
     sysfs::Groups, //
 };
-use nvmeof_proto::options;
+use nvmeof_proto::{
+    options,
+    text::Nqn, //
+};
 
 /// The most controllers at once.
 const MAX_CONTROLLERS: u32 = 4096;
@@ -136,6 +139,26 @@ impl Controllers {
 
     pub(super) fn remove(&self, controller: &Controller) {
         self.list.lock().remove(&controller.state.instance());
+    }
+
+    /// The controllers that `host` has in `subsystem`, or is connecting to it. Runs without I/O.
+    pub(super) fn of_subsystem(
+        &self,
+        subsystem: &Nqn,
+        host: &Nqn,
+    ) -> Result<KVec<Arc<Controller>>> {
+        let mut found = KVec::new();
+        for controller in self.list.lock().values() {
+            let (options, joined) = (
+                &controller.config.options,
+                controller.namespaces.subsystem(),
+            );
+            let nqn = joined.map_or(&options.nqn, |joined| &joined.info.subsystem);
+            if nqn == subsystem && options.host.nqn == *host {
+                found.push(controller.clone(), GFP_KERNEL)?;
+            }
+        }
+        Ok(found)
     }
 
     /// The controller that `state` belongs to, unless it has been removed.

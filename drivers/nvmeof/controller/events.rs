@@ -19,6 +19,7 @@ use kernel::{
     sync::ArcBorrow, //
 };
 use nvmeof_proto::{
+    command::NSID_ALL,
     event::{
         AsyncEvent,
         EventKind, //
@@ -61,7 +62,13 @@ pub(super) fn acknowledge(
         EventKind::NamespacesChanged => {
             let nsids = log.iter().flatten().flat_map(|list| list.chunks_exact(4));
             let nsids = nsids.filter_map(|nsid| Some(u32::from_le_bytes(nsid.try_into().ok()?)));
-            controller.namespaces.mark_changed(nsids);
+            match log {
+                Ok(_) => controller.namespaces.mark_changed(nsids),
+                Err(_) => controller.namespaces.mark_changed([NSID_ALL].into_iter()),
+            }
+            if controller.state.resume_io(association.epoch()) {
+                controller.namespaces.kick_requeue();
+            }
             controller.rescan();
         }
         EventKind::AnaChanged => controller.reread_ana(),

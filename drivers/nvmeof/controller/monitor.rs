@@ -54,7 +54,11 @@ fn watch_association(controller: &Controller) {
     if !controller.state.is_live_on(association.epoch()) {
         return;
     }
-    match (controller.state.set_silent(silent), silent) {
+    let was_silent = controller.state.set_silent(silent);
+    if was_silent || silent {
+        association.seek_proof();
+    }
+    match (was_silent, silent) {
         (false, true) => log_limited!(pr_warn, controller, "the target has gone silent"),
         (true, false) => log_limited!(pr_info, controller, "the target answers again"),
         _ => {}

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     association::{
+        Association,
         Identified,
         Listener, //
     },
@@ -138,6 +139,19 @@ impl Listener for Controller {
     fn failed(self: ArcBorrow<'_, Self>, epoch: u64) {
         self.state.set_down_on(epoch);
         ConnectWork::start(self);
+    }
+
+    fn associations_of_subsystem(&self) -> Result<KVec<Arc<Association>>> {
+        let mut associations = KVec::new();
+        if let Some(subsystem) = self.namespaces.subsystem() {
+            let (nqn, host) = (&subsystem.info.subsystem, &self.config.options.host);
+            for other in &self.registry.of_subsystem(nqn, &host.nqn)? {
+                if let Some(association) = other.recovery.association() {
+                    associations.push(association, GFP_KERNEL)?;
+                }
+            }
+        }
+        Ok(associations)
     }
 
     fn handle_event(

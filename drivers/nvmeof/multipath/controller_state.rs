@@ -40,11 +40,14 @@ use nvmeof_proto::{
     time::millis,
 };
 
+/// In `live_epoch`: the association is live, but its paths take no I/O for now.
+const PAUSED: u64 = 1 << 63;
+
 #[pin_data]
 pub(crate) struct ControllerState {
     /// The N of `nvmeN`, which a subsystem may share.
     number: Arc<Id>,
-    /// The epoch of the association that takes I/O, or `NO_EPOCH`.
+    /// The epoch of the live association, or `NO_EPOCH`.
     live_epoch: Atomic<u64>,
     /// See [`Watchdog::is_silent`](nvmeof_proto::host::watchdog::Watchdog::is_silent).
     silent: AtomicFlag,
@@ -83,10 +86,25 @@ impl ControllerState {
         &self.number
     }
 
-    /// Whether the association `epoch` takes I/O. Any context.
-    #[inline]
+    /// Whether the association `epoch` is live. Any context.
     pub(crate) fn is_live_on(&self, epoch: u64) -> bool {
+        is_live(epoch, || self.live_epoch.load(Acquire) & !PAUSED)
+    }
+
+    /// Whether it is live and not [paused](Self::pause_io). Any context.
+    #[inline]
+    pub(super) fn takes_io_on(&self, epoch: u64) -> bool {
         is_live(epoch, || self.live_epoch.load(Acquire))
+    }
+
+    /// Stops the I/O of every path at once, if the association `epoch` is live. Any context.
+    pub(crate) fn pause_io(&self, epoch: u64) {
+        let _ = self.live_epoch.cmpxchg(epoch, epoch | PAUSED, Full);
+    }
+
+    /// Undoes [`pause_io`](Self::pause_io), and tells whether there was a pause.
+    pub(crate) fn resume_io(&self, epoch: u64) -> bool {
+        self.live_epoch.cmpxchg(epoch | PAUSED, epoch, Full).is_ok()
     }
 
     /// Lets the association `epoch` take I/O.
@@ -102,7 +120,13 @@ impl ControllerState {
 
     /// As [`set_down`](Self::set_down), if the association `epoch` is the live one. Any context.
     pub(crate) fn set_down_on(&self, epoch: u64) {
-        let _ = self.live_epoch.cmpxchg(epoch, NO_EPOCH, Full);
+        let mut seen = epoch;
+        while let Err(found) = self.live_epoch.cmpxchg(seen, NO_EPOCH, Full) {
+            if found & !PAUSED != epoch {
+                return;
+            }
+            seen = found;
+        }
     }
 
     /// Any context.

@@ -47,7 +47,8 @@ use super::{
         Path,
         PathDisk, //
     },
-    subsystem::Subsystem, //
+    subsystem::Subsystem,
+    volume::Volume, //
 };
 use crate::base::{
     now,
@@ -96,6 +97,7 @@ pub(crate) struct Head {
     pub(crate) ids: NamespaceIds,
     /// Whether the namespace may be attached to several controllers, as NMIC says.
     pub(super) shared: bool,
+    pub(crate) volume: Arc<Volume>,
     pub(crate) format: Format,
     #[pin]
     pub(crate) paths: Paths,
@@ -124,6 +126,7 @@ impl Head {
             nsid: ns.nsid,
             ids: ns.ids,
             shared: ns.info.attributes.shared,
+            volume: registry.volume(&subsystem.info.subsystem, (ns.nsid, ns.ids))?,
             format: Format::of(ns),
             paths <- Paths::new(),
             disk <- Disk::new(&ns.limits),

@@ -12,6 +12,7 @@ mod submit;
 
 pub(crate) use self::{
     complete::{
+        can_be_repeated,
         can_fail_over,
         complete,
         needs_fence,

@@ -11,6 +11,7 @@ use super::{
     },
     head::Head,
     io::PathDriver,
+    volume::Volume,
 };
 use crate::{
     base::Cause,
@@ -20,7 +21,10 @@ use crate::{
     },
 };
 use core::{
-    ops::Deref,
+    ops::{
+        Deref,
+        Range, //
+    },
     time::Duration, //
 };
 use kernel::{
@@ -43,7 +47,8 @@ use nvmeof_proto::{
     host::{
         fence::InDoubt,
         path::Loss,
-        retry::RetryRules, //
+        retry::RetryRules,
+        suspects::Repeat, //
     },
     time::Instant,
 };
@@ -126,10 +131,17 @@ impl PartialEq for ControllerRef {
 
 /// The queue for a command that a task waits for.
 #[derive(Clone, Copy)]
-pub(crate) enum QueueKind {
+pub(crate) enum QueueKind<'a> {
     Admin,
-    /// An I/O queue, chosen by the current CPU.
-    Io,
+    /// An I/O queue, chosen by the current CPU, for a command to this volume.
+    Io(&'a Arc<Volume>),
+}
+
+/// What a command of unknown outcome may still change.
+pub(crate) struct Suspect {
+    pub(crate) volume: Arc<Volume>,
+    pub(crate) sectors: Range<u64>,
+    pub(crate) repeat: Repeat,
 }
 
 /// Commands whose outcome is unknown, and which the target may therefore still run.
@@ -165,8 +177,11 @@ pub(crate) trait AssociationOps: Send + Sync {
     /// has not failed. Any context.
     fn loss(&self) -> Option<Loss>;
 
-    /// Keeps `commands` until the fence ends. Any context.
-    fn hold(&self, commands: Unanswered);
+    /// Whether the target has promised that `request` will not touch the medium again. Any context.
+    fn has_stopped(&self, request: RequestId) -> bool;
+
+    /// Fences `commands`, and the later changes that overlap them. Any context.
+    fn hold(&self, suspect: Suspect, commands: Unanswered);
 
     /// Runs `command` once, and gives its outcome and its data.
     ///
@@ -175,7 +190,7 @@ pub(crate) trait AssociationOps: Send + Sync {
     /// command in flight.
     fn execute(
         &self,
-        queue: QueueKind,
+        queue: QueueKind<'_>,
         command: (Command, Data),
         may_change_medium: bool,
         limit: Duration,

@@ -292,7 +292,7 @@ impl Path {
     /// Whether a scan has verified the path on the live association, whatever its size.
     #[inline]
     pub(crate) fn is_identified(&self) -> bool {
-        self.controller.is_live_on(self.health.verified_on())
+        self.controller.takes_io_on(self.health.verified_on())
     }
 
     /// Whether the path has the head's LBA size, and the sectors below `end_sector`.
@@ -315,7 +315,7 @@ impl Path {
     /// As [`is_verified_on`](Self::is_verified_on), for I/O that ends by `end_sector`.
     pub(super) fn is_verified_up_to(&self, epoch: u64, end_sector: u64) -> bool {
         self.health.verified_on() == epoch
-            && self.controller.is_live_on(epoch)
+            && self.controller.takes_io_on(epoch)
             && self.reaches(end_sector)
     }
 
@@ -330,7 +330,7 @@ impl Path {
     /// Whether the association `epoch` is live, and known to lead to the head's namespace.
     #[inline]
     pub(crate) fn is_verified_on(&self, epoch: u64) -> bool {
-        self.health.verified_on() == epoch && self.controller.is_live_on(epoch) && self.fits_head()
+        self.health.verified_on() == epoch && self.controller.takes_io_on(epoch) && self.fits_head()
     }
 
     /// Any context.

@@ -298,6 +298,13 @@ impl Subsystem {
             }
         }
         claims.release(&head.ids);
+        if self.registry.orphan(&head.volume).is_err() {
+            log!(
+                pr_err,
+                head,
+                "no memory: a new disk will not know of the fence"
+            );
+        }
         members.departing += 1;
         head.retire();
         members.revisit_refusals();

@@ -7,7 +7,8 @@ use super::{
     head::Head,
     ops::ControllerRef,
     path::Path,
-    subsystem::Subsystem, //
+    subsystem::Subsystem,
+    volume::Volume, //
 };
 use crate::base::{
     Cause,
@@ -28,9 +29,16 @@ use kernel_ext::{
         DeviceRef, //
     },
     ida::Ida,
+    memalloc::with_reserves,
     sysfs::Groups, //
 };
-use nvmeof_proto::identify::ControllerInfo;
+use nvmeof_proto::{
+    identify::{
+        ControllerInfo,
+        NamespaceIds, //
+    },
+    text::Nqn,
+};
 
 /// How subsystems, heads and paths appear to user space.
 pub(crate) struct SubsystemInterface {
@@ -57,6 +65,9 @@ pub(crate) struct Subsystems {
     pub(super) generic_minors: Arc<Ida>,
     #[pin]
     list: Mutex<List>,
+    /// The volumes that were fenced when their heads were retired.
+    #[pin]
+    orphans: Mutex<KVec<Arc<Volume>>>,
 }
 
 impl Subsystems {
@@ -69,6 +80,7 @@ impl Subsystems {
             workqueues,
             generic_minors: Ida::new()?,
             list <- new_mutex!(List::default()),
+            orphans <- new_mutex!(KVec::new()),
         });
         Arc::try_pin_init(init, GFP_KERNEL)
     }
@@ -105,6 +117,33 @@ impl Subsystems {
                 .retain(|other| !Arc::ptr_eq(other, subsystem));
             subsystem.remove_device();
         }
+    }
+
+    /// The volume for a new head. Runs without I/O.
+    pub(super) fn volume(&self, nqn: &Nqn, name: (u32, NamespaceIds)) -> Result<Arc<Volume>> {
+        let mut orphans = self.orphans.lock();
+        orphans.retain(|volume| volume.is_fenced());
+        match orphans.iter().find(|volume| volume.is(nqn, name)) {
+            Some(volume) => Ok(volume.clone()),
+            None => Volume::new(nqn, name, &self.workqueues.requeue),
+        }
+    }
+
+    /// Keeps the volume of a head that is retired for the next head, if it is fenced.
+    pub(super) fn orphan(&self, volume: &Arc<Volume>) -> Result {
+        let mut orphans = self.orphans.lock();
+        orphans.retain(|other| other.is_fenced() && !Arc::ptr_eq(other, volume));
+        if volume.is_fenced() {
+            with_reserves(|| orphans.push(volume.clone(), GFP_KERNEL))?;
+        }
+        Ok(())
+    }
+
+    /// A volume of the subsystem `nqn` that has no head, and is still fenced.
+    pub(super) fn fenced_orphan(&self, nqn: &Nqn) -> Option<Arc<Volume>> {
+        let orphans = self.orphans.lock();
+        let is_wanted = |volume: &&Arc<Volume>| volume.subsystem == *nqn && volume.is_fenced();
+        orphans.iter().find(is_wanted).cloned()
     }
 
     /// Runs `f` while no head can be made or retired in any subsystem.

@@ -196,7 +196,7 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
     }
 
     fn has_data_in_flight(&self) -> bool {
-        self.stream.holds_pages()
+        self.stream.has_packets_out()
     }
 
     fn local_address(&self) -> Result<SocketAddress> {

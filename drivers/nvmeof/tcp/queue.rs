@@ -34,7 +34,11 @@ use kernel_ext::{
 use nvmeof_proto::{
     host::watchdog::Activity,
     statistics::QueueStatistics,
-    tcp::pdu::IcReq, //
+    tcp::pdu::{
+        IcReq,
+        TermReq,
+        TermStatus, //
+    },
 };
 
 /// How long the target has to accept the connection and to answer the ICReq.
@@ -174,8 +178,14 @@ impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {
         self.engine().drain(Q::state(&mut self.lock()));
     }
 
-    fn holds_pages(&self) -> bool {
+    fn has_packets_out(&self) -> bool {
         self.has_data_in_flight()
+    }
+
+    fn terminate(&self) {
+        let term_req = TermReq::from_host(TermStatus::SEQUENCE_ERROR, 0);
+        // The caller finds out by other means whether it has had an effect.
+        let _ = self.send_pdu(&mut self.lock(), term_req.as_bytes());
     }
 
     fn activity(&self) -> Activity {

@@ -241,7 +241,6 @@ impl<C: Core> SocketQueue for TlsQueue<C> {
         IoWork::<C>::cancel_and_wait(self);
     }
 
-    /// The packets hold copies, but a fence must not start while one of them can still leave.
     fn has_data_in_flight(&self) -> bool {
         self.stream.socket().has_packets_out()
     }

@@ -59,6 +59,8 @@ use nvmeof_proto::{
         reply_for_user,
         Passthrough, //
     },
+    opcode::admin,
+    reservation,
     time::millis, //
 };
 
@@ -179,6 +181,13 @@ pub(super) fn run(
     };
     let effects = head.format.effects_of(user.command.opcode);
     authorise(Permission::for_io(&user.command, effects, user.opened))?;
+    if reservation::is_change(user.command.opcode) {
+        head.volume.note_reservations();
+    }
+    if head.volume.is_fenced() && effects.needs_fence(&user.command) {
+        caller.insist_on_waiting()?;
+        head.wait_for_fence()?;
+    }
     let data = caller.data(user)?;
     if needs_copy(head, user, &data) {
         run_copied(head, only, (user, data), effects, caller).map(Some)
@@ -220,7 +229,7 @@ fn run_copied<'issue>(
     let default = controller.io_timeout();
     let limit = user.own_limit(default).unwrap_or(default);
 
-    let reply = data.send(&*association, QueueKind::Io, effects, limit)?;
+    let reply = data.send(&*association, QueueKind::Io(&head.volume), effects, limit)?;
     drop(guard);
     let reply = note_user_reply(&path, &*association, &user.command, reply);
     follow_up(controller, effects);
@@ -234,6 +243,11 @@ fn authorise(permission: Permission) -> Result {
         Permission::Administrator if is_administrator() => Ok(()),
         _ => Err(EACCES),
     }
+}
+
+/// A target need not have a Commands Supported and Effects log that says what these do.
+fn is_namespace_management(opcode: u8) -> bool {
+    [admin::NAMESPACE_MANAGEMENT, admin::NAMESPACE_ATTACHMENT].contains(&opcode)
 }
 
 fn run_admin(
@@ -257,6 +271,9 @@ fn run_admin(
     let default = controller.config.admin_timeout();
     let limit = user.own_limit(default).unwrap_or(default);
 
+    if effects.changes_volumes() || is_namespace_management(command.opcode) {
+        controller.wait_for_fences()?;
+    }
     let exclusive = effects.is_exclusive().then(|| controller.exclude_io());
     let exclusive = exclusive.transpose()?;
     let mut send = || data.send(&*association, QueueKind::Admin, effects, limit);

@@ -33,6 +33,16 @@ BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS 
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")
 
+static bool fence_probes = true;
+module_param(fence_probes, bool, 0644);
+MODULE_PARM_DESC(fence_probes,
+		 "Ask through other paths whether the target still has a controller");
+
+unsigned int nvmeof_param_fence_probes(void)
+{
+	return READ_ONCE(fence_probes);
+}
+
 static bool netns_fallback = true;
 module_param(netns_fallback, bool, 0644);
 MODULE_PARM_DESC(netns_fallback,

@@ -7,6 +7,7 @@ extern const struct kernel_param_ops nvmeof_forwarded_param_ops;
 
 unsigned int nvmeof_param_admin_timeout(void);
 unsigned int nvmeof_param_bulk_backlog_us(void);
+unsigned int nvmeof_param_fence_probes(void);
 unsigned int nvmeof_param_io_timeout(void);
 unsigned int nvmeof_param_iopolicy(void);
 unsigned int nvmeof_param_max_retries(void);

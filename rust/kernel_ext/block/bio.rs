@@ -20,6 +20,10 @@ use super::{
     gendisk::SECTOR_SHIFT,
     head_private::HeadPrivate,
     reservations::Reservations,
+    sectors::{
+        changed_by,
+        Openers, //
+    },
     zone_order::ZoneOrder,
     zoned::{
         self,
@@ -38,6 +42,7 @@ use core::{
         self,
         ManuallyDrop, //
     },
+    ops::Range,
     ptr, //
 };
 use kernel::{
@@ -63,6 +68,12 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
     /// Takes back a bio that a path disk could not finish, or takes a zoned write or zone
     /// management that may start now. Must not sleep.
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>);
+
+    /// A bio that was [tracked](RequeuedBio::track) is about to end. Must not sleep.
+    fn tracked_bio_ended(this: &Arc<Self>);
+
+    /// Someone has closed the disk or a partition. May sleep, but nobody can open it meanwhile.
+    fn closed(this: &Arc<Self>, remaining: Openers<'_>);
 
     /// Serves an ioctl that the block layer does not know. May sleep, and may come after removal.
     fn ioctl(this: &Arc<Self>, call: &Ioctl) -> Result<i32>;
@@ -111,6 +122,21 @@ unsafe fn disk_of(bio: *mut bindings::bio) -> *mut bindings::gendisk {
     unsafe { (*(*bio).bi_bdev).bd_disk }
 }
 
+/// # Safety
+///
+/// `bio` must be valid, must be aimed at a `HeadDisk<T>`, and must not be a clone.
+unsafe fn changed_sectors<T>(bio: *mut bindings::bio) -> Range<u64> {
+    // SAFETY: The bio is valid, and keeps its disk open.
+    let (flags, iter, head) = unsafe {
+        (
+            (*bio).bi_opf,
+            (*bio).bi_iter,
+            HeadPrivate::<T>::of(disk_of(bio)),
+        )
+    };
+    changed_by(flags, (iter.bi_sector, iter.bi_size), head.zoned.as_deref())
+}
+
 /// A bio that has just been submitted to a head disk.
 ///
 /// # Invariants
@@ -128,6 +154,13 @@ impl<T: HeadOperations> Bio<T> {
         // SAFETY: The bio is ours. The flag belongs to whichever driver has the bio.
         unsafe { (*bio).bi_opf &= !bindings::REQ_DRV };
         Self(bio, PhantomData)
+    }
+
+    /// The sectors that it changes, which are none for a read or a flush. On a zoned disk they are
+    /// those of its zone.
+    pub fn changed_sectors(&self) -> Range<u64> {
+        // SAFETY: The bio fits by the type invariant.
+        unsafe { changed_sectors::<T>(self.0) }
     }
 
     /// Sends the bio to `path`, or fails it if that is not below its disk. Sleeps.
@@ -250,6 +283,68 @@ impl<T: HeadOperations> RequeuedBio<T> {
             .saturating_add((range.bi_size >> SECTOR_SHIFT).into())
     }
 
+    /// Like [`Bio::changed_sectors`].
+    pub fn changed_sectors(&self) -> Range<u64> {
+        // SAFETY: By the type invariant we own the original, and a clone is not a split.
+        unsafe { changed_sectors::<T>(original_of(self.0)) }
+    }
+
+    /// Whether its end will be reported to [`HeadOperations::tracked_bio_ended`].
+    pub fn is_tracked(&self) -> bool {
+        // SAFETY: We own the `BioClone` by the type invariant.
+        (self.bio_clone()).is_some_and(|clone| unsafe { (*clone).is_tracked })
+    }
+
+    /// Makes it [tracked](Self::is_tracked), and tells whether there was memory. Any context.
+    #[must_use]
+    pub fn track(&mut self) -> bool {
+        let bio_clone = self.bio_clone().or_else(|| self.add_clone());
+        // SAFETY: We own the `BioClone` by the type invariant.
+        (bio_clone.map(|clone| unsafe { (*clone).is_tracked = true })).is_some()
+    }
+
+    /// Undoes [`track`](Self::track).
+    pub fn untrack(&mut self) {
+        if let Some(clone) = self.bio_clone() {
+            // SAFETY: We own the `BioClone` by the type invariant.
+            unsafe { (*clone).is_tracked = false };
+        }
+    }
+
+    /// The sectors of a zoned write that were last sent, if they [got no
+    /// answer](super::Stolen::mark_unanswered).
+    pub fn unanswered_sectors(&self) -> Option<Range<u64>> {
+        // SAFETY: We own the `BioClone` and its original by the type invariant.
+        let (clone, iter) = unsafe { (&*self.bio_clone()?, (*original_of(self.0)).bi_iter) };
+        let end = match clone.next {
+            0 => self.end_sector(),
+            next => iter.bi_sector + u64::from(next),
+        };
+        (clone.is_unanswered).then(|| iter.bi_sector + u64::from(clone.done)..end)
+    }
+
+    /// Takes the [`unanswered_sectors`](Self::unanswered_sectors) as written up to `write_pointer`,
+    /// if that lies in them or at their end. Ends the bio with success if nothing is left of it.
+    #[must_use]
+    pub fn resume_at(self, write_pointer: Option<u64>) -> Option<Self> {
+        let Some((sent, bio_clone)) = self.unanswered_sectors().zip(self.bio_clone()) else {
+            return Some(self);
+        };
+        let landed = write_pointer.filter(|sector| (sent.start..=sent.end).contains(sector));
+        if landed == Some(self.end_sector()) {
+            // SAFETY: `self` is not used or dropped afterwards.
+            unsafe { ManuallyDrop::new(self).finish(bindings::BLK_STS_OK) };
+            return None;
+        }
+        // SAFETY: We own the `BioClone`. `done` stays below the size of the original.
+        unsafe {
+            (*bio_clone).is_unanswered = false;
+            // CAST: It is less than the size of a bio.
+            (*bio_clone).done += landed.map_or(0, |sector| (sector - sent.start) as u32);
+        }
+        Some(self)
+    }
+
     /// Like [`Bio::forward`].
     pub fn forward(mut self, path: &impl BioTarget) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
@@ -361,7 +456,8 @@ impl<T: HeadOperations> RequeuedBio<T> {
         }
     }
 
-    pub(super) fn give_back(self) {
+    /// Passes the bio to [`HeadOperations::returned`]. Any context.
+    pub fn give_back(self) {
         let _keeps_head = rcu::read_lock();
         // SAFETY: The bio keeps its disk open until it ends. From then on `had_returns` makes
         // freeing wait for the RCU section.
@@ -382,6 +478,9 @@ impl<T: HeadOperations> RequeuedBio<T> {
             let head = HeadPrivate::<T>::of(disk_of(self.0));
             let original = self.bio_clone().map_or(self.0, |bio_clone| {
                 let original = (*bio_clone).original;
+                if (*bio_clone).is_tracked {
+                    T::tracked_bio_ended(&head.data);
+                }
                 bindings::mempool_free(bio_clone.cast(), head.clone_pool.as_ptr());
                 original
             });

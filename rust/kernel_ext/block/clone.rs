@@ -13,6 +13,10 @@ pub(super) struct BioClone<D = ()> {
     pub(super) done: u32,
     /// Where the next clone starts if this one succeeds, or 0 if this is the last.
     pub(super) next: u32,
+    /// Whether the end of the bio is reported to the driver.
+    pub(super) is_tracked: bool,
+    /// Whether the last clone of a zoned write got no answer.
+    pub(super) is_unanswered: bool,
     /// The driver's. It comes last, so that the rest is in the same place whatever its type.
     pub(super) data: D,
 }

@@ -15,6 +15,7 @@ use super::{
     head_private::HeadPrivate,
     limits::Limits,
     pr_ops,
+    sectors::Openers,
     zone_order::ZoneOrder,
     zoned::{
         is_oversized_append,
@@ -78,6 +79,7 @@ impl<T: HeadOperations> HeadDisk<T> {
         ops: bindings::block_device_operations {
             owner: THIS_MODULE,
             submit_bio: Some(Self::submit_callback),
+            release: Some(Self::release_callback),
             ioctl: Some(Self::ioctl_callback),
             #[cfg(CONFIG_COMPAT)]
             compat_ioctl: Some(bindings::blkdev_compat_ptr_ioctl),
@@ -222,7 +224,7 @@ impl<T: HeadOperations> HeadDisk<T> {
     }
 
     #[inline]
-    fn private(&self) -> &HeadPrivate<T> {
+    pub(super) fn private(&self) -> &HeadPrivate<T> {
         // SAFETY: We own a reference to the disk.
         unsafe { HeadPrivate::of(self.disk) }
     }
@@ -297,6 +299,14 @@ impl<T: HeadOperations> HeadDisk<T> {
         };
         // SAFETY: These are the arguments of this call, and the zones of its disk.
         unsafe { ZoneReport::serve(&*head.data, zones, disk, sector, count, arguments) }
+    }
+
+    /// # Safety
+    ///
+    /// Only the block layer may call this, for a `HeadDisk<T>`.
+    unsafe extern "C" fn release_callback(disk: *mut bindings::gendisk) {
+        // SAFETY: The caller holds the disk during the call.
+        unsafe { T::closed(&HeadPrivate::<T>::of(disk).data, Openers::of(disk)) };
     }
 
     /// # Safety

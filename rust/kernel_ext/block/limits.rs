@@ -213,6 +213,7 @@ impl Limits {
             self.max_discard_sectors * u32::from(fits(self.physical_block_size));
         raw.discard_granularity =
             self.discard_granularity * u32::from(fits(self.discard_granularity));
+        // With more, `Request::changed_sectors` would miss some.
         raw.max_discard_segments = 1;
 
         let block_sectors = self.block_size >> SECTOR_SHIFT;

@@ -29,6 +29,10 @@ use super::{
         Source, //
     },
     requeue::Stolen,
+    sectors::{
+        changed_by,
+        Openers, //
+    },
     zoned::ZoneOperation, //
 };
 use crate::{
@@ -42,6 +46,7 @@ use core::{
         self,
         ManuallyDrop, //
     },
+    ops::Range,
     ptr::{
         self,
         NonNull, //
@@ -252,6 +257,25 @@ impl<T: PathOperations> Request<T> {
         // original outlives its clone.
         let flags = unsafe { (*original_of((*self.as_raw()).bio)).bi_opf };
         ZoneOperation::from_flags(flags).map_or(Operation::Other, Operation::Zone)
+    }
+
+    /// Like [`Bio::changed_sectors`](super::Bio::changed_sectors). A passthrough request may change
+    /// any.
+    pub fn changed_sectors(&self) -> Range<u64> {
+        let flags = match self.operation() {
+            _ if self.is_passthrough() => return 0..u64::MAX,
+            Operation::Zone(ZoneOperation::ResetAll) => bindings::REQ_OP_ZONE_RESET_ALL,
+            // SAFETY: We own the request.
+            _ => unsafe { (*self.as_raw()).cmd_flags },
+        };
+        let zones = self.path().head.private().zoned.as_deref();
+        changed_by(flags, (self.sector(), self.bytes()), zones)
+    }
+
+    /// Those who have its head disk open.
+    pub fn openers(&self) -> Openers<'_> {
+        // SAFETY: The request holds its path disk, which holds the head disk.
+        unsafe { Openers::of(self.path().head.as_raw()) }
     }
 
     /// Tells the submitter of an append where its data starts.

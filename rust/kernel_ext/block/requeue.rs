@@ -10,11 +10,17 @@ use super::{
         TRY_AGAIN, //
     },
     bio_list::BioList,
-    clone::is_clone,
+    clone::{
+        is_clone,
+        BioClone, //
+    },
     head_private::HeadPrivate, //
 };
 use crate::bindings;
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    mem, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -98,6 +104,28 @@ impl<T: HeadOperations> Stolen<T> {
         }
         // INVARIANT: Established by the loop.
         (Self(list, PhantomData), any_split)
+    }
+
+    /// Notes that the target may have carried out these bios. A zoned write cannot simply be
+    /// repeated then: see [`RequeuedBio::unanswered_sectors`].
+    pub fn mark_unanswered(&mut self) {
+        let mut unmarked = mem::take(&mut self.0);
+        while let Some(bio) = unmarked.pop() {
+            // SAFETY: We own the bio, which is aimed at a `HeadDisk<T>` by the type invariant. A
+            // clone without a pool is no split, and so is that of a `BioClone`.
+            unsafe {
+                let zones = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk)
+                    .zoned
+                    .as_ref();
+                if is_clone(bio)
+                    && (*bio).bi_pool.is_null()
+                    && zones.is_some_and(|zones| zones.bucket_of(bio).is_some())
+                {
+                    (*bio.cast::<BioClone>()).is_unanswered = true;
+                }
+                self.0.push(bio);
+            }
+        }
     }
 
     /// Adds the bios of `other` at the end.

@@ -212,8 +212,8 @@ pub(super) unsafe fn is_oversized_append(bio: *mut bindings::bio) -> bool {
 ///
 /// # Safety
 ///
-/// The caller must own `clone`, a fresh one of a `BioClone`. `done` is 0 or an earlier result for
-/// it.
+/// The caller must own `clone`, a fresh one of a `BioClone`. `done` must be less than its
+/// sectors.
 pub(super) unsafe fn cut_to_fit(clone: *mut bindings::bio, done: u32) -> Option<u32> {
     // SAFETY: The clone is the caller's and keeps its disk, and each cut lies within it.
     unsafe {

@@ -217,7 +217,7 @@ impl<'a> Message<'a> {
     }
 
     /// Adds as much of `range` of a request's data as fits. If `lend`, the message may be sent
-    /// without copying; see [`Stream::holds_pages`](super::Stream::holds_pages).
+    /// without copying; see [`Stream::has_packets_out`](super::Stream::has_packets_out).
     #[inline]
     pub fn push_pages(&mut self, source: Source<'a>, range: Range<u32>, lend: bool) {
         let end = self.length + range.len();

@@ -158,9 +158,11 @@ impl<T: StreamEvents> Stream<T> {
         drop(owner);
     }
 
-    /// Whether some packet, here or in a device's queue, still refers to pages sent uncopied.
-    pub fn holds_pages(&self) -> bool {
-        self.zero_copy.in_use()
+    /// Whether some packet of a stream that has been aborted is still in a queue of this machine,
+    /// or still refers to pages sent uncopied.
+    pub fn has_packets_out(&self) -> bool {
+        // SAFETY: The socket is valid.
+        self.zero_copy.in_use() || unsafe { bindings::ext_sk_has_packets_out(self.sock) }
     }
 
     /// Polls the network device once, if `net.core.busy_read` allows. What has arrived goes to

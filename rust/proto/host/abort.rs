@@ -2,16 +2,20 @@
 
 //! Ending one command that has outlasted `io_timeout`, and sparing the others on its association.
 //!
-//! Neither Abort nor Cancel is taken at its word. Only the command's own completion counts, and if
-//! that does not come in [`ABORT_TIME`], the association is replaced.
+//! If the command's own completion does not come in [`ABORT_TIME`], the association is replaced. The
+//! command is then fenced, unless its abort [`was_immediate`].
 
 use crate::{
-    command::Command,
+    command::{
+        Command,
+        Reply, //
+    },
     effects::{
         Effects,
         EffectsLog, //
     },
     opcode::nvm,
+    registers::Version,
     time::millis, //
 };
 use core::time::Duration;
@@ -43,10 +47,38 @@ impl Overdue {
     }
 }
 
+/// Whether a controller of this `version` tells an immediate Abort from others (TP4097). Earlier, the
+/// same bit promised nothing about the medium.
+pub fn reports_immediate(version: Version) -> bool {
+    version >= Version::new(2, 1, 0)
+}
+
+/// Whether `reply` to a [`remedy`](Overdue::remedy) that was sent on the queue `via` promises that
+/// the command will not touch the medium again.
+pub fn was_immediate(via: u16, reply: Reply, version: Version) -> bool {
+    let is_immediate = match via {
+        // Abort clears bit 0, and Cancel counts such commands in the low 16 bits.
+        0 => reports_immediate(version) && reply.result & 1 == 0,
+        _ => reply.result & 0xffff == 1,
+    };
+    reply.status.is_success() && is_immediate
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::status::Status;
     use zerocopy::FromZeros;
+
+    #[test]
+    fn only_tp4097_makes_an_abort_immediate() {
+        let (old, new) = (Version::new(2, 0, 0), Version::new(2, 1, 0));
+        let result = |value| Reply::new(Status::SUCCESS, value);
+        assert!(was_immediate(0, result(0), new) && was_immediate(3, result(1), old));
+        assert!(!was_immediate(0, result(0), old) && !was_immediate(0, result(1), new));
+        assert!(!was_immediate(3, result(0), new) && !was_immediate(3, result(1 << 16), new));
+        assert!(!was_immediate(0, Reply::new(Status::INTERNAL, 0), new));
+    }
 
     #[test]
     fn cancel_is_used_where_it_is_offered_and_fits() {

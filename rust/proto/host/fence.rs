@@ -6,6 +6,9 @@
 //! out, and then needs CQT to stop what it has begun (Base Specification 2.2, section 9.6.2).
 //! Retrying or failing the write before then would let its owner write the same blocks again, and
 //! the old data could land on top (annex B.6.1).
+//!
+//! So a fence stands until there is [`Proof`] that the controller has stopped, or else until those
+//! times have passed.
 
 use crate::{
     time::{
@@ -38,6 +41,19 @@ pub const POLL_INTERVAL: Duration = millis(8);
 
 /// How soon a standing fence notices that the user has changed its length.
 const RECHECK_INTERVAL: Duration = millis(500);
+
+/// How long packets may stay in the host's queues before that is reported. With `fencing=off` it is
+/// all that they are waited for.
+const PACKET_TIME: Duration = seconds(1);
+
+/// How long a witness's word that the controller exists counts. It is asked once a second.
+const EXISTENCE_TIME: Duration = seconds(3);
+
+/// Packets or a witness can keep the timer from ending a fence for `ctrl_loss_tmo`, but at least this.
+const SHORTEST_OVERRULING: Duration = seconds(30);
+
+/// What stands in for a `ctrl_loss_tmo` of `off` there.
+const DEFAULT_OVERRULING: Duration = seconds(600);
 
 /// How long writes of unknown outcome are held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,21 +116,119 @@ impl fmt::Display for Fencing {
     }
 }
 
+/// Where a write is sent again while its fence stands. See [`suspects`](super::suspects).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RangeUse {
+    /// Nowhere.
+    Never,
+    /// Where no other host can write the sectors.
+    #[default]
+    Auto,
+    /// Everywhere, as the user says that no other host writes the volume.
+    Always,
+}
+
+/// What `fencing` in sysfs sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    /// The timer.
+    pub fencing: Fencing,
+    /// Anything but `Auto` comes with a timer of `Auto`.
+    pub ranges: RangeUse,
+}
+
+impl Mode {
+    /// Parses `range`, `strict`, or what [`Fencing::parse`] takes.
+    pub fn parse(text: &[u8]) -> Result<Self, ValueError> {
+        let (fencing, ranges) = if value::is_word(text, "range") {
+            (Fencing::Auto, RangeUse::Always)
+        } else if value::is_word(text, "strict") {
+            (Fencing::Auto, RangeUse::Never)
+        } else {
+            (Fencing::parse(text)?, RangeUse::Auto)
+        };
+        Ok(Self { fencing, ranges })
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ranges {
+            RangeUse::Never => f.write_str("strict"),
+            RangeUse::Auto => self.fencing.fmt(f),
+            RangeUse::Always => f.write_str("range"),
+        }
+    }
+}
+
 /// The user's settings for a controller's fences, which also apply to one that stands.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// `fencing` in sysfs.
-    pub fencing: Fencing,
+    pub mode: Mode,
     /// `fence_margin_ms` in sysfs, which stands in for a CQT of 0.
     pub margin: Duration,
+    /// `ctrl_loss_tmo`.
+    pub loss: Option<Duration>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            fencing: Fencing::default(),
+            mode: Mode::default(),
             margin: millis(DEFAULT_MARGIN_MS),
+            loss: None,
         }
+    }
+}
+
+impl Settings {
+    /// How long after the close packets or a witness can keep the timer from ending a fence.
+    fn overruling(self) -> Duration {
+        match self.mode.fencing {
+            Fencing::Off => PACKET_TIME,
+            _ => SHORTEST_OVERRULING.max(self.loss.unwrap_or(DEFAULT_OVERRULING)),
+        }
+    }
+}
+
+/// What shows that a controller runs no more commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// See [`Fence::shutdown_confirmed`].
+    Shutdown,
+    /// A witness has refused its CNTLID.
+    Probe,
+    /// A witness's node has given its CNTLID to a newer controller.
+    Reuse,
+    /// A Cross-Controller Reset has succeeded.
+    Reset,
+}
+
+/// Why a fence has ended. It displays as the rest of a sentence in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The controller has stopped.
+    Proved(Proof),
+    /// The timer has run out.
+    Timer,
+    /// The timer has run out, without waiting any longer for packets in the host's queues.
+    DespitePackets,
+    /// The timer has run out, and a witness has said for too long that the controller exists.
+    DespiteWitness,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Proved(Proof::Shutdown) => "the old controller has shut down",
+            Self::Proved(Proof::Probe) => "a probe found the old controller gone",
+            Self::Proved(Proof::Reuse) => "a new controller has the old one's ID",
+            Self::Proved(Proof::Reset) => "another controller has reset the old one",
+            Self::Timer => "its timer ran out, without proof",
+            Self::DespitePackets => "its timer ran out, though packets were still queued here",
+            Self::DespiteWitness => "its timer ran out, though the target still has the controller",
+        })
     }
 }
 
@@ -190,8 +304,13 @@ pub enum CloseStep {
 pub enum Action<L> {
     /// Poll again after this time.
     Wait(Duration),
-    /// The old controller runs no more commands. Let these go, and whoever else has waited.
-    Release(Held<L>),
+    /// Log that packets of the closed connection are stuck in this host, and poll again.
+    ReportPackets,
+    /// Call [`Suspects::retry_ranges`](super::suspects::Suspects::retry_ranges), and poll again.
+    RetryRanges(RangeUse),
+    /// Let these go, and whoever else has waited, and remove the fence's suspects. The ending is
+    /// given if anything has waited.
+    Release(Held<L>, Option<Ending>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -220,7 +339,13 @@ pub struct Fence<L> {
     required: bool,
     /// Known from Identify Controller on.
     timers: Option<TargetTimers>,
-    shut_down: bool,
+    proof: Option<Proof>,
+    /// When a witness last said that the controller exists.
+    existed_at: Option<Instant>,
+    closed_at: Option<Instant>,
+    has_reported_packets: bool,
+    /// That of the last [`Action::RetryRanges`].
+    ranges: Option<RangeUse>,
     /// When the network let go of the last of the data.
     quiet_since: Option<Instant>,
 }
@@ -247,13 +372,16 @@ impl<L: Default> Fence<L> {
         }
     }
 
-    /// Gives the list to which the request that is in `doubt` must be added.
+    /// Gives the list to which the request that is in `doubt` must be added, or `None` if it goes
+    /// back to its head now. It `is_listed` if its volume's [`Suspects`](super::suspects::Suspects)
+    /// have it, which then hold it.
     #[must_use]
-    pub fn hold(&mut self, doubt: InDoubt) -> &mut L {
+    pub fn hold(&mut self, doubt: InDoubt, is_listed: bool) -> Option<&mut L> {
         self.require();
         match doubt.may_resubmit {
-            true => &mut self.held.resubmit,
-            false => &mut self.held.fail,
+            true if is_listed => None,
+            true => Some(&mut self.held.resubmit),
+            false => Some(&mut self.held.fail),
         }
     }
 
@@ -305,33 +433,81 @@ impl<L: Default> Fence<L> {
         Some(step)
     }
 
-    /// Reports that CSTS.SHST reads "complete", after which no command runs.
-    pub fn shutdown_confirmed(&mut self) {
-        self.shut_down = true;
+    /// Whether a shutdown that the target confirms is proof. nvmet confirms one while commands still
+    /// run, and only a target that reports CQT has promised not to.
+    pub fn trusts_shutdown(&self) -> bool {
+        self.timers.is_some_and(|timers| !timers.quiesce.is_zero())
     }
 
-    /// How long the fence stands, if anything waits for it.
-    pub fn length(&self, settings: Settings) -> Option<Duration> {
-        let timers = self.timers.filter(|_| !self.shut_down);
-        let length = timers.map(|timers| settings.fencing.hold(timers, settings.margin));
-        self.required.then(|| length.unwrap_or(Duration::ZERO))
+    /// Reports that CSTS.SHST reads "complete". SPDK sets CSTS.CFS too if it has stopped waiting
+    /// for commands, so with that the shutdown `has_failed`.
+    pub fn shutdown_confirmed(&mut self, has_failed: bool) {
+        if self.trusts_shutdown() && !has_failed {
+            self.proved(Proof::Shutdown);
+        }
+    }
+
+    /// Reports that the controller runs no more commands, and tells whether to poll now. If not, the
+    /// association has yet to be closed.
+    pub fn proved(&mut self, proof: Proof) -> bool {
+        self.proof.get_or_insert(proof);
+        self.closed_at.is_some() && !self.has_ended()
+    }
+
+    /// Reports that a witness says that the target still has the controller.
+    pub fn controller_exists(&mut self, now: Instant) {
+        self.existed_at = Some(now);
+    }
+
+    /// The time that the timer would run.
+    pub fn timer(&self, settings: Settings) -> Duration {
+        let hold = |timers| settings.mode.fencing.hold(timers, settings.margin);
+        self.timers.map_or(Duration::ZERO, hold)
+    }
+
+    /// Whether the association has been closed, and something waits that proof would let go.
+    pub fn awaits_proof(&self) -> bool {
+        self.phase == Phase::Standing && self.required && self.proof.is_none()
     }
 
     /// Looks at the fence of a closed association.
     ///
-    /// Its time starts once no queue `holds_pages`: until then the network may yet deliver a write.
-    pub fn poll(&mut self, settings: Settings, holds_pages: bool, now: Instant) -> Action<L> {
-        if let Some(length) = self.length(settings) {
-            if holds_pages {
-                return Action::Wait(POLL_INTERVAL);
+    /// Its timer starts once this host no longer `has_packets` of it, which may deliver a write.
+    pub fn poll(&mut self, settings: Settings, has_packets: bool, now: Instant) -> Action<L> {
+        let age = now - *self.closed_at.get_or_insert(now);
+        let may_overrule = age < settings.overruling();
+        let ending = match self.proof {
+            _ if !self.required => None,
+            Some(proof) => Some(Ending::Proved(proof)),
+            None if has_packets && may_overrule => {
+                return match age >= PACKET_TIME
+                    && !mem::replace(&mut self.has_reported_packets, true)
+                {
+                    true => Action::ReportPackets,
+                    false => Action::Wait(POLL_INTERVAL),
+                }
             }
-            let end = *self.quiet_since.get_or_insert(now) + length;
-            if now < end {
-                return Action::Wait(RECHECK_INTERVAL.min(end - now));
+            None => {
+                let (timer, ranges) = (self.timer(settings), settings.mode.ranges);
+                let end = *self.quiet_since.get_or_insert(now) + timer;
+                let exists =
+                    !timer.is_zero() && self.existed_at.is_some_and(|at| now - at < EXISTENCE_TIME);
+                if self.ranges.replace(ranges) != Some(ranges) {
+                    return Action::RetryRanges(ranges);
+                } else if now < end {
+                    return Action::Wait(RECHECK_INTERVAL.min(end - now));
+                } else if exists && may_overrule {
+                    return Action::Wait(RECHECK_INTERVAL);
+                }
+                Some(match (exists, has_packets) {
+                    (true, _) => Ending::DespiteWitness,
+                    (false, true) => Ending::DespitePackets,
+                    (false, false) => Ending::Timer,
+                })
             }
-        }
+        };
         self.phase = Phase::Ended;
-        Action::Release(mem::take(&mut self.held))
+        Action::Release(mem::take(&mut self.held), ending)
     }
 
     /// Whether [`Action::Release`] has been given.
@@ -360,12 +536,12 @@ mod tests {
 
     #[test]
     fn settings_read_back() {
-        for text in ["auto", "off", "2500"] {
+        for text in ["auto", "off", "2500", "range", "strict"] {
             let typed = format!("{text}\n");
-            assert_eq!(Fencing::parse(typed.as_bytes()).unwrap().to_string(), text);
+            assert_eq!(Mode::parse(typed.as_bytes()).unwrap().to_string(), text);
         }
-        assert!(Fencing::parse(b"soon").is_err());
-        assert!(Fencing::parse(b"-5").is_err());
+        assert!(Mode::parse(b"soon").is_err());
+        assert!(Mode::parse(b"-5").is_err());
     }
 
     fn holding() -> Fence<u32> {
@@ -374,7 +550,7 @@ mod tests {
             keep_alive: seconds(5),
             ..Default::default()
         });
-        *fence.hold(InDoubt::new(true)) += 1;
+        *fence.hold(InDoubt::new(true), false).unwrap() += 1;
         fence
     }
 
@@ -382,29 +558,84 @@ mod tests {
     fn a_new_keep_alive_timeout_shortens_the_fence_only_once_confirmed() {
         let (mut fence, settings) = (holding(), Settings::default());
         assert_eq!(fence.keep_alive_may_become(seconds(1)), seconds(5));
-        assert_eq!(fence.length(settings), Some(seconds(11)));
+        assert_eq!(fence.timer(settings), seconds(11));
         fence.keep_alive_is(seconds(1));
-        assert_eq!(fence.length(settings), Some(seconds(3)));
+        assert_eq!(fence.timer(settings), seconds(3));
         fence.keep_alive_may_become(seconds(9));
-        assert_eq!(fence.length(settings), Some(seconds(19)));
+        assert_eq!(fence.timer(settings), seconds(19));
+    }
+
+    /// When and why `fence` ends. `step` gets the time, and tells whether there are packets.
+    fn end_of(
+        mut fence: Fence<u32>,
+        mut settings: Settings,
+        step: impl Fn(&mut Fence<u32>, &mut Settings, Instant) -> bool,
+    ) -> (u64, Ending) {
+        let mut now = Instant::default();
+        loop {
+            let has_packets = step(&mut fence, &mut settings, now);
+            match fence.poll(settings, has_packets, now) {
+                Action::Wait(time) => now = now + time,
+                Action::ReportPackets | Action::RetryRanges(_) => assert!(!fence.has_ended()),
+                Action::Release(held, ending) => {
+                    assert!(held.resubmit == 1 && fence.has_ended());
+                    return (now.0.as_secs(), ending.unwrap());
+                }
+            }
+        }
     }
 
     #[test]
     fn switching_fencing_off_ends_a_fence_that_stands() {
-        let (mut fence, mut settings, now) = (holding(), Settings::default(), Instant::default());
-        assert_eq!(
-            fence.poll(settings, false, now),
-            Action::Wait(RECHECK_INTERVAL)
-        );
-        assert!(!fence.has_ended());
-        settings.fencing = Fencing::Off;
-        assert_eq!(
-            fence.poll(settings, false, now),
-            Action::Release(Held {
-                resubmit: 1,
-                fail: 0
+        let ended = end_of(holding(), Settings::default(), |_, settings, now| {
+            if now.0 >= seconds(2) {
+                settings.mode.fencing = Fencing::Off;
+            }
+            false
+        });
+        assert_eq!(ended, (2, Ending::Timer));
+    }
+
+    #[test]
+    fn stuck_packets_delay_the_timer_for_a_bounded_time() {
+        let with_loss = |loss: Option<u32>| Settings {
+            loss: loss.map(seconds),
+            ..Settings::default()
+        };
+        let stuck = |settings| end_of(holding(), settings, |_, _, _| true);
+        assert_eq!(stuck(with_loss(Some(100))), (111, Ending::DespitePackets));
+        assert_eq!(stuck(with_loss(Some(0))).0, 41);
+        assert_eq!(stuck(with_loss(None)).0, 611);
+        let mut off = Settings::default();
+        off.mode.fencing = Fencing::Off;
+        assert_eq!(stuck(off).0, 1);
+    }
+
+    #[test]
+    fn a_witness_outranks_the_timer_for_a_bounded_time() {
+        let exists_for = |secs| {
+            end_of(holding(), Settings::default(), |fence, _, now| {
+                if now.0 <= seconds(secs) {
+                    fence.controller_exists(now);
+                }
+                false
             })
-        );
-        assert!(fence.has_ended());
+        };
+        assert_eq!(exists_for(2), (11, Ending::Timer));
+        assert_eq!(exists_for(20), (23, Ending::Timer));
+        assert_eq!(exists_for(9999), (600, Ending::DespiteWitness));
+    }
+
+    #[test]
+    fn a_shutdown_is_proof_only_with_cqt_and_without_cfs() {
+        let after_shutdown = |quiesce, has_failed| {
+            let mut fence = holding();
+            fence.timers.as_mut().unwrap().quiesce = millis(quiesce);
+            fence.shutdown_confirmed(has_failed);
+            end_of(fence, Settings::default(), |_, _, _| false).1
+        };
+        assert_eq!(after_shutdown(1, false), Ending::Proved(Proof::Shutdown));
+        assert_eq!(after_shutdown(0, false), Ending::Timer);
+        assert_eq!(after_shutdown(1, true), Ending::Timer);
     }
 }

@@ -137,6 +137,8 @@ pub struct Attempt {
     pub has_secret: bool,
     /// Whether the host has asked the target to abort it, as it had timed out.
     pub timed_out: bool,
+    /// Whether its abort [`was_immediate`](super::abort::was_immediate).
+    pub is_stopped: bool,
 }
 
 /// A Path Related Status (Base Specification 2.2, section 4.2.3), for
@@ -208,10 +210,17 @@ impl Retries {
             outcome,
             has_secret,
             timed_out,
+            is_stopped,
         } = attempt;
+        let outcome = match outcome {
+            Outcome::Unknown if is_stopped => {
+                Outcome::Answered(Reply::new(Status::ABORT_REQUESTED, 0))
+            }
+            other => other,
+        };
         // A target may set DNR on the status that the host itself has asked for.
         let aborted = matches!(outcome, Outcome::Answered(reply)
-            if timed_out && reply.status.kind() == Status::ABORT_REQUESTED);
+            if (timed_out || is_stopped) && reply.status.kind() == Status::ABORT_REQUESTED);
         let mut disposition = match aborted {
             true => Disposition::FailOver,
             false => rules.decide(outcome, effect != Effect::Harmless, self.count),
@@ -375,6 +384,7 @@ mod tests {
                 outcome,
                 has_secret: false,
                 timed_out: false,
+                is_stopped: false,
             };
             Retries::default().judge(RULES, attempt, Instant::default())
         };
@@ -397,6 +407,7 @@ mod tests {
                 outcome: Outcome::Answered(Reply::new(status, 0)),
                 has_secret: false,
                 timed_out,
+                is_stopped: false,
             };
             Retries::default().judge(RULES, attempt, Instant::default())
         };

@@ -310,6 +310,16 @@ wire_struct! {
 impl TermReq {
     /// The most data that may follow.
     pub const MAX_DATA: usize = 128;
+
+    /// An H2CTermReq without data.
+    pub fn from_host(status: TermStatus, information: u32) -> Self {
+        Self {
+            header: Header::new(PduType::H2cTermReq, Digests::NONE, 0),
+            fes: status.0.into(),
+            fei: information.into(),
+            reserved: [0; 10],
+        }
+    }
 }
 
 /// The reason in a [`TermReq`].

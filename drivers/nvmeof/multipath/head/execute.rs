@@ -19,6 +19,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::nvme::params;
 use nvmeof_proto::{
     command::{
         Command,
@@ -29,6 +30,7 @@ use nvmeof_proto::{
         multipath::Availability,
         retry::SyncRetries, //
     },
+    time::seconds,
 };
 
 /// How often a command that waits for a path looks again.
@@ -60,6 +62,12 @@ impl Head {
                 return Ok((outcome, data));
             }
         }
+    }
+
+    /// Waits until no write to the volume is in doubt, before a command that may change any of it
+    /// or pass it to another host. Can be killed.
+    pub(crate) fn wait_for_fence(&self) -> Result {
+        self.volume.wait_for_fence(seconds(params::io_timeout()))
     }
 
     /// The most data that [`execute`](Self::execute) can move now.
@@ -108,7 +116,12 @@ fn execute_once(
     only_reads: bool,
 ) -> Result<(Outcome, Data)> {
     let limit = path.controller.io_timeout();
-    match association.execute(QueueKind::Io, command, !only_reads, limit) {
+    match association.execute(
+        QueueKind::Io(&path.head.volume),
+        command,
+        !only_reads,
+        limit,
+    ) {
         Ok(ended) => Ok(ended),
         Err(cause)
             if association.waiter().failure().is_some() || matches!(cause, Cause::Timeout(_)) =>

@@ -121,6 +121,8 @@ impl Reservations for Head {
             .data()
             .try_for_each(|byte| data.push(byte, GFP_KERNEL));
         pushed.map_err(Error::from)?;
+        self.volume.note_reservations();
+        self.wait_for_fence()?;
         self.await_path()?;
         check(self.execute(change.command(self.nsid), &data)?.0)
     }

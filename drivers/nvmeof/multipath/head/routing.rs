@@ -3,6 +3,7 @@
 //! A head's I/O: choosing a path for each bio, and requeueing those that have none.
 
 use super::{
+    zones,
     DiskWork,
     Head, //
 };
@@ -29,6 +30,7 @@ use kernel_ext::{
         plugged,
         Bio,
         HeadOperations,
+        Openers,
         RequeueList,
         RequeuedBio, //
     },
@@ -50,6 +52,7 @@ use nvmeof_proto::host::{
         Action,
         SECOND_LOOK_DELAY, //
     },
+    suspects::Origin,
 };
 
 impl HeadOperations for Head {
@@ -57,20 +60,16 @@ impl HeadOperations for Head {
 
     #[inline]
     fn submit(this: &Arc<Self>, bio: Bio<Self>) {
-        let paths = this.paths.read();
-        let forwarded = match this.choose(&paths) {
-            Some(path) => bio.forward(&*path),
-            None => {
-                this.requeue.requeues.count();
-                Err(bio.requeue())
-            }
-        };
-        if let Err(bio) = forwarded {
-            this.park(bio, Duration::ZERO);
+        if this.volume.is_fenced() {
+            return this.submit_beside_fence(bio);
         }
+        this.route(bio);
     }
 
-    fn returned(this: &Arc<Self>, mut bio: RequeuedBio<Self>) {
+    fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
+        let Some(mut bio) = this.volume.admit(bio, Origin::Path) else {
+            return;
+        };
         let transition_secs = this.subsystem.info.ana.map_or(0, |ana| ana.transition_secs);
         let limit = refusal_limit(this.requeue.timer().inaccessible_limit, transition_secs);
         match bio
@@ -85,9 +84,18 @@ impl HeadOperations for Head {
                     this,
                     "failing I/O that the paths keep refusing: inaccessible_tmo has passed"
                 );
-                this.requeue.failures.count();
-                bio.fail();
+                this.fail(bio);
             }
+        }
+    }
+
+    fn tracked_bio_ended(this: &Arc<Self>) {
+        this.volume.tracked_bio_ended();
+    }
+
+    fn closed(this: &Arc<Self>, remaining: Openers<'_>) {
+        if this.volume.is_fenced() {
+            this.volume.wait_after_close(remaining);
         }
     }
 
@@ -102,6 +110,42 @@ impl HeadOperations for Head {
 }
 
 impl Head {
+    #[inline(always)]
+    fn route(self: &Arc<Self>, bio: Bio<Self>) {
+        let paths = self.paths.read();
+        let forwarded = match self.choose(&paths) {
+            Some(path) => bio.forward(&*path),
+            None => {
+                self.requeue.requeues.count();
+                Err(bio.requeue())
+            }
+        };
+        if let Err(bio) = forwarded {
+            self.park(bio, Duration::ZERO);
+        }
+    }
+
+    #[cold]
+    fn submit_beside_fence(self: &Arc<Self>, bio: Bio<Self>) {
+        if self.volume.is_clear(bio.changed_sectors()) {
+            self.route(bio);
+        } else if let Some(bio) = self.volume.admit(bio.requeue(), Origin::Head) {
+            self.park(bio, Duration::ZERO);
+        }
+    }
+
+    /// Fails a bio that no path takes, or holds it for as long as it could still land.
+    fn fail(self: &Arc<Self>, bio: RequeuedBio<Self>) {
+        let bio = match self.volume.may_still_change(bio.changed_sectors()) {
+            true => self.volume.admit(bio, Origin::Path),
+            false => Some(bio),
+        };
+        if let Some(bio) = bio {
+            self.requeue.failures.count();
+            bio.fail();
+        }
+    }
+
     #[inline(always)]
     fn choose<'a>(&self, paths: &'a Members<'_, PathDisk>) -> Option<ArcBorrow<'a, PathDisk>> {
         self.paths.choose(self.subsystem.policy(), paths)
@@ -129,7 +173,11 @@ impl Head {
 fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration> {
     let (mut waiting, started) = (mem::take(bios), now());
     let mut soonest = None;
-    while let Some(mut bio) = waiting.pop() {
+    while let Some(bio) = waiting.pop() {
+        let admitted = head.volume.admit(bio, Origin::Head);
+        let Some(mut bio) = admitted.and_then(|bio| zones::skip_what_landed(head, bio)) else {
+            continue;
+        };
         let wait = bio
             .data_mut()
             .map_or(Duration::ZERO, |failovers| failovers.wait(started));
@@ -139,6 +187,7 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
             .is_zero()
             .then(|| head.paths.choose_again(policy, &paths, end))
         {
+            Some(Some(_)) if bio.unanswered_sectors().is_some() => Some(bio),
             Some(Some(path)) => bio.forward(&*path).err(),
             Some(None) => {
                 bios.push(bio);
@@ -154,11 +203,10 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
     soonest
 }
 
-fn fail_waiting(head: &Head, mut bios: RequeueList<Head>) {
+fn fail_waiting(head: &Arc<Head>, mut bios: RequeueList<Head>) {
     log_limited!(pr_warn, head, "no path: failing I/O");
     while let Some(bio) = bios.pop() {
-        head.requeue.failures.count();
-        bio.fail();
+        head.fail(bio);
     }
 }
 

@@ -10,13 +10,17 @@ use crate::{
     base::InWords,
     transport::Data, //
 };
-use core::time::Duration;
+use core::{
+    ops::Range,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 use kernel_ext::{
     block::{
+        RequeuedBio,
         ZoneCondition,
         ZoneReport,
         ZoneReports,
@@ -27,6 +31,7 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::Outcome,
     zoned::{
+        Zone,
         ZoneError,
         ZoneState, //
     },
@@ -50,15 +55,17 @@ fn condition_of(state: ZoneState) -> ZoneCondition {
     }
 }
 
-impl ZoneReports for Head {
-    fn report_zones(&self, report: &mut ZoneReport) -> Result {
+impl Head {
+    /// Gives `take` each zone of one report, which has at least the first of `wanted`. Fails with
+    /// `EAGAIN` if no path has served it.
+    fn read_zones(&self, wanted: Range<u32>, mut take: impl FnMut(Zone) -> Result) -> Result {
         let zones = self.format.zones.ok_or(EOPNOTSUPP)?;
-        self.await_path()?;
         let room = self.max_transfer()?.min(MAX_REPORT);
-        let (command, length) = zones.report(self.nsid, report.wanted(), room);
+        let (command, length) = zones.report(self.nsid, wanted.clone(), room);
         let zeroes = Data::from_elem(0, length as usize, GFP_KERNEL)?;
-        let (Outcome::Answered(reply), data) = self.execute(command, &zeroes)? else {
-            return Err(EIO);
+        let (reply, data) = match self.execute(command, &zeroes)? {
+            (Outcome::Answered(reply), data) if !reply.status.is_ana_error() => (reply, data),
+            _ => return Err(EAGAIN),
         };
         if !reply.status.is_success() {
             log_limited!(pr_warn, self, "a zone report failed: {reply}");
@@ -68,13 +75,57 @@ impl ZoneReports for Head {
             log_limited!(pr_warn, self, "bad zone report: {}", error.words());
             EIO
         };
-        let shift = u32::from(self.format.blocks.shift) - SECTOR_SHIFT;
-        for zone in zones.reported(report.wanted(), &data).map_err(malformed)? {
-            let zone = zone.map_err(malformed)?;
+        let mut reported = zones.reported(wanted, &data).map_err(malformed)?;
+        reported.try_for_each(|zone| take(zone.map_err(malformed)?))
+    }
+
+    fn sectors_per_block_shift(&self) -> u32 {
+        u32::from(self.format.blocks.shift) - SECTOR_SHIFT
+    }
+
+    /// The write pointer of the zone that has `sector`, if the zone has one.
+    fn write_pointer(&self, sector: u64) -> Result<Option<u64>> {
+        let (zones, shift) = (
+            self.format.zones.ok_or(EOPNOTSUPP)?,
+            self.sectors_per_block_shift(),
+        );
+        let size = u64::from(zones.blocks) << shift;
+        let number = u32::try_from(sector.checked_div(size).ok_or(EINVAL)?)?;
+        let mut written = None;
+        self.read_zones(number..number.saturating_add(1), |zone| {
+            written = match zone.state {
+                ZoneState::ReadOnly | ZoneState::Offline => None,
+                ZoneState::Full => Some(zone.capacity),
+                _ => Some(zone.written),
+            };
+            Ok(())
+        })?;
+        Ok(written.map(|blocks| u64::from(number) * size + (u64::from(blocks) << shift)))
+    }
+}
+
+impl ZoneReports for Head {
+    fn report_zones(&self, report: &mut ZoneReport) -> Result {
+        self.await_path()?;
+        let shift = self.sectors_per_block_shift();
+        self.read_zones(report.wanted(), |zone| {
             let condition = condition_of(zone.state);
-            report.push(condition, zone.capacity << shift, zone.written << shift)?;
-        }
-        Ok(())
+            report.push(condition, zone.capacity << shift, zone.written << shift)
+        })
+    }
+}
+
+/// Ends or shortens a zoned write whose fence has ended, by what its zone's write pointer says has
+/// landed. The target would refuse that part. While there is no path, the bio stays as it is.
+#[must_use]
+pub(super) fn skip_what_landed(head: &Head, bio: RequeuedBio<Head>) -> Option<RequeuedBio<Head>> {
+    match bio
+        .unanswered_sectors()
+        .map(|sent| head.write_pointer(sent.start))
+    {
+        None => Some(bio),
+        Some(Err(error)) if error == EAGAIN || error == ENOMEM => Some(bio),
+        Some(found) => bio.resume_at(found.ok().flatten()),
     }
 }
 

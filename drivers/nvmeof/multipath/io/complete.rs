@@ -16,6 +16,7 @@ use crate::{
     multipath::{
         ops::{
             AssociationOps,
+            Suspect,
             Unanswered, //
         },
         path::Metering,
@@ -51,6 +52,7 @@ use nvmeof_proto::{
             Effect,
             Ruling, //
         },
+        suspects::Repeat,
     },
     status::BlockError,
 };
@@ -76,6 +78,31 @@ pub(crate) fn can_fail_over(request: &Request) -> bool {
 /// Whether `request` would be fenced, were its queue closed.
 pub(crate) fn needs_fence(request: &Request) -> bool {
     effect_of(request) != Effect::Harmless
+}
+
+/// Whether `request` would be sent again at once, were its controller proved gone.
+pub(crate) fn can_be_repeated(request: &Request) -> bool {
+    effect_of(request) != Effect::Appends
+        && !request.is_passthrough()
+        && request.disk().head.paths.has_responsive()
+}
+
+pub(super) fn suspect_of(request: &Request) -> Suspect {
+    let (head, sectors) = (&request.disk().head, request.changed_sectors());
+    let repeat = if request.is_passthrough() || head.format.zones.is_some() {
+        Repeat::AfterFence
+    } else if !head.volume.has_reservations()
+        && request.openers().has_local_file_system(sectors.clone())
+    {
+        Repeat::InLocalFileSystem
+    } else {
+        Repeat::IfOnlyHost
+    };
+    Suspect {
+        volume: head.volume.clone(),
+        sectors,
+        repeat,
+    }
 }
 
 fn effect_of(request: &Request) -> Effect {
@@ -150,6 +177,7 @@ fn recover(
         outcome,
         has_secret: association.has_secret(),
         timed_out: association.is_aborting(request.id()),
+        is_stopped: association.has_stopped(request.id()),
     };
     let Ruling {
         fault,
@@ -163,8 +191,9 @@ fn recover(
         path.command_failed(fault, association);
     }
     let loss = match outcome {
+        _ if aborted => Some(Loss::Timeout),
         Outcome::Unknown => association.loss(),
-        _ => aborted.then_some(Loss::Timeout),
+        _ => None,
     };
     if let Some(loss) = loss {
         path.command_lost(transfer_of(&request), loss);
@@ -184,7 +213,13 @@ fn recover(
             }
             _ => done.push(request),
         },
+        Action::Fail(_) if path.head.volume.may_still_change(request.changed_sectors()) => {
+            fail_over(request)
+        }
         Action::Fail(error) => {
+            if error == BlockError::ReservationConflict {
+                path.head.volume.note_reservations();
+            }
             path.errors.count();
             request.fail(failure_for(error));
         }
@@ -209,7 +244,10 @@ fn recover(
                 log_limited!(pr_warn, path, "failing an append of unknown outcome");
                 path.errors.count();
             }
-            association.hold(Unanswered::Bios(doubt, request.steal()));
+            let suspect = suspect_of(&request);
+            let mut bios = request.steal();
+            bios.mark_unanswered();
+            association.hold(suspect, Unanswered::Bios(doubt, bios));
         }
     }
 }

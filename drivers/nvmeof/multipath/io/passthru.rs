@@ -2,7 +2,10 @@
 
 //! The end of a user's I/O command.
 
-use super::Request;
+use super::{
+    complete::suspect_of,
+    Request, //
+};
 use crate::multipath::{
     controller_state::{
         ControllerState,
@@ -112,7 +115,10 @@ pub(super) fn complete_passthru(
         (passthru.outcome, passthru.guard) = (outcome, None);
     }
     if fenced {
-        association.hold(Unanswered::Passthrough(request.withhold()));
+        association.hold(
+            suspect_of(&request),
+            Unanswered::Passthrough(request.withhold()),
+        );
     } else {
         done.push(request);
     }

@@ -110,7 +110,7 @@ impl<'a, 'issue> Copied<'a, 'issue> {
     pub(super) fn send(
         &mut self,
         association: &dyn AssociationOps,
-        queue: QueueKind,
+        queue: QueueKind<'_>,
         effects: Effects,
         limit: Duration,
     ) -> Result<Reply> {

@@ -26,7 +26,7 @@ use kernel_ext::sysfs::{
     Group, //
 };
 use nvmeof_proto::{
-    host::fence::Fencing,
+    host::fence::Mode,
     identify::ControllerInfo,
     time::{
         millis,
@@ -92,6 +92,17 @@ const CONNECTION: &[Attribute<Controller>] = &[
     }),
     Attribute::read_only(c"numa_node", |c, out| show(out, c.state.numa_node())),
     Attribute::read_only(c"kato", |c, out| show(out, c.config.keep_alive_secs())),
+    Attribute::read_only(c"fence_time_ms", |c, out| {
+        let live = c.recovery.live_association();
+        show_or(out, live.map(|live| live.fence_time().as_millis()), "none")
+    }),
+    Attribute::read_only(c"fence_proof", |c, out| {
+        let means = c
+            .recovery
+            .live_association()
+            .map(|live| live.means_of_proof());
+        show_or(out, means.transpose()?, "none")
+    }),
     Attribute::read_only(c"queue_count", |c, out| {
         let last = c
             .namespaces
@@ -143,13 +154,19 @@ const SETTINGS: &[Attribute<Controller>] = &[
     ),
     Attribute::read_write(
         c"fencing",
-        |c, out| show(out, c.config.fencing()),
-        |c, text| valid(Fencing::parse(text)).map(|fencing| c.config.set_fencing(fencing)),
+        |c, out| show(out, c.config.fence_settings().mode),
+        |c, text| {
+            valid(Mode::parse(text))
+                .map(|mode| c.config.change_fence_settings(|all| all.mode = mode))
+        },
     ),
     Attribute::read_write(
         c"fence_margin_ms",
-        |c, out| show(out, c.config.fence_margin().as_millis()),
-        |c, text| valid(value::unsigned(text)).map(|n| c.config.set_fence_margin(millis(n))),
+        |c, out| show(out, c.config.fence_settings().margin.as_millis()),
+        |c, text| {
+            valid(value::unsigned(text))
+                .map(|n| c.config.change_fence_settings(|all| all.margin = millis(n)))
+        },
     ),
     Attribute::read_write(
         c"passthru_err_log_enabled",

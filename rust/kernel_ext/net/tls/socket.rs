@@ -121,7 +121,7 @@ impl SharedSocket {
         unsafe { bindings::tcp_abort(self.sock(), -ECONNABORTED.to_errno()) };
     }
 
-    /// Whether some packet of the socket is still in a queue of this machine.
+    /// Whether some packet of a socket that has been aborted is still in a queue of this machine.
     pub fn has_packets_out(&self) -> bool {
         // SAFETY: The socket is valid.
         unsafe { bindings::ext_sk_has_packets_out(self.sock()) }

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::tcp::pdu::{
     DataHeader,
-    Digests,
     Header,
     PduType,
     TermReq, //
@@ -252,11 +251,6 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     pub fn termination(&self, violation: Violation) -> Option<TermReq> {
         let between_pdus = self.partial.is_none_or(|partial| partial.sent == 0);
         let (status, information) = violation.termination().filter(|_| between_pdus)?;
-        Some(TermReq {
-            header: Header::new(PduType::H2cTermReq, Digests::NONE, 0),
-            fes: status.0.into(),
-            fei: information.into(),
-            reserved: [0; 10],
-        })
+        Some(TermReq::from_host(status, information))
     }
 }

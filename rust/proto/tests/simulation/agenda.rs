@@ -6,7 +6,7 @@ use crate::{
     application::Request,
     target::{Answer, Command},
 };
-use nvmeof_proto::time::Instant;
+use nvmeof_proto::{host::proof, time::Instant};
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 /// One of the driver's work items, each of which is pending at most once.
@@ -18,21 +18,51 @@ pub(crate) enum Work {
     ReadAna { path: usize },
     Fence { session: usize },
     AbortDeadline { session: usize },
+    Prove { session: usize },
+    Release,
     Requeue,
     RemoveHead,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
-    FaultBegins { fault: usize },
-    FaultEnds { fault: usize },
-    Submit { task: usize },
+    FaultBegins {
+        fault: usize,
+    },
+    FaultEnds {
+        fault: usize,
+    },
+    Submit {
+        task: usize,
+    },
     Work(Work),
-    Dispatch { path: usize, request: Request },
+    Dispatch {
+        path: usize,
+        request: Request,
+    },
     ReachesTarget(Command),
     Runs(Command),
-    ReachesHost { session: usize, answer: Answer },
-    KeepAliveTimer { session: usize },
+    ReachesHost {
+        session: usize,
+        answer: Answer,
+    },
+    KeepAliveTimer {
+        session: usize,
+    },
+    /// The target hears that the host has closed the connection.
+    Stops {
+        session: usize,
+    },
+    /// A question about `session` reaches the port of the session `via`.
+    Asked {
+        session: usize,
+        via: usize,
+        question: proof::Question,
+    },
+    Answered {
+        session: usize,
+        answer: proof::Answer,
+    },
 }
 
 /// Events that are due at the same time happen in the order in which they were added.

@@ -3,9 +3,11 @@
 //! Tasks that use the disk, one request at a time each, and check what they get.
 //!
 //! Each task writes rising versions to a block of its own, appends to a zone, and reads any block.
+//! One whose write is in doubt may be killed, and its successor writes the same block. A second host
+//! may write a block as soon as a task's write to it has been reported as done.
 
 use crate::{
-    agenda::Event,
+    agenda::{Event, Work},
     plan::{FAULT_WINDOW, START},
     referee::{Invariant, Sight},
     world::World,
@@ -48,6 +50,7 @@ pub(crate) struct Request {
     pub(crate) operation: Operation,
     pub(crate) retries: Retries,
     pub(crate) failovers: Failovers,
+    pub(crate) is_tracked: bool,
 }
 
 /// Why a request failed.
@@ -91,11 +94,39 @@ pub(crate) struct Task {
     pub(crate) acknowledged: u32,
     pub(crate) history: History,
     pub(crate) finished: bool,
+    /// The task whose block this one is writing.
+    pub(crate) replaces: Option<usize>,
 }
 
 impl World {
     pub(crate) fn submit(&mut self, index: usize) {
-        let acknowledged_before = self.tasks.each_ref().map(|task| task.acknowledged);
+        if self.tasks[TASKS].replaces == Some(index) {
+            return self
+                .agenda
+                .add(self.now + millis(500), Event::Submit { task: index });
+        }
+        let operation = match self.random.below(7) {
+            6 => Operation::Append {
+                task: index,
+                serial: self.tasks[index].serial + 1,
+            },
+            0 => Operation::Flush,
+            1..=2 => Operation::Read {
+                block: self.random.below(TASKS),
+            },
+            _ => self.next_write(index),
+        };
+        self.issue(index, operation);
+    }
+
+    fn next_write(&mut self, block: usize) -> Operation {
+        self.version += 1;
+        let version = self.version;
+        Operation::Write { block, version }
+    }
+
+    fn issue(&mut self, index: usize, operation: Operation) {
+        let acknowledged_before = std::array::from_fn(|block| self.tasks[block].acknowledged);
         let task = &mut self.tasks[index];
         task.serial += 1;
         task.waiting = true;
@@ -104,28 +135,38 @@ impl World {
             submitted: self.now,
             ..Default::default()
         };
-        let operation = match self.random.below(7) {
-            6 => Operation::Append {
-                task: index,
-                serial: task.serial,
-            },
-            0 => Operation::Flush,
-            1..=2 => Operation::Read {
-                block: self.random.below(TASKS),
-            },
-            _ => Operation::Write {
-                block: index,
-                version: task.serial,
-            },
-        };
         let request = Request {
             task: index,
             serial: task.serial,
             operation,
             retries: Retries::default(),
             failovers: Failovers::default(),
+            is_tracked: false,
         };
         self.route(request);
+    }
+
+    /// `request` has become a suspect.
+    pub(crate) fn perhaps_restart_writer(&mut self, request: Request) {
+        let is_idle = self.tasks[TASKS].replaces.is_none();
+        if let (Operation::Write { block, .. }, true) = (request.operation, is_idle) {
+            if self.random.one_in(2) {
+                self.referee.saw(Sight::WriterRestarted);
+                self.tasks[TASKS].replaces = Some(block);
+                let write = self.next_write(block);
+                self.issue(TASKS, write);
+            }
+        }
+    }
+
+    /// The write to `block` has been reported as done, so a lock on it may pass to another host.
+    fn perhaps_hand_over(&mut self, block: usize) {
+        let is_idle = !self.tasks[block].waiting && self.tasks[TASKS].replaces != Some(block);
+        if self.plan.has_second_host && is_idle && self.random.one_in(2) {
+            self.version += 1;
+            self.tasks[block].acknowledged = self.version;
+            (self.target.cache[block], self.target.medium[block]) = (self.version, self.version);
+        }
     }
 
     /// Ends a request. A read that succeeds gives the version that it found.
@@ -134,11 +175,18 @@ impl World {
         if !std::mem::take(&mut task.waiting) || task.serial != request.serial {
             return self.require(Invariant::EachRequestEndsOnce, false);
         }
+        let is_successor = task.replaces.take().is_some();
+        if request.is_tracked && self.suspects.ended() {
+            self.start(Work::Release);
+        }
         match result {
             Ok(found) => self.check_success(request, found),
             Err(failure) => self.check_failure(request, failure),
         }
 
+        if is_successor {
+            return;
+        }
         let task = &mut self.tasks[request.task];
         task.closing_requests += u32::from(self.now > START + FAULT_WINDOW);
         task.finished = task.closing_requests > CLOSING_REQUESTS;
@@ -168,6 +216,7 @@ impl World {
                 self.tasks[block].acknowledged = version;
                 let stands = self.target.cache[block] == version;
                 self.require(Invariant::AcknowledgedWritesStand, stands);
+                self.perhaps_hand_over(block);
             }
             Operation::Append { task, .. } => {
                 self.require(

@@ -15,9 +15,10 @@ use nvmeof_proto::{
     command::{Outcome, Reply},
     host::{
         abort::ABORT_TIME,
-        fence::{self, Fence, Fencing, Outstanding},
+        fence::{Fence, Outstanding},
         multipath::average_service_time,
         path::{ChangeCount, Loss},
+        proof::Prover,
         recovery::{is_live, ConnectError, NO_EPOCH},
         retry::{Action, Attempt, Effect},
         scan,
@@ -62,8 +63,17 @@ struct Entry {
 
 /// The host's side of the target's session with the same index.
 pub(crate) struct Association {
-    path: usize,
+    pub(crate) path: usize,
     pub(crate) epoch: u64,
+    /// See [`Peer::number`](nvmeof_proto::host::proof::Peer::number).
+    pub(crate) number: u64,
+    /// From when it is live.
+    pub(crate) prover: Option<Prover>,
+    /// The prover's worker sleeps on a question.
+    pub(crate) is_asking: bool,
+    pub(crate) proved_at: Option<Instant>,
+    /// When a witness last said that the controller exists.
+    pub(crate) existed_at: Option<Instant>,
     pub(crate) failed: bool,
     /// Since when the host has given it up, though its queues work.
     pub(crate) given_up: Option<Instant>,
@@ -89,6 +99,11 @@ impl Association {
         Self {
             path,
             epoch,
+            number: 0,
+            prover: None,
+            is_asking: false,
+            proved_at: None,
+            existed_at: None,
             failed: false,
             given_up: None,
             timed_out: false,
@@ -313,8 +328,10 @@ impl World {
             Job::Connect => self.fail_attempt(path, ConnectError::Transient),
             Job::Shutdown => {
                 if success {
-                    association.fence.shutdown_confirmed();
-                    self.target.note_shutdown_heard(session);
+                    association.fence.shutdown_confirmed(false);
+                    if !self.plan.timers.quiesce.is_zero() {
+                        association.proved_at.get_or_insert(self.now);
+                    }
                 }
                 self.go_on_closing(path);
             }
@@ -402,6 +419,7 @@ impl World {
             outcome,
             has_secret: true,
             timed_out,
+            is_stopped: false,
         };
         let mut ruling = request.retries.judge(rules, attempt, self.now);
         if outcome == Outcome::Unknown && sabotage.is_some_and(|s| self.suffers(s)) {
@@ -423,7 +441,7 @@ impl World {
                 self.end(request, Ok(reply.result as u32))
             }
             (Action::Complete, _) => self.end(request, Ok(0)),
-            (Action::Fail(_), _) => self.end(request, Err(Failure::Status)),
+            (Action::Fail(_), _) => self.fail_request(request, Failure::Status),
             (Action::Retry(time), _) => {
                 self.referee.saw(Sight::Retry);
                 self.agenda
@@ -435,36 +453,7 @@ impl World {
                 self.give_up(session, false);
                 self.fail_over(request);
             }
-            (Action::Fence(doubt), _) => self.associations[session].fence.hold(doubt).push(request),
-        }
-    }
-
-    pub(crate) fn poll_fence(&mut self, session: usize) {
-        let mut settings = fence::Settings::default();
-        if self.suffers(Sabotage::FencingOff) {
-            settings.fencing = Fencing::Off;
-        }
-        let holds_pages = self.target.holds_pages(session, self.now);
-        match self.associations[session]
-            .fence
-            .poll(settings, holds_pages, self.now)
-        {
-            fence::Action::Wait(time) => {
-                if holds_pages {
-                    self.referee.saw(Sight::PagesHeld);
-                }
-                self.agenda.start(self.now + time, Work::Fence { session });
-            }
-            fence::Action::Release(held) => {
-                for request in held.resubmit {
-                    self.check_release(session);
-                    self.fail_over(request);
-                }
-                for request in held.fail {
-                    self.check_release(session);
-                    self.end(request, Err(Failure::InDoubt));
-                }
-            }
+            (Action::Fence(doubt), _) => self.suspect(session, doubt, request),
         }
     }
 }

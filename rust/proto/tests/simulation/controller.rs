@@ -11,12 +11,13 @@ use crate::{
     world::{Sabotage, World},
 };
 use nvmeof_proto::host::{
-    fence::{CloseStep, Closing},
+    fence::{CloseStep, Closing, Proof, Settings},
     lifecycle::State,
+    proof::Prover,
     recovery::{ConnectError, Connection, Deadlines, Recovery, Step, NO_EPOCH},
     watchdog::{Alarm, Watchdog},
 };
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 /// What the recovery worker sleeps for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,9 +163,13 @@ impl World {
         if self.suffers(Sabotage::FenceIgnoresQuiesceTime) {
             timers.quiesce = Duration::ZERO;
         }
+        let number = self.associations.iter().map(|other| other.number).max();
         let (association, controller) =
             (&mut self.associations[session], &mut self.controllers[path]);
         association.fence.set_timers(timers);
+        association.number = number.unwrap_or(0) + 1;
+        let lingering = association.fence.timer(Settings::default());
+        association.prover = Some(Prover::new(self.target.instance(session), lingering));
         association.watchdog = Some(Watchdog::new(timers.keep_alive, self.now));
         let is_reconnect = controller.recovery.lifecycle().has_been_live();
         if let Some(epoch) = controller.recovery.connected() {
@@ -178,6 +183,7 @@ impl World {
             self.kick_requeue(path);
             self.start(Work::Scan { path });
             self.start(Work::ReadAna { path });
+            self.start_provers();
         }
         self.end_step(path);
     }
@@ -189,7 +195,7 @@ impl World {
         let association = &mut self.associations[controller.association.unwrap()];
         association.fence.close(closing, self.now);
         if on_trust {
-            association.fence.shutdown_confirmed();
+            association.fence.proved(Proof::Shutdown);
         }
         self.kick_requeue(path);
     }
@@ -224,12 +230,13 @@ impl World {
                 }
                 Some(CloseStep::CloseAdminQueue) => {
                     self.fail(session);
-                    self.target.cut(session, self.now);
+                    self.cut(session);
                 }
                 None => break,
             }
         }
         self.poll_fence(session);
+        self.start(Work::Prove { session });
         self.controllers[path].association = None;
         self.forget_association(path);
         None
@@ -293,7 +300,9 @@ impl World {
             Some(alarm) => self.give_up(session, alarm == Alarm::ReadUnanswered),
         }
         if self.live_session(path).is_some() {
-            self.controllers[path].silent = silent;
+            if mem::replace(&mut self.controllers[path].silent, silent) || silent {
+                self.start(Work::Prove { session });
+            }
             if silent {
                 self.leave_silent_path(session);
             }

@@ -59,6 +59,8 @@ impl World {
             Trouble::UserReset => RESET_TIME,
             // The target's keep-alive timer may have run out, and take a command with it.
             Trouble::Silence | Trouble::Backlog => self.plan.timers.keep_alive * 3 / 2,
+            // Only Keep Alive or a command's timeout finds that out.
+            Trouble::Takeover => self.plan.timers.keep_alive * 2 + self.plan.command_timeout,
             _ => Duration::ZERO,
         };
         self.referee.progress[fault.path].troubled_until(fault.until + aftermath);

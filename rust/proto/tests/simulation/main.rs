@@ -7,6 +7,7 @@ mod agenda;
 mod application;
 mod association;
 mod controller;
+mod fencing;
 mod liveness;
 mod namespace;
 mod plan;
@@ -58,7 +59,7 @@ fn every_schedule_keeps_the_invariants() {
     assert!(schedules > 0, "NVMEOF_SCHEDULES must be at least 1");
     let mut totals = [0; SIGHTS.len()];
     for seed in 0..schedules {
-        for (total, count) in totals.iter_mut().zip(check(seed, false).seen) {
+        for (total, count) in totals.iter_mut().zip(check(seed, false).seen.0) {
             *total += count;
         }
     }
@@ -99,6 +100,9 @@ exposes! {
     exposes_a_fence_too_short_for_tbkas: FenceIgnoresTbkas => AcknowledgedWritesStand,
     exposes_a_fence_too_short_for_cqt: FenceIgnoresQuiesceTime => AcknowledgedWritesStand,
     exposes_an_unconfirmed_shutdown: ShutdownTakenOnTrust => AcknowledgedWritesStand,
+    exposes_a_node_that_is_no_witness: AnyNodeIsBelieved => AcknowledgedWritesStand,
+    exposes_a_retry_over_a_later_write: SuspectsNotListed => AcknowledgedWritesStand,
+    exposes_ranges_beside_another_host: RangesBesideAnotherHost => AcknowledgedWritesStand,
     exposes_a_flush_that_never_ran: LostFlushSucceeds => FlushesReachTheMedium,
     exposes_a_read_that_never_ran: LostReadSucceeds => ReadsSeeTheLatestWrite,
     exposes_a_read_that_ends_twice: MovedReadKeepsItsSlot => EachRequestEndsOnce,

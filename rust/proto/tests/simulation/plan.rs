@@ -6,7 +6,7 @@ use crate::{random::Random, target::Order};
 use nvmeof_proto::{
     ana::AnaState,
     host::{
-        fence::{TargetTimers, DEFAULT_MARGIN_MS},
+        fence::{RangeUse, TargetTimers, DEFAULT_MARGIN_MS},
         lifecycle::Timeouts,
         multipath::Policy,
         retry::RetryRules,
@@ -67,6 +67,8 @@ pub(crate) enum Trouble {
     OtherVolume,
     /// The connection is reset, and the target has no namespace until the fault ends.
     NoNamespace,
+    /// The other node takes the port over, and the host hears nothing of it.
+    Takeover,
     /// Writes get no answer until the fault ends, and all else does.
     DropsWrites,
     /// The connection is reset, and until the fault ends this admin command fails.
@@ -109,6 +111,17 @@ pub(crate) struct Plan {
     pub(crate) io_entries: u16,
     /// Whether the target aborts a stuck command when asked to.
     pub(crate) aborts: bool,
+    /// Whether the ports are on two nodes, neither of which knows the other's controllers.
+    pub(crate) is_clustered: bool,
+    /// Whether the target gives out the lowest free CNTLID, as nvmet does.
+    pub(crate) reuses_ids: bool,
+    /// Whether it offers Cross-Controller Reset.
+    pub(crate) resets: bool,
+    /// Whether it stops a controller as soon as a connection is closed or gets H2CTermReq.
+    pub(crate) stops_at_once: bool,
+    /// Whether another host may write a block once this one's write has been reported as done.
+    pub(crate) has_second_host: bool,
+    pub(crate) ranges: RangeUse,
     /// ANATT.
     pub(crate) transition_secs: u8,
     pub(crate) inaccessible_limit: Option<Duration>,
@@ -123,7 +136,15 @@ impl Plan {
         let loss = limit(&[None, Some(600), Some(6), Some(2), Some(0)]);
         let fast_fail = limit(&[None, None, Some(3), Some(1), Some(0)]);
         let inaccessible_limit = limit(&[None, Some(4), Some(1)]);
+        let has_second_host = random.one_in(2);
+        let settings = [RangeUse::Never, RangeUse::Auto, RangeUse::Always];
         Self {
+            is_clustered: random.one_in(2),
+            reuses_ids: random.one_in(2),
+            resets: random.one_in(4),
+            stops_at_once: random.one_in(2),
+            has_second_host,
+            ranges: random.pick(&settings[..if has_second_host { 2 } else { 3 }]),
             paths,
             policy: random.pick(&Policy::ALL),
             timers: TargetTimers {
@@ -175,7 +196,7 @@ impl Fault {
 
 impl Trouble {
     fn new(random: &mut Random) -> Self {
-        match random.below(22) {
+        match random.below(24) {
             0..=2 => Self::Silence,
             3 => Self::Slowness,
             4..=5 => Self::Outage(random.pick(&[
@@ -217,6 +238,7 @@ impl Trouble {
             18 => Self::Unreadable(random.pick(&[Order::Identify, Order::AnaLog])),
             19 => Self::NoNamespace,
             20 => Self::DropsWrites,
+            21..=22 => Self::Takeover,
             _ => Self::UserDelete {
                 returns: random.one_in(2),
             },

@@ -8,6 +8,7 @@
 use crate::{
     application::{Failure, Operation, Request},
     controller::Controller,
+    fencing::sight_of,
     liveness::ProgressRecord,
     plan::{MARGIN, MAX_PATHS},
     target::OWN_VOLUME,
@@ -15,7 +16,7 @@ use crate::{
 };
 use nvmeof_proto::{
     ana::AnaState,
-    host::lifecycle::State,
+    host::{fence::Ending, lifecycle::State},
     status::Status,
     time::{millis, seconds, Instant},
 };
@@ -24,6 +25,7 @@ use std::time::Duration;
 // The limits that `Documentation/failures.md` promises.
 const DELETE_LIMIT: Duration = seconds(10);
 const READ_STALL_LIMIT: Duration = seconds(2);
+const WITNESS_TIME: Duration = millis(3500);
 
 /// How late something may be that the host finds by polling.
 const SLACK: Duration = millis(250);
@@ -72,10 +74,12 @@ macro_rules! sights {
 }
 
 sights! {
-    Success, Retry, AnaError, MovedRead, Fence, FenceLiftedByShutdown, LateWrite, StaleIdentifier,
+    Success, Retry, AnaError, MovedRead, Fence, FenceLiftedByShutdown, FenceLiftedByProbe,
+    FenceLiftedByReuse, FenceLiftedByReset, ProvedWhileSilent, FalseDenial, WriterRestarted,
+    ReleasedDuringFence, LateWrite, StaleIdentifier,
     StuckConnect, CommandTimeout, WatchdogAlarm, LossTimeout, Relapse,
     ConnectAfterDelete, FailedByStatus, FailedByRefusals, FailedOutOfTime, FailedInaccessible,
-    FailedInDoubt, FailedUnidentified, PagesHeld, Aborted, Reauthentication, RemovedByScan,
+    FailedInDoubt, FailedUnidentified, PacketsStuck, Aborted, Reauthentication, RemovedByScan,
     UnreadableAnaLog, AnaTransitionTimeout, KeptInGrace, Demotion,
 }
 
@@ -171,10 +175,20 @@ impl PathRecord {
     }
 }
 
+/// How often each of the [`SIGHTS`] came about.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Counts(pub(crate) [u64; SIGHTS.len()]);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self([0; SIGHTS.len()])
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Referee {
     pub(crate) broken: Option<(Invariant, Instant)>,
-    pub(crate) seen: [u64; SIGHTS.len()],
+    pub(crate) seen: Counts,
     pub(crate) paths: [PathRecord; MAX_PATHS],
     pub(crate) progress: [ProgressRecord; MAX_PATHS],
     pub(crate) pathless_since: Option<Instant>,
@@ -190,7 +204,7 @@ pub(crate) struct Referee {
 
 impl Referee {
     pub(crate) fn saw(&mut self, sight: Sight) {
-        self.seen[sight as usize] += 1;
+        self.seen.0[sight as usize] += 1;
     }
 }
 
@@ -356,20 +370,20 @@ impl World {
         self.require(Invariant::DeadlinesHold, !is_late);
     }
 
-    /// A fence lets a request go, which must be no later than the target's timers require.
-    pub(crate) fn check_release(&mut self, session: usize) {
-        let ((quiet_since, is_shut_down), timers) = (self.target.ending(session), self.plan.timers);
+    /// A fence ends, which must be no later than its proof, or than the target's timers require.
+    pub(crate) fn check_release(&mut self, session: usize, ending: Ending) {
+        let ((closed, quiet), timers) = (self.target.ending(session), self.plan.timers);
+        let association = &self.associations[session];
         let periods = if timers.traffic_based { 3 } else { 2 };
-        let (sight, length) = match (is_shut_down, timers.quiesce) {
-            (true, _) => (Sight::FenceLiftedByShutdown, Duration::ZERO),
-            (false, Duration::ZERO) => (Sight::Fence, timers.keep_alive * periods + MARGIN),
-            (false, quiesce) => (Sight::Fence, timers.keep_alive * periods + quiesce),
+        let stopping = Some(timers.quiesce).filter(|time| !time.is_zero());
+        let by_timer = quiet + timers.keep_alive * periods + stopping.unwrap_or(MARGIN);
+        let by_witness = association.existed_at.map(|at| at + WITNESS_TIME);
+        let due = match association.proved_at {
+            Some(at) => at.max(closed),
+            None => by_timer.max(by_witness.unwrap_or_default()),
         };
-        self.referee.saw(sight);
-        self.require(
-            Invariant::DeadlinesHold,
-            self.now <= quiet_since + length + QUICK_SLACK,
-        );
+        self.referee.saw(sight_of(ending));
+        self.require(Invariant::DeadlinesHold, self.now <= due + QUICK_SLACK);
     }
 
     pub(crate) fn check_choice(&mut self, path: usize) {

@@ -16,6 +16,7 @@ use nvmeof_proto::host::{
     multipath::{Availability, Candidate, PathState, Rank},
     requeue::{self, Action, Member, Outlook, Requeue, SECOND_LOOK_DELAY},
     retry::Retries,
+    suspects::Origin,
 };
 use std::{mem, time::Duration};
 
@@ -119,17 +120,21 @@ impl World {
     }
 
     pub(crate) fn route(&mut self, request: Request) {
-        if !self.forward(request, false) {
+        let admitted = self.admit(request, Origin::Head);
+        if let Some(request) = admitted.filter(|request| !self.forward(*request, false)) {
             self.park(request, Duration::ZERO);
         }
     }
 
     pub(crate) fn fail_over(&mut self, mut request: Request) {
         request.retries = Retries::default();
+        let Some(mut request) = self.admit(request, Origin::Path) else {
+            return;
+        };
         let limit = refusal_limit(self.plan.inaccessible_limit, self.plan.transition_secs);
         match request.failovers.returned(limit, self.now) {
             failover::Action::Requeue(delay) => self.park(request, delay),
-            failover::Action::Fail => self.end(request, Err(Failure::Refused)),
+            failover::Action::Fail => self.fail_request(request, Failure::Refused),
         }
     }
 
@@ -155,6 +160,9 @@ impl World {
             Action::Forward => {
                 let mut waits = Vec::new();
                 for request in mem::take(&mut self.head.waiting) {
+                    let Some(request) = self.admit(request, Origin::Head) else {
+                        continue;
+                    };
                     let wait = request.failovers.wait(self.now);
                     if !(wait.is_zero() && self.forward(request, true)) {
                         self.head.waiting.push(request);
@@ -169,7 +177,7 @@ impl World {
             Action::Wait(Some(time)) => self.agenda.ensure(self.now + time, Work::Requeue),
             Action::Fail => {
                 for request in mem::take(&mut self.head.waiting) {
-                    self.end(request, Err(Failure::NoPath));
+                    self.fail_request(request, Failure::NoPath);
                 }
             }
         }

@@ -5,13 +5,15 @@
 use crate::{
     agenda::Event,
     application::{Blocks, Operation},
-    plan::{Fault, Trap, Trouble, MARGIN, MAX_PATHS},
+    plan::{Fault, Plan, Trap, Trouble, MARGIN, MAX_PATHS},
     random::Random,
     referee::{Invariant, Sight},
     world::World,
 };
 use nvmeof_proto::{
     ana::AnaState,
+    host::proof::{self, Question, ANSWER_TIME},
+    reset::Instance,
     status::Status,
     time::{millis, Instant},
 };
@@ -65,6 +67,7 @@ pub(crate) enum Answer {
 #[derive(Default)]
 pub(crate) struct Port {
     latency: Duration,
+    node: u16,
     ana: Option<AnaState>,
     trap: Option<Trap>,
     slow_until: Instant,
@@ -86,6 +89,9 @@ pub(crate) struct Port {
 #[derive(Default)]
 struct Session {
     path: usize,
+    node: u16,
+    /// From its Connect command on.
+    cntlid: Option<u16>,
     opened: Instant,
     /// Either side has dropped the connection.
     cut: bool,
@@ -95,7 +101,8 @@ struct Session {
     closed: Instant,
     /// When the last write leaves the host's transmit queue.
     pages_held_until: Instant,
-    shutdown_heard: bool,
+    /// It has confirmed a shutdown and runs no new commands, but may run old ones.
+    is_shut_down: bool,
     /// When the keep-alive timer runs out.
     expiry: Instant,
     /// From when no command runs, once that has been decided.
@@ -114,6 +121,7 @@ pub(crate) struct Target {
     /// What a loss of power would leave.
     pub(crate) medium: Blocks,
     last_write_due: Instant,
+    resets: bool,
 }
 
 fn in_force<T>(fault: Option<(Instant, T)>, now: Instant) -> Option<T> {
@@ -121,9 +129,11 @@ fn in_force<T>(fault: Option<(Instant, T)>, now: Instant) -> Option<T> {
 }
 
 impl Target {
-    pub(crate) fn new(random: &mut Random) -> Self {
+    pub(crate) fn new(plan: &Plan, random: &mut Random) -> Self {
         Self {
+            resets: plan.resets,
             ports: std::array::from_fn(|_| Port {
+                node: u16::from(plan.is_clustered && random.one_in(2)),
                 latency: TICK + random.up_to(millis(4)),
                 ..Default::default()
             }),
@@ -137,6 +147,7 @@ impl Target {
     pub(crate) fn open(&mut self, path: usize, opened: Instant) -> usize {
         self.sessions.push(Session {
             path,
+            node: self.ports[path].node,
             opened,
             volume: OWN_VOLUME + u32::from(opened < self.ports[path].other_volume_until),
             ..Default::default()
@@ -144,27 +155,28 @@ impl Target {
         self.sessions.len() - 1
     }
 
-    /// The target does not notice: what is on its way still arrives, and still runs.
-    pub(crate) fn cut(&mut self, session: usize, now: Instant) {
-        let session = &mut self.sessions[session];
-        (session.cut, session.closed) = (true, now);
-    }
-
-    pub(crate) fn holds_pages(&self, session: usize, now: Instant) -> bool {
+    pub(crate) fn has_packets(&self, session: usize, now: Instant) -> bool {
         now < self.sessions[session].pages_held_until
     }
 
-    pub(crate) fn note_shutdown_heard(&mut self, session: usize) {
-        self.sessions[session].shutdown_heard = true;
+    /// When the host closed a session, and from when it could no longer reach it.
+    pub(crate) fn ending(&self, session: usize) -> (Instant, Instant) {
+        let session = &self.sessions[session];
+        (session.closed, session.closed.max(session.pages_held_until))
     }
 
-    /// From when the host can no longer reach a closed session, and whether it knows it shut down.
-    pub(crate) fn ending(&self, session: usize) -> (Instant, bool) {
-        let session = &self.sessions[session];
-        (
-            session.closed.max(session.pages_held_until),
-            session.shutdown_heard,
-        )
+    pub(crate) fn instance(&self, session: usize) -> Instance {
+        Instance {
+            cntlid: self.sessions[session].cntlid.unwrap(),
+            ciu: self.resets.into(),
+            cirn: session as u64,
+        }
+    }
+
+    /// The session that `node` has under `cntlid`. It keeps one until its last command has run.
+    fn find(&self, node: u16, cntlid: u16, now: Instant) -> Option<usize> {
+        let exists = |s: &Session| s.stop.is_none_or(|stop| now < stop);
+        (self.sessions.iter()).position(|s| s.node == node && s.cntlid == Some(cntlid) && exists(s))
     }
 
     pub(crate) fn is_disturbed(&self, session: usize) -> bool {
@@ -233,6 +245,14 @@ impl World {
                 port.disturb(self.now);
                 self.tell_port(fault.path, Answer::Reset);
             }
+            Trouble::Takeover => {
+                port.node = u16::from(self.plan.is_clustered) - port.node;
+                port.disturb(self.now);
+                let sessions = self.target.sessions.iter_mut();
+                sessions
+                    .filter(|s| s.path == fault.path)
+                    .for_each(|s| s.cut = true);
+            }
             Trouble::DropsWrites => port.drops_writes_until = port.drops_writes_until.max(until),
             Trouble::Unreadable(order) => {
                 port.unreadable = Some((until, order));
@@ -270,6 +290,66 @@ impl World {
         }
     }
 
+    /// The host closes its connection. What is on its way still arrives, and still runs.
+    pub(crate) fn cut(&mut self, session: usize) {
+        let state = &mut self.target.sessions[session];
+        (state.cut, state.closed) = (true, self.now);
+        if self.plan.stops_at_once && self.now >= self.target.port(session).silent_until {
+            let at = self.arrival_time(session, self.now);
+            self.agenda.add(at, Event::Stops { session });
+        }
+    }
+
+    pub(crate) fn answer_question(&mut self, session: usize, via: usize, question: Question) {
+        let (now, is_cut) = (self.now, self.target.sessions[via].cut);
+        let (own, port) = (self.target.instance(session).cntlid, self.target.port(via));
+        let (node, is_down) = (port.node, in_force(port.outage, now).is_some());
+        let is_true = match question {
+            _ if now < port.silent_until.max(port.backlog_until) => None,
+            Question::Probe(_) | Question::Terminate if is_down => None,
+            Question::KeepAlive | Question::Reset if is_cut => None,
+            Question::Probe(id) => {
+                let is_known = self.target.find(node, id, now).is_some();
+                if !is_known && self.target.find(1 - node, id, now).is_some() {
+                    self.referee.saw(Sight::FalseDenial);
+                }
+                Some(is_known)
+            }
+            Question::Terminate => {
+                let found = self.target.find(node, own, now);
+                found
+                    .filter(|_| self.plan.stops_at_once)
+                    .inspect(|s| self.stop_session(*s));
+                Some(true)
+            }
+            Question::KeepAlive => Some(true),
+            Question::Reset => {
+                self.stop_session(session);
+                Some(self.target.sessions[session].stop <= Some(now))
+            }
+        };
+        let (at, answer) = match is_true {
+            None => (now + ANSWER_TIME, proof::Answer::Unclear),
+            Some(true) => (self.arrival_time(via, now), proof::Answer::Yes),
+            Some(false) => (self.arrival_time(via, now), proof::Answer::No),
+        };
+        self.agenda.add(at, Event::Answered { session, answer });
+    }
+
+    /// Each node has a range of CNTLIDs of its own.
+    fn give_id(&mut self, session: usize) {
+        let (target, node) = (&self.target, self.target.sessions[session].node);
+        let first = 1
+            + node * 10_000
+            + if self.plan.reuses_ids {
+                0
+            } else {
+                session as u16
+            };
+        let free = (first..).find(|id| target.find(node, *id, self.now).is_none());
+        self.target.sessions[session].cntlid = free;
+    }
+
     pub(crate) fn restore_ana(&mut self, path: usize) {
         self.target.ports[path].ana = None;
         self.tell_port(path, Answer::AnaEvent);
@@ -297,7 +377,7 @@ impl World {
         }
     }
 
-    fn arrival_time(&mut self, session: usize, departure: Instant) -> Instant {
+    pub(crate) fn arrival_time(&mut self, session: usize, departure: Instant) -> Instant {
         let latency = self.target.port(session).latency;
         departure + latency + self.random.up_to(latency)
     }
@@ -340,6 +420,7 @@ impl World {
         };
         if self.hold_back(session, Event::ReachesTarget(delayed))
             || self.target.sessions[session].stop.is_some()
+            || self.target.sessions[session].is_shut_down
         {
             return;
         }
@@ -351,6 +432,7 @@ impl World {
         let is_slow = matches!(order, Order::Io(_)) && self.now < port.slow_until;
         let is_sign_of_life = order == Order::KeepAlive || self.plan.timers.traffic_based;
         if order == Order::Connect {
+            self.give_id(session);
             let expiry = self.restart_keep_alive(session);
             self.agenda.add(expiry, Event::KeepAliveTimer { session });
         } else if is_sign_of_life && (command.was_queued || !self.target.sessions[session].cut) {
@@ -383,8 +465,17 @@ impl World {
         if self.now < expiry {
             return self.agenda.add(expiry, Event::KeepAliveTimer { session });
         }
+        self.stop_session(session);
+    }
+
+    /// Takes no more commands, and runs those that it has within CQT.
+    pub(crate) fn stop_session(&mut self, session: usize) {
+        if self.target.sessions[session].stop.is_some() {
+            return;
+        }
         let quiesce = self.plan.timers.quiesce;
         let quiesce = if quiesce.is_zero() { MARGIN } else { quiesce };
+        let quiesce = self.random.pick(&[quiesce, quiesce, millis(2)]);
         self.tell(session, Answer::Reset);
         self.target.sessions[session].stop = Some(self.now + quiesce);
         for command in std::mem::take(&mut self.target.sessions[session].stalled) {
@@ -470,6 +561,10 @@ impl World {
             Order::Abort { id } => self.abort(command.session, id),
             Order::Io(Operation::Append { task, serial }) => self.store_append(task, serial),
             Order::AnaLog => return self.target.port(command.session).ana() as u32,
+            // As nvmet does.
+            Order::Shutdown if self.plan.timers.quiesce.is_zero() => {
+                self.target.sessions[command.session].is_shut_down = true;
+            }
             Order::Shutdown => {
                 let session = &mut self.target.sessions[command.session];
                 session.stop = Some(self.now);

@@ -7,6 +7,7 @@ use crate::{
     application::{Task, TASKS},
     association::Association,
     controller::Controller,
+    fencing::Table,
     plan::{Plan, Trouble, START},
     random::Random,
     referee::{Invariant, Referee, Sight},
@@ -33,6 +34,9 @@ pub(crate) enum Sabotage {
     FenceIgnoresTbkas,
     FenceIgnoresQuiesceTime,
     ShutdownTakenOnTrust,
+    AnyNodeIsBelieved,
+    SuspectsNotListed,
+    RangesBesideAnotherHost,
     LostFlushSucceeds,
     LostReadSucceeds,
     MovedReadKeepsItsSlot,
@@ -50,7 +54,11 @@ pub(crate) struct World {
     pub(crate) agenda: Agenda,
     pub(crate) random: Random,
     pub(crate) plan: Plan,
-    pub(crate) tasks: [Task; TASKS],
+    /// The last takes the place of a writer that has been killed.
+    pub(crate) tasks: [Task; TASKS + 1],
+    pub(crate) suspects: Table,
+    /// The last that was given to a write.
+    pub(crate) version: u32,
     pub(crate) head: Head,
     pub(crate) controllers: Vec<Controller>,
     /// By session. A fence outlives its controller.
@@ -77,10 +85,12 @@ impl World {
             now,
             agenda,
             tasks: Default::default(),
+            suspects: Table::default(),
+            version: 0,
             head: Head::new(&plan),
             controllers: Vec::new(),
             associations: Vec::new(),
-            target: Target::new(&mut random),
+            target: Target::new(&plan, &mut random),
             referee: Referee::default(),
             sabotage,
             faults_left: plan.faults.len(),
@@ -125,7 +135,8 @@ impl World {
 
     fn is_over(&self) -> bool {
         self.faults_left == 0
-            && self.tasks.iter().all(|task| task.finished)
+            && self.tasks[..TASKS].iter().all(|task| task.finished)
+            && self.tasks[TASKS].replaces.is_none()
             && self.controllers.iter().all(|c| self.is_settled(c))
             && !self.target.may_still_write(self.now)
     }
@@ -151,6 +162,15 @@ impl World {
             Event::Work(Work::ReadAna { path }) => self.read_ana(path),
             Event::Work(Work::Fence { session }) => self.poll_fence(session),
             Event::Work(Work::AbortDeadline { session }) => self.check_abort(session),
+            Event::Work(Work::Prove { session }) => self.prove(session),
+            Event::Work(Work::Release) => self.release_changes(),
+            Event::Asked {
+                session,
+                via,
+                question,
+            } => self.answer_question(session, via, question),
+            Event::Answered { session, answer } => self.take_answer(session, answer),
+            Event::Stops { session } => self.stop_session(session),
             Event::Work(Work::Requeue) => self.requeue(),
             Event::Work(Work::RemoveHead) => self.remove_head_if_due(),
             Event::Dispatch { path, request } => self.dispatch(path, request),
