@@ -87,6 +87,7 @@ impl Server<'_> {
         let namespaces = namespaces.map(|(nsid, backing)| namespace(options, nqn, nsid, backing));
         let namespaces = namespaces.collect::<io::Result<Vec<_>>>()?;
         let subsystem = self.target.add_subsystem_with(nqn, config, namespaces)?;
+        subsystem.configure_recovery(|recovery| *recovery = options.recovery);
         self.subsystems.insert(nqn.into(), subsystem);
         let plural = if count == 1 { "" } else { "s" };
         Ok(format!("serving {nqn} with {count} namespace{plural}\n"))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::{Error, Parser, ValueExt};
-use nvmeof_target::{ControllerConfig, PortConfig, Referral, TlsConfig, Transport};
+use nvmeof_target::{ControllerConfig, PortConfig, Recovery, Referral, TlsConfig, Transport};
 
 use crate::usage::USAGE;
 use crate::values::{self, number, size, text, time, DEFAULT_PORT};
@@ -30,6 +30,7 @@ pub(crate) struct Options {
     pub(crate) control: bool,
     pub(crate) advertised: Option<IpAddr>,
     pub(crate) controller: ControllerConfig,
+    pub(crate) recovery: Recovery,
     pub(crate) port: PortConfig,
     pub(crate) tls: Option<TlsConfig>,
     pub(crate) block_size: Option<u32>,
@@ -125,6 +126,9 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "--tbkas" => controller.tbkas = true,
             "--no-write-cache" => controller.write_cache = false,
             "--no-ana" => controller.ana = false,
+            "--clustered" => options.recovery.clustered = true,
+            "--ccr" => options.recovery.cross_controller_reset = true,
+            "--immediate-abort" => options.recovery.immediate_abort = true,
             "--in-capsule" => port.in_capsule_data = value.parse(size)?,
             "--max-h2c-data" => port.tcp.max_h2c_data = value.parse(size)?,
             "--max-r2t" => port.tcp.max_r2t = value.parse(size)?,

@@ -47,6 +47,9 @@ Controllers:
       --tbkas                let any command restart the keep-alive timer
       --no-write-cache       flush after every write
       --no-ana               do not report asymmetric namespace access
+      --ccr                  offer Cross-Controller Reset
+      --immediate-abort      let Abort stop a command that is delayed
+      --clustered            let no port know the controllers of another
 
 Ports:
       --in-capsule SIZE      data that an I/O command may carry [16K]

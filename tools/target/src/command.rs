@@ -9,12 +9,14 @@ mod key_value;
 mod logs;
 mod management;
 mod nvm;
+mod stopping;
 
 use std::time::Instant;
 
 pub use self::key_value::KeyValueStore;
 pub(crate) use self::management::Management;
 use crate::events::MAX_EVENT_REQUESTS;
+use crate::proto::opcode;
 use crate::request::Stage;
 use crate::{Controller, Kind, Record, Reply, Request, Status};
 
@@ -67,8 +69,11 @@ fn dispatch(request: &Request, now: Instant) -> Outcome {
         Kind::PropertyGet(offset) => fabrics::property_get(request, controller, offset),
         Kind::PropertySet(offset) => fabrics::property_set(request, controller, offset),
         _ if !request.is_io() => admin(request, controller, now),
-        _ if matches!(request.stage, Stage::Command(Some(_))) => nvm::run(request, controller),
-        _ => Err(Status::ABORTED_QUEUE_DELETED),
+        _ => match &request.stage {
+            Stage::Command(Some(runnable)) if runnable.begin() => nvm::run(request, controller),
+            Stage::Command(Some(_)) => Err(Status::ABORT_REQUESTED),
+            _ => Err(Status::ABORTED_QUEUE_DELETED),
+        },
     }
 }
 
@@ -89,8 +94,10 @@ fn admin(request: &Request, controller: &Controller, now: Instant) -> Outcome {
             Err(Status::ASYNC_EVENT_LIMIT.with_dnr())
         }
         Kind::AsyncEvent => Ok(Reply::success()),
-        // Bit 0 says that the command was not aborted.
-        Kind::Abort => Ok(Reply::result(1)),
+        Kind::Abort => Ok(stopping::abort(request, controller)),
+        Kind::Other if request.command().opcode == opcode::admin::CROSS_CONTROLLER_RESET => {
+            stopping::reset(request, controller)
+        }
         Kind::Other if management::COMMANDS.contains(&request.command().opcode) => {
             management::run(request, controller, now)
         }

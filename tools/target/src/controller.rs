@@ -3,11 +3,13 @@
 //! One host's association with a subsystem.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, MutexGuard};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use crate::events::{Events, Notice};
 use crate::proto::registers::{Configuration, ControllerStatus};
+use crate::proto::reset::Instance;
 use crate::sync::Shared;
 use crate::{ControllerConfig, Counters, Ending, Port, Queue, Record, Reply, Subsystem};
 
@@ -20,8 +22,23 @@ const SHUTDOWN_OCCURRING: u32 = 0b01 << 2;
 #[derive(Clone)]
 pub struct Controller(Arc<Inner>);
 
+/// Does not keep a controller.
+pub(crate) struct WeakController(Weak<Inner>);
+
+impl WeakController {
+    pub(crate) fn is_kept(&self) -> bool {
+        self.0.strong_count() != 0
+    }
+
+    pub(crate) fn upgrade(&self) -> Option<Controller> {
+        self.0.upgrade().map(Controller)
+    }
+}
+
 struct Inner {
     id: u16,
+    /// CIRN.
+    random_number: u64,
     /// The number of the admin queue's connection, which unlike the ID is never used again.
     association: u64,
     port: Port,
@@ -54,16 +71,34 @@ pub(crate) struct State {
     fatal: bool,
     /// When the last firmware activation ends, or did.
     paused_until: Option<Instant>,
-    /// The number of [`Runnable`]s.
-    runnable: usize,
+    /// The Cross-Controller Resets in its log.
+    pub(crate) resets: Vec<Instance>,
+    /// By the number of each [`Runnable`].
+    runnable: BTreeMap<u64, Progress>,
+    last_runnable: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    /// With its QID and command identifier.
+    Waiting(u16, u16),
+    Running,
+    Aborted,
 }
 
 /// Marks an I/O command that may still run. CSTS confirms no shutdown or reset while one exists.
-pub(crate) struct Runnable(Controller);
+pub(crate) struct Runnable(Controller, u64);
+
+impl Runnable {
+    /// Tells whether the command may run. If so, it cannot be aborted any more.
+    pub(crate) fn begin(&self) -> bool {
+        self.0.state().runnable.insert(self.1, Progress::Running) != Some(Progress::Aborted)
+    }
+}
 
 impl Drop for Runnable {
     fn drop(&mut self) {
-        self.0.state().runnable -= 1;
+        self.0.state().runnable.remove(&self.1);
     }
 }
 
@@ -95,7 +130,7 @@ impl State {
     }
 
     pub(crate) fn status(&self) -> ControllerStatus {
-        let busy = self.runnable > 0;
+        let busy = !self.runnable.is_empty();
         let mut status = match self.configuration.is_shutting_down() {
             false => 0,
             true if busy => SHUTDOWN_OCCURRING,
@@ -139,6 +174,7 @@ impl Controller {
         state.restart_keep_alive(Instant::now());
         Self(Arc::new(Inner {
             id,
+            random_number: RandomState::new().hash_one(id),
             association: admin.number(),
             port: admin.port().clone(),
             subsystem,
@@ -249,12 +285,50 @@ impl Controller {
         self.0.association
     }
 
-    pub(crate) fn admit(&self) -> Option<Runnable> {
+    pub(crate) fn instance(&self) -> Instance {
+        Instance {
+            cntlid: self.id(),
+            ciu: (self.association() % 255) as u8 + 1,
+            cirn: self.0.random_number,
+        }
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakController {
+        WeakController(Arc::downgrade(&self.0))
+    }
+
+    /// Whether no command of it can run any more.
+    pub(crate) fn has_finished(&self) -> bool {
+        let state = self.state();
+        state.ended && state.queues.is_empty() && state.runnable.is_empty()
+    }
+
+    /// Ends it as if its keep-alive timer had expired.
+    pub(crate) fn stop(&self) {
+        self.state().deadline = Some(Instant::now());
+        self.reset_connections();
+    }
+
+    pub(crate) fn admit(&self, queue_id: u16, id: u16) -> Option<Runnable> {
         let mut state = self.state();
         state.takes_commands().then(|| {
-            state.runnable += 1;
-            Runnable(self.clone())
+            state.last_runnable += 1;
+            let number = state.last_runnable;
+            state
+                .runnable
+                .insert(number, Progress::Waiting(queue_id, id));
+            Runnable(self.clone(), number)
         })
+    }
+
+    /// Keeps an I/O command that is waiting from ever running, and tells whether there was one.
+    pub(crate) fn abort(&self, queue_id: u16, id: u16) -> bool {
+        let mut state = self.state();
+        let mut commands = state.runnable.values_mut();
+        let found = commands.find(|progress| **progress == Progress::Waiting(queue_id, id));
+        found
+            .map(|progress| *progress = Progress::Aborted)
+            .is_some()
     }
 
     pub(crate) fn notify(&self, notice: Notice) {

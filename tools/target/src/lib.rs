@@ -91,7 +91,7 @@ pub use port::Port;
 pub use queue::{Ending, Queue};
 pub use request::{Kind, Reply, Request};
 pub use reservations::Reservations;
-pub use subsystem::Subsystem;
+pub use subsystem::{Recovery, Subsystem};
 pub use target::{Target, DISCOVERY_NQN};
 pub use tls::{TlsConfig, TlsKeys, TlsRecord};
 pub use zones::Zones;

@@ -98,6 +98,8 @@ pub(crate) enum Mail {
     /// A request that the hooks of its stage have let go.
     Proceed(Request),
     Send(Vec<Pdu>),
+    /// The command with this identifier has been aborted, and need not be delayed any longer.
+    Aborted(u16),
 }
 
 impl Queue {

@@ -7,12 +7,27 @@ use std::io;
 use std::sync::{Arc, MutexGuard, Weak};
 
 use crate::command::Management;
+use crate::controller::WeakController;
 use crate::events::Notice;
 use crate::sync::Shared;
 use crate::target::Core;
 use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Port, DISCOVERY_NQN};
 
 const MAX_CONTROLLER_ID: u16 = 0xffef;
+
+/// What a subsystem does for a host that has lost a controller. The default has none of it.
+///
+/// A controller is known to Connect commands until its last command has run, as on nvmet and SPDK.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Each port is a node of a cluster, which denies having the controllers of the others.
+    pub clustered: bool,
+    /// Controllers take Cross-Controller Reset, also for those of other nodes.
+    pub cross_controller_reset: bool,
+    /// Controllers are of revision 2.1, and Abort stops a command that is delayed or held.
+    pub immediate_abort: bool,
+}
 
 /// A handle to a subsystem.
 ///
@@ -52,6 +67,9 @@ struct State {
     ana: BTreeMap<u32, PerPort<Option<AnaState>>>,
     ana_changes: u64,
     controllers: Vec<Controller>,
+    /// Those whose admin queue has closed. Their queues and commands keep them.
+    ended: Vec<WeakController>,
+    recovery: Recovery,
     last_controller_id: u16,
 }
 
@@ -147,6 +165,18 @@ impl Subsystem {
         Ok(())
     }
 
+    /// Returns what it does for a host that has lost a controller.
+    pub fn recovery(&self) -> Recovery {
+        self.inner.state.lock().recovery
+    }
+
+    /// Changes that, for every port. Hosts see it in Identify when they next connect.
+    pub fn configure_recovery(&self, change: impl FnOnce(&mut Recovery)) {
+        let mut recovery = self.recovery();
+        change(&mut recovery);
+        self.inner.state.lock().recovery = recovery;
+    }
+
     /// Returns the description of a namespace, which includes its medium.
     pub fn namespace(&self, nsid: u32) -> Option<Namespace> {
         self.lookup(nsid).map(|(found, _)| Namespace::clone(&found))
@@ -197,8 +227,22 @@ impl Subsystem {
     /// Returns the controllers whose admin queue is open, oldest first.
     pub fn controllers(&self) -> Vec<Controller> {
         let state = self.inner.state.lock();
-        let visible = |found: &&Controller| self.port.is_none_or(|id| id == found.port().id());
+        let visible = |found: &&Controller| self.is_seen_through(found.port());
         state.controllers.iter().filter(visible).cloned().collect()
+    }
+
+    pub(crate) fn is_seen_through(&self, port: &Port) -> bool {
+        self.port.is_none_or(|id| id == port.id())
+    }
+
+    /// Returns the controllers of every port that may still run a command, ended ones first.
+    pub(crate) fn unfinished_controllers(&self) -> Vec<Controller> {
+        let state = self.inner.state.lock();
+        let ended = state.ended.iter().filter_map(WeakController::upgrade);
+        let mut all: Vec<_> = ended.chain(state.controllers.iter().cloned()).collect();
+        drop(state);
+        all.retain(|found| !found.has_finished());
+        all
     }
 
     /// Returns the controllers of every port.
@@ -266,6 +310,8 @@ impl Subsystem {
     pub(crate) fn detach(&self, controller: &Controller) {
         let mut state = self.inner.state.lock();
         state.controllers.retain(|other| other != controller);
+        state.ended.retain(WeakController::is_kept);
+        state.ended.push(controller.downgrade());
     }
 
     fn ana_state(&self, state: &State, group: u32) -> AnaState {

@@ -14,7 +14,9 @@ use std::{iter, mem};
 use crate::link::{Arrival, Link};
 use crate::queue::Mail;
 use crate::request::Stage;
-use crate::{command, Action, Completion, Ending, Greeting, Pdu, Queue, Reply, Request};
+use crate::{
+    command, Action, Completion, Controller, Ending, Greeting, Pdu, Queue, Reply, Request,
+};
 
 /// With this much data in replies, sending does not wait for the rest of the batch.
 const EARLY_FLUSH: usize = 256 << 10;
@@ -97,6 +99,7 @@ impl<L: Link> Worker<L> {
                     Mail::Enter(request) => self.enter(request)?,
                     Mail::Proceed(request) => self.proceed(request)?,
                     Mail::Send(pdus) => self.outgoing.extend(pdus),
+                    Mail::Aborted(id) => self.end_delay(id)?,
                 }
             }
             while let Some(due) = self.delayed.first_entry().filter(|e| e.key().0 <= self.now) {
@@ -124,6 +127,14 @@ impl<L: Link> Worker<L> {
             ];
             self.link.wait(deadlines.into_iter().flatten().min())?;
         }
+    }
+
+    fn end_delay(&mut self, id: u16) -> Result<(), Ending> {
+        let found = self.delayed.iter().find(|(_, request)| request.id() == id);
+        let request = found
+            .map(|(key, _)| *key)
+            .and_then(|key| self.delayed.remove(&key));
+        request.map_or(Ok(()), |request| self.proceed(request))
     }
 
     /// Reads and answers commands, and enforces KATO. A silent port skips this.
@@ -280,7 +291,8 @@ impl<L: Link> Worker<L> {
         }
         if request.missing() == 0 {
             let controller = request.controller().filter(|_| request.is_io());
-            request.stage = Stage::Command(controller.and_then(|c| c.admit()));
+            let admit = |found: &Controller| found.admit(self.queue.id()?, request.id());
+            request.stage = Stage::Command(controller.and_then(admit));
             return self.enter(request);
         }
         let mut pdus = vec![self.link.solicit(&request)];

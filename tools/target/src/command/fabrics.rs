@@ -16,8 +16,6 @@ use crate::proto::status::ConnectFailure;
 use crate::queue::Binding;
 use crate::{Command, Controller, Reply, Request, Status, Subsystem, Transport};
 
-pub(super) const VERSION: Version = Version::new(2, 0, 0);
-
 /// The most entries in an admin queue.
 pub(crate) const ADMIN_ENTRIES: u16 = 4096;
 
@@ -27,6 +25,15 @@ const CONTIGUOUS_QUEUES: u64 = 1 << 16;
 
 const QUEUE_ID_OFFSET: usize = offset_of!(Command, cdw10) + 2;
 const QUEUE_SIZE_OFFSET: usize = offset_of!(Command, cdw11);
+
+/// Immediate aborts came with revision 2.1.
+pub(super) fn version(controller: &Controller) -> Version {
+    Version::new(
+        2,
+        controller.subsystem().recovery().immediate_abort.into(),
+        0,
+    )
+}
 
 pub(super) fn connect(request: &Request, queue_id: u16) -> Outcome {
     let queue = request.queue();
@@ -123,11 +130,13 @@ fn find(
     queue_id: u16,
     entries: u32,
 ) -> Result<Controller, Reply> {
-    let controller = (subsystem.controllers().into_iter())
+    let is_clustered = subsystem.recovery().clustered;
+    let controller = (subsystem.unfinished_controllers().into_iter())
+        .filter(|found| !is_clustered || subsystem.is_seen_through(found.port()))
         .rfind(|found| found.id() == id && found.host() == host)
         .ok_or_else(|| bad_data(offset_of!(ConnectData, cntlid)))?;
     let config = controller.config();
-    if subsystem.is_discovery() || queue_id > config.io_queues {
+    if subsystem.is_discovery() || queue_id > config.io_queues || !controller.is_connected() {
         return Err(bad_field(QUEUE_ID_OFFSET));
     }
     if !(2..=u32::from(config.mqes) + 1).contains(&entries) {
@@ -179,7 +188,7 @@ pub(super) fn property_get(request: &Request, controller: &Controller, offset: u
             };
             fixed | u64::from(controller.config().mqes.min(limit))
         }
-        Property::Version => VERSION.0.into(),
+        Property::Version => version(controller).0.into(),
         Property::Configuration => controller.state().configuration.0.into(),
         Property::Status => {
             let status = controller.status();

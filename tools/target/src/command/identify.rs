@@ -4,7 +4,8 @@
 
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::fabrics::VERSION;
+use super::fabrics::version;
+use super::stopping::RESET_LIMIT;
 use super::{
     expect_len, key_value, management, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE,
 };
@@ -122,7 +123,7 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     put_text(&mut id.subnqn, nqn, 0);
     id.mdts = config.mdts;
     id.cntlid = controller.id().into();
-    id.ver = VERSION.0.into();
+    id.ver = version(controller).0.into();
     id.ctratt = (Id::CTRATT_HOST_ID_128 | (u32::from(config.tbkas) * Id::CTRATT_TBKAS)).into();
     id.crdt = config.crdt.map(Into::into);
     id.aerl = MAX_EVENT_REQUESTS as u8 - 1;
@@ -164,6 +165,9 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     id.vwc = VWC_FLUSH_ALL | (u8::from(config.write_cache) * Id::VWC_PRESENT);
     id.ioccsz = (((Command::SIZE + port.in_capsule_data) / 16) as u32).into();
     id.iorcsz = 1.into();
+    if controller.subsystem().recovery().cross_controller_reset {
+        controller.instance().describe(RESET_LIMIT, &mut id);
+    }
     if config.ana {
         id.cmic |= Id::CMIC_ANA;
         id.oaes |= Notice::Ana.bit();

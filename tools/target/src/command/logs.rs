@@ -2,7 +2,7 @@
 
 //! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
 
-use super::{expect_len, key_value, management, put_text, Outcome, INVALID_FIELD};
+use super::{expect_len, key_value, management, put_text, stopping, Outcome, INVALID_FIELD};
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::proto::opcode::{admin, csi, log, nvm};
 use crate::{discovery, Command, Controller, Reply, Request, Status, Subsystem};
@@ -42,6 +42,11 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
         (log::COMMAND_EFFECTS, false) => effects(command.cdw14.to_bytes()[3]),
         (log::HOST_TELEMETRY | log::CONTROLLER_TELEMETRY, false) => {
             management::telemetry(request, controller, id)
+        }
+        (log::CROSS_CONTROLLER_RESET, false)
+            if controller.subsystem().recovery().cross_controller_reset =>
+        {
+            stopping::reset_log(controller, (cdw10 >> 8) as u8)
         }
         (log::ANA, false) if controller.config().ana => {
             ana(controller.subsystem(), cdw10 & ANA_GROUPS_ONLY != 0)

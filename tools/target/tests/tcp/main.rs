@@ -9,4 +9,5 @@ mod data;
 mod discovery;
 mod faults;
 mod host;
+mod stopping;
 mod tls;
