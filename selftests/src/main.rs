@@ -23,7 +23,7 @@ const USAGE: &str = "\
 Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T]
                         [--clock virtual|real] [--quick] [NAME|PATTERN]...
        nvmeof-selftests faults-table
-       nvmeof-selftests soak --faults N [--seed S] [--transport T | --nvmet]
+       nvmeof-selftests soak --faults N [--seed S] [--transport T | --nvmet | --tls]
        nvmeof-selftests differential --schedules N [--seed S]
 
 Tests the loaded NVMe over Fabrics host driver and prints KTAP. Run it as root in the test VM.
@@ -41,6 +41,7 @@ With no arguments it runs every test that suits the kernel and the number of CPU
   faults-table   run the faults group and print its outcomes as a Markdown table
   soak           run verified I/O through N faults, chosen by the seed S (default: random)
   --nvmet        run the soak against the kernel's target, over TCP
+  --tls          run the soak over TCP with TLS
   differential   compare the two drivers on N schedules of troubles, from the seed S (default: 0)
 
 The status is 0 if every test passed, 1 if one failed and 2 if they could not be run.";
@@ -54,6 +55,7 @@ struct Arguments {
     words: Vec<String>,
     faults: Option<u32>,
     nvmet: bool,
+    tls: bool,
     schedules: Option<u32>,
     seed: Option<u64>,
     transport: Option<Transport>,
@@ -88,6 +90,7 @@ fn run() -> Result<ExitCode> {
             }
             Long("faults") => arguments.faults = Some(parser.value()?.parse()?),
             Long("nvmet") => arguments.nvmet = true,
+            Long("tls") => arguments.tls = true,
             Long("schedules") => arguments.schedules = Some(parser.value()?.parse()?),
             Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
             Long("transport") => arguments.transport = Some(transport(&parser.value()?.string()?)?),
@@ -101,6 +104,11 @@ fn run() -> Result<ExitCode> {
     ensure!(
         !arguments.nvmet || (arguments.faults.is_some() && arguments.transport.is_none()),
         "--nvmet goes only with `soak --faults N` and --seed"
+    );
+    ensure!(
+        !arguments.tls
+            || (arguments.faults.is_some() && arguments.transport.is_none() && !arguments.nvmet),
+        "--tls goes only with `soak --faults N` and --seed"
     );
     match (arguments.faults, arguments.schedules) {
         (_, Some(schedules)) => run_differential(&arguments, schedules),
@@ -127,13 +135,14 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
             && arguments.groups.is_empty()
             && !arguments.list
             && arguments.part == Part::default(),
-        "--faults goes only with `soak`, --seed, --transport and --nvmet"
+        "--faults goes only with `soak`, --seed, --transport, --nvmet and --tls"
     );
     ensure!(faults > 0, "--faults must be at least 1");
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let transport = arguments.transport.unwrap_or(Transport::Tcp);
     let (backend, choice) = match arguments.nvmet {
         true => (Backend::Nvmet, "--nvmet".into()),
+        false if arguments.tls => (Backend::Userspace, "--tls".into()),
         false => (
             Backend::Userspace,
             format!("--transport={}", transport.name()),
@@ -147,6 +156,7 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
             transport,
             ..Setup::DEFAULT
         },
+        arguments.tls,
     );
     if arguments.child.is_some() {
         return Ok(harness::run_child(&test));

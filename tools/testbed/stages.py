@@ -240,9 +240,10 @@ SOAK |= {
     for flavour, kind in GUESTS
 }
 SOAK |= {
-    f"soak-nvmet{kind}": on_real_cpus(
-        flavour, 240, "soak", f"--faults={FAULTS[flavour]}", "--nvmet"
+    f"soak-{option}{kind}": on_real_cpus(
+        flavour, 240, "soak", f"--faults={FAULTS[flavour]}", f"--{option}"
     )
+    for option in ("nvmet", "tls")
     for flavour, kind in GUESTS
 }
 SOAK["differential"] = in_virtual_time("fast", 240, "differential", "--schedules=1000")

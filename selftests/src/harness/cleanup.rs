@@ -30,9 +30,10 @@ impl Baseline {
             "max_retries",
             "iopolicy",
         ];
+        let only_ours = ["fence_probes", "netns_fallback", "zero_copy_min"];
         let settings = parameters
             .iter()
-            .chain((driver == Driver::Rust).then_some(&"netns_fallback"))
+            .chain(only_ours.iter().filter(|_| driver == Driver::Rust))
             .map(|name| driver.parameter(name))
             .chain((1..machine::cpus()).map(machine::cpu_switch))
             .map(|path| sysfs::read(&path).map(|value| (path, value)))

@@ -77,6 +77,8 @@ const QUICK_ON_DEBUG: &[&str] = &[
     "multipath::ana_changes_under_load",
     "multipath::delayed_removal_*",
     "multipath::failover_under_load",
+    "multipath::fence_ends_by_probe",
+    "multipath::fence_outlives_its_disk",
     "multipath::fence_survives_disconnect",
     "multipath::late_data_is_dropped",
     "faults::row01_*",

@@ -159,6 +159,13 @@ impl Controller {
         }
     }
 
+    /// Waits until `fence_proof` shows `means`. The C driver needs no proof.
+    pub(crate) fn wait_for_proof(self, means: &str) -> Result<()> {
+        wait::until(&format!("{self} to have the proof {means:?}"), || {
+            Driver::current() == Driver::C || self.get("fence_proof").is_ok_and(|own| own == means)
+        })
+    }
+
     /// The sysfs directory of the controller's subsystem.
     pub(crate) fn subsystem(self) -> Result<PathBuf> {
         sysfs::list(SUBSYSTEMS)

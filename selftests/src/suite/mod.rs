@@ -6,6 +6,7 @@ mod abi;
 mod data;
 mod discovery;
 pub(crate) mod faults;
+mod fence;
 mod lifecycle;
 mod multipath;
 mod namespaces;
@@ -49,7 +50,10 @@ pub(crate) fn registry() -> Registry {
             Group::Data => data::register(&mut registry),
             Group::Lifecycle => lifecycle::register(&mut registry),
             Group::Abi => abi::register(&mut registry),
-            Group::Multipath => multipath::register(&mut registry),
+            Group::Multipath => {
+                multipath::register(&mut registry);
+                fence::register(&mut registry);
+            }
             Group::Faults => faults::register(&mut registry),
             Group::Troubles => troubles::register(&mut registry),
             Group::Protocol => protocol::register(&mut registry),

@@ -137,7 +137,7 @@ fn fencing_attributes(setup: Setup) -> Result<()> {
     controller.expect("fencing", "auto")?;
     controller.expect("fence_margin_ms", 1000)?;
     controller.expect("last_error", "none")?;
-    let modes = ["off", "2500", "auto"].map(|mode| (mode, mode));
+    let modes = ["off", "2500", "range", "strict", "auto"].map(|mode| (mode, mode));
     expect_settings(
         &controller.attribute("fencing"),
         &modes,

@@ -4,7 +4,6 @@
 
 mod ana;
 mod failover;
-mod fencing;
 mod namespaces;
 mod policies;
 mod silence;
@@ -16,6 +15,5 @@ pub(super) fn register(tests: &mut Registry) {
     ana::register(tests);
     policies::register(tests);
     failover::register(tests);
-    fencing::register(tests);
     silence::register(tests);
 }

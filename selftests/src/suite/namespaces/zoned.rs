@@ -23,6 +23,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .tcp("zone_write_meets_a_narrower_path", narrower_path)
         .debug();
+    tests
+        .ours("zone_write_that_landed_succeeds", landed_write)
+        .debug();
     tests.both("zone_append", append);
     tests
         .tcp("zone_append_is_never_replayed", lost_append)
@@ -237,6 +240,28 @@ fn append(setup: Setup) -> Result<()> {
     connected.disk.expect(3 * ZONE, &data)?;
     connected.disk.write(3 * ZONE + data.len(), &data)?;
     expect_zone(&connected.disk, 3, "oi", 2 * data.len())
+}
+
+/// The connection drops before one write has run, and after another has.
+fn landed_write(setup: Setup) -> Result<()> {
+    let connected = connect_zoned(setup, 1, None)?;
+    connected.shorten_fences()?;
+    let (hooks, data) = (connected.target.hooks(), pattern(1, 6 * BLOCK));
+    let (first, rest) = data.split_at(2 * BLOCK);
+    let loss = CommandCounter::once(&hooks, is_write, Action::Disconnect);
+    connected
+        .disk
+        .start_write(ZONE, first)
+        .join("the lost write")??;
+    loss.expect_injected("the loss")?;
+
+    let writes = CommandCounter::watching(&hooks, is_write);
+    let _loss = hooks.on_reply(|request, _| when(is_write(request), Action::Disconnect));
+    let write = connected.disk.start_write(ZONE + first.len(), rest);
+    write.join("the write that landed")??;
+    ensure!(writes.count() == 1, "it was sent {} times", writes.count());
+    expect_zone(&connected.disk, 1, "oi", data.len())?;
+    connected.disk.expect(ZONE, &data)
 }
 
 fn is_append(request: &Request) -> bool {

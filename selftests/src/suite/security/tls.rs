@@ -105,7 +105,7 @@ fn rotation(setup: Setup) -> Result<()> {
     let TlsDisk { connected, key, .. } = &TlsDisk::connect(setup, "")?;
     let (controller, mut load) = (connected.a(), Load::start(&connected.disk)?);
     let replace = |old: &Key| {
-        connected.target.tls_keys().inspect(|keys| keys.clear());
+        connected.target.tls_keys().for_each(|keys| keys.clear());
         let new = Key::generate(&connected.target, Hash::Sha256)?;
         old.revoke().map(|()| new)
     };
@@ -145,7 +145,7 @@ fn key_choice(setup: Setup) -> Result<()> {
     target
         .userspace_target()
         .set_logger(move |line| drop(sender.send(line.to_string())));
-    let keys = target.tls_keys().context("no keys")?;
+    let keys = target.tls_keys().next().context("no keys")?;
     keys.clear();
     refused(TLS, Errno::ACCESS)?;
     let offers: Vec<_> = offers.try_iter().filter(|l| l.contains("NVMe")).collect();
@@ -321,7 +321,11 @@ fn nvme_cli(setup: Setup) -> Result<()> {
     let (target, _agent) = (TestTarget::with_tls(setup, false)?, Tlshd::start()?);
     let volume = target.add(Volume::new(1))?;
     let key = command::run("nvme gen-tls-key --hmac 1")?;
-    target.tls_keys().context("no keys")?.configure(&key)?;
+    target
+        .tls_keys()
+        .next()
+        .context("no keys")?
+        .configure(&key)?;
     let (ip, port, nqn) = (
         target.address(0).ip(),
         target.address(0).port(),

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
 
 use super::prelude::*;
+use crate::fixture::tls::{Hash, Key, Tlshd};
 use crate::fixture::Transport;
 use crate::harness::{Group, Test};
 use crate::host::fio;
@@ -21,14 +22,15 @@ const FAULTS_PER_ROUND: u32 = 25;
 
 pub(super) fn register(tests: &mut Registry) {
     tests
-        .ours("slice", |setup| soak(setup, scaled(25, 10), 1))
+        .ours("slice", |setup| soak(setup, scaled(25, 10), 1, false))
         .limit_secs(180)
         .debug();
 }
 
-pub(crate) fn test(faults: u32, seed: u64, setup: Setup) -> Test {
-    let name = format!("faults_{faults}_seed_{seed}{}", setup.suffix());
-    Test::new(Group::Soak, &name, move || soak(setup, faults, seed))
+pub(crate) fn test(faults: u32, seed: u64, setup: Setup, tls: bool) -> Test {
+    let suffix = if tls { ".tls".into() } else { setup.suffix() };
+    let name = format!("faults_{faults}_seed_{seed}{suffix}");
+    Test::new(Group::Soak, &name, move || soak(setup, faults, seed, tls))
         .with_limit(secs(180) + secs(3) * faults)
 }
 
@@ -64,11 +66,11 @@ fn count_sockets(transport: Transport) -> Result<u64> {
     Ok(open.count().try_into()?)
 }
 
-fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
+fn soak(setup: Setup, faults: u32, seed: u64, tls: bool) -> Result<()> {
     let sockets = || count_sockets(setup.transport);
     let sockets_before = sockets()?;
     memory::expose_to_failures()?;
-    run(setup, faults, seed)?;
+    run(setup, faults, seed, tls)?;
     wait::until("the driver's sockets to go", || {
         sockets().is_ok_and(|now| now <= sockets_before)
     })?;
@@ -76,20 +78,27 @@ fn soak(setup: Setup, faults: u32, seed: u64) -> Result<()> {
     Driver::current().unload()
 }
 
-fn run(setup: Setup, faults: u32, seed: u64) -> Result<()> {
+fn run(setup: Setup, faults: u32, seed: u64, tls: bool) -> Result<()> {
     let kato = secs(scaled(1, 4));
     let network = (setup.backend == Backend::Nvmet)
         .then(|| Network::new(2))
         .transpose()?;
     let target = match &network {
         Some(network) => network.target(setup)?,
-        None => TestTarget::new(setup, 2)?,
+        None if tls => {
+            let mut target = TestTarget::with_tls(setup, true)?.on_one_node();
+            target.add_tls_port(true).map(|()| target)?
+        }
+        None => TestTarget::new(setup, 2)?.on_one_node(),
     };
+    let start_tls = || anyhow::Ok((Tlshd::start()?, Key::generate(&target, Hash::Sha256)?));
+    let _tls = tls.then(start_tls).transpose()?;
     let raw = target.add(Volume::new(2))?;
     let files = target.add(Volume::new(3).with_size(64 * MIB))?;
     let options = format!(
-        "keep_alive_tmo={},reconnect_delay=1,ctrl_loss_tmo=-1,nr_io_queues=2",
-        kato.as_secs()
+        "keep_alive_tmo={},reconnect_delay=1,ctrl_loss_tmo=-1,nr_io_queues=2{}",
+        kato.as_secs(),
+        if tls { ",tls" } else { "" }
     );
     let connected = ConnectedDisk::on(target, Volume::new(1), &options)?;
     if Driver::current() == Driver::Rust {

@@ -1,15 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A command that may have changed the medium waits until the old controller cannot run it.
-
-use std::io;
-use std::os::unix::fs::FileExt;
+//! Without proof, a command that may have changed the medium waits for the target's timers.
 
 use rustix::fs::{fallocate, FallocateFlags};
 
-use crate::host::Aligned;
+use super::{expect_held, hold_write, lose_a};
 use crate::suite::prelude::*;
-use crate::system::netns::NetNamespace;
 
 pub(super) fn register(tests: &mut Registry) {
     tests
@@ -28,33 +24,6 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .ours("fence_survives_disconnect", survives_disconnect)
         .debug();
-    tests.tcp("sent_pages_are_not_reused", sent_pages_are_not_reused);
-}
-
-type Pending = Task<io::Result<()>>;
-
-/// Starts a write, which path A takes and never answers.
-fn hold_write(connected: &ConnectedDisk) -> Result<Pending> {
-    let held = HeldCommand::set(&connected.target.port(0).hooks(), is_probe_write);
-    let write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
-    held.caught().map(|_| write)
-}
-
-/// Takes port A down, and returns the time just before, which the fence cannot precede.
-fn lose_a(connected: &ConnectedDisk) -> Result<Instant> {
-    let lost = Instant::now();
-    connected.target.set_port_up(0, false)?;
-    Ok(lost)
-}
-
-fn expect_held(lost: Instant, released: Instant, hold: Duration) -> Result<()> {
-    let delay = released - lost;
-    // Timers count in jiffies.
-    ensure!(
-        delay + millis(20) >= hold,
-        "it was held {delay:.1?}, not {hold:.1?}"
-    );
-    wait::within("the hold", delay, hold + secs(2))
 }
 
 /// Loses a write on A, and checks when it is sent again on B.
@@ -189,8 +158,14 @@ fn outlasts_reconnect(setup: Setup) -> Result<()> {
     Ok(())
 }
 
+/// Only a target that reports CQT is believed.
 fn ends_at_shutdown(setup: Setup) -> Result<()> {
-    let connected = ConnectedDisk::with_standby(setup, "keep_alive_tmo=60")?;
+    let config = ControllerConfig {
+        cqt: 1,
+        ..TestTarget::config()
+    };
+    let target = TestTarget::configured(setup, 2, config)?;
+    let connected = ConnectedDisk::standby_on(target, "keep_alive_tmo=60")?;
     let write = hold_write(&connected)?;
     connected.a().reset()?;
     write.join("the write after a reset")??;
@@ -219,33 +194,4 @@ fn survives_disconnect(setup: Setup) -> Result<()> {
     let delay = *retries.times().first().context("B saw no write")? - started;
     ensure!(delay >= HOLD, "the write was held only {delay:.1?}");
     Ok(())
-}
-
-/// A write's packet sits in a slow queue while the write times out and succeeds elsewhere.
-fn sent_pages_are_not_reused(setup: Setup) -> Result<()> {
-    Driver::current().set("io_timeout", 1)?;
-    let namespace = NetNamespace::create()?;
-    let mut target = namespace.enter(|| TestTarget::new(setup, 1))?;
-    target.add_port(target.address(0).ip())?;
-    target.set_ana(1, 1, Ana::NonOptimized)?;
-    let volume = target.add(Volume::new(1))?;
-    let slow = namespace.enter(|| target.connect(0, "keep_alive_tmo=60,ctrl_loss_tmo=0"))?;
-    let disk = volume.disk()?;
-    target.connect(1, "")?.path(1)?;
-    slow.shorten_fence(millis(1))?;
-
-    let held = HeldCommand::set(&target.port(0).hooks(), is_probe_write);
-    namespace.delay_packets(secs(4))?;
-    let data = pattern(1, 16 * KIB);
-    let mut buffer = Aligned::copy_of(&data);
-    let write = Task::spawn(move || {
-        disk.file().write_all_at(&buffer, PROBE as u64)?;
-        // If the packet has just been delivered, let the target read it.
-        sleep(millis(500));
-        buffer.fill(0xee);
-        anyhow::Ok(buffer)
-    });
-    let late = held.caught()?;
-    let _buffer = write.join("the write")??;
-    expect_same(late.data(), &data).context("the network sent a page that had been given back")
 }
