@@ -3,9 +3,9 @@
 //! What the associations of one controller have in common: the user's settings, and the totals.
 
 #[cfg(CONFIG_NVMEOF_TLS)]
+use super::keys::Keys;
 use super::{
     credentials::Credentials,
-    keys::Keys,
     statistics::Totals,
     Association, //
 };
