@@ -42,6 +42,11 @@ pub const ANSWER_TIME: Duration = seconds(2);
 const FIRST_INTERVAL: Duration = millis(10);
 const LONGEST_INTERVAL: Duration = seconds(1);
 
+/// A probe that takes this long has met the same loss of packets as the silent path, which then gets
+/// `RECOVERY_TIME` to retransmit before it is terminated.
+const SLOW_PROBE: Duration = millis(500);
+const RECOVERY_TIME: Duration = millis(1500);
+
 /// How often a path that gives no clear answer is tried as a witness.
 const CALIBRATION_ATTEMPTS: u8 = 3;
 
@@ -184,6 +189,9 @@ pub struct Prover {
     condition: Condition,
     rounds: u32,
     next_round: Instant,
+    round_began: Instant,
+    /// Set by the first slow probe of a silence.
+    spared_until: Option<Instant>,
     has_terminated: bool,
 }
 
@@ -201,6 +209,8 @@ impl Prover {
             condition: Condition::Healthy,
             rounds: 0,
             next_round: Instant::default(),
+            round_began: Instant::default(),
+            spared_until: None,
             has_terminated: false,
         }
     }
@@ -225,6 +235,7 @@ impl Prover {
     ) -> Step {
         if condition != self.condition {
             (self.condition, self.rounds, self.next_round) = (condition, 0, now);
+            self.spared_until = None;
             if !matches!(self.stage, Stage::Confirm(..) | Stage::Proved(_)) {
                 self.stage = Stage::Idle;
             }
@@ -260,7 +271,7 @@ impl Prover {
                 Stage::Idle => {
                     let interval = FIRST_INTERVAL * (1 << self.rounds.min(16));
                     self.next_round = now + LONGEST_INTERVAL.min(interval);
-                    self.rounds = self.rounds.saturating_add(1);
+                    (self.rounds, self.round_began) = (self.rounds.saturating_add(1), now);
                     let source = self.in_turn(peers, |peer| self.can_reset(peer));
                     source.map_or(Stage::AfterReset, Stage::Reset)
                 }
@@ -279,7 +290,8 @@ impl Prover {
                         heir: heir.number,
                     },
                     None => {
-                        let is_safe = may_terminate(own, peers);
+                        let is_spared = self.spared_until.is_some_and(|until| now < until);
+                        let is_safe = may_terminate(own, peers) && !is_spared;
                         self.stage = match condition {
                             Condition::Silent if is_safe && !self.has_terminated => {
                                 Stage::Terminate(witness)
@@ -307,6 +319,9 @@ impl Prover {
 
     /// Takes what came of the last [`Step::Ask`].
     pub fn answered(&mut self, answer: Answer, now: Instant) {
+        if matches!(self.stage, Stage::Probe(_)) && now - self.round_began >= SLOW_PROBE {
+            self.spared_until.get_or_insert(now + RECOVERY_TIME);
+        }
         self.stage = match (self.stage, answer) {
             (Stage::Calibrate(_) | Stage::Control(_), Answer::Unclear) => {
                 self.next_round = now + LONGEST_INTERVAL;
@@ -490,6 +505,24 @@ mod tests {
             terminations(Condition::Silent, &[peer(1, 8), connecting]),
             0
         );
+    }
+
+    #[test]
+    fn a_loss_that_also_delayed_the_probe_gets_time_to_end() {
+        let peers = [peer(1, 8)];
+        let (mut prover, mut now) = (calibrated(&peers, having(&[OWN])), Instant::default());
+        loop {
+            match prover.next(Condition::Silent, &peers, true, now) {
+                Step::Ask(_, Question::Terminate) => break,
+                Step::Ask(..) => {
+                    now = now.max(Instant(seconds(2)));
+                    prover.answered(Answer::Yes, now);
+                }
+                Step::Wait(time) => now = now + time,
+                step => assert_eq!(step, Step::Exists),
+            }
+        }
+        assert!((millis(3500)..millis(4600)).contains(&now.0), "{now:?}");
     }
 
     #[test]

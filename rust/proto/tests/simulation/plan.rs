@@ -67,7 +67,8 @@ pub(crate) enum Trouble {
     OtherVolume,
     /// The connection is reset, and the target has no namespace until the fault ends.
     NoNamespace,
-    /// The other node takes the port over, and the host hears nothing of it.
+    /// The other node takes the port over, and the host hears nothing of it. Another port resets
+    /// its connection.
     Takeover,
     /// Writes get no answer until the fault ends, and all else does.
     DropsWrites,

@@ -252,6 +252,8 @@ impl World {
                 sessions
                     .filter(|s| s.path == fault.path)
                     .for_each(|s| s.cut = true);
+                // This port may be the witness of the next.
+                self.target.ports[(fault.path + 1) % self.plan.paths].trap = Some(Trap::Reset);
             }
             Trouble::DropsWrites => port.drops_writes_until = port.drops_writes_until.max(until),
             Trouble::Unreadable(order) => {
