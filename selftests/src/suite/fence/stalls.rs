@@ -21,10 +21,16 @@ pub(super) fn register(tests: &mut Registry) {
         Backend::Nvmet,
         Transport::Tcp,
         "stall_when_cable_is_pulled",
-        |setup| pulled(setup, "probe", secs(3)),
+        |setup| impaired(setup, "loss 100%", "probe", secs(3)),
+    );
+    tests.only(
+        Backend::Nvmet,
+        Transport::Tcp,
+        "stall_when_packets_are_stuck",
+        |setup| impaired(setup, "delay 250s", "probe", secs(3)),
     );
     tests.tcp("stall_with_cross_controller_reset", |setup| {
-        pulled(setup, "reset", secs(2))
+        impaired(setup, "loss 100%", "reset", secs(2))
     });
     tests.tcp("stall_of_ext4_without_proof", ext4_without_proof);
 }
@@ -83,7 +89,7 @@ fn closed(setup: Setup) -> Result<()> {
     expect_raw_stall(&connected.disk, close, millis(1500))
 }
 
-fn pulled(setup: Setup, proof: &str, goal: Duration) -> Result<()> {
+fn impaired(setup: Setup, netem: &str, proof: &str, goal: Duration) -> Result<()> {
     let network = Network::new(2)?;
     let target = network.target(setup)?;
     if target.is_scriptable() {
@@ -91,11 +97,7 @@ fn pulled(setup: Setup, proof: &str, goal: Duration) -> Result<()> {
     }
     let connected = connect(&network, target, Volume::new(1))?;
     connected.a().wait_for_proof(proof)?;
-    let stall = expect_raw_stall(
-        &connected.disk,
-        || network.links[0].impair("loss 100%"),
-        goal,
-    );
+    let stall = expect_raw_stall(&connected.disk, || network.links[0].impair(netem), goal);
     network.links[0].impair("").and(stall)
 }
 

@@ -139,8 +139,10 @@ fn failover(setup: Setup) -> Result<()> {
     connected.target.set_port_up(0, false)?;
     write.join("the write")??;
     connected.volume.expect(PROBE, &data)?;
+    let records = connected.target.userspace_target().records();
+    let mut writes = records.iter().filter(|record| record.kind == Kind::Write);
     ensure!(
-        connected.target.port(1).counters().failed == 0,
+        writes.all(|record| record.status.is_success()),
         "a write came out of turn"
     );
 

@@ -102,10 +102,15 @@ fn lost_writes(setup: Setup) -> Result<()> {
 
     connected.target.set_port_up(0, false)?;
     expect_errno(read.join("the read")?, Errno::INTR)?;
-    connected.disk.exercise()?;
-    let early = write.ends_within(millis(300)) || ring.reap().is_some();
+    connected.disk.read(0, BLOCK)?;
+    // The driver does not know which blocks a user's command changes.
+    let mut later = connected.disk.start_write(0, &pattern(3, BLOCK));
+    let early = later.ends_within(millis(300))
+        || write.ends_within(Duration::ZERO)
+        || ring.reap().is_some();
     connected.a().set("fencing", "0")?;
     ensure!(!early, "a write was reported while the fence stood");
+    later.join("the later write")??;
     expect_errno(write.join("the write")?, Errno::INTR)?;
     expect_errno(reap(&mut ring)?, Errno::INTR)?;
     ensure!(seen.count() == 3, "a command was sent again");

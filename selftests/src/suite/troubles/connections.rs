@@ -50,11 +50,18 @@ fn all_packets_lost(setup: Setup, outage: Duration) -> Result<()> {
     let network = Network::new(2)?;
     let connected = ConnectedDisk::on(network.target(setup)?, Volume::new(1), "nr_io_queues=1")?;
     connected.wait_for_partition_scan()?;
+    // Through a path that still worked, nvmet would be made to end the silent controller.
+    let links = &network.links[..if setup.backend == Backend::Nvmet {
+        2
+    } else {
+        1
+    }];
+    let impair = |settings| links.iter().try_for_each(|link| link.impair(settings));
     connected.expect_no_reconnect(|| {
-        network.links[0].impair("loss 100%")?;
+        impair("loss 100%")?;
         let burst = start_burst(&connected.disk);
         sleep(outage);
-        network.links[0].impair("")?;
+        impair("")?;
         expect_within(burst, outage)
     })
 }

@@ -6,8 +6,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use nvmeof_target::Status;
+
 use super::run::{End, Record, INTERVAL};
-use super::schedule::Schedule;
+use super::schedule::{Fault, Schedule, Trouble};
 use crate::suite::troubles::SLACK;
 
 /// An I/O is compared with the slowest of the other driver's within this many places. Which of a
@@ -22,8 +24,8 @@ pub(super) fn shortfall(schedule: &Schedule, own: &Record, other: &Record) -> Op
     if other.kept_disk && !own.kept_disk {
         return Some("the disk was lost".into());
     }
-    if own.fenced && !other.lost_connection {
-        return Some("a fence was started on a connection that could have stayed".into());
+    if own.lacked_proof && !other.lost_connection {
+        return Some("a fence without proof stood on a connection that could have stayed".into());
     }
     own.ios.iter().enumerate().find_map(|(index, io)| {
         let around =
@@ -36,9 +38,10 @@ pub(super) fn shortfall(schedule: &Schedule, own: &Record, other: &Record) -> Op
         let slowest = times?.into_iter().max()?;
         // The other driver neither sat the slowness out nor timed out, so chance has spared it.
         let was_spared = time(other.ios[index].end) < Some(io.slowed.min(IO_TIMEOUT));
-        let limit = slowest + SLACK + io.slowed * u32::from(was_spared);
-        let is_excused =
-            (io.is_write && own.fenced) || took_another_path(schedule, own, other, index);
+        let limit =
+            slowest.max(identify_wait(schedule, index)) + SLACK + io.slowed * u32::from(was_spared);
+        let is_excused = (io.is_write && own.fenced && other.lost_connection)
+            || took_another_path(schedule, own, other, index);
         let holds = time(io.end).is_some_and(|took| took <= limit || is_excused);
         let (kind, start) = (
             if io.is_write { "write" } else { "read" },
@@ -51,6 +54,26 @@ pub(super) fn shortfall(schedule: &Schedule, own: &Record, other: &Record) -> Op
             )
         })
     })
+}
+
+/// For how long an I/O must wait for Identify, if a path error meets a stalled admin queue. nvmet
+/// gives that error while it replaces a namespace, so going on without Identify is not safe.
+fn identify_wait(schedule: &Schedule, index: usize) -> Duration {
+    let (start, faults) = (INTERVAL * index as u32, schedule.faults.iter());
+    let has_error_during = |stall: &&Fault| {
+        schedule.faults.iter().any(|error| {
+            error.trouble == Trouble::Status(Status::INTERNAL_PATH_ERROR)
+                && error.ports.clone().any(|port| stall.ports.contains(&port))
+                && error.time.start.max(stall.time.start) < error.time.end.min(stall.time.end)
+                && error.time.start <= start
+        })
+    };
+    let stalls = faults.filter(|fault| fault.trouble == Trouble::AdminStall);
+    let end = stalls
+        .filter(has_error_during)
+        .map(|stall| stall.time.end)
+        .max();
+    end.unwrap_or_default().saturating_sub(start)
 }
 
 /// Whether the I/O was sent into a trouble on a path that the other driver happened not to be using.
@@ -128,6 +151,7 @@ mod tests {
             kept_disk: true,
             lost_connection: true,
             fenced,
+            lacked_proof: fenced,
         }
     }
 
@@ -144,13 +168,14 @@ mod tests {
         let mut fenced = record(End::Right(secs(1)), true);
         fenced.ios[7].end = End::Right(secs(17));
         assert!(!breaks(&fenced, &quick()));
-        assert!(breaks(
-            &fenced,
-            &Record {
-                lost_connection: false,
-                ..quick()
-            }
-        ));
+        let kept = Record {
+            lost_connection: false,
+            ..quick()
+        };
+        let mut proved = record(End::Right(secs(1)), true);
+        assert!(breaks(&proved, &kept));
+        (proved.lacked_proof, fenced.lacked_proof) = (false, false);
+        assert!(!breaks(&proved, &kept) && breaks(&fenced, &kept));
         assert!(breaks(
             &Record {
                 kept_disk: false,

@@ -44,6 +44,8 @@ pub(super) struct Record {
     pub(super) kept_disk: bool,
     pub(super) lost_connection: bool,
     pub(super) fenced: bool,
+    /// Whether some fence stood until its timer ran out.
+    pub(super) lacked_proof: bool,
 }
 
 /// What the troubles that are in force make of one port.
@@ -314,6 +316,7 @@ pub(super) fn run(network: &Network, schedule: &Schedule) -> Result<Record> {
             || logged("resetting controller")
             || logged("starting error recovery"),
         fenced: logged("holding unanswered writes"),
+        lacked_proof: logged("its timer ran out"),
     };
     drop(stage);
     Controller::delete_leftovers()?;
