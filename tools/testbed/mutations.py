@@ -84,8 +84,8 @@ MUTATIONS = (
     Mutation(
         "endless_drain",
         "fence",
-        "if busy && !failed && now < until",
-        "if busy && !failed",
+        "(busy && !failed)) && now < until",
+        "(busy && !failed))",
     ),
     Mutation(
         "old_scan_counts_after_a_reconnect",

@@ -415,7 +415,7 @@ impl<L: Default> Fence<L> {
             outstanding == Outstanding::Writes,
         );
         let (phase, step) = match self.phase {
-            Phase::Draining { until } if busy && !failed && now < until => {
+            Phase::Draining { until } if (writing || (busy && !failed)) && now < until => {
                 (self.phase, CloseStep::Drain(POLL_INTERVAL))
             }
             Phase::DrainingWrites { until } if writing && now < until => {

@@ -77,6 +77,7 @@ pub(crate) struct Association {
     pub(crate) failed: bool,
     /// Since when the host has given it up, though its queues work.
     pub(crate) given_up: Option<Instant>,
+    pub(crate) closing_since: Instant,
     /// Whether it has failed for a timeout.
     pub(crate) timed_out: bool,
     /// The command that is being aborted, and whether the Abort has been answered.
@@ -106,6 +107,7 @@ impl Association {
             existed_at: None,
             failed: false,
             given_up: None,
+            closing_since: Instant::default(),
             timed_out: false,
             aborting: None,
             broken: false,

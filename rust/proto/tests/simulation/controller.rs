@@ -194,6 +194,7 @@ impl World {
         controller.live_epoch = NO_EPOCH;
         let association = &mut self.associations[controller.association.unwrap()];
         association.fence.close(closing, self.now);
+        association.closing_since = self.now;
         if on_trust {
             association.fence.proved(Proof::Shutdown);
         }

@@ -101,7 +101,9 @@ impl World {
     /// Fails `request`, unless it could still land.
     pub(crate) fn fail_request(&mut self, request: Request, failure: Failure) {
         if self.suspects.hold_retries(&Host::sectors(&request)) {
-            self.tasks[request.task].history.do_not_retry = false;
+            // It is sent again after the fence, as it would have been without ranges.
+            let history = &mut self.tasks[request.task].history;
+            (history.do_not_retry, history.not_before) = (false, None);
             self.fail_over(request);
         } else {
             self.end(request, Err(failure));

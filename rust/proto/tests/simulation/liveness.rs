@@ -40,7 +40,8 @@ impl ProgressRecord {
         (self.reconnected_at, self.last_heard) = (is_reconnect.then_some(now), now);
     }
 
-    pub(crate) fn connect_again(&mut self, now: Instant) {
+    /// Until a scan has made the path, its controller cannot know that I/O waits for it.
+    pub(crate) fn attached(&mut self, now: Instant) {
         self.troubled_until(now);
     }
 
@@ -120,7 +121,8 @@ impl World {
         let is_hasty = association.outstanding() == Outstanding::Writes
             && !self.controllers[path].silent
             && self.controllers[path].state() == State::Resetting
-            && (association.given_up).is_some_and(|at| self.now - at < WRITE_DRAIN_TIME);
+            && association.given_up.is_some()
+            && self.now - association.closing_since < WRITE_DRAIN_TIME;
         self.require(Invariant::ConnectionsOutlastShortTrouble, !is_hasty);
     }
 

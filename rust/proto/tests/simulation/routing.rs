@@ -189,6 +189,7 @@ impl World {
             self.controllers[path].namespace.path = Some(Path::default());
             self.head.requeue.path_added(self.now);
             self.referee.pathless_since = None;
+            self.referee.progress[path].attached(self.now);
         }
     }
 

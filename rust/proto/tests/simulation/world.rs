@@ -204,7 +204,6 @@ impl World {
             Trouble::NoNamespace => self.restore_namespace(fault.path),
             Trouble::UserDelete { returns } if returns && controller.state() == State::Dead => {
                 self.referee.paths[fault.path] = Default::default();
-                self.referee.progress[fault.path].connect_again(self.now);
                 self.referee.saw(Sight::ConnectAfterDelete);
                 self.create_controller(fault.path);
             }
