@@ -36,7 +36,8 @@ pub const LOG_REQUEST: LogRequest = LogRequest {
 };
 
 wire_struct! {
-    /// An entry of the log. The entries follow a header of this size, which starts with their count.
+    /// An entry of the log. The entries follow a header of this size, which starts with their
+    /// count.
     pub struct LogEntry[8] {
         /// The controller that is reset.
         pub cntlid: U16,

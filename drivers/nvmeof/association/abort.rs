@@ -83,7 +83,8 @@ impl Identified {
     /// Gets `request` back from the target, or else fails the association. Sleeps.
     pub(crate) fn time_out(&self, nsid: u32, request: RequestId) {
         let _turn = self.aborts.turn.lock();
-        // Without a queue it has just completed, or waits behind the fence of an earlier association.
+        // Without a queue it has just completed, or waits behind the fence of an earlier
+        // association.
         let found = self.locate(nsid, request);
         let Some((overdue, queue)) = found.filter(|_| self.failure().is_none()) else {
             return;

@@ -23,7 +23,8 @@ pub(crate) struct Workqueues {
     unbound: Arc<Workqueue>,
     /// Keep-alives, deadlines and fences.
     pub(crate) timers: Arc<Workqueue>,
-    /// Scans, ANA logs, events, and opening and closing queues. All end when their connection fails.
+    /// Scans, ANA logs, events, and opening and closing queues. All end when their connection
+    /// fails.
     pub(crate) admin: Arc<Workqueue>,
     /// Asking other paths about a controller, which may wait for a connection.
     pub(crate) proof: Arc<Workqueue>,

@@ -62,7 +62,8 @@ pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
     /// Calls [`State::note_backlog`] with the socket locked.
     fn note_backlog(&self, locked: &mut Self::Locked<'_>);
 
-    /// Sends the queued PDUs, as many as fit in each `sendmsg`, and leaves the excess to the worker.
+    /// Sends the queued PDUs, as many as fit in each `sendmsg`, and leaves the excess to the
+    /// worker.
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Self::Locked<'_>);
 
     /// Sends an ICReq or an H2CTermReq, and tells whether the socket took all of it.

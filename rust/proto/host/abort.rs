@@ -2,8 +2,8 @@
 
 //! Ending one command that has outlasted `io_timeout`, and sparing the others on its association.
 //!
-//! If the command's own completion does not come in [`ABORT_TIME`], the association is replaced. The
-//! command is then fenced, unless its abort [`was_immediate`].
+//! If the command's own completion does not come in [`ABORT_TIME`], the association is replaced.
+//! The command is then fenced, unless its abort [`was_immediate`].
 
 use crate::{
     command::{
@@ -37,7 +37,8 @@ pub struct Overdue {
 impl Overdue {
     /// The command that aborts it, and the QID to send that on.
     ///
-    /// Cancel needs a free entry on the command's own queue, but does not depend on the admin queue.
+    /// Cancel needs a free entry on the command's own queue, but does not depend on the admin
+    /// queue.
     pub fn remedy(self, effects: &EffectsLog, has_room: bool) -> (u16, Command) {
         if has_room && effects.of_io(nvm::CANCEL).0 & Effects::SUPPORTED != 0 {
             (self.queue, Command::cancel(self.nsid, self.queue, self.id))
@@ -47,8 +48,8 @@ impl Overdue {
     }
 }
 
-/// Whether a controller of this `version` tells an immediate Abort from others (TP4097). Earlier, the
-/// same bit promised nothing about the medium.
+/// Whether a controller of this `version` tells an immediate Abort from others (TP4097). Earlier,
+/// the same bit promised nothing about the medium.
 pub fn reports_immediate(version: Version) -> bool {
     version >= Version::new(2, 1, 0)
 }

@@ -10,6 +10,7 @@
 //! So a fence stands until there is [`Proof`] that the controller has stopped, or else until those
 //! times have passed.
 
+use super::abort::ABORT_TIME;
 use crate::{
     time::{
         millis,
@@ -49,7 +50,8 @@ const PACKET_TIME: Duration = seconds(1);
 /// How long a witness's word that the controller exists counts. It is asked once a second.
 const EXISTENCE_TIME: Duration = seconds(3);
 
-/// Packets or a witness can keep the timer from ending a fence for `ctrl_loss_tmo`, but at least this.
+/// Packets or a witness can keep the timer from ending a fence for `ctrl_loss_tmo`, but at least
+/// this.
 const SHORTEST_OVERRULING: Duration = seconds(30);
 
 /// What stands in for a `ctrl_loss_tmo` of `off` there.
@@ -230,6 +232,16 @@ impl fmt::Display for Ending {
             Self::DespiteWitness => "its timer ran out, though the target still has the controller",
         })
     }
+}
+
+/// The longest that one lost write waits, given `io_timeout` and the fence's
+/// [`timer`](Fence::timer), unless packets or a witness hold that up. Keep Alive may notice the
+/// loss sooner.
+pub fn longest_stall(io_timeout: Duration, timer: Duration) -> Duration {
+    // blk-mq rounds its timer up to a second. The command is aborted, and after the drain the
+    // others.
+    let closing = seconds(1) + ABORT_TIME + WRITE_DRAIN_TIME + ABORT_TIME * 2;
+    io_timeout.saturating_add(closing).saturating_add(timer)
 }
 
 /// The ruling that a request may still run. Only [`Fence::hold`] takes it.
@@ -433,8 +445,8 @@ impl<L: Default> Fence<L> {
         Some(step)
     }
 
-    /// Whether a shutdown that the target confirms is proof. nvmet confirms one while commands still
-    /// run, and only a target that reports CQT has promised not to.
+    /// Whether a shutdown that the target confirms is proof. nvmet confirms one while commands
+    /// still run, and only a target that reports CQT has promised not to.
     pub fn trusts_shutdown(&self) -> bool {
         self.timers.is_some_and(|timers| !timers.quiesce.is_zero())
     }
@@ -447,8 +459,8 @@ impl<L: Default> Fence<L> {
         }
     }
 
-    /// Reports that the controller runs no more commands, and tells whether to poll now. If not, the
-    /// association has yet to be closed.
+    /// Reports that the controller runs no more commands, and tells whether to poll now. If not,
+    /// the association has yet to be closed.
     pub fn proved(&mut self, proof: Proof) -> bool {
         self.proof.get_or_insert(proof);
         self.closed_at.is_some() && !self.has_ended()

@@ -6,9 +6,9 @@
 //! cannot exist. The target refuses it for one or the other, and so tells whether it still has the
 //! controller. nvmet and SPDK forget one only after its last command.
 //!
-//! Another node of a cluster refuses the CNTLID too, as it never had it. So the only word that counts
-//! is that of a *witness*: a path that knew the controller while it was healthy, and whose own
-//! association has been unbroken since. Cross-Controller Reset needs no witness.
+//! Another node of a cluster refuses the CNTLID too, as it never had it. So the only word that
+//! counts is that of a *witness*: a path that knew the controller while it was healthy, and whose
+//! own association has been unbroken since. Cross-Controller Reset needs no witness.
 
 use super::fence::Proof;
 use crate::{
@@ -42,8 +42,8 @@ pub const ANSWER_TIME: Duration = seconds(2);
 const FIRST_INTERVAL: Duration = millis(10);
 const LONGEST_INTERVAL: Duration = seconds(1);
 
-/// A probe that takes this long has met the same loss of packets as the silent path, which then gets
-/// `RECOVERY_TIME` to retransmit before it is terminated.
+/// A probe that takes this long has met the same loss of packets as the silent path, which then
+/// gets `RECOVERY_TIME` to retransmit before it is terminated.
 const SLOW_PROBE: Duration = millis(500);
 const RECOVERY_TIME: Duration = millis(1500);
 
@@ -89,8 +89,8 @@ pub enum Question {
     /// Send Cross-Controller Reset to the peer, and read its log if that has only begun. A reset
     /// that is done is [`Answer::Yes`].
     Reset,
-    /// Join a spare I/O queue to the controller at the peer's port, and send H2CTermReq on it. nvmet
-    /// then ends the controller. The answer does not matter, as only a probe proves that.
+    /// Join a spare I/O queue to the controller at the peer's port, and send H2CTermReq on it.
+    /// nvmet then ends the controller. The answer does not matter, as only a probe proves that.
     Terminate,
 }
 
@@ -162,8 +162,8 @@ enum Stage {
     Proved(Proof),
 }
 
-/// Whether [`Question::Terminate`] can hit no other controller than the one that has had `cntlid`. A
-/// peer that is connecting may be given that at any moment.
+/// Whether [`Question::Terminate`] can hit no other controller than the one that has had `cntlid`.
+/// A peer that is connecting may be given that at any moment.
 pub fn may_terminate(cntlid: u16, peers: &[Peer]) -> bool {
     peers
         .iter()

@@ -19,7 +19,8 @@ use crate::time::{
 };
 use core::time::Duration;
 
-/// The least time between two runs of the requeue work for bios that stay although they have a path.
+/// The least time between two runs of the requeue work for bios that stay although they have a
+/// path.
 pub const SECOND_LOOK_DELAY: Duration = millis(10);
 
 /// One of a head's paths. Only [`state`](Self::state) is asked while some path is healthy.

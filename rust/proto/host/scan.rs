@@ -38,8 +38,8 @@ impl Scans {
 
     /// Whether a scan that begins `now` may remove a path whose volume it does not find.
     ///
-    /// A target that restarts may listen before it has set its namespaces up. Until the grace period
-    /// ends, such a path only stops taking I/O, and the scan counts as failed.
+    /// A target that restarts may listen before it has set its namespaces up. Until the grace
+    /// period ends, such a path only stops taking I/O, and the scan counts as failed.
     pub fn may_remove(&self, now: Instant) -> bool {
         now >= self.grace_until
     }

@@ -3,10 +3,10 @@
 //! The changes to one volume that a target may still carry out, and the order of those after them.
 //!
 //! A *change* is a write, a discard, a write of zeroes or zone management. A *suspect* is one that
-//! was sent and not answered. It lives until its [`Fence`](super::fence::Fence) ends. A later change
-//! that overlaps it is held until then, and until its retry has ended. Held changes that overlap each
-//! other go one at a time, oldest first, as the program that made the first may have been killed and
-//! started again.
+//! was sent and not answered. It lives until its [`Fence`](super::fence::Fence) ends. A later
+//! change that overlaps it is held until then, and until its retry has ended. Held changes that
+//! overlap each other go one at a time, oldest first, as the program that made the first may have
+//! been killed and started again.
 //!
 //! The retry of a suspect stores the same data, so where only this host writes it need not wait.
 

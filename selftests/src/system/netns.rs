@@ -98,7 +98,8 @@ impl Link {
         command::run(&format!("tc -n {NAME} {change}")).map(drop)
     }
 
-    /// Drops the frames to the namespace that are over 5,000 bytes, as a switch with a small MTU does.
+    /// Drops the frames to the namespace that are over 5,000 bytes, as a switch with a small MTU
+    /// does.
     pub(crate) fn drop_jumbo_frames(self) -> Result<()> {
         let name = self.name();
         command::run(&format!("tc qdisc replace dev {name} root tbf rate 100gbit burst 1m limit 16m peakrate 101gbit mtu 5000")).map(drop)

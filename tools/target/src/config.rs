@@ -140,7 +140,8 @@ pub struct ControllerConfig {
     pub tbkas: bool,
     /// The command quiesce time in milliseconds. Default: 0, not reported.
     pub cqt: u16,
-    /// The longest pause that it announces for a firmware activation, in units of 100 ms. Default: 50.
+    /// The longest pause that it announces for a firmware activation, in units of 100 ms. Default:
+    /// 50.
     pub mtfa: u16,
     /// How long it then really runs nothing but Fabrics commands. Default: 1 s.
     pub firmware_pause: Duration,

@@ -68,7 +68,8 @@ impl Order {
     }
 
     /// Gives out `nsid` ahead of its turn, if it is active. If it `may_repeat`, that may be for a
-    /// second time, but never for a third: I/O that keeps waiting must not keep the pass from ending.
+    /// second time, but never for a third: I/O that keeps waiting must not keep the pass from
+    /// ending.
     pub(super) fn take(&mut self, nsid: u32, may_repeat: bool) -> bool {
         let index = self.active.binary_search_by_key(&nsid, |entry| entry.0);
         let entry = index.ok().and_then(|index| self.active.get_mut(index));

@@ -26,7 +26,10 @@ use kernel_ext::sysfs::{
     Group, //
 };
 use nvmeof_proto::{
-    host::fence::Mode,
+    host::fence::{
+        longest_stall,
+        Mode, //
+    },
     identify::ControllerInfo,
     time::{
         millis,
@@ -95,6 +98,11 @@ const CONNECTION: &[Attribute<Controller>] = &[
     Attribute::read_only(c"fence_time_ms", |c, out| {
         let live = c.recovery.live_association();
         show_or(out, live.map(|live| live.fence_time().as_millis()), "none")
+    }),
+    Attribute::read_only(c"max_stall_ms", |c, out| {
+        let timer = c.recovery.live_association().map(|live| live.fence_time());
+        let stall = timer.map(|timer| longest_stall(c.state.io_timeout(), timer));
+        show_or(out, stall.map(|time| time.as_millis()), "none")
     }),
     Attribute::read_only(c"fence_proof", |c, out| {
         let means = c

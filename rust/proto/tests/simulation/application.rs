@@ -3,8 +3,8 @@
 //! Tasks that use the disk, one request at a time each, and check what they get.
 //!
 //! Each task writes rising versions to a block of its own, appends to a zone, and reads any block.
-//! One whose write is in doubt may be killed, and its successor writes the same block. A second host
-//! may write a block as soon as a task's write to it has been reported as done.
+//! One whose write is in doubt may be killed, and its successor writes the same block. A second
+//! host may write a block as soon as a task's write to it has been reported as done.
 
 use crate::{
     agenda::{Event, Work},

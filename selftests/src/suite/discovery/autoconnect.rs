@@ -2,8 +2,8 @@
 
 //! nvme-cli's own udev rules, from an event to a new connection.
 //!
-//! The rules have systemd start a unit, and the VM runs no systemd. So udev finds a `systemctl` that
-//! only notes its arguments, and the test then runs that unit's own command line.
+//! The rules have systemd start a unit, and the VM runs no systemd. So udev finds a `systemctl`
+//! that only notes its arguments, and the test then runs that unit's own command line.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -2,8 +2,8 @@
 
 //! What keeps the driver from waiting for its own disks when memory is short.
 //!
-//! Such a deadlock needs a real shortage, and lockdep cannot see a wait for I/O, so these tests look
-//! at the precautions themselves.
+//! Such a deadlock needs a real shortage, and lockdep cannot see a wait for I/O, so these tests
+//! look at the precautions themselves.
 
 use std::fs;
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where no other host writes, a write in doubt is sent again at once, and only its range is fenced.
+//! Where no other host writes, a write in doubt is sent again at once, and only its range is
+//! fenced.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

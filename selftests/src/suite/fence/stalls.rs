@@ -44,8 +44,8 @@ fn connect(network: &Network, target: TestTarget, volume: Volume) -> Result<Conn
     ConnectedDisk::on(target, volume, "")
 }
 
-/// Has each of `count` threads call `write` with its number and its round, from before `event` until
-/// `time` after it, and checks the longest call.
+/// Has each of `count` threads call `write` with its number and its round, from before `event`
+/// until `time` after it, and checks the longest call.
 fn expect_stall(
     (count, write): (usize, impl Fn(usize, usize) -> Result<()> + Sync),
     (event, time): (impl FnOnce() -> Result<()>, Duration),

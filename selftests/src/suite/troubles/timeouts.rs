@@ -129,6 +129,7 @@ fn unaborted_write_is_fenced(setup: Setup) -> Result<()> {
         HeldCommand::set(&hooks, is_probe_write),
         connected.a().number("cntlid")?,
     );
+    let promised = connected.a().number("max_stall_ms").map(millis);
     let mut write = connected.disk.start_write(PROBE, &pattern(1, 4 * KIB));
     let late = held.caught()?;
     connected.a().wait_for_reconnect(old_id)?;
@@ -138,5 +139,10 @@ fn unaborted_write_is_fenced(setup: Setup) -> Result<()> {
         "the write ended while A could still run it"
     );
     late.resume();
-    Ok(write.join("the write")??)
+    let ((result, took), promised) = (write.join_timed("the write")?, promised?);
+    ensure!(
+        (promised - secs(4)..promised).contains(&took),
+        "the write took {took:.1?}, and max_stall_ms said {promised:.1?}"
+    );
+    Ok(result?)
 }

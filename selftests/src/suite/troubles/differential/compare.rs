@@ -76,8 +76,8 @@ fn identify_wait(schedule: &Schedule, index: usize) -> Duration {
     end.unwrap_or_default().saturating_sub(start)
 }
 
-/// Whether the I/O was sent into a trouble on a path that the other driver happened not to be using.
-/// No driver can know that a path will trap I/O before it has sent it some.
+/// Whether the I/O was sent into a trouble on a path that the other driver happened not to be
+/// using. No driver can know that a path will trap I/O before it has sent it some.
 fn took_another_path(schedule: &Schedule, own: &Record, other: &Record, index: usize) -> bool {
     let start = INTERVAL * index as u32;
     let traps = schedule

@@ -2,8 +2,8 @@
 
 //! One schedule on the loaded driver.
 //!
-//! Each I/O starts at a fixed time, on a thread and a block of its own. So both drivers get the same
-//! I/O however long any of it takes.
+//! Each I/O starts at a fixed time, on a thread and a block of its own. So both drivers get the
+//! same I/O however long any of it takes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
