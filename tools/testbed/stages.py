@@ -202,8 +202,9 @@ TEST: Stages = {
     **WITHOUT_KERNEL,
     **{name: run.quick() for name, run in FAST_SELFTESTS.items()},
     **ON_FAST_KERNEL,
-    **{name: run.quick() for name, run in DEBUG_SELFTESTS.items()},
+    # Its module is then built beside that of the debug selftests, as each build takes one CPU.
     "kunit": _kunit,
+    **{name: run.quick() for name, run in DEBUG_SELFTESTS.items()},
 }
 
 TEST_ALL: Stages = {

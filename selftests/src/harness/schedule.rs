@@ -58,6 +58,8 @@ const REAL_CPUS: &[&str] = &[
 const LONG: &[&str] = &[
     "data::fio_*_digests",
     "data::fio_xfs",
+    "multipath::failover_under_load.nvmet",
+    "passthrough::resets_and_removal.nvmet",
     "rdma::device_removal",
     "troubles::scan_of_1000_namespaces",
 ];
