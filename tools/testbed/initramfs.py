@@ -13,8 +13,8 @@ from .sandbox import Sandbox
 
 # With Debian's essential packages and what they all depend on. The compilers would not fit.
 PACKAGES = (
-    "e2fsprogs fdisk fio ibverbs-providers iproute2 jq keyutils kmod ktls-utils mdadm mount "
-    "nvme-cli procps python3 rdma-core udev xfsprogs"
+    "cryptsetup-bin e2fsprogs fdisk fio ibverbs-providers iproute2 jq keyutils kmod ktls-utils "
+    "lvm2 mdadm mount nvme-cli procps python3 rdma-core udev xfsprogs"
 )
 
 # It leaves out the files of other packages, and so keeps those that maintainer scripts made.

@@ -24,7 +24,9 @@ dracut --no-hostonly --no-compress --nostrip --no-early-microcode --tmpdir /tmp 
     --add nvmf --omit "$2" {WORK}/initramfs
 """
 # What the build root has the programs for, and would only slow the boot.
-UNUSED = "dm drm hwdb i18n mdraid qemu resume systemd-battery-check systemd-pcrphase virtfs"
+UNUSED = (
+    "crypt dm drm hwdb i18n lvm mdraid qemu resume systemd-battery-check systemd-pcrphase virtfs"
+)
 
 # systemd with a handful of units, and what our shutdown script runs.
 FILE_SYSTEMS = f"""
