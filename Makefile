@@ -22,7 +22,7 @@ unexport O
 
 # Kconfig's defaults, overridden by any CONFIG_NVMEOF_* variable.
 field = $(word $(1),$(subst :, ,$(2)))
-options := $(shell awk -f tools/testbed/options.awk Kconfig | grep :bool:)
+options := $(shell awk -f tools/kbuild/options.awk Kconfig | grep :bool:)
 comma := ,
 kernel_lacks = $(shell grep -qsx 'CONFIG_$(1)=[ym]' '$(kdir)/.config' || echo $(1))
 lacks = $(if $(filter NVMEOF_%,$(1)),$(filter-out y,$(CONFIG_$(1))),$(call kernel_lacks,$(1)))
@@ -52,7 +52,7 @@ module_root = $(call path,$(or $(INSTALL_MOD_PATH),$(DESTDIR)))
 file_root = $(call path,$(or $(DESTDIR),$(INSTALL_MOD_PATH)))
 release = $(or $(KERNELRELEASE),$(shell cat '$(kdir)/include/config/kernel.release' 2>/dev/null))
 check_roots = $(foreach name,INSTALL_MOD_PATH DESTDIR,$(call one_path,$(name),$($(name))))
-check_module = $(call stop_on,$(shell tools/testbed/check-module '$(kdir)' '$(output)'))
+check_module = $(call stop_on,$(shell tools/kbuild/check-module '$(kdir)' '$(output)'))
 modules_install = INSTALL_MOD_PATH='$(module_root)' modules_install
 installer = RELEASE='$(release)' MODULE_ROOT='$(module_root)' MODULE_DIR='$(INSTALL_MOD_DIR)' \
 	FILE_ROOT='$(file_root)' tools/install/installer
@@ -65,7 +65,7 @@ built := $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all
 
 all:
 	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
-	$(call stop_on,$(shell $(rust_tools) tools/testbed/check-kernel '$(kdir)' $(settings)))
+	$(call stop_on,$(shell $(rust_tools) tools/kbuild/check-kernel '$(kdir)' $(settings)))
 	@$(MAKE) $(kbuild) modules
 	$(if $(named_output),,@cp '$(output)/nvmeof.ko' nvmeof.ko)
 
