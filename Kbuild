@@ -17,9 +17,21 @@ ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
 # The tracing macros include trace.h again, by its name alone.
 CFLAGS_rust/helpers/nvmeof/trace.o := -I$(src)/rust/helpers/nvmeof
 
+core := rust/helpers/nvmeof/nvme_core.o
+nvmeof-$(CONFIG_NVMEOF_SHARE_CORE) += $(core)
+
 # Whether the kernel was built with tools/install/nvme-core.patch.
-ccflags-y += $(shell grep -qsw nvme_shared_names $(objtree)/Module.symvers && \
-	echo -DHAVE_NVME_SHARED_NAMES)
+ifneq ($(shell grep -sw nvme_shared_names $(objtree)/Module.symvers),)
+CFLAGS_$(core) := -DHAVE_NVME_SHARED_NAMES
+else
+CFLAGS_$(core) := -I$(obj)
+$(obj)/$(core): $(obj)/core-layout.h
+endif
+
+filechk_core_layout = $(src)/tools/kbuild/core-layout $(abspath $(objtree) $(srctree))
+$(obj)/core-layout.h: FORCE
+	$(call filechk,core_layout)
+clean-files += core-layout.h
 
 # Each library crate leaves its metadata where the crates above it look.
 library = --crate-name $(1) --emit=metadata=$(obj)/rust/lib$(1).rmeta

@@ -10,6 +10,7 @@
 #include <linux/uuid.h>
 
 #include "../helpers/helpers.c"
+#include "../helpers/nvmeof/nvme_core.h"
 #include "../helpers/nvmeof/params.h"
 
 /* bindgen cannot evaluate macros that hold a cast. Kbuild strips the prefix again. */

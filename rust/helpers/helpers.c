@@ -18,7 +18,6 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #include "debugfs.c"
 #include "integrity.c"
 #include "net.c"
-#include "nvme_core.c"
 #ifdef CONFIG_NVMEOF_TLS
 #include "tls.c"
 #endif

@@ -17,13 +17,17 @@ use crate::{
 use core::{
     fmt::Display,
     marker::PhantomData,
-    mem,
+    mem::{
+        self,
+        MaybeUninit, //
+    },
     ptr::{
         self,
         NonNull, //
     },
 };
 use kernel::{
+    alloc::flags::__GFP_ZERO,
     container_of,
     error::{
         from_err_ptr,
@@ -36,16 +40,27 @@ use kernel::{
     types::Opaque, //
 };
 
+/// How to make the members of a class that takes each for part of a larger structure.
+pub(crate) struct Members {
+    /// Returns a zeroed device, or null.
+    pub(crate) alloc: unsafe extern "C" fn() -> *mut bindings::device,
+    /// Frees what `alloc` returned.
+    pub(crate) free: unsafe extern "C" fn(*mut bindings::device),
+    /// Runs after the `dev_uevent` of the class, and before [`Operations::describe`].
+    pub(crate) begin_uevent: unsafe extern "C" fn(*mut bindings::kobj_uevent_env),
+}
+
 /// A directory in `/sys/class`, and perhaps a major number for its devices.
 ///
 /// # Invariants
 ///
-/// - `class` is registered and takes any device. This value owns it if `owned`; otherwise it
-///   outlives this module.
+/// - `class` is registered. This value owns it if `owned`; otherwise it outlives this module.
+/// - It takes the devices that `members` makes, or any device if that is `None`.
 /// - This value owns every minor of `first_node`, if there is one.
 pub struct Class {
     class: *const bindings::class,
     owned: bool,
+    members: Option<&'static Members>,
     first_node: Option<bindings::dev_t>,
 }
 
@@ -72,15 +87,19 @@ impl Class {
     /// # Safety
     ///
     /// `class` must stay registered for as long as this module is loaded, and neither it nor its
-    /// owner may assume anything of a member but that it is a `struct device`.
+    /// owner may assume more of a member than that it is a `struct device`, made by `members` if
+    /// that is given. Its functions must be safe to call as their descriptions say.
+    #[cfg(CONFIG_NVMEOF_SHARE_CORE)]
     pub(crate) unsafe fn foreign(
         class: *const bindings::class,
         major_name: Option<&'static CStr>,
+        members: Option<&'static Members>,
     ) -> Result<Arc<Self>> {
         // INVARIANT: The caller vouches for the class.
         let this = Self {
             class,
             owned: false,
+            members,
             first_node: None,
         };
         this.finish(major_name)
@@ -93,6 +112,7 @@ impl Class {
         Ok(Self {
             class,
             owned: true,
+            members: None,
             first_node: None,
         })
     }
@@ -107,6 +127,34 @@ impl Class {
             self.first_node = Some(first);
         }
         Ok(Arc::new(self, GFP_KERNEL)?)
+    }
+
+    /// Returns a zeroed device that the class takes.
+    fn alloc_device(&self) -> Result<NonNull<bindings::device>> {
+        let device = match self.members {
+            // SAFETY: The caller of `foreign` vouched for it.
+            Some(members) => unsafe { (members.alloc)() },
+            None => KBox::into_raw(KBox::<bindings::device>::new_uninit(
+                GFP_KERNEL | __GFP_ZERO,
+            )?)
+            .cast(),
+        };
+        NonNull::new(device).ok_or(ENOMEM)
+    }
+
+    /// # Safety
+    ///
+    /// `device` must be from `alloc_device` of this class, and must not be used again.
+    unsafe fn free_device(&self, device: *mut bindings::device) {
+        // SAFETY: Each arm undoes the same one of `alloc_device`.
+        unsafe {
+            match self.members {
+                Some(members) => (members.free)(device),
+                None => drop(KBox::<MaybeUninit<bindings::device>>::from_raw(
+                    device.cast(),
+                )),
+            }
+        }
     }
 }
 
@@ -244,14 +292,16 @@ pub struct Placement<'a> {
     pub minor: Option<u32>,
 }
 
-/// What the driver core's reference count keeps alive.
+/// What the driver core's reference count keeps alive. The device's driver data points to it, and
+/// so also to `data`, as [`Groups`] needs.
 #[repr(C)]
 struct Shared<T> {
-    device: Opaque<bindings::device>,
-    node: Opaque<bindings::cdev>,
     data: Arc<T>,
+    /// From `alloc_device` of `class`.
+    device: *mut bindings::device,
+    node: Opaque<bindings::cdev>,
+    class: Arc<Class>,
     _groups: Arc<Groups<T>>,
-    _class: Arc<Class>,
 }
 
 /// A device that is registered until this is dropped, which sleeps.
@@ -294,20 +344,20 @@ impl<T: Operations> Device<T> {
             _ => return Err(EINVAL),
         };
         let name = CString::try_from_fmt(format_args!("{}", place.name))?;
-        let shared = Shared {
-            device: Opaque::zeroed(),
-            node: Opaque::zeroed(),
+        let room = KBox::new_uninit(GFP_KERNEL)?;
+        let device = place.class.alloc_device()?.as_ptr();
+        let shared = KBox::into_raw(room.write(Shared {
             data,
+            device,
+            node: Opaque::zeroed(),
+            class: place.class.clone(),
             _groups: groups.clone(),
-            _class: place.class.clone(),
-        };
-        let shared = KBox::into_raw(KBox::new(shared, GFP_KERNEL)?);
-        let device = shared.cast::<bindings::device>();
+        }));
         let file_operations: &'static _ = &Self::FILE_OPERATIONS;
 
-        // SAFETY: `shared` is ours alone until it is added, and never moves. It keeps the class,
-        // the groups and the data for as long as the device exists. Once the device is
-        // initialised, `release_callback` frees it.
+        // SAFETY: Both allocations are ours alone until the device is added, and never move.
+        // `shared` keeps the class, the groups and the data for as long as the device exists. Once
+        // the device is initialised, `release_callback` frees both.
         unsafe {
             let node = (*shared).node.get();
             bindings::device_initialize(device);
@@ -318,7 +368,7 @@ impl<T: Operations> Device<T> {
             (*device).parent = place.parent.map_or(ptr::null_mut(), |parent| parent.0);
             (*device).devt = number;
             (*device).groups = groups.as_raw();
-            (*device).driver_data = (&raw mut (*shared).data).cast();
+            (*device).driver_data = shared.cast();
 
             to_result(bindings::dev_set_name(
                 device,
@@ -334,8 +384,8 @@ impl<T: Operations> Device<T> {
 
     /// Borrows the device.
     pub fn get(&self) -> DeviceRef<'_> {
-        // SAFETY: The device is first in `Shared`, and is added until `self` is dropped.
-        unsafe { DeviceRef::new(self.0.as_ptr().cast()) }
+        // SAFETY: The device is added until `self` is dropped.
+        unsafe { DeviceRef::new(self.0.as_ref().device) }
     }
 
     /// # Safety
@@ -345,8 +395,15 @@ impl<T: Operations> Device<T> {
         device: *const bindings::device,
         uevent: *mut bindings::kobj_uevent_env,
     ) -> c_int {
-        // SAFETY: The device is first in a `Shared<T>`; the environment is lent to us alone.
-        let (shared, uevent) = unsafe { (&*device.cast::<Shared<T>>(), &mut *uevent.cast()) };
+        // SAFETY: The driver data is a `Shared<T>`. The environment is lent to us alone, and the
+        // class has had its turn.
+        let (shared, uevent) = unsafe {
+            let shared = &*(*device).driver_data.cast::<Shared<T>>();
+            if let Some(members) = shared.class.members {
+                (members.begin_uevent)(uevent);
+            }
+            (shared, &mut *uevent.cast())
+        };
         shared
             .data
             .describe(uevent)
@@ -357,8 +414,11 @@ impl<T: Operations> Device<T> {
     ///
     /// Only the driver core may call this, for a device of `Self::TYPE`.
     unsafe extern "C" fn release_callback(device: *mut bindings::device) {
-        // SAFETY: `add` leaked this box, and the last reference to it is gone.
-        drop(unsafe { KBox::from_raw(device.cast::<Shared<T>>()) });
+        // SAFETY: `add` leaked the device and this box, and the last reference to them is gone.
+        unsafe {
+            let shared = KBox::<Shared<T>>::from_raw((*device).driver_data.cast());
+            shared.class.free_device(device);
+        }
     }
 
     /// # Safety
@@ -419,8 +479,8 @@ impl<T: Operations> Drop for Device<T> {
         let shared = self.0.as_ptr();
         // SAFETY: By the type invariant the device is added and we own a reference.
         unsafe {
-            bindings::cdev_device_del((*shared).node.get(), shared.cast());
-            bindings::put_device(shared.cast());
+            bindings::cdev_device_del((*shared).node.get(), (*shared).device);
+            bindings::put_device((*shared).device);
         }
     }
 }

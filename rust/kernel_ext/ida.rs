@@ -5,10 +5,7 @@
 //! C header: `include/linux/idr.h`
 
 use crate::bindings;
-use core::{
-    ops::RangeInclusive,
-    ptr::NonNull, //
-};
+use core::ops::RangeInclusive;
 use kernel::{
     error::to_result,
     prelude::*,
@@ -20,9 +17,7 @@ use kernel::{
 #[pin_data(PinnedDrop)]
 pub struct Ida {
     #[pin]
-    own: Opaque<bindings::ida>,
-    /// Used instead of `own`. It outlives this module.
-    foreign: Option<NonNull<bindings::ida>>,
+    raw: Opaque<bindings::ida>,
 }
 
 // SAFETY: An IDA is not tied to a thread.
@@ -33,29 +28,11 @@ unsafe impl Sync for Ida {}
 impl Ida {
     /// An empty set.
     pub fn new() -> Result<Arc<Self>> {
-        Self::with(None)
-    }
-
-    /// The set of another module, which goes on using it.
-    ///
-    /// # Safety
-    ///
-    /// `ida` must be initialised, and stay so for as long as this module is loaded.
-    pub(crate) unsafe fn foreign(ida: *mut bindings::ida) -> Result<Arc<Self>> {
-        Self::with(Some(NonNull::new(ida).ok_or(EINVAL)?))
-    }
-
-    fn with(foreign: Option<NonNull<bindings::ida>>) -> Result<Arc<Self>> {
         let init = pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and the helper initialises all of it.
-            own <- Opaque::ffi_init(|slot| unsafe { bindings::ext_ida_init(slot) }),
-            foreign,
+            raw <- Opaque::ffi_init(|slot| unsafe { bindings::ext_ida_init(slot) }),
         });
         Arc::pin_init(init, GFP_KERNEL)
-    }
-
-    fn as_raw(&self) -> *mut bindings::ida {
-        self.foreign.map_or(self.own.get(), NonNull::as_ptr)
     }
 
     /// Takes the lowest free number in `range`, or fails with `ENOSPC`. Sleeps.
@@ -63,7 +40,7 @@ impl Ida {
         let (min, max) = range.into_inner();
         // SAFETY: The IDA is initialised.
         let number =
-            unsafe { bindings::ida_alloc_range(self.as_raw(), min, max, bindings::GFP_KERNEL) };
+            unsafe { bindings::ida_alloc_range(self.raw.get(), min, max, bindings::GFP_KERNEL) };
         to_result(number)?;
         Ok(Id {
             ida: self.clone(),
@@ -76,7 +53,7 @@ impl Ida {
 impl PinnedDrop for Ida {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: The IDA is initialised and is not used again.
-        unsafe { bindings::ida_destroy(self.own.get()) };
+        unsafe { bindings::ida_destroy(self.raw.get()) };
     }
 }
 
@@ -96,7 +73,7 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         // SAFETY: `take` allocated this number from this IDA.
-        unsafe { bindings::ida_free(self.ida.as_raw(), self.number) };
+        unsafe { bindings::ida_free(self.ida.raw.get(), self.number) };
     }
 }
 

@@ -130,7 +130,7 @@ C_TUNED = _tuned_c("c-tuned", "N")
 C_UNBOUND = _tuned_c("c-tuned-unbound", "Y")
 C_DEADLINE = _tuned_c("c-tuned-deadline", "N", scheduler="mq-deadline")
 C_READ_QUEUES = Contender("c-read-queues", "c", C_DEFAULT.modules, (WRITE_QUEUES,))
-RUST = Contender("rust", "rust", ("nvmeof",))
+RUST = Contender("rust", "rust", ("nvme_core", "nvmeof"))
 
 CONTENDERS = (FLOOR, C_DEFAULT, C_TUNED, C_UNBOUND, C_DEADLINE, C_READ_QUEUES, RUST)
 

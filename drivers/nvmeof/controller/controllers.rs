@@ -36,9 +36,9 @@ use kernel_ext::{
         Device,
         Placement, //
     },
-    ida::{
-        Id,
-        Ida, //
+    nvme::core_names::{
+        Instance,
+        Instances, //
     },
     sysfs::Groups, //
 };
@@ -54,7 +54,7 @@ const MAX_CONTROLLERS: u32 = 4096;
 pub(crate) struct ControllerInterface {
     pub(crate) class: Arc<Class>,
     /// Gives the N of `nvmeN`.
-    pub(crate) numbers: Arc<Ida>,
+    pub(crate) numbers: Arc<Instances>,
     pub(crate) attributes: Arc<Groups<Controller>>,
     pub(crate) ops: UserOps<Controller>,
     pub(crate) debugfs: Arc<debugfs::Root>,
@@ -89,7 +89,7 @@ impl Controllers {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    pub(super) fn take_number(&self) -> Result<Id> {
+    pub(super) fn take_number(&self) -> Result<Instance> {
         self.interface.numbers.take(0..=MAX_CONTROLLERS - 1)
     }
 

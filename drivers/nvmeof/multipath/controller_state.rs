@@ -28,8 +28,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    ida::Id,
-    nvme::params,
+    nvme::{
+        core_names::Instance,
+        params, //
+    },
     ratelimit::RateLimit, //
 };
 use nvmeof_proto::{
@@ -46,7 +48,7 @@ const PAUSED: u64 = 1 << 63;
 #[pin_data]
 pub(crate) struct ControllerState {
     /// The N of `nvmeN`, which a subsystem may share.
-    number: Arc<Id>,
+    number: Arc<Instance>,
     /// The epoch of the live association, or `NO_EPOCH`.
     live_epoch: Atomic<u64>,
     /// See [`Watchdog::is_silent`](nvmeof_proto::host::watchdog::Watchdog::is_silent).
@@ -63,7 +65,7 @@ pub(crate) struct ControllerState {
 }
 
 impl ControllerState {
-    pub(crate) fn new(number: Id) -> Result<Arc<Self>> {
+    pub(crate) fn new(number: Instance) -> Result<Arc<Self>> {
         let init = try_pin_init!(Self {
             number: Arc::new(number, GFP_KERNEL)?,
             live_epoch: Atomic::new(NO_EPOCH),
@@ -82,7 +84,7 @@ impl ControllerState {
         self.number.get()
     }
 
-    pub(super) fn number(&self) -> &Arc<Id> {
+    pub(super) fn number(&self) -> &Arc<Instance> {
         &self.number
     }
 

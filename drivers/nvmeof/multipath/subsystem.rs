@@ -52,11 +52,11 @@ use kernel_ext::{
         DeviceRef,
         Placement, //
     },
-    ida::{
-        Id,
-        Ida, //
+    ida::Ida,
+    nvme::{
+        core_names::Instance,
+        params, //
     },
-    nvme::params,
     wait::WaitQueue, //
 };
 use nvmeof_proto::{
@@ -117,7 +117,7 @@ impl Members {
 pub(crate) struct Subsystem {
     pub(super) registry: Arc<Subsystems>,
     /// That of its first controller.
-    pub(super) number: Arc<Id>,
+    pub(super) number: Arc<Instance>,
     /// What its first controller said.
     pub(crate) info: ControllerInfo,
     pub(super) head_numbers: Arc<Ida>,

@@ -33,7 +33,10 @@ use kernel::{
         Mutex, //
     },
 };
-use kernel_ext::secret::Wiped;
+use kernel_ext::{
+    nvme::params,
+    secret::Wiped, //
+};
 use nvmeof_proto::options::{
     ConnectOptions,
     OptionError,
@@ -78,6 +81,7 @@ impl Session {
         }
         let (options, secrets) = self.parse(&request)?;
         names::load_stand_in(options.transport);
+        params::follow_core().map_err(Cause::system("read the parameters of nvme_core"))?;
         let transport = transports::select(&options)?;
         let config = Config::new(options, secrets, transport, &self.host.workqueues)?;
         let controller = Controller::connect(&self.host.controllers, config)?;

@@ -46,7 +46,10 @@ use kernel_ext::{
         wait_for_last_user,
         ModuleNotifier, //
     },
-    nvme::core_names::Names,
+    nvme::{
+        core_names::Names,
+        params, //
+    },
     published::Global,
     sysfs::Groups,
     system::random_uuid, //
@@ -132,6 +135,7 @@ pub(crate) struct Registration {
 impl Registration {
     pub(crate) fn new() -> Result<Self> {
         let (names, notifier) = names::claim()?;
+        params::follow_core()?;
         let host = Host::new(names)?;
         HOST.set(Some(host.clone()));
         Ok(Self {

@@ -2,13 +2,12 @@
 
 //! Taking the device names that the C driver also uses.
 //!
-//! A class can be registered only once. A patched `nvme-core` shares its classes; otherwise we
-//! register them, and then it and this module exclude each other. `nvme-fabrics` always does.
+//! A class can be registered only once. With `CONFIG_NVMEOF_SHARE_CORE` we join those of
+//! `nvme-core`; otherwise we register them, and then it and this module exclude each other.
+//! `nvme-fabrics` always does.
 
 use kernel::prelude::*;
 use kernel_ext::{
-    device::Class,
-    ida::Ida,
     module::{
         is_exported,
         request,
@@ -22,21 +21,19 @@ use nvmeof_proto::options::Transport;
 /// The `MODULE_VERSION` of the empty modules in `drivers/stand-ins`.
 const STAND_IN: &CStr = c"nvmeof";
 
-const PATCH_REMEDY: &str = "to use both, rebuild the kernel with nvmeof's \
-                            tools/install/nvme-core.patch, and nvmeof against it";
+const SHARES_CORE: bool = cfg!(CONFIG_NVMEOF_SHARE_CORE);
+const CORE_REMEDY: &str = "to use both, rebuild nvmeof with CONFIG_NVMEOF_SHARE_CORE=y";
 
 /// Returns the names, and what keeps the C modules that would clash over them from loading.
 pub(super) fn claim() -> Result<(Names, ModuleNotifier)> {
-    let shared = Names::shared()?;
-    let notifier = ModuleNotifier::new(if shared.is_some() {
-        refuse_fabrics
-    } else {
-        refuse_core
+    let notifier = ModuleNotifier::new(match SHARES_CORE {
+        true => refuse_fabrics,
+        false => refuse_core,
     })?;
-    if shared.is_none() && is_exported(c"nvme_wq") {
+    if !SHARES_CORE && is_exported(c"nvme_wq") {
         pr_err!(
             "the C driver owns the nvme device classes. If no local NVMe disk is in use, unload \
-             it first: modprobe -r nvme_tcp nvme_rdma nvme_fabrics nvme nvme_core; {PATCH_REMEDY}\n"
+             it first: modprobe -r nvme_tcp nvme_rdma nvme_fabrics nvme nvme_core; {CORE_REMEDY}\n"
         );
         return Err(EBUSY);
     }
@@ -47,16 +44,7 @@ pub(super) fn claim() -> Result<(Names, ModuleNotifier)> {
         );
         return Err(EBUSY);
     }
-    let names = match shared {
-        Some(names) => names,
-        None => Names {
-            controllers: Class::with_nodes(c"nvme")?,
-            subsystems: Class::new(c"nvme-subsystem")?,
-            generic: Class::with_nodes(c"nvme-generic")?,
-            instances: Ida::new()?,
-        },
-    };
-    Ok((names, notifier))
+    Ok((Names::new()?, notifier))
 }
 
 /// The C driver loads a transport's module on first use, and systems rely on what follows: its
@@ -78,7 +66,7 @@ fn refuse_core(module: &ComingModule<'_>) -> Result {
     }
     pr_err!(
         "refusing nvme_core, as nvmeof owns the nvme device classes. Unload nvmeof first; \
-         {PATCH_REMEDY}\n"
+         {CORE_REMEDY}\n"
     );
     Err(EBUSY)
 }

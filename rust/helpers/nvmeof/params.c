@@ -1,17 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Module parameters. Those of module! can be neither seen nor changed in sysfs. */
 
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/gfp.h>
 #include <linux/module.h>
 #include <linux/string.h>
 #include <linux/sysfs.h>
 
+#include "nvme_core.h"
 #include "params.h"
+
+/* Each has the value of its namesake in nvme_core until it is set. Under our parameter lock. */
+static struct follower {
+	const char *name;
+	bool is_set;
+} followers[] = {
+	{ "admin_timeout" },
+	{ "io_timeout" },
+	{ "iopolicy" },
+	{ "max_retries" },
+	{ "shutdown_timeout" },
+};
+
+static int note_set(const struct kernel_param *kp, int ret)
+{
+	for (unsigned int i = 0; !ret && i < ARRAY_SIZE(followers); i++) {
+		if (!strcmp(followers[i].name, kp->name))
+			followers[i].is_set = true;
+	}
+	return ret;
+}
 
 #define BOUNDED_PARAM(name, initial, min, max, description)			\
 	static unsigned int name = initial;					\
 	static int set_##name(const char *text, const struct kernel_param *kp)	\
 	{									\
-		return param_set_uint_minmax(text, kp, min, max);		\
+		return note_set(kp, param_set_uint_minmax(text, kp, min, max));	\
 	}									\
 	module_param_call(name, set_##name, param_get_uint, &name, 0644);	\
 	MODULE_PARM_DESC(name, description " (" #min " to " #max ")");		\
@@ -73,7 +98,7 @@ static int set_iopolicy(const char *text, const struct kernel_param *kp)
 	if (index < 0)
 		return index;
 	WRITE_ONCE(iopolicy, index);
-	return 0;
+	return note_set(kp, 0);
 }
 
 static int get_iopolicy(char *buffer, const struct kernel_param *kp)
@@ -89,18 +114,53 @@ unsigned int nvmeof_param_iopolicy(void)
 	return READ_ONCE(iopolicy);
 }
 
-static const struct kernel_param *find_namesake(const struct kernel_param *other)
+static const struct kernel_param *find_param(const char *name)
 {
 	for (unsigned int i = 0; i < THIS_MODULE->num_kp; i++) {
-		if (!strcmp(THIS_MODULE->kp[i].name, other->name))
+		if (!strcmp(THIS_MODULE->kp[i].name, name))
 			return &THIS_MODULE->kp[i];
 	}
 	return NULL;
 }
 
+/* @page is for the text. No two parameter locks are held at once, as they share a lockdep class. */
+static void follow(struct follower *follower, char *page)
+{
+	const struct kernel_param *kp = find_param(follower->name);
+
+	/* There is no iopolicy without CONFIG_NVME_MULTIPATH. */
+	if (nvmeof_core_show_param(follower->name, page) < 0)
+		return;
+	kernel_param_lock(THIS_MODULE);
+	if (!follower->is_set) {
+		if (kp->ops->set(page, kp))
+			pr_warn_ratelimited("ignoring nvme_core.%s=%s: it is out of range\n",
+					    follower->name, strim(page));
+		follower->is_set = false;
+	}
+	kernel_param_unlock(THIS_MODULE);
+}
+
+int nvmeof_params_follow_core(void)
+{
+	char *page;
+
+	if (!IS_ENABLED(CONFIG_NVMEOF_SHARE_CORE))
+		return 0;
+	page = (char *)get_zeroed_page(GFP_KERNEL);
+	if (!page)
+		return -ENOMEM;
+	for (unsigned int i = 0; i < ARRAY_SIZE(followers); i++)
+		follow(&followers[i], page);
+	if (nvmeof_core_show_param("multipath", page) < 0 || *page == 'N')
+		pr_notice_once("nvme_core has multipath off, but each namespace still gets one disk for all its paths\n");
+	free_page((unsigned long)page);
+	return 0;
+}
+
 static int set_forwarded(const char *text, const struct kernel_param *other)
 {
-	const struct kernel_param *kp = find_namesake(other);
+	const struct kernel_param *kp = find_param(other->name);
 
 	/* One that this build lacks is ignored, as an unknown one would be. */
 	if (!kp)
@@ -112,7 +172,7 @@ static int set_forwarded(const char *text, const struct kernel_param *other)
 
 static int get_forwarded(char *buffer, const struct kernel_param *other)
 {
-	const struct kernel_param *kp = find_namesake(other);
+	const struct kernel_param *kp = find_param(other->name);
 
 	return kp ? kp->ops->get(buffer, kp) : -ENODEV;
 }

@@ -5,6 +5,8 @@
 /* Makes a parameter of another module a second name for ours that is spelled the same. */
 extern const struct kernel_param_ops nvmeof_forwarded_param_ops;
 
+int nvmeof_params_follow_core(void);
+
 unsigned int nvmeof_param_admin_timeout(void);
 unsigned int nvmeof_param_bulk_backlog_us(void);
 unsigned int nvmeof_param_fence_probes(void);

@@ -3,6 +3,17 @@
 //! The current values of the module parameters, which are declared and described in C.
 
 use crate::bindings;
+use kernel::error::{
+    to_result,
+    Result, //
+};
+
+/// Gives each parameter that `nvme_core` also has the value that it has there, unless ours has been
+/// set. Sleeps.
+pub fn follow_core() -> Result {
+    // SAFETY: This takes the locks that it needs.
+    to_result(unsafe { bindings::nvmeof_params_follow_core() })
+}
 
 macro_rules! parameters {
     ($($name:ident => $getter:ident,)*) => {$(
