@@ -2,6 +2,7 @@
 # The commands that people run; see "make help". The module itself is described by Kbuild.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+KSRC ?= /usr/src/linux-source-7.3.tar.xz
 KERNEL ?= fast
 PYTHON ?= python3
 SCHEDULES ?= 1000000
@@ -42,8 +43,13 @@ tools_named = $(LLVM)$(filter command,$(origin CC))
 toolchain = $(if $(tools_named),,$(if $(call kernel_has,CC_IS_CLANG),$(clang)))
 rust_tools = $(foreach tool,RUSTC BINDGEN,$(if $($(tool)),$(tool)='$($(tool))'))
 
-kbuild = -C '$(kdir)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
-kbuild_stand_ins = -C '$(kdir)' M='$(CURDIR)/drivers/stand-ins' MO='$(output)/stand-ins' \
+# Most header packages leave out the Rust metadata, which is then made again beside the module.
+has_metadata = $(wildcard $(kdir)/rust/libkernel.rmeta)
+tree = $(if $(has_metadata),$(kdir),$(output)/kdir)
+source = $(call path,$(KSRC))
+
+kbuild = -C '$(tree)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
+kbuild_stand_ins = -C '$(tree)' M='$(CURDIR)/drivers/stand-ins' MO='$(output)/stand-ins' \
 	$(toolchain) KBUILD_EXTRA_SYMBOLS='$(output)/Module.symvers'
 one_path = $(if $(word 2,$(2)),$(error kbuild cannot work with the space in $(1), "$(2)"))
 stop_on = $(if $(1),$(error $(1)))
@@ -53,7 +59,9 @@ file_root = $(call path,$(or $(DESTDIR),$(INSTALL_MOD_PATH)))
 release = $(or $(KERNELRELEASE),$(shell cat '$(kdir)/include/config/kernel.release' 2>/dev/null))
 check_roots = $(foreach name,INSTALL_MOD_PATH DESTDIR,$(call one_path,$(name),$($(name))))
 check_module = $(call stop_on,$(shell tools/kbuild/check-module '$(kdir)' '$(output)'))
-modules_install = INSTALL_MOD_PATH='$(module_root)' modules_install
+# kbuild skips depmod where there is no System.map, as in header packages.
+depmod = $(if $(wildcard $(kdir)/System.map),,cmd_depmod='PATH=$$$$PATH:/sbin depmod -b $(module_root)/ $(release)')
+modules_install = INSTALL_MOD_PATH='$(module_root)' $(depmod) modules_install
 installer = RELEASE='$(release)' MODULE_ROOT='$(module_root)' MODULE_DIR='$(INSTALL_MOD_DIR)' \
 	FILE_ROOT='$(file_root)' tools/install/installer
 
@@ -65,7 +73,8 @@ built := $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all
 
 all:
 	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
-	$(call stop_on,$(shell $(rust_tools) tools/kbuild/check-kernel '$(kdir)' $(settings)))
+	$(call stop_on,$(shell $(rust_tools) KSRC='$(source)' tools/kbuild/check-kernel '$(kdir)' $(settings)))
+	$(if $(has_metadata),,+@$(rust_tools) tools/kbuild/rust-metadata '$(kdir)' '$(source)' '$(tree)' $(toolchain))
 	@$(MAKE) $(kbuild) modules
 	$(if $(named_output),,@cp '$(output)/nvmeof.ko' nvmeof.ko)
 
@@ -97,7 +106,7 @@ clean:
 	$(if $(named_output),@$(MAKE) $(kbuild) clean)
 
 demo:
-	@tools/vm -- /src/tools/demo '$(or $(TRANSPORT),tcp)'
+	@tools/vm $(if $(NVMEOF_KERNEL_SOURCE),,--stock) -- /src/tools/demo '$(or $(TRANSPORT),tcp)'
 
 test test-all soak:
 	@$(testbed) $@ $(STAGES)
@@ -122,7 +131,7 @@ shell:
 	@$(testbed) run --kernel '$(KERNEL)' -- bash $(if $(value CMD),-c "$$NVMEOF_COMMAND")
 
 help:
-	@echo 'For your own kernel (KDIR=its build tree, O=where to build):'
+	@echo 'For your own kernel (KDIR=its headers or build tree, O=where to build):'
 	@echo '  all              build nvmeof.ko (the default)'
 	@echo '  stand-ins        build the modules that load it under the C modules'"'"' names'
 	@echo '  install          install nvmeof.ko alone (DESTDIR=another root)'
@@ -143,7 +152,7 @@ help:
 	@echo '  test-all run those and the long tests'
 	@echo '  soak     run I/O through many injected faults, and the long tests over RDMA'
 	@echo '  bench    compare the cost of an I/O with the C driver (BENCH=--help)'
-	@echo '  module   build the module for a test kernel (KERNEL=fast|debug)'
+	@echo '  module   build the module for a test kernel (KERNEL=fast|debug|stock)'
 	@echo '  clippy   lint the module and the tools'
 	@echo '  fmt      format the Rust and Python sources'
 	@echo '  shell    enter the build root, or run CMD="..." in it'

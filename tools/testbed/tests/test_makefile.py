@@ -131,10 +131,51 @@ class MakefileTest(unittest.TestCase):
         self.assert_refused("space in KDIR", "KDIR=my linux")
 
     def test_unbuilt_tree_is_refused(self) -> None:
-        (self.home / "linux/rust/libkernel.rmeta").unlink()
-        self.assert_refused("set KDIR to a full build tree")
         (self.home / "linux/Module.symvers").unlink()
         self.assert_refused("has not been built")
+
+    def use_headers(self) -> None:
+        (self.home / "linux/rust/libkernel.rmeta").unlink()
+        parts = zip(("MAJOR", "PATCHLEVEL", "SUBLEVEL"), (7, 3, 8), strict=True)
+        version = "".join(f"#define LINUX_VERSION_{name} {number}\n" for name, number in parts)
+        self.write("linux/include/generated/uapi/linux/version.h", version)
+
+    def source(self, sublevel: int) -> None:
+        self.write("source/Makefile", f"VERSION = 7\nPATCHLEVEL = 3\nSUBLEVEL = {sublevel}\n")
+        with tarfile.open(self.home / "source.tar.xz", "w:xz") as tarball:
+            tarball.add(self.home / "source", "linux-7.3")
+
+    def test_headers_need_the_source(self) -> None:
+        self.use_headers()
+        remedy = "set KSRC to the tarball or tree of Linux 7.3.8"
+        self.assert_refused(f"no {self.home}/absent to make it from; {remedy}", "KSRC=~/absent")
+        self.assert_refused(f"is not the source of Linux; {remedy}", "KSRC=~/bin")
+        self.assert_refused(f"is not the source of Linux; {remedy}", "KSRC=~/bin/rustc")
+        self.source(4)
+        for name in ("source", "source/", "source.tar.xz"):
+            self.assert_refused(f"is 7.3.4; {remedy}", f"KSRC=~/{name}")
+
+    def test_packages_must_be_of_one_revision(self) -> None:
+        self.use_headers()
+        self.source(8)
+        query = """#!/bin/sh
+            case $* in
+            --search*symvers) echo "headers: $2" ;;
+            --search*) echo "source: $2" ;;
+            *headers) echo headers=7.3.8-2 ;;
+            *) echo source=7.3.8-1 ;;
+            esac"""
+        self.write("bin/dpkg-query", query).chmod(0o755)
+        remedy = "is 7.3.8-1; run 'apt install linux-source-7.3=7.3.8-2'"
+        self.assert_refused(remedy, "KSRC=~/source.tar.xz")
+
+    def test_headers_need_the_source_of_core(self) -> None:
+        self.use_headers()
+        self.source(8)
+        self.assert_refused("install its rust-src", "KSRC=~/source")
+
+    def test_shipped_metadata_needs_no_source(self) -> None:
+        self.assert_passed("modules", "KSRC=~/absent")
 
     def test_other_rustc_is_refused(self) -> None:
         self.tool("rustc", "rustc 1.95.0")
