@@ -3,7 +3,7 @@
 
 from collections.abc import Mapping
 
-from testbed import buildroot, cache, kernel
+from testbed import buildroot, cache, kernels
 
 from . import costs, isolation, plan, plot, rig, scale, tables
 from .cells import Cells
@@ -84,7 +84,7 @@ def run(report: Report, selection: Selection, repeats: int, profile: int | None)
     qemu = buildroot.sandbox().capture("asking QEMU", ["qemu-system-x86_64", "--version"])
     report.document |= {
         "unit": "guest kernel instructions per I/O",
-        "kernel": kernel.prepare("fast").release,
+        "kernel": kernels.prepare("fast").release,
         "qemu": qemu.splitlines()[0],
         "setup": SETUP,
         "rows": {},

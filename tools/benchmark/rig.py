@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from testbed import cache, kernel, machine, ports, products, results, target
+from testbed import cache, kernels, machine, ports, products, results, target
 from testbed.report import Failure, tail
 
 NQN = "nqn.2026-01.org.example:bench"
@@ -120,14 +120,14 @@ class Guest:
 @contextmanager
 def _guest(directory: Path, rust: bool, qemu: Sequence[str]) -> Iterator[Guest]:
     # Built now, where the time that it takes is not mistaken for a stuck guest.
-    fast = kernel.prepare("fast")
+    fast = kernels.prepare("fast")
     if rust:
         products.module(fast)
     products.tools()
     shell = Guest(directory, "rust" if rust else "c", qemu)
     # udev would read each disk that appears or is written, in the middle of a sample.
     shell.run("udevadm control --exit --timeout=1y")
-    shell.run(f"rmmod {'nvmeof' if rust else 'nvme_rdma nvme_tcp nvme_fabrics nvme_core'}")
+    shell.run(f"rmmod {'nvmeof' if rust else 'nvme_rdma nvme_tcp nvme_fabrics'} nvme_core")
     yield shell
     shell.shut_down()
 

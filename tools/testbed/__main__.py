@@ -4,7 +4,7 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 
-from . import buildroot, kernel, lint, products, report, runner, stages
+from . import buildroot, kernels, lint, products, report, runner, stages
 from .sandbox import Sandbox
 
 
@@ -15,14 +15,14 @@ def _run_all(steps: Sequence[tuple[Sandbox, Sequence[str]]]) -> int:
 
 def _module(arguments: argparse.Namespace) -> int:
     variant = "kunit" if arguments.kunit else "plain"
-    print(products.module(kernel.prepare(arguments.kernel), variant))
+    print(products.module(kernels.prepare(arguments.kernel), variant))
     return 0
 
 
 def _clippy(_: argparse.Namespace) -> int:
-    fast = kernel.prepare("fast")
-    commands = (products.module_command(fast, "clippy"), lint.CARGO_CLIPPY)
-    return _run_all([(fast.sandbox(), command) for command in commands])
+    usual = kernels.prepare(kernels.USUAL)
+    commands = (products.module_command(usual, "clippy"), lint.CARGO_CLIPPY)
+    return _run_all([(usual.sandbox(), command) for command in commands])
 
 
 def _fmt(_: argparse.Namespace) -> int:
@@ -31,7 +31,7 @@ def _fmt(_: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    guest = kernel.prepare(arguments.kernel)
+    guest = kernels.prepare(arguments.kernel)
     return guest.sandbox().with_environment(KDIR=guest.inside).run(arguments.command)
 
 
@@ -44,7 +44,7 @@ def _stages(arguments: argparse.Namespace) -> int:
         if name not in known:
             raise report.Failure(f"there is no stage {name}; choose from: {' '.join(known)}")
     if not arguments.names:
-        kernel.prepare_in_background()
+        kernels.prepare_in_background()
     return runner.run({name: known[name] for name in arguments.names or arguments.default})
 
 
@@ -53,7 +53,7 @@ def main() -> int:
     actions = parser.add_subparsers(required=True, dest="action")
     module, run = actions.add_parser("module"), actions.add_parser("run")
     for action in (module, run):
-        action.add_argument("--kernel", choices=kernel.FRAGMENTS, default="fast")
+        action.add_argument("--kernel", choices=kernels.NAMES, default="fast")
     module.add_argument("--kunit", action="store_true")
     module.set_defaults(function=_module)
     run.add_argument("command", nargs="+")

@@ -3,6 +3,7 @@
 
 import functools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import cache, host
@@ -27,14 +28,18 @@ echo force-unsafe-io > /etc/dpkg/dpkg.cfg.d/unsafe-io
 
 INSTALL = """
 dpkg --configure -a
+for package; do
+    case $package in *:*) dpkg --add-architecture "${package#*:}" ;; esac
+done
 apt-get update
 apt-get install -y --no-install-recommends --no-upgrade --fix-broken "$@"
 apt-get clean
 """
 
 
-def _wanted_packages() -> set[str]:
-    lines = Path(__file__).with_name("packages.list").read_text().splitlines()
+def read_list(file: Path) -> set[str]:
+    """The words of `file`, without its comments."""
+    lines = file.read_text().splitlines()
     return {word for line in lines for word in line.partition("#")[0].split()}
 
 
@@ -67,12 +72,9 @@ def _bootstrap(root: Path) -> None:
     administration(root).capture("configuring the build root", ["sh", "-ec", CONFIGURE])
 
 
-@functools.cache
-def prepare() -> Path:
-    """Make the root if there is none, and add the packages that it lacks."""
+def _add(wanted: set[str]) -> Path:
     root = cache.CACHE / f"root-{SUITE}-{host.privilege().name}"
     base, packages = cache.Stamp(root, "base"), cache.Stamp(root, "packages")
-    wanted = _wanted_packages()
 
     def installed() -> set[str]:
         return set((packages.read() or "").split())
@@ -93,6 +95,28 @@ def prepare() -> Path:
             )
             packages.write("\n".join(sorted(wanted | installed())))
     return root
+
+
+@functools.cache
+def prepare() -> Path:
+    """Make the root if there is none, and add the packages of packages.list that it lacks."""
+    return _add(read_list(Path(__file__).with_name("packages.list")))
+
+
+def install(packages: Iterable[str]) -> None:
+    """Add packages that only some targets need. NAME:ARCHITECTURE names a foreign one."""
+    prepare()
+    _add(set(packages))
+
+
+def download(what: str, packages: Iterable[str], directory: Path) -> None:
+    """Fetch packages into `directory`, and install none."""
+    root = prepare()
+    script = 'apt-get update; cd /download; apt-get -o APT::Sandbox::User=root download "$@"'
+    with cache.locked(root):
+        administration(root).with_binds({"/download": directory}).step(
+            f"downloading {what}", ["sh", "-ec", script, "sh", *packages], cache.beside(root, "log")
+        )
 
 
 def compiler_versions() -> list[str]:

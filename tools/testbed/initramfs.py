@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The root file system of a guest in virtual time, which is all in memory.
+"""A root file system that is all in memory, for a guest that cannot use the build root over 9p.
 
-Such a guest skips to its next timer whenever it is idle. Waiting for a file over 9p counts as idle,
-so starting one program from the host's disk could use up any timeout.
+In virtual time a guest skips to its next timer whenever it is idle. Waiting for a file over 9p
+counts as idle, so starting one program from the host's disk could use up any timeout.
 """
 
-import shutil
 from pathlib import Path
 
 from . import buildroot, cache, payload
@@ -41,7 +40,7 @@ ADD_PAYLOAD = (
 )
 
 
-def _root_archive() -> Path:
+def root_archive() -> Path:
     root = buildroot.prepare()
     directory = cache.CACHE / f"initramfs-{cache.key(root.name, PACKAGES, PACK_ROOT)}"
     installed = cache.key((root / "var/lib/dpkg/status").read_text("utf-8"))
@@ -56,8 +55,3 @@ def _root_archive() -> Path:
             )
             stamp.write(installed)
     return directory / "root.cpio"
-
-
-def add_root(directory: Path) -> None:
-    """Start the initramfs in a payload's directory. ADD_PAYLOAD completes it."""
-    shutil.copyfile(_root_archive(), directory / NAME)

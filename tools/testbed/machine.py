@@ -9,11 +9,26 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import buildroot, cache, host, initramfs, kernel, payload, ports, products, shared_core, tsc
+from . import (
+    arm64,
+    buildroot,
+    cache,
+    host,
+    initramfs,
+    kernel,
+    kernels,
+    own_kernel,
+    payload,
+    ports,
+    products,
+    shared_core,
+    tsc,
+)
 from .report import Failure, duration, tail
 
 MAX_CPUS = 8  # CONFIG_NR_CPUS
@@ -36,11 +51,14 @@ TRUST_TIMERS = "no_timer_check tsc=reliable"
 # An instruction takes a nanosecond, and an idle guest skips to its next timer.
 VIRTUAL_TIME = ("-icount", "shift=0,sleep=off")
 
+ROOT_OPTIONS = "trans=virtio,cache=loose,msize=512000"
+INIT = f"{payload.INSIDE}/init"
+
+# The last two are for the loader of a kernel that has 9p as modules.
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=7 printk.devkmsg=on log_buf_len=4M panic=-1 oops=panic "
-    f"{TRUST_TIMERS} "
-    "root=root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 ro "
-    f"init={payload.INSIDE}/init"
+    f"{TRUST_TIMERS} root=root rootfstype=9p rootflags={ROOT_OPTIONS} ro init={INIT} "
+    f"root_options={ROOT_OPTIONS} root_init={INIT}"
 )
 
 
@@ -58,7 +76,9 @@ class Job:
     qemu_arguments: Sequence[str] = ()
     # The working directory of both QEMU and the command.
     directory: Path = Path("/tmp")
-    # The module to offer instead of the checkout's plain build.
+    # A key of products.VARIANTS.
+    variant: str = "plain"
+    # The module to offer instead of a build of the checkout.
     module: Path | None = None
     allow_kvm: bool = True
     timeout: float | None = None
@@ -79,6 +99,8 @@ class Streams:
 
 
 def check(job: Job) -> None:
+    if job.shared_core and job.flavour not in own_kernel.FRAGMENTS:
+        raise Failure("the patch for nvme-core is for kernels that are built here, not Debian's")
     if not 1 <= job.cpus <= MAX_CPUS:
         raise Failure(f"the guest can have 1 to {MAX_CPUS} CPUs, not {job.cpus}")
     if job.virtual_time and job.cpus != 1:
@@ -122,36 +144,44 @@ def _export(tag: str, path: str, options: str = "") -> list[str]:
 def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True) -> list[str]:
     """A machine with a kernel and a console."""
     kvm = ["-accel", "kvm"] if allow_kvm and host.has_kvm() else []
+    x86 = ("qemu-system-x86_64", "-M", "q35", *kvm, "-cpu", CPU)
     return [
-        *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
-        *("-M", "q35", *kvm, "-accel", "tcg", "-cpu", CPU, "-smp", str(cpus), "-m", "2G"),
-        *("-kernel", f"{guest.inside}/arch/x86/boot/bzImage"),
+        *(arm64.QEMU if guest.architecture == "arm64" else x86),
+        *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+        *("-accel", "tcg", "-smp", str(cpus), "-m", "2G"),
+        *("-kernel", f"{guest.files_inside}/{guest.image}"),
         *("-serial", f"file:{products.inside(log)}"),
     ]
 
 
-def _boot_options(job: Job) -> list[str]:
-    if job.virtual_time:
-        arguments = f"{KERNEL_ARGUMENTS} rdinit={payload.INSIDE}/rdinit"
-        return [
-            *VIRTUAL_TIME,
-            "-initrd",
-            f"{payload.INSIDE}/{initramfs.NAME}",
-            "-append",
-            arguments,
-        ]
+def _root_archive(job: Job, guest: kernel.Kernel) -> Path | None:
+    """The guest's root file system, unless that is the build root over 9p."""
+    if guest.architecture == "arm64":
+        return arm64.root_archive()
+    return initramfs.root_archive() if job.virtual_time or guest.option("9P_FS") == "n" else None
+
+
+def _boot_options(job: Job, guest: kernel.Kernel, root_in_memory: bool) -> list[str]:
+    options, arguments = [*VIRTUAL_TIME] if job.virtual_time else [], KERNEL_ARGUMENTS
+    if root_in_memory:
+        options += ["-initrd", f"{payload.INSIDE}/{initramfs.NAME}"]
+        arguments += f" rdinit={payload.INSIDE}/rdinit"
+    elif guest.option("9P_FS") == "m":
+        options += ["-initrd", f"{guest.files_inside}/{kernel.LOADER}"]
+    if guest.architecture == "arm64":
+        arguments = arguments.replace("ttyS0", arm64.CONSOLE)
     # Under -icount the TSC counts instructions, and the host cannot disturb its calibration.
-    if any(word.lstrip("-") == "icount" for word in job.qemu_arguments):
-        return ["-append", KERNEL_ARGUMENTS]
-    return ["-append", f"{KERNEL_ARGUMENTS} tsc_early_khz={tsc.khz()}"]
+    elif not any(word.lstrip("-") == "icount" for word in [*options, *job.qemu_arguments]):
+        arguments += f" tsc_early_khz={tsc.khz()}"
+    return [*options, "-append", arguments]
 
 
 def _qemu_command(
-    job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str]
+    job: Job, guest: kernel.Kernel, log: Path, port_names: Sequence[str], root_in_memory: bool
 ) -> list[str]:
     command = [
         *bare_qemu(guest, log, job.cpus, job.allow_kvm and not job.virtual_time),
-        *_boot_options(job),
+        *_boot_options(job, guest, root_in_memory),
         *_export("root", "/", ",readonly=on"),
         *("-device", "virtio-serial-pci,id=testbed,max_ports=4"),
     ]
@@ -229,7 +259,7 @@ def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
 
 def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
     """Those that the guest gets besides the kernel's own, or in their place."""
-    variant = "shared-core" if job.shared_core else "plain"
+    variant = "shared-core" if job.shared_core else job.variant
     modules = [shared_core.prepare(guest).module] if job.shared_core else []
     if job.module or job.driver == "rust":
         modules.append(job.module or products.module(guest, variant))
@@ -240,9 +270,12 @@ def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
 
 def run(job: Job, streams: Streams, log: Path) -> int:
     """Build what is stale, boot, and return the command's status. `log` is from new_log()."""
-    guest = kernel.prepare(job.flavour)
-    modules = _modules(job, guest)
-    programs = products.tools()
+    with ThreadPoolExecutor() as pool:
+        tools = pool.submit(arm64.tools if "arm64" in job.flavour else products.tools)
+        guest = kernels.prepare(job.flavour)
+        modules, programs = _modules(job, guest), tools.result()
+    if job.shares and guest.option("9P_FS") == "n":
+        raise Failure(f"Linux {guest.release} has no 9p, and so cannot share directories")
     marker = ports.new_marker()
     sinks = {"stdout": streams.stdout, "stderr": streams.stderr}
     if streams.terminal:
@@ -261,13 +294,13 @@ def run(job: Job, streams: Streams, log: Path) -> int:
 
         binds = {payload.INSIDE: directory, **{str(share): share for share in job.shares}}
         steps = [f'depmod -b {payload.INSIDE} "$1"']
-        if job.virtual_time:
-            initramfs.add_root(directory)
+        if root := _root_archive(job, guest):
+            shutil.copyfile(root, directory / initramfs.NAME)
             steps.append(initramfs.ADD_PAYLOAD)
         script = " && ".join([*steps, 'cd "$2"', "shift 2", 'exec "$@"'])
         command = [
             *("sh", "-c", script, "sh", guest.release, str(job.directory)),
-            *_qemu_command(job, guest, log, port_names),
+            *_qemu_command(job, guest, log, port_names, root is not None),
         ]
         # Kept aside, as QEMU also announces the signal with which every run ends.
         messages = directory / "qemu.log"

@@ -36,10 +36,10 @@ def add_modules(payload: Path, kernel: Kernel, updates: Sequence[Path]) -> None:
     directory = payload / "lib/modules" / kernel.release
     directory.mkdir(parents=True)
     for name in MODULE_LISTS:
-        shutil.copy(kernel.tree / name, directory)
-    for name in (kernel.tree / "modules.order").read_text().split():
+        shutil.copy(kernel.files / name, directory)
+    for name in (kernel.files / "modules.order").read_text().split():
         module = Path(name).with_suffix(".ko")
-        _link_or_copy(kernel.tree / module, directory / "kernel" / module)
+        _link_or_copy(kernel.files / module, directory / "kernel" / module)
     for update in updates:
         (directory / "updates").mkdir(exist_ok=True)
         shutil.copy(update, directory / "updates")

@@ -3,17 +3,20 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import buildroot, cache, host, shared_core
 from .kernel import Kernel
 from .report import Failure, say
 
-MODULE_INPUTS = ("Kbuild", "Kconfig", "Makefile", "drivers", "rust")
+MODULE_INPUTS = ("Kbuild", "Kconfig", "Makefile", "drivers", "rust", "tools/kbuild")
 
 # Shows cargo's progress, and yet nothing when there is nothing to do.
 WITHOUT_FINISHED = """{ "$@" 2>&1 >&3 | sed -u '/^ *Finished /d' >&2; } 3>&1"""
+
+# Debian's kernels ask for it. It would lengthen the build, and each load of the module.
+WITHOUT_DEBUG_INFO = ("KRUSTFLAGS=-Cdebuginfo=0", "CONFIG_DEBUG_INFO_BTF_MODULES=")
 
 # Each variant has its own output directory, so that switching does not rebuild.
 VARIANTS = {
@@ -22,6 +25,7 @@ VARIANTS = {
     "no-tcp": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TCP=n"),
     "no-tls-or-rdma": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_TLS=n", "CONFIG_NVMEOF_RDMA=n"),
     "no-auth": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_AUTH=n"),
+    "no-core": ("CONFIG_NVMEOF_KUNIT_TEST=n", "CONFIG_NVMEOF_SHARE_CORE=n"),
     "shared-core": ("CONFIG_NVMEOF_KUNIT_TEST=n", shared_core.HEADERS),
     "clippy": ("CONFIG_NVMEOF_KUNIT_TEST=y", "CLIPPY=1", "KRUSTFLAGS=-Dwarnings"),
 }
@@ -38,7 +42,7 @@ def _outside(path: str) -> Path:
 
 def _fingerprint(kernel: Kernel) -> str:
     """Changes with any input of the module. Asking kbuild would take seconds."""
-    files = [kernel.tree / "Module.symvers", kernel.tree / "vmlinux"]
+    files = [kernel.files / kernel.image, kernel.tree / "Module.symvers"]
     for name in MODULE_INPUTS:
         files += [cache.CHECKOUT / name, *sorted((cache.CHECKOUT / name).rglob("*"))]
     states = ((file, file.stat()) for file in files if file.is_file())
@@ -51,8 +55,8 @@ def module_directory(kernel: Kernel, variant: str) -> Path:
 
 def module_command(kernel: Kernel, variant: str) -> list[str]:
     output = inside(module_directory(kernel, variant))
-    jobs = f"-j{host.cpu_count()}"
-    return ["make", "-s", jobs, f"KDIR={kernel.inside}", f"O={output}", *VARIANTS[variant]]
+    make = ["make", "-s", f"-j{host.cpu_count()}", f"KDIR={kernel.inside}", f"O={output}"]
+    return [*make, *WITHOUT_DEBUG_INFO, *VARIANTS[variant]]
 
 
 def _make(kernel: Kernel, variant: str, goal: str, product: str) -> Path:
@@ -87,12 +91,15 @@ def stand_ins(kernel: Kernel, variant: str = "plain") -> list[Path]:
     return sorted(first.parent.glob("*.ko"))
 
 
-def cargo_build(selection: Sequence[str]) -> list[Path]:
+def cargo_build(
+    selection: Sequence[str], environment: Mapping[str, str] | None = None
+) -> list[Path]:
     """Return the programs and shared libraries that cargo makes for `selection`."""
     build = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
     command = ["bash", "-o", "pipefail", "-c", WITHOUT_FINISHED, "bash", *build, *selection]
+    sandbox = buildroot.sandbox().with_environment(**environment or {})
     results = []
-    for line in buildroot.sandbox().capture("building our tools", command).splitlines():
+    for line in sandbox.capture("building our tools", command).splitlines():
         message = json.loads(line)
         if message["reason"] == "compiler-artifact":
             if message["executable"]:

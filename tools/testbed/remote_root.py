@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import buildroot, cache, kernel, machine, products, results, system, target, tsc
+from . import buildroot, cache, kernel, kernels, machine, products, results, system, target, tsc
 from .report import Failure, duration, tail
 from .results import equal
 from .runner import Stage
@@ -108,7 +108,7 @@ def _build(stage: Stage, installed: system.System, sandbox: Sandbox) -> bool:
 
 
 def run(stage: Stage) -> None:
-    fast = kernel.prepare("fast")
+    fast = kernels.prepare("fast")
     with system.empty(fast) as installed, cache.scratch() as images:
         sandbox = installed.sandbox().with_binds({WORK: images})
         if not _build(stage, installed, sandbox):

@@ -4,13 +4,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from . import buildroot, cache, products
+from . import buildroot, cache, kernels, products
 from .machine import Job
 from .results import Result, equal
 from .runner import Stage
 
 PROGRAM = "nvmeof-selftests"
-REAL_CPUS = {"fast": 4, "debug": 2}
+REAL_CPUS, REAL_CPUS_ON_DEBUG = 4, 2
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Run:
 
 
 def on_real_cpus(flavour: str, minutes: int, *arguments: str) -> Run:
-    return Run(flavour, REAL_CPUS[flavour], minutes, arguments)
+    return Run(flavour, REAL_CPUS_ON_DEBUG if flavour == "debug" else REAL_CPUS, minutes, arguments)
 
 
 def in_virtual_time(flavour: str, minutes: int, *arguments: str) -> Run:
@@ -57,9 +57,12 @@ def in_virtual_time(flavour: str, minutes: int, *arguments: str) -> Run:
 
 
 def coverage(stages: Iterable[object]) -> Iterator[Result]:
-    """Whether `stages` run every test on the fast kernel, and all that suit it on the debug one."""
+    """Whether `stages` run on each main kernel all the tests that suit it, and so every test."""
     runs = [stage for stage in stages if isinstance(stage, Run)]
-    for whole in (on_real_cpus("fast", 0, "--all"), on_real_cpus("debug", 0)):
-        parts = (run.names() for run in runs if run.flavour == whole.flavour)
-        left_out = sorted(whole.names().difference(*parts))
-        yield equal(f"no test is left out on the {whole.flavour} kernel", left_out, [])
+    everything = on_real_cpus(kernels.USUAL, 0, "--all").names()
+    for flavour in (kernels.USUAL, "debug"):
+        run = set[str]().union(*(run.names() for run in runs if run.flavour == flavour))
+        left_out = sorted(on_real_cpus(flavour, 0).names() - run)
+        yield equal(f"no test is left out on the {flavour} kernel", left_out, [])
+        everything -= run
+    yield equal("every test runs on one of them", sorted(everything), [])

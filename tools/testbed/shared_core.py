@@ -4,7 +4,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, host, source
+from . import cache, host, own_kernel, source
 from .kernel import Kernel
 from .sandbox import Sandbox
 
@@ -50,10 +50,10 @@ def prepare(kernel: Kernel) -> SharedCore:
         if stamp.read() != original:
             stamp.clear()
             binds = {INSIDE: cache.directory(tree), "/build/patch": PATCH}
-            jobs = str(host.cpu_count())
+            jobs, toolchain = str(host.cpu_count()), own_kernel.TOOLCHAINS[kernel.flavour]
             kernel.sandbox().with_binds(binds).step(
                 f"building the patched nvme-core for the {kernel.flavour} kernel",
-                ["sh", "-ec", BUILD, "sh", kernel.inside, jobs, kernel.toolchain],
+                ["sh", "-ec", BUILD, "sh", kernel.inside, jobs, toolchain],
                 cache.beside(tree, "log"),
             )
             stamp.write(original)

@@ -14,16 +14,7 @@ SERIES = "7.3"
 VARIABLE = "NVMEOF_KERNEL_SOURCE"
 INSIDE = "/build/linux"
 PACKAGE = f"linux-source-{SERIES}"
-
-DOWNLOAD = """
-apt-get update
-cd /download
-rm -f ./*.deb
-apt-get -o APT::Sandbox::User=root download "$1"
-dpkg-deb --field ./*.deb Version > version
-dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards './usr/src/linux-source-*.tar.*' > tarball
-rm ./*.deb
-"""
+TARBALL = f"/usr/src/{PACKAGE}.tar.xz"
 
 UNPACK = f"""
 find {INSIDE} -mindepth 1 -delete
@@ -58,28 +49,26 @@ def _unpack(tarball: Path, tree: Path, origin: object) -> None:
     _check_series(tree, origin)
 
 
+@functools.cache
+def install_debians() -> str:
+    """Put Debian's source at TARBALL in the build root, and return the package's version."""
+    try:
+        buildroot.install([PACKAGE])
+    except Failure as failure:
+        remedy = f"If Debian has moved on, set {VARIABLE} to a {SERIES} tarball or tree."
+        raise Failure(f"{failure}\n{remedy}") from failure
+    query = ["dpkg-query", "--show", "--showformat=${Version}", PACKAGE]
+    return buildroot.sandbox().capture("dpkg-query", query)
+
+
 def _from_debian() -> Source:
     tree = cache.CACHE / f"source-{SERIES}-debian"
     stamp = cache.Stamp(tree)
-    root = buildroot.prepare()
     with cache.locked(tree):
         if (identity := stamp.read()) is None:
             stamp.clear()
-            with cache.scratch() as download:
-                try:
-                    with cache.locked(root):
-                        buildroot.administration(root).with_binds({"/download": download}).step(
-                            f"downloading {PACKAGE}",
-                            ["bash", "-o", "pipefail", "-ec", DOWNLOAD, "bash", PACKAGE],
-                            cache.beside(tree, "log"),
-                        )
-                except Failure as failure:
-                    remedy = (
-                        f"If Debian has moved on, set {VARIABLE} to a {SERIES} tarball or tree."
-                    )
-                    raise Failure(f"{failure}\n{remedy}") from failure
-                _unpack(download / "tarball", tree, PACKAGE)
-                identity = f"{PACKAGE} {(download / 'version').read_text().strip()}"
+            identity = f"{PACKAGE} {install_debians()}"
+            _unpack(buildroot.prepare() / TARBALL.lstrip("/"), tree, PACKAGE)
             stamp.write(identity)
     return Source(tree, identity)
 
@@ -104,14 +93,17 @@ def _from_tree(tree: Path) -> Source:
     return Source(tree, str(tree), may_change=True)
 
 
+def named() -> str | None:
+    return os.environ.get(VARIABLE) or None
+
+
 @functools.cache
 def prepare() -> Source:
-    named = os.environ.get(VARIABLE)
-    if not named:
+    if (name := named()) is None:
         return _from_debian()
-    path = Path(named).expanduser().resolve()
+    path = Path(name).expanduser().resolve()
     if path.is_dir():
         return _from_tree(path)
     if path.is_file():
         return _from_tarball(path)
-    raise Failure(f"{VARIABLE} names {named}, which does not exist")
+    raise Failure(f"{VARIABLE} names {name}, which does not exist")

@@ -2,16 +2,18 @@
 """What `make test`, `make test-all` and `make soak` consist of."""
 
 import re
-import subprocess
 from collections.abc import Callable
+from functools import partial
 
 from . import (
     buildroot,
     cache,
     compile_fail,
+    distribution,
     frames,
-    kernel,
+    kernels,
     layers,
+    layout,
     lint,
     low_memory,
     products,
@@ -21,24 +23,13 @@ from . import (
     switching,
     vm_checks,
 )
+from .kernels import USUAL
 from .machine import Job
-from .report import Failure
 from .results import equal
 from .runner import Stage
 from .selftests import Run, in_virtual_time, on_real_cpus
 
 MINUTE = 60
-
-# As a user would, away from the checkout: unpack, build, install.
-BUILD_FROM_TARBALL = """
-mkdir /tmp/dist
-tar -xf "$1" -C /tmp/dist --strip-components=1
-cd /tmp/dist
-make -j2 KDIR="$2"
-make KDIR="$2" INSTALL_MOD_PATH=/tmp/root install
-installed=$(modinfo --basedir /tmp/root --set-version "$3" --filename nvmeof)
-cp "$installed" /result/
-"""
 
 # What a module imports or depends on only if it has the feature.
 SIGNS_OF_FEATURES = {
@@ -90,8 +81,8 @@ def _cargo_tests(stage: Stage) -> None:
 
 
 def _module_clippy(stage: Stage) -> None:
-    fast = kernel.prepare("fast")
-    stage.command("module", fast.sandbox(), products.module_command(fast, "clippy"))
+    usual = kernels.prepare(USUAL)
+    stage.command("module", usual.sandbox(), products.module_command(usual, "clippy"))
 
 
 def _layers(stage: Stage) -> None:
@@ -104,49 +95,31 @@ def _mutations(stage: Stage) -> None:
 
 
 def _compile_fail(stage: Stage) -> None:
-    stage.record(compile_fail.check(kernel.prepare("fast")))
+    stage.record(compile_fail.check(kernels.prepare(USUAL)))
 
 
 def _stack_frames(stage: Stage) -> None:
-    fast = kernel.prepare("fast")
-    command = [*frames.DISASSEMBLE, products.inside(products.module(fast))]
-    stage.record([frames.check(fast.sandbox().capture("objdump", command))])
+    usual = kernels.prepare(USUAL)
+    command = [*frames.DISASSEMBLE, products.inside(products.module(usual))]
+    stage.record([frames.check(usual.sandbox().capture("objdump", command))])
 
 
 def _options(stage: Stage) -> None:
-    fast = kernel.prepare("fast")
+    usual = kernels.prepare(USUAL)
     for variant, features in FEATURES_OF_VARIANTS.items():
-        module = products.module(fast, variant).read_bytes()
+        module = products.module(usual, variant).read_bytes()
         found = [name for name, sign in SIGNS_OF_FEATURES.items() if re.search(sign, module)]
         stage.record([equal(f"the {variant} module has {', '.join(features)}", found, features)])
 
 
 def _vm(stage: Stage) -> None:
-    kernel.prepare("fast")
+    kernels.prepare("fast")
     products.tools()
     stage.record(vm_checks.run())
 
 
 def _kunit(stage: Stage) -> None:
-    module = products.module(kernel.prepare("debug"), "kunit")
-    stage.guest_ktap(Job(["kunit-results"], flavour="debug", module=module, timeout=20 * MINUTE))
-
-
-def _dist(stage: Stage) -> None:
-    fast = kernel.prepare("fast")
-    dist = ["make", "--silent", "-C", str(cache.CHECKOUT), "dist"]
-    made = subprocess.run(dist, capture_output=True, text=True, check=False)
-    if made.returncode != 0:
-        raise Failure(f"make dist failed:\n{made.stderr}")
-    tarball = made.stdout.split()[-1]
-    with cache.scratch() as result:
-        sandbox = fast.sandbox().with_binds({"/result": result})
-        build = ["sh", "-ec", BUILD_FROM_TARBALL, "sh", tarball, fast.inside, fast.release]
-        if stage.command("build and install", sandbox, build):
-            demo = f"{buildroot.CHECKOUT_INSIDE}/tools/demo"
-            module = result / "nvmeof.ko"
-            for transport in ("tcp", "rdma"):
-                stage.guest_command(Job([demo, transport], module=module, timeout=10 * MINUTE))
+    stage.guest_ktap(Job(["kunit-results"], flavour="debug", variant="kunit", timeout=20 * MINUTE))
 
 
 def _bench(stage: Stage) -> None:
@@ -173,25 +146,41 @@ WITHOUT_KERNEL: Stages = {
     "cargo-tests": _cargo_tests,
     "selftests-coverage": _selftests_coverage,
 }
-FAST_SELFTESTS = {
-    "selftests-virtual": in_virtual_time("fast", 30, "--clock=virtual"),
-    "selftests-real": on_real_cpus("fast", 30, "--clock=real"),
+USUAL_SELFTESTS = {
+    "selftests-virtual": in_virtual_time(USUAL, 30, "--clock=virtual"),
+    "selftests-real": on_real_cpus(USUAL, 30, "--clock=real"),
 }
-ON_FAST_KERNEL: Stages = {
+ON_USUAL_KERNEL: Stages = {
     "module-clippy": _module_clippy,
     "compile-fail": _compile_fail,
     "stack-frames": _stack_frames,
     "install": switching.install,
-}
-LONG_ON_FAST_KERNEL: Stages = {
-    "selftests-1cpu": Run("fast", 1, 20, ("--group", "data")),
-    "dist": _dist,
     "local-disk": switching.local_disk,
+}
+LONG_ON_USUAL_KERNEL: Stages = {
+    "selftests-1cpu": Run(USUAL, 1, 20, ("--group", "data")),
+    "options": _options,
+    "without-core": switching.without_core,
+}
+# For what Debian's kernel cannot do: take a patch, run in little memory, and count exactly.
+ON_FAST_KERNEL: Stages = {
+    "local-disk-patched": partial(switching.local_disk, flavour="fast", patched=True),
     "remote-root": remote_root.run,
     "low-memory": low_memory.run,
-    "options": _options,
     "vm": _vm,
     "bench": _bench,
+}
+ON_DEBIANS_KERNELS: Stages = {
+    "dist": distribution.run,
+    "layout": layout.run,
+    "local-disk-built-in": partial(switching.local_disk, flavour="stock-cloud-amd64"),
+    **{
+        f"{name}-{clock}": on_clock(
+            f"stock-{name}", 60, "--group=data,multipath", f"--clock={clock}"
+        )
+        for name in ("arm64", "arm64-16k")
+        for clock, on_clock in (("virtual", in_virtual_time), ("real", on_real_cpus))
+    },
 }
 DEBUG_SELFTESTS = {
     "selftests-debug-virtual": in_virtual_time("debug", 45, "--clock=virtual"),
@@ -200,8 +189,8 @@ DEBUG_SELFTESTS = {
 
 TEST: Stages = {
     **WITHOUT_KERNEL,
-    **{name: run.quick() for name, run in FAST_SELFTESTS.items()},
-    **ON_FAST_KERNEL,
+    **{name: run.quick() for name, run in USUAL_SELFTESTS.items()},
+    **ON_USUAL_KERNEL,
     # Its module is then built beside that of the debug selftests, as each build takes one CPU.
     "kunit": _kunit,
     **{name: run.quick() for name, run in DEBUG_SELFTESTS.items()},
@@ -210,16 +199,19 @@ TEST: Stages = {
 TEST_ALL: Stages = {
     **WITHOUT_KERNEL,
     "mutations": _mutations,
-    **FAST_SELFTESTS,
+    **USUAL_SELFTESTS,
+    **ON_USUAL_KERNEL,
+    **LONG_ON_USUAL_KERNEL,
+    **ON_DEBIANS_KERNELS,
     **ON_FAST_KERNEL,
-    **LONG_ON_FAST_KERNEL,
     **DEBUG_SELFTESTS,
+    "local-disk-debug": partial(switching.local_disk, flavour="debug"),
     "kunit": _kunit,
 }
 
 # These run only when named. The tests for virtual time get several CPUs in them.
 BY_NAME: Stages = {
-    "selftests": on_real_cpus("fast", 40),
+    "selftests": on_real_cpus(USUAL, 40),
     "selftests-debug": on_real_cpus("debug", 45),
 }
 

@@ -3,27 +3,31 @@
 
 from dataclasses import replace
 
-from . import cache, kernel, system
+from . import kernels, system
 from .machine import Job
 from .results import Result, equal
 from .runner import Stage
 
 GUEST_SECONDS = 1800
-LOCAL_DISK_BYTES = 32 << 20
-LOCAL_DISK = ("-blockdev", "file,node-name=d,filename=disk", "-device", "nvme,drive=d,serial=local")
+LOCAL_DISK = (
+    *("-drive", "if=none,id=d,file.driver=null-co,file.size=32M,file.read-zeroes=on,snapshot=on"),
+    *("-device", "nvme,drive=d,serial=local"),
+)
 
 
-def _run_with_local_disk(stage: Stage, job: Job) -> None:
-    environment = {"KDIR": kernel.prepare(job.flavour).inside}
-    with cache.scratch() as directory:
-        with (directory / "disk").open("wb") as disk:
-            disk.truncate(LOCAL_DISK_BYTES)
-        job = replace(job, qemu_arguments=LOCAL_DISK, shares=[directory], directory=directory)
-        stage.guest_ktap(replace(job, environment=environment, timeout=GUEST_SECONDS))
+def with_local_disk(job: Job) -> Job:
+    environment = {"KDIR": kernels.prepare(job.flavour).inside}
+    return replace(job, qemu_arguments=LOCAL_DISK, environment=environment, timeout=GUEST_SECONDS)
 
 
-def local_disk(stage: Stage) -> None:
-    _run_with_local_disk(stage, Job(["test-local-disk"], shared_core=True))
+def local_disk(stage: Stage, flavour: str = kernels.USUAL, patched: bool = False) -> None:
+    job = Job(["test-local-disk"], flavour=flavour, shared_core=patched)
+    stage.guest_ktap(with_local_disk(job))
+
+
+def without_core(stage: Stage) -> None:
+    job = Job(["test-without-core"], flavour=kernels.USUAL, variant="no-core", stand_ins=True)
+    stage.guest_ktap(with_local_disk(job))
 
 
 def _providers(installed: system.System, name: str) -> list[str]:
@@ -32,7 +36,7 @@ def _providers(installed: system.System, name: str) -> list[str]:
     command = ["modprobe", "-d", system.INSIDE, "-S", release, "--show-depends", name]
     lines = installed.sandbox().capture("modprobe", command).splitlines()
     files = dict.fromkeys(line.split()[1].partition(f"{release}/")[2] for line in lines)
-    return [file for file in files if "nvme" in file and "/common/" not in file]
+    return [file.removesuffix(".xz") for file in files if "nvme" in file and "/common/" not in file]
 
 
 def _unchanged(name: str, now: dict[str, str], before: dict[str, str]) -> Result:
@@ -47,7 +51,7 @@ def _beside_the_c_driver(stage: Stage, installed: system.System) -> None:
     host = "kernel/drivers/nvme/host"
 
     installed.make(stage, "install")
-    added = sorted(installed.contents().keys() - before.keys())
+    added = sorted(path.removesuffix(".xz") for path in installed.contents().keys() - before.keys())
     stage.record([equal("install adds the module alone", added, [updates, f"{updates}/nvmeof.ko"])])
 
     installed.make(stage, "install-default")
@@ -70,6 +74,7 @@ def _staged(stage: Stage, installed: system.System) -> None:
 
 def install(stage: Stage) -> None:
     for check in (_beside_the_c_driver, _staged):
-        with system.empty(kernel.prepare("fast")) as installed:
+        with system.empty(kernels.prepare(kernels.USUAL)) as installed:
             check(stage, installed)
-    _run_with_local_disk(stage, Job(["test-default"], stand_ins=True))
+    job = Job(["test-default"], flavour=kernels.USUAL, stand_ins=True, timeout=GUEST_SECONDS)
+    stage.guest_ktap(job)

@@ -10,11 +10,13 @@ import os
 import sys
 from pathlib import Path
 
-from . import machine, ports
+from . import machine, ports, stock
 
+STOCK = {flavour: name for name, (flavour, _) in stock.FLAVOURS.items()}
 USAGE = (
-    "tools/vm [--driver rust|c] [--debug] [--cpus N] [--shared-core] [--stand-ins]\n"
-    "                [--virtual-time] [--share DIR]... [--qemu ARG]... [-- COMMAND...]"
+    "tools/vm [--driver rust|c] [--debug | --stock[=FLAVOUR]] [--cpus N] [--shared-core]\n"
+    "                [--stand-ins] [--virtual-time] [--share DIR]... [--qemu ARG]...\n"
+    "                [-- COMMAND...]"
 )
 ENVIRONMENT = """environment:
   NVMEOF_CACHE          where the build root and kernels are kept (~/.cache/nvmeof)
@@ -33,9 +35,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--driver", choices=("rust", "c"), default="rust", help="the driver to load (rust)")
-    add("--debug", action="store_true", help="boot the kernel with KASAN, lockdep and kmemleak")
+    boot = parser.add_mutually_exclusive_group().add_argument
+    boot("--debug", action="store_true", help="boot the kernel with KASAN, lockdep and kmemleak")
+    boot("--stock", nargs="?", const="amd64", choices=STOCK, help="boot Debian's kernel (amd64)")
     add("--cpus", type=int, metavar="N", help="the number of CPUs (2)")
-    add("--shared-core", action="store_true", help="patch nvme-core, and load it beside nvmeof")
+    add("--shared-core", action="store_true", help="patch nvme-core, and build nvmeof for that")
     add("--stand-ins", action="store_true", help="make the C modules' names load nvmeof")
     add("--virtual-time", action="store_true", help="use 1 CPU, and skip ahead whenever it is idle")
     add(
@@ -69,7 +73,7 @@ def parse(arguments: list[str]) -> machine.Job:
         parser.error(f"unknown argument {strays[0]}; COMMAND goes after --")
     # Sorted, so that a share inside another is mounted after it.
     shares = sorted({Path(os.path.abspath(os.path.expanduser(share))) for share in parsed.share})
-    flavour = "debug" if parsed.debug else "fast"
+    flavour = STOCK.get(parsed.stock, "debug" if parsed.debug else "fast")
     default_cpus = 1 if parsed.virtual_time else machine.Job.cpus
     environment = {"TERM": os.environ.get("TERM", "dumb")}
     # If our directory is shared, relative paths can mean the same inside.

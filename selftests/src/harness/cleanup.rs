@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 
 use crate::fixture::{null_blk, nvmet};
 use crate::host::{Controller, Driver};
+use crate::system::machine::Feature;
 use crate::system::{machine, memory, netns, scratch, stack, sysfs, udev};
 
 /// The settings that tests may change, with the values they had at the start.
@@ -46,7 +47,9 @@ impl Baseline {
     }
 
     fn try_restore(&self) -> Result<()> {
-        memory::stop_failing_allocations()?;
+        if machine::has(Feature::FaultInjection) {
+            memory::stop_failing_allocations()?;
+        }
         stack::stop_swap()?;
         // Controllers go before mounts: that fails any I/O for which an unmount would wait.
         Controller::delete_leftovers()?;

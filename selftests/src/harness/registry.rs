@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{ensure, Result};
 
 use crate::fixture::{Backend, Setup, Transport};
-use crate::system::machine;
+use crate::system::machine::{self, Feature};
 
 /// A family of tests. Its name starts theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,7 @@ pub(crate) struct Test {
     /// How long the watchdog waits on the fast kernel.
     pub(super) limit: Duration,
     suits_debug: bool,
+    needs: Option<Feature>,
 }
 
 impl Test {
@@ -90,6 +91,7 @@ impl Test {
             min_cpus: 1,
             limit: Duration::from_secs(90),
             suits_debug: false,
+            needs: None,
         }
     }
 
@@ -108,7 +110,9 @@ impl Test {
     }
 
     fn suits_machine(&self) -> bool {
-        self.min_cpus <= machine::cpus() && (self.suits_debug || !machine::is_debug())
+        self.min_cpus <= machine::cpus()
+            && (self.suits_debug || !machine::is_debug())
+            && self.needs.is_none_or(machine::has)
     }
 }
 
@@ -136,6 +140,14 @@ impl Added<'_> {
 
     pub(crate) fn cpus(self, min_cpus: usize) -> Self {
         self.0.iter_mut().for_each(|test| test.min_cpus = min_cpus);
+        self
+    }
+
+    /// Leaves the variants out on a kernel that lacks `feature`.
+    pub(crate) fn needs(self, feature: Feature) -> Self {
+        self.0
+            .iter_mut()
+            .for_each(|test| test.needs = Some(feature));
         self
     }
 

@@ -2,7 +2,7 @@
 
 //! Which tests need real CPUs, and which are left to `make test-all`.
 //!
-//! A test that no list names runs in `make test` on the fast kernel, on one CPU in virtual time.
+//! A test that no list names runs in `make test` on Debian's kernel, on one CPU in virtual time.
 //! An entry covers the variants of a test too, such as `.nvmet`, and `*` stands for any text.
 
 use anyhow::{bail, ensure, Result};
@@ -70,6 +70,7 @@ const QUICK_ON_DEBUG: &[&str] = &[
     "data::small_pdus",
     "data::discard",
     "lifecycle::connect_and_disconnect",
+    "lifecycle::connect_without_memory",
     "lifecycle::connection_lost_at_each_step",
     "lifecycle::delete_during_scan",
     "lifecycle::delete_under_load",
@@ -95,6 +96,7 @@ const QUICK_ON_DEBUG: &[&str] = &[
     "namespaces::zone_writes_fail_over",
     "passthrough::ring",
     "passthrough::resets_and_removal",
+    "rdma::metadata_without_memory",
     "rdma::mixed_paths",
 ];
 

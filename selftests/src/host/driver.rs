@@ -72,7 +72,7 @@ impl Driver {
         if other.is_loaded() {
             other.unload()?;
             if other == Self::C {
-                command::run("rmmod nvme_fabrics nvme_core")?;
+                command::run("rmmod nvme_fabrics")?;
             }
         }
         std::env::set_var("NVMEOF_DRIVER", name);

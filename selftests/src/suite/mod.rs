@@ -37,7 +37,7 @@ mod prelude {
         expect_same, fabrics, pattern, Controller, Disk, Driver, Load, KIB, MIB,
     };
     pub(super) use crate::system::kmsg::KernelLog;
-    pub(super) use crate::system::machine::{self, scaled};
+    pub(super) use crate::system::machine::{self, scaled, Feature};
     pub(super) use crate::system::wait::{self, millis, secs, stretch, Task};
     pub(super) use crate::system::{command, sysfs, udev};
 }

@@ -11,11 +11,33 @@ use rustix::thread::{sched_setaffinity, CpuSet};
 use super::sysfs;
 use crate::host::Driver;
 
+/// What the tests need, and some test kernel lacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Feature {
+    /// `CONFIG_FAILSLAB` and `CONFIG_FAIL_PAGE_ALLOC`, which Debian leaves off.
+    FaultInjection,
+    /// Device-mapper, RAID-1, memory and I/O cgroups and writeback throttling, as in debug.config.
+    Stacking,
+}
+
+/// `fast`, `debug`, or `stock` with the flavour after it if that is not amd64.
+fn kernel() -> &'static str {
+    static NAME: LazyLock<String> =
+        LazyLock::new(|| std::env::var("NVMEOF_KERNEL").unwrap_or_else(|_| "fast".into()));
+    &NAME
+}
+
 /// Whether this is the kernel with KASAN, lockdep and kmemleak.
 pub(crate) fn is_debug() -> bool {
-    static DEBUG: LazyLock<bool> =
-        LazyLock::new(|| std::env::var("NVMEOF_KERNEL").is_ok_and(|kernel| kernel == "debug"));
-    *DEBUG
+    kernel() == "debug"
+}
+
+/// This goes by the kernel's name, so that a kernel that loses a feature fails its tests.
+pub(crate) fn has(feature: Feature) -> bool {
+    match feature {
+        Feature::FaultInjection => !kernel().starts_with("stock"),
+        Feature::Stacking => kernel() != "fast",
+    }
 }
 
 /// Chooses an amount of work to suit the kernel.
@@ -54,7 +76,7 @@ pub(crate) fn describe() -> String {
     format!(
         "{} driver, {} kernel, {} CPUs",
         Driver::current().name(),
-        scaled("fast", "debug"),
+        kernel(),
         cpus()
     )
 }

@@ -31,6 +31,7 @@ pub(super) fn register(tests: &mut Registry) {
         .debug();
     tests
         .ours("connect_without_memory", connect_without_memory)
+        .needs(Feature::FaultInjection)
         .debug();
     tests
         .ours("simultaneous_connects", simultaneous_connects)

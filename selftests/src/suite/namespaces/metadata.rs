@@ -29,7 +29,10 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("metadata_changes", reformatted);
     let (ours, rxe) = (Backend::Userspace, Transport::Rxe);
     tests.only(ours, rxe, "metadata_on_mixed_paths", mixed_paths);
-    tests.only(ours, rxe, "metadata_without_memory", without_memory);
+    tests
+        .only(ours, rxe, "metadata_without_memory", without_memory)
+        .needs(Feature::FaultInjection)
+        .debug();
 }
 
 fn connect_protected(setup: Setup, paths: usize, options: &str) -> Result<ConnectedDisk> {

@@ -53,7 +53,9 @@ impl Fault {
             5..7 => Self::Silence(path),
             7..9 => Self::Reset(path),
             9 if machine::cpus() > 1 => Self::CpuOffline(1 + detail % (machine::cpus() - 1)),
-            9..12 => Self::NoMemory(1 + detail as u32 % 10),
+            9..12 if machine::has(Feature::FaultInjection) => {
+                Self::NoMemory(1 + detail as u32 % 10)
+            }
             _ => Self::Ana(path, STATES[detail % STATES.len()]),
         }
     }

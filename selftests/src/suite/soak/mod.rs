@@ -69,7 +69,9 @@ fn count_sockets(transport: Transport) -> Result<u64> {
 fn soak(setup: Setup, faults: u32, seed: u64, tls: bool) -> Result<()> {
     let sockets = || count_sockets(setup.transport);
     let sockets_before = sockets()?;
-    memory::expose_to_failures()?;
+    if machine::has(Feature::FaultInjection) {
+        memory::expose_to_failures()?;
+    }
     run(setup, faults, seed, tls)?;
     wait::until("the driver's sockets to go", || {
         sockets().is_ok_and(|now| now <= sockets_before)
