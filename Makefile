@@ -13,6 +13,7 @@ testbed := PYTHONPATH=tools $(PYTHON) -m testbed
 # A shell does not expand the ~ in KDIR=~/linux unless it is bash.
 path = $(abspath $(patsubst ~/%,$(HOME)/%,$(1)))
 kdir = $(call path,$(KDIR))
+config = $(firstword $(wildcard $(kdir)/.config) $(kdir)/include/config/auto.conf)
 named_output := $(if $(filter command line,$(origin O)),$(O))
 output := $(call path,$(or $(named_output),build/module))
 
@@ -25,7 +26,7 @@ unexport O
 field = $(word $(1),$(subst :, ,$(2)))
 options := $(shell awk -f tools/kbuild/options.awk Kconfig | grep :bool:)
 comma := ,
-kernel_lacks = $(shell grep -qsx 'CONFIG_$(1)=[ym]' '$(kdir)/.config' || echo $(1))
+kernel_lacks = $(shell grep -qsx 'CONFIG_$(1)=[ym]' '$(config)' || echo $(1))
 lacks = $(if $(filter NVMEOF_%,$(1)),$(filter-out y,$(CONFIG_$(1))),$(call kernel_lacks,$(1)))
 all_on = $(if $(strip $(foreach name,$(subst $(comma), ,$(1)),$(call lacks,$(name)))),n,y)
 default = $(or $(filter y n,$(1)),$(call all_on,$(1)))
@@ -34,22 +35,23 @@ $(foreach option,$(options),\
 settings := $(foreach name,$(sort $(filter CONFIG_NVMEOF_%,$(.VARIABLES))),$(name)=$($(name)))
 
 # Use the tools that built the kernel, unless told which.
-kernel_has = $(shell grep -qsx 'CONFIG_$(1)=y' '$(kdir)/.config' && echo y)
-clang_major = $(shell sed -n 's/^CONFIG_CLANG_VERSION=\(.*\)....$$/\1/p' '$(kdir)/.config')
+kernel_has = $(shell grep -qsx 'CONFIG_$(1)=y' '$(config)' && echo y)
+clang_major = $(shell sed -n 's/^CONFIG_CLANG_VERSION=\(.*\)....$$/\1/p' '$(config)')
 clang_suffix = $(if $(shell command -v clang-$(clang_major)),-$(clang_major))
 llvm = $(if $(shell command -v ld.lld$(clang_suffix)),$(clang_suffix))
 clang = $(if $(call kernel_has,LD_IS_LLD),LLVM=$(or $(llvm),1),CC=clang$(clang_suffix))
 tools_named = $(LLVM)$(filter command,$(origin CC))
 toolchain = $(if $(tools_named),,$(if $(call kernel_has,CC_IS_CLANG),$(clang)))
-rust_tools = $(foreach tool,RUSTC BINDGEN,$(if $($(tool)),$(tool)='$($(tool))'))
+rust_tools = $(foreach tool,RUSTC BINDGEN RUST_LIB_SRC,$(if $($(tool)),$(tool)='$($(tool))'))
 
 # Most header packages leave out the Rust metadata, which is then made again beside the module.
 has_metadata = $(wildcard $(kdir)/rust/libkernel.rmeta)
 tree = $(if $(has_metadata),$(kdir),$(output)/kdir)
 source = $(call path,$(KSRC))
 
-kbuild = -C '$(tree)' M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
-kbuild_stand_ins = -C '$(tree)' M='$(CURDIR)/drivers/stand-ins' MO='$(output)/stand-ins' \
+module = M='$(CURDIR)' MO='$(output)' $(toolchain) $(rust_tools) $(settings)
+kbuild = -C '$(kdir)' $(module)
+kbuild_stand_ins = -C '$(kdir)' M='$(CURDIR)/drivers/stand-ins' MO='$(output)/stand-ins' \
 	$(toolchain) KBUILD_EXTRA_SYMBOLS='$(output)/Module.symvers'
 one_path = $(if $(word 2,$(2)),$(error kbuild cannot work with the space in $(1), "$(2)"))
 stop_on = $(if $(1),$(error $(1)))
@@ -75,7 +77,7 @@ all:
 	$(call one_path,this directory,$(CURDIR))$(call one_path,KDIR,$(KDIR))$(call one_path,O,$(named_output))
 	$(call stop_on,$(shell $(rust_tools) KSRC='$(source)' tools/kbuild/check-kernel '$(kdir)' $(settings)))
 	$(if $(has_metadata),,+@$(rust_tools) tools/kbuild/rust-metadata '$(kdir)' '$(source)' '$(tree)' $(toolchain))
-	@$(MAKE) $(kbuild) modules
+	@$(MAKE) -C '$(tree)' $(module) modules
 	$(if $(named_output),,@cp '$(output)/nvmeof.ko' nvmeof.ko)
 
 stand-ins: $(built)

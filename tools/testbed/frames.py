@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The stack frames of a built module. kbuild warns of large ones in C, but not in Rust.
+"""The stack frames and symbols of a built module. kbuild warns of large frames only in C.
 
 The kernel's scripts/checkstack.pl would not do: it reports each subtraction from the stack pointer
 by itself, and rustc makes a large frame a page at a time.
@@ -11,8 +11,10 @@ from .results import Result
 
 # The default of CONFIG_FRAME_WARN on 64-bit kernels. The test kernels keep tinyconfig's 32-bit one.
 LIMIT = 2048
+# KSYM_NAME_LEN, less its NUL and "__pfx_".
+LONGEST_NAME = 505
 
-DISASSEMBLE = ("objdump", "--disassemble", "--demangle", "--no-show-raw-insn")
+DISASSEMBLE = ("objdump", "--disassemble", "--no-show-raw-insn")
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$", re.MULTILINE)
 ADJUSTMENT = re.compile(r"\t(add|sub) +\$0x([0-9a-f]+),%rsp$", re.MULTILINE)
 
@@ -29,6 +31,12 @@ def sizes(disassembly: str) -> list[tuple[int, str]]:
     """The bytes that each function reserves besides saved registers, largest first."""
     _, *parts = FUNCTION.split(disassembly)
     return sorted(zip(map(_frame, parts[1::2]), parts[::2], strict=True), reverse=True)
+
+
+def check_names(disassembly: str) -> Result:
+    """objtool warns of a longer one, and cannot give it the prefix symbol that it should have."""
+    names = [name for name in FUNCTION.findall(disassembly) if len(name) > LONGEST_NAME]
+    return Result(f"no symbol is over {LONGEST_NAME} bytes", not names, "\n".join(names))
 
 
 def check(disassembly: str) -> Result:

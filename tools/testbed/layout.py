@@ -10,6 +10,7 @@ ALTERATIONS = (
     ("ctrl_device", "- 8", "struct nvme_ctrl has another layout"),
     ("ops", "+ 8", "struct nvme_ctrl has another layout"),
     ("class", "- 8", "struct subsys_private has another layout"),
+    ("free_ctrl", "+ 8", "struct nvme_ctrl_ops has another layout"),
     ("name", "+ 8", "the class nvme expects more of a device than is known"),
 )
 

@@ -101,7 +101,8 @@ def _compile_fail(stage: Stage) -> None:
 def _stack_frames(stage: Stage) -> None:
     usual = kernels.prepare(USUAL)
     command = [*frames.DISASSEMBLE, products.inside(products.module(usual))]
-    stage.record([frames.check(usual.sandbox().capture("objdump", command))])
+    disassembly = usual.sandbox().capture("objdump", command)
+    stage.record([frames.check(disassembly), frames.check_names(disassembly)])
 
 
 def _options(stage: Stage) -> None:

@@ -68,9 +68,6 @@ void nvmeof_core_retract_uevent(struct kobj_uevent_env *env)
 #define TRANSPORT "nvmeof"
 #define CLASS_VARIABLE "NVME_TRTYPE=" TRANSPORT
 
-/* Room for a struct nvme_ctrl that is larger than ours, so that finding out does no harm. */
-#define PROBE_SIZE (4 * sizeof(struct nvme_ctrl))
-
 static void free_ctrl(struct nvme_ctrl *ctrl)
 {
 	kfree(ctrl);
@@ -83,14 +80,14 @@ static const struct nvme_ctrl_ops ops = {
 };
 
 /* nvme_init_ctrl() is the only export that takes a number from nvme_instance_ida. */
-static struct nvme_ctrl *new_holder(size_t size)
+static struct nvme_ctrl *new_holder(size_t size, const struct nvme_ctrl_ops *its_ops)
 {
 	struct nvme_ctrl *ctrl = kzalloc(size, GFP_KERNEL);
 	int ret;
 
 	if (!ctrl)
 		return ERR_PTR(-ENOMEM);
-	ret = nvme_init_ctrl(ctrl, NULL, &ops, 0);
+	ret = nvme_init_ctrl(ctrl, NULL, its_ops, 0);
 	if (ret) {
 		kfree(ctrl);
 		return ERR_PTR(ret);
@@ -100,7 +97,7 @@ static struct nvme_ctrl *new_holder(size_t size)
 
 void *nvmeof_core_get_instance(unsigned int *instance)
 {
-	struct nvme_ctrl *ctrl = new_holder(sizeof(*ctrl));
+	struct nvme_ctrl *ctrl = new_holder(sizeof(*ctrl), &ops);
 
 	if (!IS_ERR(ctrl))
 		*instance = MINOR(ctrl->ctrl_device.devt);
@@ -141,6 +138,34 @@ void nvmeof_core_retract_uevent(struct kobj_uevent_env *env)
 	env->envp[env->envp_idx] = NULL;
 }
 
+/*
+ * The probe is a holder that is there to be examined. It and its operations have room for larger
+ * structures than ours, so that finding such a one does no harm.
+ */
+#define PROBE_SIZE (4 * sizeof(struct nvme_ctrl))
+
+static union {
+	struct nvme_ctrl_ops ops;
+	void (*slots[4 * sizeof(ops) / sizeof(void *)])(struct nvme_ctrl *ctrl);
+} probe_table;
+
+static bool wrong_slot_was_called;
+
+static void wrong_slot(struct nvme_ctrl *ctrl)
+{
+	wrong_slot_was_called = true;
+	kfree(ctrl);
+}
+
+static struct nvme_ctrl *new_probe(void)
+{
+	for (unsigned int i = 0; i < ARRAY_SIZE(probe_table.slots); i++)
+		probe_table.slots[i] = wrong_slot;
+	probe_table.ops.name = ops.name;
+	probe_table.ops.free_ctrl = ops.free_ctrl;
+	return new_holder(PROBE_SIZE, &probe_table.ops);
+}
+
 static int refuse(const char *finding)
 {
 	pr_err("cannot join nvme-core: %s. Rebuild nvmeof for this very kernel, or use the C driver\n",
@@ -150,7 +175,8 @@ static int refuse(const char *finding)
 
 static bool has_our_layout(struct nvme_ctrl *probe)
 {
-	return probe->ops == &ops && dev_get_drvdata(&probe->ctrl_device) == probe &&
+	return probe->ops == &probe_table.ops &&
+	       dev_get_drvdata(&probe->ctrl_device) == probe &&
 	       mem_is_zero(probe + 1, PROBE_SIZE - sizeof(*probe));
 }
 
@@ -214,7 +240,7 @@ static int find_classes(const struct device *probe, struct nvmeof_core_classes *
 
 int nvmeof_core_join(struct nvmeof_core_classes *classes)
 {
-	struct nvme_ctrl *probe = new_holder(PROBE_SIZE);
+	struct nvme_ctrl *probe = new_probe();
 	int ret;
 
 	if (IS_ERR(probe))
@@ -224,6 +250,8 @@ int nvmeof_core_join(struct nvmeof_core_classes *classes)
 		return refuse("struct nvme_ctrl has another layout");
 	ret = find_classes(&probe->ctrl_device, classes);
 	nvmeof_core_put_instance(probe);
+	if (!ret && wrong_slot_was_called)
+		return refuse("struct nvme_ctrl_ops has another layout");
 	return ret;
 }
 #endif /* HAVE_NVME_SHARED_NAMES */

@@ -143,6 +143,8 @@ static void follow(struct follower *follower, char *page)
 
 int nvmeof_params_follow_core(void)
 {
+	/* Or one connect could store a value that is older than what another has stored. */
+	static DEFINE_MUTEX(lock);
 	char *page;
 
 	if (!IS_ENABLED(CONFIG_NVMEOF_SHARE_CORE))
@@ -150,8 +152,10 @@ int nvmeof_params_follow_core(void)
 	page = (char *)get_zeroed_page(GFP_KERNEL);
 	if (!page)
 		return -ENOMEM;
+	mutex_lock(&lock);
 	for (unsigned int i = 0; i < ARRAY_SIZE(followers); i++)
 		follow(&followers[i], page);
+	mutex_unlock(&lock);
 	if (nvmeof_core_show_param("multipath", page) < 0 || *page == 'N')
 		pr_notice_once("nvme_core has multipath off, but each namespace still gets one disk for all its paths\n");
 	free_page((unsigned long)page);

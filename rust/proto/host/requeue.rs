@@ -35,7 +35,12 @@ pub trait Member {
 
 /// The rank of the best path that takes I/O.
 pub fn best_rank(paths: impl Iterator<Item = impl Member>) -> Option<Rank> {
-    paths.filter_map(|path| path.state().rank()).min()
+    // A loop, as the symbol for `Iterator::min` of this would be longer than `KSYM_NAME_LEN`.
+    let mut best = None;
+    for rank in paths.filter_map(|path| path.state().rank()) {
+        best = Some(best.map_or(rank, |other: Rank| other.min(rank)));
+    }
+    best
 }
 
 /// Whether some path takes I/O and is not silent, so that reads may move to it.

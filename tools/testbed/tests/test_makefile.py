@@ -158,6 +158,7 @@ class MakefileTest(unittest.TestCase):
     def test_packages_must_be_of_one_revision(self) -> None:
         self.use_headers()
         self.source(8)
+        self.write("linux/.kernelvariables", "")
         query = """#!/bin/sh
             case $* in
             --search*symvers) echo "headers: $2" ;;
@@ -173,6 +174,20 @@ class MakefileTest(unittest.TestCase):
         self.use_headers()
         self.source(8)
         self.assert_refused("install its rust-src", "KSRC=~/source")
+
+    def test_metadata_never_takes_the_place_of_other_files(self) -> None:
+        self.use_headers()
+        self.source(8)
+        self.write("linux/include/config/auto.conf", "")
+        self.write("library/core/src/lib.rs", "")
+        mine = self.write("out/kdir/mine", "")
+        done = self.make("KSRC=~/source", f"RUST_LIB_SRC={self.home}/library")
+        self.assertIn("out/kdir is in the way", done.stderr)
+        self.assertTrue(mine.exists())
+
+    def test_headers_without_a_config_file_are_accepted(self) -> None:
+        (self.home / "linux/.config").rename(self.home / "linux/include/config/auto.conf")
+        self.assert_passed("modules TCP=y")
 
     def test_shipped_metadata_needs_no_source(self) -> None:
         self.assert_passed("modules", "KSRC=~/absent")

@@ -75,8 +75,10 @@ impl Head {
             log_limited!(pr_warn, self, "bad zone report: {}", error.words());
             EIO
         };
-        let mut reported = zones.reported(wanted, &data).map_err(malformed)?;
-        reported.try_for_each(|zone| take(zone.map_err(malformed)?))
+        for zone in zones.reported(wanted, &data).map_err(malformed)? {
+            take(zone.map_err(malformed)?)?;
+        }
+        Ok(())
     }
 
     fn sectors_per_block_shift(&self) -> u32 {
@@ -108,10 +110,11 @@ impl ZoneReports for Head {
     fn report_zones(&self, report: &mut ZoneReport) -> Result {
         self.await_path()?;
         let shift = self.sectors_per_block_shift();
-        self.read_zones(report.wanted(), |zone| {
+        let read = self.read_zones(report.wanted(), |zone| {
             let condition = condition_of(zone.state);
             report.push(condition, zone.capacity << shift, zone.written << shift)
-        })
+        });
+        read.map_err(|error| if error == EAGAIN { EIO } else { error })
     }
 }
 
