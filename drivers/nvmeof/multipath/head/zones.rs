@@ -57,15 +57,20 @@ fn condition_of(state: ZoneState) -> ZoneCondition {
 
 impl Head {
     /// Gives `take` each zone of one report, which has at least the first of `wanted`. Fails with
-    /// `EAGAIN` if no path has served it.
-    fn read_zones(&self, wanted: Range<u32>, mut take: impl FnMut(Zone) -> Result) -> Result {
+    /// `EAGAIN` if there is no path, and with `unserved` if the paths that were tried gave no answer.
+    fn read_zones(
+        &self,
+        wanted: Range<u32>,
+        unserved: Error,
+        mut take: impl FnMut(Zone) -> Result,
+    ) -> Result {
         let zones = self.format.zones.ok_or(EOPNOTSUPP)?;
         let room = self.max_transfer()?.min(MAX_REPORT);
         let (command, length) = zones.report(self.nsid, wanted.clone(), room);
         let zeroes = Data::from_elem(0, length as usize, GFP_KERNEL)?;
         let (reply, data) = match self.execute(command, &zeroes)? {
             (Outcome::Answered(reply), data) if !reply.status.is_ana_error() => (reply, data),
-            _ => return Err(EAGAIN),
+            _ => return Err(unserved),
         };
         if !reply.status.is_success() {
             log_limited!(pr_warn, self, "a zone report failed: {reply}");
@@ -94,7 +99,7 @@ impl Head {
         let size = u64::from(zones.blocks) << shift;
         let number = u32::try_from(sector.checked_div(size).ok_or(EINVAL)?)?;
         let mut written = None;
-        self.read_zones(number..number.saturating_add(1), |zone| {
+        self.read_zones(number..number.saturating_add(1), EAGAIN, |zone| {
             written = match zone.state {
                 ZoneState::ReadOnly | ZoneState::Offline => None,
                 ZoneState::Full => Some(zone.capacity),
@@ -110,11 +115,10 @@ impl ZoneReports for Head {
     fn report_zones(&self, report: &mut ZoneReport) -> Result {
         self.await_path()?;
         let shift = self.sectors_per_block_shift();
-        let read = self.read_zones(report.wanted(), |zone| {
+        self.read_zones(report.wanted(), EIO, |zone| {
             let condition = condition_of(zone.state);
             report.push(condition, zone.capacity << shift, zone.written << shift)
-        });
-        read.map_err(|error| if error == EAGAIN { EIO } else { error })
+        })
     }
 }
 
