@@ -108,7 +108,8 @@ clean:
 	$(if $(named_output),@$(MAKE) $(kbuild) clean)
 
 demo:
-	@tools/vm $(if $(NVMEOF_KERNEL_SOURCE),,--stock) -- /src/tools/demo '$(or $(TRANSPORT),tcp)'
+	@tools/vm $(if $(NVMEOF_KERNEL_SOURCE),,--stock) --tool nvmeof-target -- \
+		/src/tools/demo '$(or $(TRANSPORT),tcp)'
 
 test test-all soak:
 	@$(testbed) $@ $(STAGES)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What an arm64 guest needs besides its kernel: our tools, and a root file system."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import buildroot, cache, initramfs, products
@@ -32,14 +33,14 @@ find . | cpio --quiet --create --format newc --owner 0:0 > /result/root.cpio
 """
 
 
-def tools() -> list[Path]:
+def tools(names: Sequence[str]) -> list[Path]:
     buildroot.install(PACKAGES)
     environment = {
         f"CARGO_TARGET_{RUST_TARGET.upper().replace('-', '_')}_LINKER": f"{TRIPLE}-gcc",
         f"PKG_CONFIG_LIBDIR_{RUST_TARGET}": f"/usr/lib/{TRIPLE}/pkgconfig",
         f"PKG_CONFIG_ALLOW_CROSS_{RUST_TARGET}": "1",
     }
-    return products.cargo_build(["--workspace", "--bins", "--target", RUST_TARGET], environment)
+    return products.cargo_build([*products.programs(names), "--target", RUST_TARGET], environment)
 
 
 def root_archive() -> Path:

@@ -21,8 +21,13 @@ PACK_ROOT = r"""
 cd /
 export LC_ALL=C
 dpkg-query -Wf '${Essential} ${Package}\n' | sed -n 's/^yes //p' |
-    xargs apt-cache depends --recurse --installed --important "$@" | sort -u > /tmp/wanted
-dpkg-query -Wf '${Package}\n' | sort | comm -23 - /tmp/wanted | xargs dpkg -L | sort -u > /tmp/other
+    xargs apt-cache depends --recurse --installed --important "$@" |
+    sed -n 's/^[^ <:]*$/&:all\n&:amd64/p' | sort -u > /tmp/wanted
+files() {
+    dpkg-query -Wf '${Package}:${Architecture}\n' | sort | comm "$1" - /tmp/wanted |
+        xargs dpkg -L | sort -u
+}
+comm -23 <(files -23) <(files -12) > /tmp/other
 {
     find /etc /usr /var \( -regex '/usr/share/\(doc\|info\|locale\|man\)' \
         -o -regex '/usr/\(include\|src\)' -o -regex '/var/\(cache\|lib\|log\)/.*' \) -prune \

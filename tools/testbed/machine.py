@@ -76,6 +76,8 @@ class Job:
     qemu_arguments: Sequence[str] = ()
     # The working directory of both QEMU and the command.
     directory: Path = Path("/tmp")
+    # Those of our programs that the guest gets, if not all.
+    tools: Sequence[str] = ()
     # A key of products.VARIANTS.
     variant: str = "plain"
     # The module to offer instead of a build of the checkout.
@@ -271,7 +273,7 @@ def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
 def run(job: Job, streams: Streams, log: Path) -> int:
     """Build what is stale, boot, and return the command's status. `log` is from new_log()."""
     with ThreadPoolExecutor() as pool:
-        tools = pool.submit(arm64.tools if "arm64" in job.flavour else products.tools)
+        tools = pool.submit(arm64.tools if "arm64" in job.flavour else products.tools, job.tools)
         guest = kernels.prepare(job.flavour)
         modules, programs = _modules(job, guest), tools.result()
     if job.shares and guest.option("9P_FS") == "n":

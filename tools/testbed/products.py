@@ -109,11 +109,15 @@ def cargo_build(
     return results
 
 
-def tools() -> list[Path]:
-    """Build the workspace's programs."""
-    return cargo_build(["--workspace", "--bins"])
+def programs(names: Sequence[str] = ()) -> list[str]:
+    """What selects the workspace's programs, or only those named, with the same features."""
+    return ["--workspace", *([f"--bin={name}" for name in names] or ["--bins"])]
+
+
+def tools(names: Sequence[str] = ()) -> list[Path]:
+    return cargo_build(programs(names))
 
 
 def tool(name: str) -> Path:
-    (program,) = (program for program in tools() if program.name == name)
+    (program,) = tools([name])
     return program

@@ -16,7 +16,7 @@ STOCK = {flavour: name for name, (flavour, _) in stock.FLAVOURS.items()}
 USAGE = (
     "tools/vm [--driver rust|c] [--debug | --stock[=FLAVOUR]] [--cpus N] [--shared-core]\n"
     "                [--stand-ins] [--virtual-time] [--share DIR]... [--qemu ARG]...\n"
-    "                [-- COMMAND...]"
+    "                [--tool NAME]... [-- COMMAND...]"
 )
 ENVIRONMENT = """environment:
   NVMEOF_CACHE          where the build root and kernels are kept (~/.cache/nvmeof)
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         help="show DIR, writable, at its path",
     )
     add("--qemu", action="append", default=[], metavar="ARG", help="pass one more word to QEMU")
+    add("--tool", action="append", default=[], metavar="NAME", help="build only this tool of ours")
     return parser
 
 
@@ -88,6 +89,7 @@ def parse(arguments: list[str]) -> machine.Job:
         qemu_arguments,
         directory=here if is_shared else machine.Job.directory,
         environment=environment,
+        tools=parsed.tool,
         shared_core=parsed.shared_core,
         stand_ins=parsed.stand_ins,
         virtual_time=parsed.virtual_time,

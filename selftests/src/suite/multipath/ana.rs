@@ -160,19 +160,20 @@ fn read_after_reconnect(setup: Setup) -> Result<()> {
     expect_only(&connected, 1)
 }
 
-/// The namespace's group comes after 12 KiB of other groups, and MDTS is 8 KiB.
+/// The namespace's group comes after three pages of other groups, and MDTS is two pages.
 fn log_in_pieces(setup: Setup) -> Result<()> {
-    const GROUPS: u32 = 400;
+    let scale = u32::try_from(rustix::param::page_size() / (4 * KIB))?;
+    let groups = 400 * scale;
     let config = ControllerConfig {
-        mdts: 1,
-        ana_groups: GROUPS,
+        mdts: 1 + scale.ilog2() as u8,
+        ana_groups: groups,
         ..TestTarget::config()
     };
     let target = TestTarget::configured(setup, 1, config)?;
     let mut log = vec![0; 16];
-    log[8..10].copy_from_slice(&(GROUPS as u16).to_le_bytes());
-    for group in 1..=GROUPS {
-        let is_ours = group == GROUPS;
+    log[8..10].copy_from_slice(&(groups as u16).to_le_bytes());
+    for group in 1..=groups {
+        let is_ours = group == groups;
         let state = if is_ours {
             Ana::NonOptimized
         } else {
