@@ -25,12 +25,13 @@ pub(crate) enum Group {
     Observe,
     Namespaces,
     Passthrough,
+    Stacks,
     Rdma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
@@ -43,6 +44,7 @@ impl Group {
         Self::Observe,
         Self::Namespaces,
         Self::Passthrough,
+        Self::Stacks,
         Self::Rdma,
         Self::Soak,
     ];
@@ -61,6 +63,7 @@ impl Group {
             Self::Observe => "observe",
             Self::Namespaces => "namespaces",
             Self::Passthrough => "passthrough",
+            Self::Stacks => "stacks",
             Self::Rdma => "rdma",
             Self::Soak => "soak",
         }

@@ -96,6 +96,8 @@ const QUICK_ON_DEBUG: &[&str] = &[
     "namespaces::zone_writes_fail_over",
     "passthrough::ring",
     "passthrough::resets_and_removal",
+    "stacks::dm_crypt_inline",
+    "stacks::writeback_throttling",
     "rdma::metadata_without_memory",
     "rdma::mixed_paths",
 ];

@@ -16,6 +16,7 @@ mod protocol;
 mod rdma;
 mod security;
 pub(crate) mod soak;
+mod stacks;
 pub(crate) mod troubles;
 
 use crate::harness::{Group, Registry};
@@ -62,6 +63,7 @@ pub(crate) fn registry() -> Registry {
             Group::Observe => observe::register(&mut registry),
             Group::Namespaces => namespaces::register(&mut registry),
             Group::Passthrough => passthrough::register(&mut registry),
+            Group::Stacks => stacks::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }

@@ -2,9 +2,11 @@
 
 //! The parts of the machine that have nothing to do with NVMe.
 
+pub(crate) mod cgroup;
 pub(crate) mod command;
 pub(crate) mod kmsg;
 pub(crate) mod machine;
+pub(crate) mod mapper;
 pub(crate) mod memory;
 pub(crate) mod netns;
 pub(crate) mod rdma;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{mknodat, stat, FileType, Mode, CWD};
 use rustix::mount::{mount, unmount, MountFlags, UnmountFlags};
 
-use super::{command, scratch, sysfs};
+use super::{cgroup, command, mapper, scratch, sysfs};
 
 /// The one RAID device that tests make.
 const RAID: &str = "md93";
@@ -73,10 +73,21 @@ pub(super) fn mount_points() -> Result<Vec<String>> {
 
 /// Stripes `members` in chunks of `chunk_kib` and returns the array's name.
 pub(crate) fn start_raid0(members: &[&Path], chunk_kib: usize) -> Result<&'static str> {
-    command::run("modprobe raid0")?;
+    start_raid("--build", 0, members, &format!("--chunk={chunk_kib}"))
+}
+
+/// Mirrors `members`, which must be equal, and returns the array's name. Its superblock and bitmap
+/// are at their ends.
+pub(crate) fn start_raid1(members: &[&Path], options: &str) -> Result<&'static str> {
+    let options = format!("--run --assume-clean --metadata=1.0 --bitmap=internal {options}");
+    start_raid("--create", 1, members, &options)
+}
+
+fn start_raid(mode: &str, level: u8, members: &[&Path], options: &str) -> Result<&'static str> {
+    command::run(&format!("modprobe raid{level}"))?;
     let names: Vec<_> = members.iter().map(|m| m.display().to_string()).collect();
     command::run(&format!(
-        "mdadm --build /dev/{RAID} --level=0 --chunk={chunk_kib} --raid-devices={} {}",
+        "mdadm {mode} /dev/{RAID} --level={level} {options} --raid-devices={} {}",
         members.len(),
         names.join(" ")
     ))?;
@@ -140,5 +151,6 @@ pub(crate) fn remove_leftovers() -> Result<()> {
     if !sysfs::list(format!("/sys/block/{RAID}/slaves")).is_empty() {
         stop_raid()?;
     }
-    Ok(())
+    mapper::remove_leftovers()?;
+    cgroup::remove_leftovers()
 }

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The one cgroup that tests make.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{major, minor, stat};
+
+use super::{memory, sysfs, wait};
+
+const CONTROLLERS: &str = "/sys/fs/cgroup/cgroup.subtree_control";
+const DIRECTORY: &str = "/sys/fs/cgroup/nvmeof-selftests";
+
+/// The runner removes it, once the test's processes have ended.
+pub(crate) struct Cgroup(());
+
+impl Cgroup {
+    pub(crate) fn create(controllers: &[&str]) -> Result<Self> {
+        fs::create_dir(DIRECTORY).context("cannot make a cgroup")?;
+        for controller in controllers {
+            sysfs::write(CONTROLLERS, format!("+{controller}"))?;
+        }
+        Ok(Self(()))
+    }
+
+    pub(crate) fn set(&self, file: &str, value: impl Display) -> Result<()> {
+        sysfs::write(format!("{DIRECTORY}/{file}"), value)
+    }
+
+    pub(crate) fn add(&self, process: u32) -> Result<()> {
+        self.set("cgroup.procs", process)
+    }
+
+    /// The number after `key` in a file such as `memory.events`.
+    pub(crate) fn statistic(&self, file: &str, key: &str) -> Result<u64> {
+        memory::statistic(&format!("{DIRECTORY}/{file}"), &format!("{key} "))
+    }
+
+    pub(crate) fn limit_io(&self, device: &Path, limits: &str) -> Result<()> {
+        self.set("io.max", format!("{} {limits}", number_of(device)?))
+    }
+
+    pub(crate) fn io_stat(&self, device: &Path, key: &str) -> Result<u64> {
+        let text = sysfs::read(format!("{DIRECTORY}/io.stat"))?;
+        let start = format!("{} ", number_of(device)?);
+        let fields = text.lines().find_map(|line| line.strip_prefix(&start));
+        let value = |field: &str| field.strip_prefix(key)?.strip_prefix('=')?.parse().ok();
+        fields
+            .and_then(|fields| fields.split(' ').find_map(value))
+            .with_context(|| format!("io.stat has no {key} for {start}in {text:?}"))
+    }
+}
+
+fn number_of(device: &Path) -> Result<String> {
+    let number = stat(device)?.st_rdev;
+    Ok(format!("{}:{}", major(number), minor(number)))
+}
+
+pub(super) fn remove_leftovers() -> Result<()> {
+    if Path::new(DIRECTORY).exists() {
+        wait::until("the cgroup to be empty", || {
+            fs::remove_dir(DIRECTORY).is_ok()
+        })?;
+        for controller in sysfs::read(CONTROLLERS)?.split_whitespace() {
+            sysfs::write(CONTROLLERS, format!("-{controller}"))?;
+        }
+    }
+    Ok(())
+}
