@@ -44,13 +44,20 @@ impl Cgroup {
     }
 
     pub(crate) fn io_stat(&self, device: &Path, key: &str) -> Result<u64> {
+        self.sum_io_stat(&format!("{} ", number_of(device)?), key)
+    }
+
+    /// As [`io_stat`](Self::io_stat), for all devices together.
+    pub(crate) fn io_stat_total(&self, key: &str) -> Result<u64> {
+        self.sum_io_stat("", key)
+    }
+
+    fn sum_io_stat(&self, start: &str, key: &str) -> Result<u64> {
         let text = sysfs::read(format!("{DIRECTORY}/io.stat"))?;
-        let start = format!("{} ", number_of(device)?);
-        let fields = text.lines().find_map(|line| line.strip_prefix(&start));
-        let value = |field: &str| field.strip_prefix(key)?.strip_prefix('=')?.parse().ok();
-        fields
-            .and_then(|fields| fields.split(' ').find_map(value))
-            .with_context(|| format!("io.stat has no {key} for {start}in {text:?}"))
+        let lines = text.lines().filter(|line| line.starts_with(start));
+        let values = (lines.flat_map(|line| line.split(' ')))
+            .filter_map(|field| field.strip_prefix(key)?.strip_prefix('='));
+        values.map(|value| Ok(value.parse::<u64>()?)).sum()
     }
 }
 

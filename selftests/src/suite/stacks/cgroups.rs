@@ -2,7 +2,7 @@
 
 //! `io.max`, `io.stat` and `memory.max`.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::process::{self, Stdio};
 
@@ -17,6 +17,10 @@ const WRITE_SIZE: usize = 64 * KIB;
 fn enter_io_cgroup() -> Result<Cgroup> {
     let group = Cgroup::create(&["io"])?;
     group.add(process::id()).map(|()| group)
+}
+
+fn split_writes(disk: &Disk) -> Result<()> {
+    sysfs::write(disk.attribute("queue/max_sectors_kb"), WRITE_SIZE / KIB / 2)
 }
 
 fn expect_io_stat(group: &Cgroup, disk: &Disk, key: &str, wanted: usize) -> Result<()> {
@@ -35,7 +39,7 @@ pub(super) fn io_max(setup: Setup) -> Result<()> {
     let connected = connect(setup, 16 * MIB)?;
     let (disk, group) = (&connected.disk, enter_io_cgroup()?);
     // What is left of a bio after a split passes the throttle again.
-    sysfs::write(disk.attribute("queue/max_sectors_kb"), WRITE_SIZE / KIB / 2)?;
+    split_writes(disk)?;
     group.limit_io(&disk.node(), &format!("wbps={BYTES_PER_SECOND}"))?;
     Cause::each(|cause| {
         let data = pattern(fastrand::u64(..), LENGTH);
@@ -79,7 +83,15 @@ pub(super) fn io_max_charges_once(setup: Setup) -> Result<()> {
         connected.volume.expect(PROBE, &data)
     })?;
     expect_io_stat(&group, disk, "wios", 4)?;
-    expect_io_stat(&group, disk, "wbytes", 4 * WRITE_SIZE)
+    split_writes(disk)?;
+    (disk.start_write(0, &pattern(1, WRITE_SIZE))).join("the split write")??;
+    // The paths have lines too, and systemd adds them all up.
+    let total = group.io_stat_total("wbytes")?;
+    ensure!(
+        total == 5 * WRITE_SIZE as u64,
+        "the lines of io.stat add up to wbytes={total}"
+    );
+    Ok(())
 }
 
 /// A writer whose dirty pages cannot be cleaned for a while must wait, and then go on.
@@ -89,12 +101,19 @@ pub(super) fn memory_max(setup: Setup) -> Result<()> {
     let node = connected.disk.node();
     FileSystem::Ext4.make(&node)?;
     let mount = FileSystem::Ext4.mount(&node)?;
+    // With `syncfs` below, this leaves no metadata to write. The path would hold that first, and
+    // the writeback of data could not start.
+    command::run(&format!(
+        "mount -o remount,commit=600 {}",
+        mount.point.display()
+    ))?;
     // Writeback belongs to a cgroup only if that has both controllers.
     let group = Cgroup::create(&["io", "memory"])?;
     group.set("memory.max", LIMIT)?;
     let data = pattern(1, 2 * LIMIT);
     let mut files = Vec::new();
     Cause::each(|cause| {
+        rustix::fs::syncfs(File::open(&mount.point)?)?;
         let name = format!("{cause:?}");
         let file = mount.point.join(&name);
         files.push(name);

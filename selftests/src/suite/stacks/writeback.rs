@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io;
+use std::mem;
 use std::os::unix::fs::FileExt;
 
 use super::failover::{connect, Cause, Failover};
@@ -94,6 +95,13 @@ pub(super) fn other_path(setup: Setup) -> Result<()> {
     let connected = connect(setup, 16 * MIB)?;
     let failover = Failover::prepare(&connected, Cause::Ana);
     let writeback = Writeback::start(&connected.disk)?;
+    // The throttle wakes the writer each time that it widens, which is every 100 ms at first.
+    let (a, mut last) = (connected.a().path(1)?, None);
+    wait::until("the throttle to be at its widest", || {
+        sleep(stretch(millis(300)));
+        let count = in_flight(&a).ok();
+        mem::replace(&mut last, count) == count
+    })?;
     let path = connected.b().path(1)?;
     wait::within("disconnecting B", connected.b().delete()?, secs(2))?;
     ensure!(!path.directory.exists(), "B's path is still there");
