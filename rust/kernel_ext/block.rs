@@ -71,7 +71,10 @@ pub use self::{
         Passthrough,
         Withheld, //
     },
-    path::PathDisk,
+    path::{
+        PathDisk,
+        Submitter, //
+    },
     plug::plugged,
     request::{
         Batch,

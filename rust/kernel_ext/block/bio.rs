@@ -82,7 +82,7 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
     fn eui(&self) -> Option<&[u8]>;
 }
 
-/// A disk that bios can be forwarded to, which is a [`PathDisk`](super::PathDisk).
+/// A disk that bios can be forwarded to, as a [`Submitter`](super::Submitter) holds it.
 ///
 /// # Safety
 ///

@@ -8,7 +8,7 @@
 
 use super::{
     operation::Failure,
-    path::PathDisk,
+    path::Submitter,
     plug::plugged,
     request::{
         PassthruData,
@@ -143,7 +143,7 @@ pub struct Passthrough<'a, T: PathOperations> {
     pub timeout: Option<Duration>,
 }
 
-impl<T: PathOperations> PathDisk<T> {
+impl<T: PathOperations> Submitter<'_, T> {
     /// Starts a request for the current task. Sleeps until there is a tag.
     pub fn pass(&self, passthrough: Passthrough<'_, T>) -> Result<InFlight<T>> {
         if passthrough.memory.registered {
@@ -178,7 +178,7 @@ impl<T: PathOperations> PathDisk<T> {
         unsafe {
             let context = (*request).mq_hctx;
             if u32::from((*context).type_) == bindings::HCTX_TYPE_POLL {
-                (*state).polled = Some((self.tags().clone(), (*context).queue_num as usize));
+                (*state).polled = Some((self.tags.into(), (*context).queue_num as usize));
             }
             (*state).command = command.take(bindings::ext_uring_pending {
                 data: state.cast(),

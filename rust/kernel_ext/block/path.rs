@@ -40,13 +40,16 @@ use kernel::{
             AtomicFlag,
             Relaxed, //
         },
-        Arc, //
+        srcu,
+        Arc,
+        ArcBorrow,
+        Srcu, //
     },
 };
 
 /// A disk with no node, which gets all of its I/O from one [`HeadDisk`].
 ///
-/// Dropping it waits for its requests.
+/// Dropping it waits for each [`Submitter`], and for its requests.
 ///
 /// # Invariants
 ///
@@ -55,6 +58,7 @@ pub struct PathDisk<T: PathOperations> {
     disk: *mut bindings::gendisk,
     path: Arc<PathPrivate<T>>,
     tags: Arc<TagSet<T>>,
+    submitters: Pin<KBox<Srcu>>,
     _groups: Arc<Groups<T::Disk>>,
 }
 
@@ -87,6 +91,7 @@ impl<T: PathOperations> PathDisk<T> {
             split_bio_stolen: AtomicFlag::new(false),
         };
         let path = Arc::new(path, GFP_KERNEL)?;
+        let submitters = KBox::try_pin_init(kernel::new_srcu!(), GFP_KERNEL)?;
         // SAFETY: The tag set is allocated, and the result keeps it so.
         let disk = from_err_ptr(unsafe {
             bindings::ext_blk_mq_alloc_disk(tags.as_raw(), &mut limits.to_raw(false))
@@ -107,6 +112,7 @@ impl<T: PathOperations> PathDisk<T> {
             disk,
             path,
             tags: tags.clone(),
+            submitters,
             _groups: groups.clone(),
         })
     }
@@ -115,6 +121,26 @@ impl<T: PathOperations> PathDisk<T> {
     #[inline]
     pub fn data(&self) -> &Arc<T::Disk> {
         &self.path.data
+    }
+
+    /// Keeps the disk added for as long as the result exists, which may outlast the borrow.
+    #[inline]
+    pub fn submitter<'a>(&self) -> Submitter<'a, T> {
+        // SAFETY: Neither moves with `self`, whose drop waits for the SRCU section below before it
+        // releases them.
+        let (submitters, tags) = unsafe {
+            (
+                &*ptr::from_ref::<Srcu>(&self.submitters),
+                ArcBorrow::from_raw(Arc::as_ptr(&self.tags)),
+            )
+        };
+        // INVARIANT: `self` is borrowed, so its drop has not begun.
+        Submitter {
+            _section: submitters.read_lock(),
+            disk: self.disk,
+            head: self.path.head.as_raw(),
+            tags,
+        }
     }
 
     /// The disk's directory in sysfs.
@@ -147,26 +173,39 @@ impl<T: PathOperations> PathDisk<T> {
         // SAFETY: The disk, and so its queue, is valid by the type invariant.
         unsafe { bindings::blk_queue_rq_timeout((*self.disk).queue, jiffies.max(1)) };
     }
+}
 
+/// A task's hold on one [`PathDisk`] while it forwards a bio or starts a passthrough request.
+///
+/// The task may sleep for a tag or in the writeback throttle until the disk ends a request. It must
+/// hold nothing meanwhile that the removal of another path waits for.
+///
+/// # Invariants
+///
+/// `disk` is that of a `PathDisk<T>` below `head`, whose drop waits for `_section`.
+pub struct Submitter<'a, T: PathOperations> {
+    _section: srcu::Guard<'a>,
+    disk: *mut bindings::gendisk,
+    head: *mut bindings::gendisk,
+    pub(super) tags: ArcBorrow<'a, TagSet<T>>,
+}
+
+impl<T: PathOperations> Submitter<'_, T> {
     pub(super) fn queue(&self) -> *mut bindings::request_queue {
         // SAFETY: The disk is valid by the type invariant.
         unsafe { (*self.disk).queue }
     }
-
-    pub(super) fn tags(&self) -> &Arc<TagSet<T>> {
-        &self.tags
-    }
 }
 
-// SAFETY: The block device is this disk's own, which is added until `self` is dropped.
-unsafe impl<T: PathOperations> BioTarget for PathDisk<T> {
+// SAFETY: By the type invariant the disk is below `head`, and stays added.
+unsafe impl<T: PathOperations> BioTarget for Submitter<'_, T> {
     #[inline]
     fn block_device_for(
         &self,
         head: *mut bindings::gendisk,
     ) -> Option<*mut bindings::block_device> {
         // SAFETY: The disk is valid by the type invariant.
-        (self.path.head.as_raw() == head).then(|| unsafe { (*self.disk).part0 })
+        (self.head == head).then(|| unsafe { (*self.disk).part0 })
     }
 
     fn can_poll(&self) -> bool {
@@ -176,6 +215,8 @@ unsafe impl<T: PathOperations> BioTarget for PathDisk<T> {
 
 impl<T: PathOperations> Drop for PathDisk<T> {
     fn drop(&mut self) {
+        // A deleted disk would fail their bios.
+        self.submitters.synchronize_expedited();
         // SAFETY: The disk is added by the type invariant. This waits for every request.
         unsafe { bindings::del_gendisk(self.disk) };
         if self.path.split_bio_stolen.load(Relaxed) {

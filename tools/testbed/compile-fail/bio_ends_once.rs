@@ -10,7 +10,8 @@ pub fn after_failing<T: HeadOperations>(bio: Bio<T>) {
 }
 
 pub fn after_forwarding<T: PathOperations>(bio: Bio<T::Head>, path: &PathDisk<T>) {
-    bio.forward(path).unwrap_or_else(RequeuedBio::fail);
+    bio.forward(&path.submitter())
+        .unwrap_or_else(RequeuedBio::fail);
     bio.fail(); //~ E0382
 }
 

@@ -2,9 +2,12 @@
 
 //! The paths of a head, and the choice among them. Readers take no lock.
 
-use crate::multipath::path::{
-    Path,
-    PathDisk, //
+use crate::multipath::{
+    io::PathDriver,
+    path::{
+        Path,
+        PathDisk, //
+    },
 };
 use core::ptr;
 use kernel::{
@@ -15,6 +18,7 @@ use kernel::{
     },
 };
 use kernel_ext::{
+    block::Submitter,
     percpu::Sequence,
     published::{
         Members,
@@ -67,6 +71,7 @@ impl Paths {
         self.set.remove(disk);
     }
 
+    /// The removal of any path waits for the result, so nobody may wait for I/O while holding it.
     #[inline]
     pub(super) fn read(&self) -> Members<'_, PathDisk> {
         self.set.read()
@@ -107,15 +112,11 @@ impl Paths {
         self.read().iter().for_each(|disk| visit(disk.data()));
     }
 
-    /// Runs `f` with the disk of `path`, unless that has been withdrawn. Its removal waits for `f`.
-    pub(crate) fn with_disk_of<R>(
-        &self,
-        path: &Arc<Path>,
-        f: impl FnOnce(&PathDisk) -> R,
-    ) -> Option<R> {
+    /// A hold on the disk of `path`, unless that has been withdrawn.
+    pub(crate) fn submitter_for(&self, path: &Arc<Path>) -> Option<Submitter<'_, PathDriver>> {
         let paths = self.read();
         let disk = paths.iter().find(|disk| Arc::ptr_eq(disk.data(), path));
-        disk.map(|disk| f(&disk))
+        disk.map(|disk| disk.submitter())
     }
 
     /// Takes the mutex of each controller, unless some path is healthy.

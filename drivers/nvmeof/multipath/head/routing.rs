@@ -112,9 +112,9 @@ impl HeadOperations for Head {
 impl Head {
     #[inline(always)]
     fn route(self: &Arc<Self>, bio: Bio<Self>) {
-        let paths = self.paths.read();
-        let forwarded = match self.choose(&paths) {
-            Some(path) => bio.forward(&*path),
+        let chosen = (self.choose(&self.paths.read())).map(|path| path.submitter());
+        let forwarded = match chosen {
+            Some(path) => bio.forward(&path),
             None => {
                 self.requeue.requeues.count();
                 Err(bio.requeue())
@@ -181,14 +181,14 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
         let wait = bio
             .data_mut()
             .map_or(Duration::ZERO, |failovers| failovers.wait(started));
-        let paths = head.paths.read();
         let (policy, end) = (head.subsystem.policy(), bio.end_sector());
-        let kept = match wait
-            .is_zero()
-            .then(|| head.paths.choose_again(policy, &paths, end))
-        {
+        let choose = || {
+            let paths = head.paths.read();
+            (head.paths.choose_again(policy, &paths, end)).map(|path| path.submitter())
+        };
+        let kept = match wait.is_zero().then(choose) {
             Some(Some(_)) if bio.unanswered_sectors().is_some() => Some(bio),
-            Some(Some(path)) => bio.forward(&*path).err(),
+            Some(Some(path)) => bio.forward(&path).err(),
             Some(None) => {
                 bios.push(bio);
                 continue;

@@ -42,7 +42,7 @@ pub(super) fn run<'issue>(
         timeout: user.own_limit(path.controller.io_timeout()),
     };
     let no_path = caller.no_path();
-    let started = head.paths.with_disk_of(&path, |disk| match caller {
+    let started = head.paths.submitter_for(&path).map(|disk| match caller {
         Caller::Task => disk.pass(order).map(Some),
         Caller::Ring(ring) => disk.pass_for(ring, order).map(|()| None),
     });
