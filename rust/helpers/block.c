@@ -121,6 +121,8 @@ void ext_submit_bio_now(struct bio *bio, struct block_device *bdev)
 
 	bio_set_dev(bio, bdev);
 	bio_set_flag(bio, BIO_REMAPPED);
+	/* The head disk has counted its bytes, but a clone or a split does not say so. */
+	bio_set_flag(bio, BIO_CGROUP_ACCT);
 	current->bio_list = NULL;
 	submit_bio_noacct(bio);
 	current->bio_list = deferred;
