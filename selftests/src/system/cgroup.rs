@@ -15,6 +15,7 @@ const CONTROLLERS: &str = "/sys/fs/cgroup/cgroup.subtree_control";
 const DIRECTORY: &str = "/sys/fs/cgroup/nvmeof-selftests";
 
 /// The runner removes it, once the test's processes have ended.
+#[derive(Clone, Copy)]
 pub(crate) struct Cgroup(());
 
 impl Cgroup {

@@ -125,7 +125,14 @@ pub(super) fn memory_max(setup: Setup) -> Result<()> {
         let reclaims = group.statistic("memory.events", "max")?;
 
         let (failover, data) = (Failover::prepare(&connected, cause), data.clone());
-        let mut feed = Task::spawn(move || input.write_all(&data));
+        let mut feed = Task::spawn(move || {
+            data.chunks(WRITE_SIZE).try_for_each(|chunk| {
+                // This flushes the counts by which dirtying is throttled. They are otherwise seconds
+                // old, in which time a writer can fill so small a cgroup and be killed.
+                group.statistic("memory.stat", "file_dirty")?;
+                anyhow::Ok(input.write_all(chunk)?)
+            })
+        });
         wait::until("the cgroup to have pages under writeback", || {
             (group.statistic("memory.stat", "file_writeback")).is_ok_and(|bytes| bytes > 0)
         })?;
