@@ -5,6 +5,7 @@ The kernel's scripts/checkstack.pl would not do: it reports each subtraction fro
 by itself, and rustc makes a large frame a page at a time.
 """
 
+import ctypes
 import re
 
 from .results import Result
@@ -22,7 +23,10 @@ ADJUSTMENT = re.compile(r"\t(add|sub) +\$0x([0-9a-f]+),%rsp$", re.MULTILINE)
 def _frame(code: str) -> int:
     largest = current = 0
     for operation, amount in ADJUSTMENT.findall(code):
-        current = current + int(amount, 16) if operation == "sub" else 0
+        # gcc writes 128 as -128 with the other operation, which is shorter.
+        number = ctypes.c_int64(int(amount, 16)).value
+        growth = number if operation == "sub" else -number
+        current = current + growth if growth > 0 else 0
         largest = max(largest, current)
     return largest
 
@@ -35,7 +39,11 @@ def sizes(disassembly: str) -> list[tuple[int, str]]:
 
 def check_names(disassembly: str) -> Result:
     """objtool warns of a longer one, and cannot give it the prefix symbol that it should have."""
-    names = [name for name in FUNCTION.findall(disassembly) if len(name) > LONGEST_NAME]
+    names = [
+        name
+        for name in FUNCTION.findall(disassembly)
+        if len(name.removeprefix("__pfx_")) > LONGEST_NAME
+    ]
     return Result(f"no symbol is over {LONGEST_NAME} bytes", not names, "\n".join(names))
 
 

@@ -24,7 +24,8 @@ cp "$tree/Makefile" /tmp/headers
 install -D "$files/drivers/nvme/host/nvme-core.ko" -t "/usr/lib/modules/$release/kernel"
 depmod "$release" 2>/dev/null
 build() {{
-    make -s -j2 KDIR=/tmp/headers KSRC=/absent O="$output" {" ".join(products.WITHOUT_DEBUG_INFO)} "$@"
+    make -s -j2 KDIR=/tmp/headers KSRC=/absent O="$output" "$@" \\
+        {" ".join(products.WITHOUT_DEBUG_INFO)}
 }}
 build
 cp "$output/nvmeof.ko" "$output/core-layout.h" /result

@@ -24,6 +24,14 @@ class FramesTest(unittest.TestCase):
         branch = ("sub    $0x500,%rsp", "sub    $0x900,%rax", "add    $0x500,%rsp", "ret")
         self.assertEqual(frames.sizes(function("f", *branch, *branch)), [(0x500, "f")])
 
+    def test_negative_amounts_reverse_the_operation(self) -> None:
+        code = function("f", "add    $0xffffffffffffff80,%rsp", "sub    $0xffffffffffffff80,%rsp")
+        self.assertEqual(frames.sizes(code), [(128, "f")])
+
+    def test_longest_name_passes_with_its_prefix_and_a_longer_one_fails(self) -> None:
+        self.assertTrue(frames.check_names(function("__pfx_" + "f" * 505)).passed)
+        self.assertFalse(frames.check_names(function("f" * 506)).passed)
+
     def test_output_that_is_not_understood_fails(self) -> None:
         for text in ("", function("f", "subq\t$4096, %rsp")):
             self.assertFalse(frames.check(text).passed)

@@ -12,6 +12,8 @@ from testbed import cache
 STAND_INS = ("nvme-fabrics", "nvme-tcp", "nvme-rdma")
 UNIT = "root/usr/lib/systemd/system/nvmeof-shutdown.service"
 
+CONFIG = "include/config/auto.conf"
+
 # A mock module is a text file of FIELD=VALUE lines.
 MOCK_MODINFO = """#!/bin/sh
 file=$3
@@ -27,7 +29,7 @@ class InstallerTest(unittest.TestCase):
         self.home = Path(directory.name)
         self.write("bin/modinfo", MOCK_MODINFO).chmod(0o755)
         self.write("bin/depmod", "#!/bin/sh\n").chmod(0o755)
-        self.write(".config", "CONFIG_NVME_CORE=m\nCONFIG_NVME_FABRICS=m\n")
+        self.write(CONFIG, "CONFIG_NVME_CORE=m\nCONFIG_NVME_FABRICS=m\n")
         self.write("nvmeof.ko", "")
 
     def write(self, name: str, text: str) -> Path:
@@ -53,15 +55,15 @@ class InstallerTest(unittest.TestCase):
         self.assertEqual(done.returncode != 0, bool(done.stderr), done)
         return done.stderr
 
-    def test_built_in_core_needs_the_patch(self) -> None:
+    def test_built_in_core_must_be_shared(self) -> None:
         self.assertEqual(self.run_installer("check"), "")
-        self.write(".config", "CONFIG_NVME_CORE=y\n")
-        self.assertIn("rebuild it with tools/install/nvme-core.patch", self.run_installer("check"))
+        self.write(CONFIG, "CONFIG_NVME_CORE=y\n")
+        self.assertIn("with CONFIG_NVMEOF_SHARE_CORE=y", self.run_installer("check"))
         self.write("nvmeof.ko", "shares_nvme_core=Y\n")
         self.assertEqual(self.run_installer("check"), "")
 
     def test_built_in_fabrics_is_refused(self) -> None:
-        self.write(".config", "CONFIG_NVME_FABRICS=y\n")
+        self.write(CONFIG, "CONFIG_NVME_FABRICS=y\n")
         self.assertIn("set CONFIG_NVME_FABRICS=m", self.run_installer("check"))
 
     def test_module_of_another_driver_is_left_alone(self) -> None:
