@@ -195,7 +195,7 @@ fn log_in_pieces(setup: Setup) -> Result<()> {
         }
         Action::Pass
     });
-    let connected = ConnectedDisk::on(target, Volume::new(1).with_ana_group(GROUPS), "")?;
+    let connected = ConnectedDisk::on(target, Volume::new(1).with_ana_group(groups), "")?;
     connected.a().path(1)?.wait_for_ana("non-optimized")?;
     connected.disk.exercise()
 }
