@@ -70,7 +70,7 @@ installer = RELEASE='$(release)' MODULE_ROOT='$(module_root)' MODULE_DIR='$(INST
 # Only what is missing gets built, so that "sudo make install" works although root may have no rustc.
 built := $(filter all,$(MAKECMDGOALS)) $(if $(wildcard $(output)/nvmeof.ko),,all)
 
-.PHONY: stand-ins install-default uninstall
+.PHONY: stand-ins install-default uninstall deb deb-kernel
 .PHONY: all install dist clean help demo test test-all soak simulate bench module clippy fmt shell
 
 all:
@@ -124,8 +124,11 @@ bench:
 module:
 	@$(testbed) module --kernel '$(KERNEL)' $(if $(filter y,$(CONFIG_NVMEOF_KUNIT_TEST)),--kunit)
 
-clippy fmt:
+clippy deb fmt:
 	@$(testbed) $@
+
+deb-kernel:
+	@$(testbed) $@ '$(RELEASE)' '$(SIGN_KEY)' '$(SIGN_CERT)'
 
 # Taken from the environment unexpanded, so that the command's quotes and $ survive.
 shell: export NVMEOF_COMMAND := $(value CMD)
@@ -150,6 +153,8 @@ help:
 	@echo '  simulate check recovery in virtual time (SCHEDULES=$(SCHEDULES), or SEED=one)'
 	@echo
 	@echo 'In the build root and test VM, which are made on first use:'
+	@echo '  deb      make the Debian packages in build/deb'
+	@echo '  deb-kernel make one with a prebuilt module (RELEASE=uname -r, SIGN_KEY=, SIGN_CERT=)'
 	@echo '  demo     mount a file system on a remote namespace (TRANSPORT=tcp|rdma)'
 	@echo '  test     run the checks and quick tests (STAGES="name..." for some, STAGES=--list)'
 	@echo '  test-all run those and the long tests'

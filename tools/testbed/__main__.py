@@ -4,7 +4,7 @@
 import argparse
 from collections.abc import Callable, Mapping, Sequence
 
-from . import buildroot, kernels, lint, products, report, runner, stages
+from . import buildroot, debs, kernels, lint, products, report, runner, stages
 from .sandbox import Sandbox
 
 
@@ -16,6 +16,16 @@ def _run_all(steps: Sequence[tuple[Sandbox, Sequence[str]]]) -> int:
 def _module(arguments: argparse.Namespace) -> int:
     variant = "kunit" if arguments.kunit else "plain"
     print(products.module(kernels.prepare(arguments.kernel), variant))
+    return 0
+
+
+def _deb(_: argparse.Namespace) -> int:
+    print(*debs.build(), sep="\n")
+    return 0
+
+
+def _deb_kernel(arguments: argparse.Namespace) -> int:
+    print(debs.build_prebuilt(arguments.release, debs.signer(arguments.key, arguments.certificate)))
     return 0
 
 
@@ -58,6 +68,11 @@ def main() -> int:
     module.set_defaults(function=_module)
     run.add_argument("command", nargs="+")
     run.set_defaults(function=_run)
+    actions.add_parser("deb").set_defaults(function=_deb)
+    deb_kernel = actions.add_parser("deb-kernel")
+    for name in ("release", "key", "certificate"):
+        deb_kernel.add_argument(name)
+    deb_kernel.set_defaults(function=_deb_kernel)
     actions.add_parser("clippy").set_defaults(function=_clippy)
     actions.add_parser("fmt").set_defaults(function=_fmt)
     tests = stages.TEST_ALL | stages.BY_NAME

@@ -54,7 +54,7 @@ def administration(root: Path) -> Sandbox:
     return Sandbox(root, _network_files(), environment, modify_root=True)
 
 
-def _bootstrap(root: Path) -> None:
+def bootstrap(root: Path) -> None:
     host.require({"debootstrap": "debootstrap", "debian-archive-keyring": KEYRING})
     # In a user namespace debootstrap cannot make device nodes; in "lxc" it does not try.
     in_container = {"container": "lxc"} if host.privilege() is host.USER_NAMESPACE else {}
@@ -85,7 +85,7 @@ def _add(wanted: set[str]) -> Path:
         if base.read() is None:
             base.clear()
             packages.clear()
-            _bootstrap(root)
+            bootstrap(root)
             base.write(SUITE)
         if missing := wanted - installed():
             administration(root).step(

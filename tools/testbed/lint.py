@@ -13,6 +13,7 @@ CARGO_CLIPPY = ("cargo", "clippy", "--locked", "--workspace", "--all-targets", "
 PYTHON_LINTERS = ("mypy==2.4.1", "ruff==0.17.5")
 VENV = "/build/venv"
 NOT_SOURCES = (".git", "__pycache__")
+MAINTAINER_SCRIPTS = (".preinst", ".postinst", ".prerm", ".postrm")
 OUTPUTS = ("build", "target")
 
 
@@ -25,7 +26,7 @@ def _sources() -> Iterator[Path]:
 
 def _scripts(suffix: str, interpreters: tuple[bytes, ...]) -> list[str]:
     def matches(file: Path) -> bool:
-        if file.suffix or not file.is_file():
+        if file.suffix not in ("", *MAINTAINER_SCRIPTS) or not file.is_file():
             return file.suffix == suffix
         with file.open("rb") as script:
             first_line = script.readline(100).rstrip()

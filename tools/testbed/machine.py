@@ -143,17 +143,22 @@ def _export(tag: str, path: str, options: str = "") -> list[str]:
     ]
 
 
-def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True) -> list[str]:
-    """A machine with a kernel and a console."""
+def empty_qemu(architecture: str, log: Path, cpus: int, allow_kvm: bool = True) -> list[str]:
+    """A machine with a console."""
     kvm = ["-accel", "kvm"] if allow_kvm and host.has_kvm() else []
     x86 = ("qemu-system-x86_64", "-M", "q35", *kvm, "-cpu", CPU)
     return [
-        *(arm64.QEMU if guest.architecture == "arm64" else x86),
+        *(arm64.QEMU if architecture == "arm64" else x86),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
         *("-accel", "tcg", "-smp", str(cpus), "-m", "2G"),
-        *("-kernel", f"{guest.files_inside}/{guest.image}"),
         *("-serial", f"file:{products.inside(log)}"),
     ]
+
+
+def bare_qemu(guest: kernel.Kernel, log: Path, cpus: int, allow_kvm: bool = True) -> list[str]:
+    """A machine with a kernel and a console."""
+    image = f"{guest.files_inside}/{guest.image}"
+    return [*empty_qemu(guest.architecture, log, cpus, allow_kvm), "-kernel", image]
 
 
 def _root_archive(job: Job, guest: kernel.Kernel) -> Path | None:

@@ -3,6 +3,7 @@
 
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import buildroot, cache, kernel, kernels, machine, products, results, system, target, tsc
@@ -58,15 +59,33 @@ TESTIMONY = [
 ]
 
 
-def _kernel_arguments(port: int) -> str:
+def kernel_arguments() -> str:
+    """For systemd on the file system that is labelled "root"."""
     return (
         "console=ttyS0 printk.devkmsg=on panic=-1 oops=panic "
         f"{machine.TRUST_TIMERS} tsc_early_khz={tsc.khz()} "
         "rd.shell=0 rd.emergency=poweroff rd.retry=600 systemd.default_timeout_start_sec=600 "
-        f"net.ifnames=0 ip={target.GUEST_ADDRESS}:::24::eth0:none root=LABEL=root rw "
+        "root=LABEL=root rw"
+    )
+
+
+def discovery_arguments(port: int) -> str:
+    """For dracut to connect to target.serve()."""
+    return (
+        f"net.ifnames=0 ip={target.GUEST_ADDRESS}:::24::eth0:none "
         f"rd.nvmf.hostid={HOST_ID} rd.nvmf.hostnqn=nqn.2014-08.org.nvmexpress:uuid:{HOST_ID} "
         f"rd.nvmf.discover=tcp,{target.HOST_ADDRESS},,{port}"
     )
+
+
+def run_to_poweroff(sandbox: Sandbox, command: Sequence[str], log: Path) -> None:
+    with sandbox.spawn(command, stderr=subprocess.PIPE) as qemu:
+        try:
+            complaint = qemu.communicate(timeout=SECONDS)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            complaint = f"the guest was still running after {duration(SECONDS)}"
+        if qemu.returncode != 0:
+            raise Failure(f"{complaint}\n{log} ends with:\n{tail(log, 100)}")
 
 
 def _boot(guest: kernel.Kernel, sandbox: Sandbox, log: Path) -> None:
@@ -74,18 +93,13 @@ def _boot(guest: kernel.Kernel, sandbox: Sandbox, log: Path) -> None:
     for name in ("root", "data"):
         served += ["--nqn", f"{NQN}:{name}", "--file", f"{WORK}/{name}.img"]
     with target.serve(sandbox, served) as port:
+        arguments = f"{kernel_arguments()} {discovery_arguments(port)}"
         command = [
             *machine.bare_qemu(guest, log, cpus=2),
-            *("-initrd", f"{WORK}/initramfs", "-append", _kernel_arguments(port)),
+            *("-initrd", f"{WORK}/initramfs", "-append", arguments),
             *target.QEMU_NETWORK,
         ]
-        with sandbox.spawn(command, stderr=subprocess.PIPE) as qemu:
-            try:
-                complaint = qemu.communicate(timeout=SECONDS)[1].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                complaint = f"the guest was still running after {duration(SECONDS)}"
-            if qemu.returncode != 0:
-                raise Failure(f"{complaint}\n{log} ends with:\n{tail(log, 100)}")
+        run_to_poweroff(sandbox, command, log)
 
 
 def _read(sandbox: Sandbox, image: str, request: str) -> str:

@@ -9,6 +9,7 @@ from . import (
     buildroot,
     cache,
     compile_fail,
+    deb_checks,
     distribution,
     frames,
     kernels,
@@ -173,6 +174,9 @@ ON_FAST_KERNEL: Stages = {
 }
 ON_DEBIANS_KERNELS: Stages = {
     "dist": distribution.run,
+    "deb": deb_checks.lint,
+    "deb-dkms": deb_checks.with_dkms,
+    "deb-prebuilt": deb_checks.with_prebuilt,
     "layout": layout.run,
     "local-disk-built-in": partial(switching.local_disk, flavour="stock-cloud-amd64"),
     **{
