@@ -56,8 +56,9 @@ def _beside_the_c_driver(stage: Stage, installed: system.System) -> None:
 
     installed.make(stage, "install-default")
     ours = [f"updates/{name}.ko" for name in ("nvmeof", "nvme-fabrics", "nvme-tcp")]
-    stage.record([equal("nvme_tcp is ours", _providers(installed, "nvme_tcp"), ours)])
-    theirs = [f"{host}/nvme-core.ko", f"{host}/nvme.ko"]
+    core = f"{host}/nvme-core.ko"
+    stage.record([equal("nvme_tcp is ours", _providers(installed, "nvme_tcp"), [core, *ours])])
+    theirs = [core, f"{host}/nvme.ko"]
     stage.record([equal("nvme is not", _providers(installed, "nvme"), theirs)])
 
     installed.make(stage, "uninstall")
