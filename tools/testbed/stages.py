@@ -164,7 +164,7 @@ LONG_ON_USUAL_KERNEL: Stages = {
     "options": _options,
     "without-core": switching.without_core,
 }
-# For what Debian's kernel cannot do: take a patch, run in little memory, and count exactly.
+# These need its source or its small size, or test what uses it by default.
 ON_FAST_KERNEL: Stages = {
     "local-disk-patched": partial(switching.local_disk, flavour="fast", patched=True),
     "remote-root": remote_root.run,

@@ -235,12 +235,13 @@ fn unload(setup: Setup) -> Result<()> {
     drop(disk);
 
     driver.unload()?;
-    for path in [
-        fabrics::DEVICE,
-        "/sys/class/nvme",
-        "/sys/class/nvme-subsystem",
-    ] {
+    for path in [fabrics::DEVICE, "/sys/class/nvme-fabrics"] {
         ensure!(!Path::new(path).exists(), "{path} outlived the module");
+    }
+    // The other classes are those of nvme-core, which nothing may hold now.
+    command::run("rmmod nvme_core")?;
+    for path in ["/sys/class/nvme", "/sys/class/nvme-subsystem"] {
+        ensure!(!Path::new(path).exists(), "{path} outlived nvme-core");
     }
     driver.load()?;
     target.connect(0, "")?;
