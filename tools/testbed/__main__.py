@@ -30,9 +30,10 @@ def _deb_kernel(arguments: argparse.Namespace) -> int:
 
 
 def _clippy(_: argparse.Namespace) -> int:
-    usual = kernels.prepare(kernels.USUAL)
-    commands = (products.module_command(usual, "clippy"), lint.CARGO_CLIPPY)
-    return _run_all([(usual.sandbox(), command) for command in commands])
+    # Debian's kernel has no KUnit, without which the module's tests would not be linted.
+    debug = kernels.prepare("debug")
+    commands = (products.module_command(debug, "clippy"), lint.CARGO_CLIPPY)
+    return _run_all([(debug.sandbox(), command) for command in commands])
 
 
 def _fmt(_: argparse.Namespace) -> int:

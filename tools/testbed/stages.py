@@ -82,8 +82,8 @@ def _cargo_tests(stage: Stage) -> None:
 
 
 def _module_clippy(stage: Stage) -> None:
-    usual = kernels.prepare(USUAL)
-    stage.command("module", usual.sandbox(), products.module_command(usual, "clippy"))
+    debug = kernels.prepare("debug")
+    stage.command("module", debug.sandbox(), products.module_command(debug, "clippy"))
 
 
 def _layers(stage: Stage) -> None:
@@ -153,7 +153,6 @@ USUAL_SELFTESTS = {
     "selftests-real": on_real_cpus(USUAL, 30, "--clock=real"),
 }
 ON_USUAL_KERNEL: Stages = {
-    "module-clippy": _module_clippy,
     "compile-fail": _compile_fail,
     "stack-frames": _stack_frames,
     "install": switching.install,
@@ -199,6 +198,7 @@ TEST: Stages = {
     # Its module is then built beside that of the debug selftests, as each build takes one CPU.
     "kunit": _kunit,
     **{name: run.quick() for name, run in DEBUG_SELFTESTS.items()},
+    "module-clippy": _module_clippy,
 }
 
 TEST_ALL: Stages = {
@@ -212,6 +212,7 @@ TEST_ALL: Stages = {
     **DEBUG_SELFTESTS,
     "local-disk-debug": partial(switching.local_disk, flavour="debug"),
     "kunit": _kunit,
+    "module-clippy": _module_clippy,
 }
 
 # These run only when named. The tests for virtual time get several CPUs in them.

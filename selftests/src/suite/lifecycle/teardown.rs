@@ -238,10 +238,10 @@ fn unload(setup: Setup) -> Result<()> {
     for path in [fabrics::DEVICE, "/sys/class/nvme-fabrics"] {
         ensure!(!Path::new(path).exists(), "{path} outlived the module");
     }
-    // The other classes are those of nvme-core, which nothing may hold now.
-    command::run("rmmod nvme_core")?;
-    for path in ["/sys/class/nvme", "/sys/class/nvme-subsystem"] {
-        ensure!(!Path::new(path).exists(), "{path} outlived nvme-core");
+    // These classes are those of nvme-core, which nvmet may keep loaded.
+    for class in ["nvme", "nvme-subsystem", "nvme-generic"] {
+        let left = std::fs::read_dir(format!("/sys/class/{class}"))?.next();
+        ensure!(left.is_none(), "{left:?} outlived the module");
     }
     driver.load()?;
     target.connect(0, "")?;
