@@ -277,6 +277,7 @@ def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
 
 def run(job: Job, streams: Streams, log: Path) -> int:
     """Build what is stale, boot, and return the command's status. `log` is from new_log()."""
+    buildroot.prepare()
     with ThreadPoolExecutor() as pool:
         tools = pool.submit(arm64.tools if "arm64" in job.flavour else products.tools, job.tools)
         guest = kernels.prepare(job.flavour)
