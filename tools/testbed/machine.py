@@ -58,7 +58,7 @@ INIT = f"{payload.INSIDE}/init"
 KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=7 printk.devkmsg=on log_buf_len=4M panic=-1 oops=panic "
     f"{TRUST_TIMERS} root=root rootfstype=9p rootflags={ROOT_OPTIONS} ro init={INIT} "
-    f"root_options={ROOT_OPTIONS} root_init={INIT}"
+    f"net.ifnames=0 root_options={ROOT_OPTIONS} root_init={INIT}"
 )
 
 
