@@ -119,6 +119,12 @@ def download(what: str, packages: Iterable[str], directory: Path) -> None:
         )
 
 
+def version_of(package: str) -> str:
+    """That of an installed package."""
+    query = ["dpkg-query", "--show", "--showformat=${Version}", package]
+    return sandbox().capture("dpkg-query", query)
+
+
 def compiler_versions() -> list[str]:
     versions = []
     for paragraph in (prepare() / "var/lib/dpkg/status").read_text("utf-8").split("\n\n"):

@@ -73,8 +73,7 @@ def build() -> list[Path]:
 
 def _source_of(headers: str) -> Path:
     """The build root can have only one version installed, and its kernels need that."""
-    query = ["dpkg-query", "--show", "--showformat=${Version}", headers]
-    version = buildroot.sandbox().capture("dpkg-query", query)
+    version = buildroot.version_of(headers)
     tarball = cache.CACHE / f"source-{version}.tar.xz"
     with cache.locked(tarball):
         if not tarball.exists():
@@ -98,8 +97,7 @@ def _modules(release: str) -> Path:
     for name, (flavour, _) in stock.FLAVOURS.items():
         if release == f"{stock.abi()}-{flavour}":
             return products.stand_ins(kernels.prepare(name))[0].parents[1]
-    headers = f"linux-headers-{release}" + ("" if match[1] == "amd64" else f":{match[1]}")
-    buildroot.install([headers])
+    headers = stock.install_headers(release, match[1])
     output = cache.OUTPUT / f"module-{release}"
     tarball = _source_of(headers)
     with cache.locked(output):

@@ -24,11 +24,6 @@ class FreshRoot:
     def path(self) -> Path:
         return self.directory / "root"
 
-    @property
-    def release(self) -> str:
-        """The kernel that the steps so far have left to be booted."""
-        return (self.path / "release").read_text().strip()
-
     def add_packages(self, packages: Sequence[Path]) -> None:
         for package in packages:
             shutil.copy(package, cache.directory(self.directory / "debs"))

@@ -57,8 +57,7 @@ def install_debians() -> str:
     except Failure as failure:
         remedy = f"If Debian has moved on, set {VARIABLE} to a {SERIES} tarball or tree."
         raise Failure(f"{failure}\n{remedy}") from failure
-    query = ["dpkg-query", "--show", "--showformat=${Version}", PACKAGE]
-    return buildroot.sandbox().capture("dpkg-query", query)
+    return buildroot.version_of(PACKAGE)
 
 
 def _from_debian() -> Source:

@@ -129,11 +129,17 @@ def _unpack(kernel: Kernel) -> None:
         stamp.write(kernel.release)
 
 
+def install_headers(release: str, architecture: str) -> str:
+    """Put a kernel's headers in the build root, and return their package's name."""
+    package = f"linux-headers-{release}" + ("" if architecture == "amd64" else f":{architecture}")
+    buildroot.install([package])
+    return package
+
+
 def prepare(name: str) -> Kernel:
     flavour, architecture = FLAVOURS[name]
     release = f"{abi()}-{flavour}"
-    foreign = "" if architecture == "amd64" else f":{architecture}"
-    buildroot.install([f"linux-headers-{release}{foreign}"])
+    install_headers(release, architecture)
     script = (cache.CHECKOUT / METADATA_SCRIPT).read_text()
     tree_key = cache.key(release, script, *buildroot.compiler_versions())
     files_key = cache.key(release, UNPACK, ADD_SIW, ADD_LOADER, *_wanted_modules())
