@@ -53,8 +53,8 @@ pub(super) fn sysfs_during_restarts(setup: Setup) -> Result<()> {
     let stop = Arc::new(AtomicBool::new(false));
     let reader = |read: Box<dyn Fn() -> usize + Send>| {
         let stop = stop.clone();
-        let rounds =
-            std::iter::repeat_with(read).take_while(move |_| !stop.load(Ordering::Relaxed));
+        // The last round counts too: on a slow machine one may outlast all the restarts.
+        let rounds = std::iter::from_fn(move || (!stop.load(Ordering::Relaxed)).then(&read));
         Task::spawn(move || rounds.sum::<usize>())
     };
     let trees = [connected.a().directory(), connected.a().subsystem()?];
