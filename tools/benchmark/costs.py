@@ -2,12 +2,12 @@
 """The cost of an I/O: the contenders take turns at every row, all in one guest."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from testbed import buildroot, target
+from testbed import target
 from testbed.report import Failure, say
 
-from . import cells, disks, measure, plan, rig
+from . import cells, disks, link, measure, plan, rig
 from .cells import Cell, Results
 
 RXE_ADDRESS = "192.0.2.1"
@@ -31,46 +31,54 @@ nvme check-tls-key -d {TLS_KEY} -n {disks.HOST_NQN} -c {rig.NQN} -I 1 -i
 tlshd -s &> tlshd.log &
 await grep -Eq "^[^ ]+ +16 +[0-9]+ +0*[1-9a-f]" /proc/net/netlink
 """
+# Of the host's time. The guest has dealt with a reply, and sleeps, before the next comes.
+TRICKLE = "1ms"
 # On a quiet host a batch's replies come in a fraction of this.
 BUSY_HOST_MICROSECONDS = 4000
 
 
-class Targets:
-    """A target for each kind of row.
+def _behaviour(row: plan.Row) -> tuple[str, ...]:
+    """The options of the target that serves `row`.
 
-    Each answers once a batch of commands has come. A native target is so much faster than the
-    guest that otherwise the size of a batch of replies would be an accident of the host's load.
+    A native target is so much faster than the guest that the size of a batch of replies would be
+    an accident of the host's load, so it answers once a batch of commands has come.
     """
+    # Only a partition scan sends less than a batch.
+    gather = ("--gather", str(row.batch), "--gather-timeout", "250ms")
+    return (*gather, *("--tls-key", TLS_KEY) * row.tls, *("--trickle", TRICKLE) * row.trickles)
 
-    def __init__(self, guest: rig.Guest, stack: ExitStack, rows: Sequence[plan.Row]) -> None:
-        self._portals: dict[tuple[str, int, bool], disks.Portal] = {}
-        if any(row.transport == "rdma" for row in rows):
-            guest.run(ADD_RXE)
-        if any(row.tls for row in rows):
-            guest.run(START_TLS)
-        for transport, batch, tls in dict.fromkeys(map(self._kind, rows)):
-            arguments = ["--nqn", rig.NQN, "--memory", f"{rig.NAMESPACE_MIB}M"]
-            # Only a partition scan sends less than a batch.
-            arguments += ["--gather", str(batch), "--gather-timeout", "250ms"]
-            arguments += ["--tls-key", TLS_KEY] * tls
+
+class Targets:
+    """A target for each kind of row."""
+
+    def __init__(self, rows: Sequence[plan.Row]) -> None:
+        self._has_tls = any(row.tls for row in rows)
+        self._portals: dict[tuple[str, tuple[str, ...]], disks.Portal] = {}
+        # Those for TCP, which run outside the guest.
+        self.commands: list[list[str]] = []
+        self._in_guest: list[str] = []
+        kinds = dict.fromkeys((row.transport, _behaviour(row)) for row in rows)
+        for port, (transport, behaviour) in enumerate(kinds, link.PORT):
+            arguments = ["--nqn", rig.NQN, "--memory", f"{rig.NAMESPACE_MIB}M", *behaviour]
+            address = RXE_ADDRESS if transport == "rdma" else target.HOST_ADDRESS
+            self._portals[transport, behaviour] = disks.Portal(transport, address, port)
             if transport == "rdma":
-                portal = disks.Portal("rdma", RXE_ADDRESS, 4420 + batch)
-                guest.run(
+                self._in_guest.append(
                     f"{STEADY_HEAP} nvmeof-target {' '.join(arguments)} "
-                    f"--listen rdma://{portal.address}:{portal.port} &> target-{batch} &\n"
-                    f"await grep -qs 'listening on' target-{batch}"
+                    f"--listen rdma://{address}:{port} &> target-{port} &\n"
+                    f"await grep -qs 'listening on' target-{port}"
                 )
             else:
-                port = stack.enter_context(target.serve(buildroot.sandbox(), arguments))
-                portal = disks.Portal("tcp", target.HOST_ADDRESS, port)
-            self._portals[transport, batch, tls] = portal
+                self.commands.append(link.target_command(port, arguments))
 
-    @staticmethod
-    def _kind(row: plan.Row) -> tuple[str, int, bool]:
-        return row.transport, row.batch, row.tls
+    def prepare(self, guest: rig.Guest) -> None:
+        for script in (*[ADD_RXE] * bool(self._in_guest), *self._in_guest):
+            guest.run(script)
+        if self._has_tls:
+            guest.run(START_TLS)
 
     def portal(self, row: plan.Row) -> disks.Portal:
-        return self._portals[self._kind(row)]
+        return self._portals[row.transport, _behaviour(row)]
 
 
 class Bench:
@@ -89,14 +97,18 @@ class Bench:
         with disks.connected(self._guest, who, portal, row.connect_options) as node:
             if row.queues and int(self._guest.run("cat /sys/class/nvme/nvme0/queue_count")) < 3:
                 raise Failure(f"{who.name} did not make the queues of {row.name}")
-            yield node
+            if row.file_system:
+                with disks.mounted(self._guest, node) as file:
+                    yield file
+            else:
+                yield node
 
     def take_turn(self, who: plan.Contender, rows: Sequence[plan.Row], profile: bool) -> None:
         """Add one sample of `who` to each row."""
         by_disk: dict[object, list[plan.Row]] = {}
         for row in rows:
             disk = who == plan.FLOOR or (self._targets.portal(row), row.connect_options)
-            by_disk.setdefault(disk, []).append(row)
+            by_disk.setdefault((disk, row.file_system), []).append(row)
         transport = "rdma" if any(row.transport == "rdma" for row in rows) else "tcp"
         with disks.loaded(self._guest, who.modules_for(transport)):
             # Reading them is slow, and all but a driver's own stay where they are.
@@ -119,19 +131,22 @@ def host_was_busy(results: Results) -> bool:
         cell.median("waiting_us") * row.batch > BUSY_HOST_MICROSECONDS
         for row, row_cells in results.items()
         for cell in row_cells.values()
-        if row.batch == 1 and row.size <= 4 * plan.KIB
+        if row.depth == 1 and not row.file_system and row.size <= 4 * plan.KIB
     )
 
 
 def measure_rows(
-    entrants: Mapping[plan.Row, list[plan.Contender]], repeats: int, profile_all: bool
+    entrants: Mapping[plan.Row, list[plan.Contender]],
+    over: link.Link,
+    repeats: int,
+    profile_all: bool,
 ) -> Results:
     """The first sample of each has a profile, and the others too if `profile_all`."""
     results = {row: {who: Cell(who) for who in field} for row, field in entrants.items()}
-    with ExitStack() as stack:
-        rust = any(plan.RUST in field for field in entrants.values())
-        guest = stack.enter_context(rig.counted_guest(rust))
-        bench = Bench(guest, Targets(guest, stack, list(results)), results)
+    rust, targets = any(plan.RUST in field for field in entrants.values()), Targets(list(results))
+    with rig.counted_guest(rust, over, targets.commands) as guest:
+        targets.prepare(guest)
+        bench = Bench(guest, targets, results)
         for repeat in range(repeats):
             for who in plan.CONTENDERS:
                 entered = (row for row in results if who in results[row])

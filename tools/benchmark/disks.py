@@ -57,6 +57,16 @@ def null_disk(guest: rig.Guest, contender: Contender) -> str:
 
 
 @contextmanager
+def mounted(guest: rig.Guest, node: str) -> Iterator[str]:
+    """Yield the name for a file on a new ext4."""
+    # Left for later, the inode tables would be written in the middle of a sample.
+    options = "-qF -b 4096 -E nodiscard,lazy_itable_init=0,lazy_journal_init=0"
+    guest.run(f"mkfs.ext4 {options} {node}; mkdir -p ext4; mount {node} ext4")
+    yield "/tmp/ext4/file"
+    guest.run("umount ext4")
+
+
+@contextmanager
 def connected(
     guest: rig.Guest, contender: Contender, portal: Portal, options: tuple[str, ...] = ()
 ) -> Iterator[str]:

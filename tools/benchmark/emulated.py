@@ -7,11 +7,12 @@ from testbed import buildroot, cache, kernels
 
 from . import costs, isolation, plan, plot, rig, scale, tables
 from .cells import Cells
+from .link import Link
 from .output import Report, Work
 from .selection import Selection
 
 SETUP = (
-    "1 CPU under TCG with -icount shift=0; virtio-net, user-mode networking, MTU 1500, "
+    "1 CPU under TCG with -icount shift=0; {link}; "
     f"packets delivered every {rig.DELIVERY_INTERVAL} us; replies gathered by batch"
 )
 
@@ -35,8 +36,10 @@ def _show_profiles(results: Mapping[Work, Cells], unit: str, count: int | None) 
         print(_demangled("\n".join(texts)))
 
 
-def _rows(report: Report, selection: Selection, repeats: int, profile: int | None) -> None:
-    results = costs.measure_rows(selection.rows, repeats, profile is not None)
+def _rows(
+    report: Report, selection: Selection, link: Link, repeats: int, profile: int | None
+) -> None:
+    results = costs.measure_rows(selection.rows, link, repeats, profile is not None)
     _show_profiles(results, "per I/O", profile)
     report.add_samples("rows", results)
     report.add_table("Per I/O:", tables.details(results))
@@ -66,8 +69,8 @@ def _isolation(report: Report, selection: Selection) -> None:
     report.panels.append(plot.Panel(title, groups))
 
 
-def _scale(report: Report, selection: Selection, profile: int | None) -> None:
-    results = scale.measure_scale(selection.scale)
+def _scale(report: Report, selection: Selection, link: Link, profile: int | None) -> None:
+    results = scale.measure_scale(selection.scale, link)
     _show_profiles(results, "for each", profile)
     report.add_samples("scale", results)
     caption = (
@@ -80,21 +83,23 @@ def _scale(report: Report, selection: Selection, profile: int | None) -> None:
     report.panels.append(plot.Panel("Kernel memory for each, KiB (less is better)", groups))
 
 
-def run(report: Report, selection: Selection, repeats: int, profile: int | None) -> None:
+def run(
+    report: Report, selection: Selection, link: Link, repeats: int, profile: int | None
+) -> None:
     qemu = buildroot.sandbox().capture("asking QEMU", ["qemu-system-x86_64", "--version"])
     report.document |= {
         "unit": "guest kernel instructions per I/O",
         "kernel": kernels.prepare("fast").release,
         "qemu": qemu.splitlines()[0],
-        "setup": SETUP,
+        "setup": SETUP.format(link=link.description),
         "rows": {},
     }
     if selection.rows:
-        _rows(report, selection, repeats, profile)
+        _rows(report, selection, link, repeats, profile)
         report.save()
     if selection.mixes:
         _isolation(report, selection)
         report.save()
     if selection.scale:
-        _scale(report, selection, profile)
+        _scale(report, selection, link, profile)
         report.save()

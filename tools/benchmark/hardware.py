@@ -47,6 +47,8 @@ def _objection(work: plan.Row | plan.Mix, settings: Settings) -> str | None:
     if isinstance(work, plan.Row):
         if work.transport == "rdma":
             return "it is for emulation; give --transport rdma with the other rows"
+        if work.trickles or work.file_system:
+            return "it is for emulation"
         if (work.digests or work.tls) and settings.transport != "tcp":
             return "it needs --transport tcp"
     if (isinstance(work, plan.Mix) or work.writes) and not settings.scratch:
@@ -83,7 +85,7 @@ def fio_command(node: str, settings: Settings, work: plan.Row | plan.Mix) -> lis
         command += [f"--cpus_allowed={settings.cpus[0]}", *jobs.mix(work)]
     else:
         command += [f"--name={work.name}", f"--rw={work.pattern}", "--norandommap"]
-        command += ["--randrepeat=0", *jobs.batches(work, settings.depth or work.batch)]
+        command += ["--randrepeat=0", *jobs.batches(work, settings.depth or work.depth)]
         command += [f"--cpus_allowed={','.join(map(str, settings.cpus))}", "--group_reporting"]
         command += ["--cpus_allowed_policy=split", f"--numjobs={len(settings.cpus)}"]
         command += [f"--rate_iops={settings.rate}"] * bool(settings.rate)
@@ -181,7 +183,7 @@ def _publish(report: Report, done: _Run, settings: Settings) -> None:
         report.add_samples("rows", done.rows)
         caption = (
             f"{settings.transport.upper()} on {machine['cpu']}, with a job on CPU "
-            f"{', '.join(map(str, settings.cpus))} at a depth of {settings.depth or 'one batch'}. "
+            f"{', '.join(map(str, settings.cpus))} at a depth of {settings.depth or 'what the row says'}. "
             "Medians ± furthest sample."
         )
         if done.no_cycles:

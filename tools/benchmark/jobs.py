@@ -10,6 +10,8 @@ from . import plan
 from .cells import Sample
 
 WRITER_DEPTH = 2
+READ_PERCENT = 70
+WRITES_PER_FSYNC = 8
 PRIORITY_CLASSES = {"realtime": 1, "best-effort": 2, "idle": 3}
 PERCENTILES = {"p50_us": "50.000000", "p99_us": "99.000000", "p99.9_us": "99.900000"}
 
@@ -26,11 +28,16 @@ def command(node: str) -> list[str]:
 
 
 def batches(row: plan.Row, depth: int) -> list[str]:
+    if row.file_system:
+        buffered = ["--ioengine=psync", "--direct=0", f"--fsync={WRITES_PER_FSYNC}"]
+        new_file = ["--allow_file_create=1", "--create_on_open=1", "--fallocate=none", "--unlink=1"]
+        return [f"--bs={row.size}", *buffered, *new_file]
     batch = min(row.batch, depth)
     return [
         *(f"--bs={row.size}", f"--iodepth={depth}", f"--iodepth_batch_submit={batch}"),
         *(f"--iodepth_batch_complete_min={batch}", f"--iodepth_batch_complete_max={batch}"),
         *["--hipri=1"] * (row.queues == plan.POLL_QUEUES),
+        *[f"--rwmixread={READ_PERCENT}"] * (row.pattern == "randrw"),
     ]
 
 
@@ -73,10 +80,10 @@ def _direction(job: Job) -> Job:
 
 
 def speed(job: Job) -> dict[str, float]:
-    """Of a job that only reads or only writes. Latency runs from submission to completion."""
+    """Latency runs from submission to completion, and is that of the reads if there are any."""
     side = _direction(job)
     latency = {name: side["lat_ns"]["percentile"][key] / 1000 for name, key in PERCENTILES.items()}
-    return {"ios": ios(job), "iops": side["iops"], **latency}
+    return {"ios": ios(job), "iops": job["read"]["iops"] + job["write"]["iops"], **latency}
 
 
 def mix_sample(jobs: list[Job]) -> Sample:

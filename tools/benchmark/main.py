@@ -10,7 +10,7 @@ from pathlib import Path
 
 from testbed import cache
 
-from . import emulated, hardware, plan
+from . import emulated, hardware, link, plan
 from .output import Report
 from .selection import select
 
@@ -43,6 +43,12 @@ def _parse() -> argparse.Namespace:
     add("--repeats", type=_positive, default=3, metavar="N", help="samples of each figure (3)")
     add("--profile", type=_positive, metavar="N", help="show the N costliest kernel functions")
     add(
+        "--link",
+        choices=link.KINDS,
+        help="between the guest and its target: a tap device with offloads, or user-mode "
+        "networking without (tap, if one can be made)",
+    )
+    add(
         "--json",
         type=Path,
         default=cache.OUTPUT / "bench.json",
@@ -66,7 +72,7 @@ def _parse() -> argparse.Namespace:
             help="the namespace's data may be destroyed; without this nothing is written",
         ),
         add("--runtime", type=_positive, metavar="SECONDS", help="of each sample (10)"),
-        add("--depth", type=_positive, metavar="N", help="I/Os in flight in a job (one batch)"),
+        add("--depth", type=_positive, metavar="N", help="I/Os in flight in a job (as in the row)"),
         add("--rate", type=_positive, metavar="IOPS", help="the most that a job does (no limit)"),
         add(
             "--cpus", type=hardware.cpu_list, metavar="LIST", help="a job on each, as in 0-3,8 (0)"
@@ -85,6 +91,8 @@ def _parse() -> argparse.Namespace:
         parser.error("a run on real hardware needs both --traddr and --nqn")
     if given and arguments.profile:
         parser.error("--profile works only under emulation")
+    if given and arguments.link:
+        parser.error("--link works only under emulation")
     settings = {name: getattr(arguments, name) for name in given}
     arguments.hardware = hardware.Settings(**settings) if given else None
     return arguments
@@ -97,5 +105,6 @@ def main() -> int:
         selection = hardware.narrow(selection, arguments.hardware, arguments.rows)
         hardware.run(Report(arguments.json), selection, arguments.repeats, arguments.hardware)
     else:
-        emulated.run(Report(arguments.json), selection, arguments.repeats, arguments.profile)
+        over = link.choose(arguments.link)
+        emulated.run(Report(arguments.json), selection, over, arguments.repeats, arguments.profile)
     return 0

@@ -113,7 +113,7 @@ class Counts:
 
 
 def _short(row: plan.Row) -> int:
-    return max(row.ios // 16, 2 * row.batch)
+    return max(row.ios // 16, 2 * row.depth)
 
 
 def _runs(row: plan.Row, verify: bool) -> Iterator[tuple[int, list[str]]]:
@@ -147,7 +147,7 @@ def count(guest: rig.Guest, node: str, rows: Sequence[plan.Row], verify: bool) -
         for ios, options in _runs(row, verify):
             wanted.append(ios)
             command += [f"--name={row.name}", "--stonewall", *options]
-            command += jobs.batches(row, row.batch)
+            command += jobs.batches(row, row.depth)
     script = (
         "[ -p reached ] || mkfifo reached resume\n"
         f"{{ {shlex.join(command)} --output=report & echo $! > pid; "

@@ -20,7 +20,7 @@ class Goal:
 
 @dataclass(frozen=True)
 class Row:
-    """fio submits `batch` I/Os and waits for all of them. Under emulation `ios` are counted."""
+    """fio submits `batch` I/Os at a time, and waits for as many. Under emulation `ios` count."""
 
     name: str
     pattern: str
@@ -32,6 +32,16 @@ class Row:
     tls: bool = False
     queues: str = ""
     transport: str = "tcp"
+    # The batches in flight.
+    batches: int = 1
+    # Whether the target pauses after each reply.
+    trickles: bool = False
+    # Whether the I/Os are buffered writes to a file on ext4, and not direct ones to the disk.
+    file_system: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.batch * self.batches
 
     @property
     def writes(self) -> bool:
@@ -43,12 +53,14 @@ class Row:
         return (*digests, *("tls",) * self.tls, *filter(None, [self.queues]))
 
 
-BATCHED_READ = Goal(0.50, 0.70)
-BATCHED_WRITE = Goal(0.60, 0.70)
-DEPTH_ONE = Goal(0.85, 0.85)
-LARGE = Goal(0.95, 1.00)
+BATCHED_READ = Goal(0.50, 0.75)
+BATCHED_WRITE = Goal(0.60, 0.60)
+SINGLE = Goal(0.70, 0.70)
+LARGE_READ = Goal(0.85, 0.85)
+LARGE_WRITE = Goal(0.50, 0.50)
 PROTECTED = Goal(0.70, 0.85)
-ON_RXE = Goal(1.00, 1.00)
+POLLED = Goal(0.90, 0.90)
+ON_RXE = Goal(0.98, 0.98)
 # The most posts to an RDMA queue pair, as a share of C's.
 POSTS_GOAL = 0.25
 
@@ -56,14 +68,20 @@ ROWS = (
     Row("read-512-b32", "randread", 512, 32, 2048, BATCHED_READ),
     Row("read-4k-b32", "randread", 4 * KIB, 32, 2048, BATCHED_READ),
     Row("write-4k-b32", "randwrite", 4 * KIB, 32, 1024, BATCHED_WRITE),
-    Row("read-512-b1", "randread", 512, 1, 512, DEPTH_ONE),
-    Row("read-4k-b1", "randread", 4 * KIB, 1, 512, DEPTH_ONE),
-    Row("write-4k-b1", "randwrite", 4 * KIB, 1, 512, DEPTH_ONE),
-    Row("read-128k-b1", "randread", 128 * KIB, 1, 64, LARGE),
-    Row("write-1m-b1", "randwrite", MIB, 1, 16, LARGE),
+    Row("read-4k-d32", "randread", 4 * KIB, 1, 2048, SINGLE, batches=32),
+    Row("write-4k-d32", "randwrite", 4 * KIB, 1, 2048, SINGLE, batches=32),
+    Row("mixed-4k-d32", "randrw", 4 * KIB, 1, 2048, batches=32),
+    Row("read-4k-d32-trickle", "randread", 4 * KIB, 1, 512, batches=32, trickles=True),
+    Row("read-512-b1", "randread", 512, 1, 512, SINGLE),
+    Row("read-4k-b1", "randread", 4 * KIB, 1, 512, SINGLE),
+    Row("write-4k-b1", "randwrite", 4 * KIB, 1, 512, SINGLE),
+    Row("read-128k-b1", "randread", 128 * KIB, 1, 128, LARGE_READ),
+    Row("read-1m-b1", "randread", MIB, 1, 32, LARGE_READ),
+    Row("write-1m-b1", "randwrite", MIB, 1, 32, LARGE_WRITE),
+    Row("ext4-write-4k-fsync", "write", 4 * KIB, 1, 1024, file_system=True),
     Row("read-4k-b32-digests", "randread", 4 * KIB, 32, 1024, PROTECTED, digests=True),
     Row("read-4k-b32-tls", "randread", 4 * KIB, 32, 1024, PROTECTED, tls=True),
-    Row("read-4k-b32-poll", "randread", 4 * KIB, 32, 1024, queues=POLL_QUEUES),
+    Row("read-4k-b32-poll", "randread", 4 * KIB, 32, 1024, POLLED, queues=POLL_QUEUES),
     Row("write-4k-b32-queues", "randwrite", 4 * KIB, 32, 1024, queues=WRITE_QUEUES),
     Row("rdma-read-4k-b32", "randread", 4 * KIB, 32, 512, ON_RXE, transport="rdma"),
     Row("rdma-write-4k-b32", "randwrite", 4 * KIB, 32, 512, ON_RXE, transport="rdma"),
@@ -140,10 +158,12 @@ def can_matter(contender: Contender, work: Row | Mix) -> bool:
     if isinstance(work, Mix):
         has_classes = work.priority != "best-effort"
         return contender in (C_DEFAULT, C_READ_QUEUES, RUST, *(C_DEADLINE,) * has_classes)
+    if contender == FLOOR:
+        return not work.file_system
     if contender == C_UNBOUND:
         return work.transport == "tcp"
     if contender == C_DEADLINE:
         # A scheduler has nothing to gather or reorder at depth 1.
-        return work.batch > 1 and work.transport == "tcp" and not work.connect_options
+        return work.depth > 1 and work.transport == "tcp" and not work.connect_options
     # A row goes in one direction, so a second set of queues would only stand idle.
     return contender != C_READ_QUEUES

@@ -9,10 +9,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from testbed import cache, kernels, machine, ports, products, results, target
 from testbed.report import Failure, tail
+
+from .link import Link
 
 NQN = "nqn.2026-01.org.example:bench"
 NAMESPACE_MIB = 64
@@ -23,11 +26,10 @@ COMMAND_SECONDS = 600
 # the host's load would decide whether the guest has gone to sleep before a reply comes.
 DELIVERY_INTERVAL = 100
 
-COUNTED = (
-    *("-plugin", "./counter.so,socket=counts"),
+COUNTED = ("-plugin", "./counter.so,socket=counts")
+PACED = (
     # Guest time follows instructions, so a busy host does not add timer ticks to an I/O.
     *("-icount", "shift=0"),
-    *target.QEMU_NETWORK,
     *("-object", f"filter-buffer,id=link,netdev=net,queue=tx,interval={DELIVERY_INTERVAL}"),
 )
 # An idle guest skips to its next timer, so the host's speed has no part in its clock at all.
@@ -46,24 +48,13 @@ await() { for ((turn = 0; turn < 12000; turn++)); do "$@" && return; pause 0.05;
 
 
 class Guest:
-    """A shell in an emulated guest with one CPU."""
+    """A shell in an emulated guest."""
 
-    def __init__(self, directory: Path, driver: str, qemu: Sequence[str]) -> None:
-        self._directory = directory
+    def __init__(self, job: machine.Job) -> None:
+        self._directory = job.directory
         self._marker = ports.new_marker()
         self._log = machine.new_log("bench")
         self._output: queue.SimpleQueue[bytes | Failure] = queue.SimpleQueue()
-        job = machine.Job(
-            ["bash"],
-            driver,
-            # QEMU 10.0 crashes if a plugin counts on several CPUs under -icount.
-            cpus=1,
-            shares=[directory],
-            directory=directory,
-            # With string instructions, as on hardware, a copy is not counted word by word.
-            qemu_arguments=["-cpu", "max", *qemu],
-            allow_kvm=False,
-        )
         stdin, commands = os.pipe()
         self._commands = os.fdopen(commands, "w")
         self._commands.write(FUNCTIONS)
@@ -117,14 +108,28 @@ class Guest:
             raise Failure(f"the kernel complained, so the figures are void:\n{verdict.detail}")
 
 
+def _job(directory: Path, rust: bool, qemu: Sequence[str], cpus: int = 1) -> machine.Job:
+    return machine.Job(
+        ["bash"],
+        "rust" if rust else "c",
+        cpus=cpus,
+        shares=[directory],
+        directory=directory,
+        # With string instructions, as on hardware, a copy is not counted word by word.
+        qemu_arguments=["-cpu", "max", *qemu],
+        allow_kvm=False,
+    )
+
+
 @contextmanager
-def _guest(directory: Path, rust: bool, qemu: Sequence[str]) -> Iterator[Guest]:
+def _guest(job: machine.Job) -> Iterator[Guest]:
+    rust = job.driver == "rust"
     # Built now, where the time that it takes is not mistaken for a stuck guest.
     fast = kernels.prepare("fast")
     if rust:
         products.module(fast)
     products.tools()
-    shell = Guest(directory, "rust" if rust else "c", qemu)
+    shell = Guest(job)
     # udev would read each disk that appears or is written, in the middle of a sample.
     shell.run("udevadm control --exit --timeout=1y")
     shell.run(f"rmmod {'nvmeof' if rust else 'nvme_rdma nvme_tcp nvme_fabrics'} nvme_core")
@@ -133,15 +138,20 @@ def _guest(directory: Path, rust: bool, qemu: Sequence[str]) -> Iterator[Guest]:
 
 
 @contextmanager
-def counted_guest(rust: bool) -> Iterator[Guest]:
-    """A guest whose instructions are counted, and which reaches the host's loopback.
+def counted_guest(
+    rust: bool, link: Link, targets: Sequence[Sequence[str]], cpus: int = 1
+) -> Iterator[Guest]:
+    """A guest whose instructions are counted, with the commands `targets` at the end of `link`.
 
     It has no NVMe driver loaded, and has ours available only if `rust`.
     """
     with cache.scratch() as directory:
         (plugin,) = products.cargo_build(["--package", "nvmeof-tcg-counter"])
         shutil.copy(plugin, directory / "counter.so")
-        with _guest(directory, rust, COUNTED) as shell:
+        # QEMU 10.0 crashes if a plugin counts on several CPUs under -icount.
+        qemu = [*COUNTED, *link.qemu_arguments, *PACED * (cpus == 1)]
+        job = replace(_job(directory, rust, qemu, cpus), network=link.network, beside=targets)
+        with _guest(job) as shell:
             shell.run(f"ip addr add {target.GUEST_ADDRESS}/24 dev eth0; ip link set eth0 up")
             yield shell
 
@@ -149,5 +159,5 @@ def counted_guest(rust: bool) -> Iterator[Guest]:
 @contextmanager
 def timed_guest(rust: bool) -> Iterator[Guest]:
     """A guest with no network, in purely virtual time."""
-    with cache.scratch() as directory, _guest(directory, rust, TIMED) as shell:
+    with cache.scratch() as directory, _guest(_job(directory, rust, TIMED)) as shell:
         yield shell

@@ -9,10 +9,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from testbed import buildroot, target
+from testbed import target
 from testbed.report import Failure, say
 
-from . import disks, measure, plan, rig
+from . import disks, link, measure, plan, rig
 from .cells import Cell, Cells, Sample
 
 # With one I/O queue, each of the C driver's disks would get a scheduler and its memory.
@@ -71,9 +71,9 @@ def _nqn(name: object) -> str:
 class _Host:
     """A guest that gains controllers."""
 
-    def __init__(self, guest: rig.Guest, port: int) -> None:
+    def __init__(self, guest: rig.Guest) -> None:
         self._guest = guest
-        self._portal = disks.Portal("tcp", target.HOST_ADDRESS, port)
+        self._portal = disks.Portal("tcp", target.HOST_ADDRESS, link.PORT)
         self._symbols = measure.Symbols.of(guest)
         self._controllers = 0
         self._singles = 0
@@ -117,15 +117,15 @@ class _Host:
         return self.connect([_nqn(number) for number in range(first, self._singles)], 1, options)
 
 
-def _measure(who: plan.Contender, port: int, results: Scale) -> None:
+def _measure(who: plan.Contender, over: link.Link, served: Sequence[str], results: Scale) -> None:
     def record(step: Step, sample: Sample) -> None:
         results[step][who] = Cell(who, [sample])
         figures = ", ".join(f"{value:,.0f} {name}" for name, value in sample.figures.items())
         say(f"{step.name}, {who.name}: {figures} each")
 
-    with rig.counted_guest(who == plan.RUST) as guest:
+    with rig.counted_guest(who == plan.RUST, over, [served]) as guest:
         disks.load(guest, who.modules)
-        host = _Host(guest, port)
+        host = _Host(guest)
         # The first of anything pays for caches and threads that the others share.
         host.connect_singles(1, THREE_QUEUES)
         # What it costs to find that nothing is going on.
@@ -157,7 +157,7 @@ def _measure(who: plan.Contender, port: int, results: Scale) -> None:
             record(step, host.sample(cost, host.growth()[0], step.count))
 
 
-def measure_scale(contenders: Sequence[plan.Contender]) -> Scale:
+def measure_scale(contenders: Sequence[plan.Contender], over: link.Link) -> Scale:
     results: Scale = {step: {} for step in (*CONTROLLERS, *NAMESPACES, QUEUES)}
     arguments = []
     for number in range(1 + CONTROLLERS[-1].count + WIDE_CONTROLLERS):
@@ -165,6 +165,5 @@ def measure_scale(contenders: Sequence[plan.Contender]) -> Scale:
     for step in NAMESPACES:
         arguments += ["--nqn", _nqn(step.name), "--memory", f"{step.count}x1M"]
     for who in contenders:
-        with target.serve(buildroot.sandbox(), arguments) as port:
-            _measure(who, port, results)
+        _measure(who, over, link.target_command(link.PORT, arguments), results)
     return results

@@ -23,11 +23,11 @@ def select(work_names: Collection[str], contender_names: Collection[str] | None)
         if contender_names is None:
             return [who for who in plan.CONTENDERS if plan.can_matter(who, work)]
         named = (who for who in plan.CONTENDERS if who.name in contender_names)
-        return [who for who in named if who != plan.FLOOR or isinstance(work, plan.Row)]
+        return [who for who in named if who != plan.FLOOR or plan.can_matter(who, work)]
 
     drivers = (plan.C_DEFAULT, plan.RUST) if plan.SCALE in names else ()
     selection = Selection(
-        {row: field(row) for row in plan.ROWS if row.name in names},
+        {row: field(row) for row in plan.ROWS if row.name in names and field(row)},
         {mix: field(mix) for mix in plan.MIXES if mix.name in names and field(mix)},
         [who for who in drivers if contender_names is None or who.name in contender_names],
     )

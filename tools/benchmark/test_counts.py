@@ -18,7 +18,7 @@ KALLSYMS = """\
 
 
 def fio_job(name: str, direction: str, **side: object) -> jobs.Job:
-    idle = {"total_ios": 0, "bw_bytes": 0}
+    idle = {"total_ios": 0, "bw_bytes": 0, "iops": 0}
     return {"jobname": name, "read": idle, "write": idle, direction: {"total_ios": 7, **side}}
 
 

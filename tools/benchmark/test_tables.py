@@ -37,18 +37,18 @@ class TablesTest(unittest.TestCase):
         }
         line = last_line(tables.headline({ROWS["read-4k-b32"]: counted({**costs})}))
         figures = ["1 ±0.0%", "1,000 ±10.0%", "800 ±0.0%", "400 ±0.0%", "0.40", "0.50"]
-        self.assertEqual(line, ["`read-4k-b32`", *figures, "0.50, 0.70", "met"])
+        self.assertEqual(line, ["`read-4k-b32`", *figures, "0.50, 0.75", "met"])
 
     def test_a_row_is_met_only_if_both_of_its_targets_are(self) -> None:
         def result(name: str, costs: dict[str, tuple[float, ...]]) -> str:
             return last_line(tables.headline({ROWS[name]: counted(costs)}))[-1]
 
-        for tuned, rust, wanted in ((900, 500, "met"), (900, 501, "missed"), (700, 500, "missed")):
+        for tuned, rust, wanted in ((900, 500, "met"), (900, 501, "missed"), (660, 500, "missed")):
             costs: dict[str, tuple[float, ...]] = {"c-tuned": (tuned,), "rust": (rust,)}
             self.assertEqual(result("read-4k-b32", {"c": (1000,), **costs}), wanted)
         self.assertEqual(result("read-4k-b32", {"rust": (1,)}), "-")
         self.assertEqual(result("read-4k-b32", {"c-tuned": (9,), "rust": (1,)}), "-")
-        self.assertEqual(result("read-4k-b32-poll", {"c": (9,), "rust": (1,)}), "-")
+        self.assertEqual(result("mixed-4k-d32", {"c": (9,), "rust": (1,)}), "-")
 
     def test_only_a_tuning_far_behind_is_dropped(self) -> None:
         row = counted({"c": (200,), "c-tuned": (109,), "c-tuned-unbound": (100,), "rust": (300,)})

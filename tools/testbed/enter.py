@@ -15,6 +15,7 @@ import threading
 import time
 from pathlib import Path
 
+CLONE_NEWNET = 0x40000000
 MS_BIND = 0x1000
 MS_REC = 0x4000
 SECONDS_TO_QUIT = 10
@@ -48,6 +49,15 @@ def mirror(root: Path, view: Path) -> None:
         mount("tmpfs", view / name, "tmpfs")
 
 
+def own_network(commands: list[str], environment: dict[str, str]) -> None:
+    if LIBC.unshare(CLONE_NEWNET):
+        number = ctypes.get_errno()
+        raise OSError(number, f"cannot make a network namespace: {os.strerror(number)}")
+    batch = "\n".join(commands).encode()
+    if subprocess.run(["ip", "-batch", "-"], input=batch, env=environment, check=False).returncode:
+        raise OSError("cannot set the network up")
+
+
 def end_with_owner(lifeline: int, child: "subprocess.Popen[bytes]") -> None:
     """A lock outlives neither SIGKILL nor a crash, and unlike a death signal it crosses sudo."""
     fcntl.flock(lifeline, fcntl.LOCK_SH)
@@ -73,6 +83,8 @@ def main(private: Path) -> int:
             mount(outside, view / inside.lstrip("/"), flags=MS_BIND | MS_REC)
         os.chroot(view)
     os.chdir(plan["directory"])
+    if plan["network"]:
+        own_network(plan["network"], plan["environment"])
     if plan["user"]:
         os.setgroups(plan["user"]["groups"])
         os.setgid(plan["user"]["gid"])

@@ -3,6 +3,7 @@
 
 import os
 import select
+import shlex
 import shutil
 import socket
 import subprocess
@@ -11,7 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import (
@@ -90,6 +91,10 @@ class Job:
     # Whether the C modules' names load nvmeof.
     stand_ins: bool = False
     virtual_time: bool = False
+    # As `Sandbox.network`, for QEMU.
+    network: Sequence[str] = ()
+    # Commands that run outside the guest for as long as it does, in QEMU's network namespace.
+    beside: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -305,7 +310,8 @@ def run(job: Job, streams: Streams, log: Path) -> int:
         if root := _root_archive(job, guest):
             shutil.copyfile(root, directory / initramfs.NAME)
             steps.append(initramfs.ADD_PAYLOAD)
-        script = " && ".join([*steps, 'cd "$2"', "shift 2", 'exec "$@"'])
+        script = "".join(f"{shlex.join(command)} & " for command in job.beside)
+        script += " && ".join([*steps, 'cd "$2"', "shift 2", 'exec "$@"'])
         command = [
             *("sh", "-c", script, "sh", guest.release, str(job.directory)),
             *_qemu_command(job, guest, log, port_names, root is not None),
@@ -313,7 +319,7 @@ def run(job: Job, streams: Streams, log: Path) -> int:
         # Kept aside, as QEMU also announces the signal with which every run ends.
         messages = directory / "qemu.log"
         file = stack.enter_context(messages.open("wb"))
-        sandbox = guest.sandbox().with_binds(binds)
+        sandbox = replace(guest.sandbox().with_binds(binds), network=job.network)
         qemu = stack.enter_context(sandbox.spawn(command, stdout=file, stderr=file))
 
         connections = {}

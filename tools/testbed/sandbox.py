@@ -31,6 +31,13 @@ class Sandbox:
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: str = "/"
     modify_root: bool = False
+    # If there are any, it has a network namespace of its own, set up by these commands of `ip`.
+    network: Sequence[str] = ()
+
+    @property
+    def as_user(self) -> bool:
+        """Under sudo, what is built must still belong to the user."""
+        return host.privilege() is host.SUDO and not self.modify_root
 
     def with_binds(self, binds: Mapping[str, Path]) -> "Sandbox":
         return replace(self, binds={**self.binds, **binds})
@@ -39,8 +46,6 @@ class Sandbox:
         return replace(self, environment={**self.environment, **variables})
 
     def _plan(self, command: Sequence[str]) -> str:
-        # Under sudo, what is built must still belong to the user.
-        as_user = host.privilege() is host.SUDO and not self.modify_root
         user = {"uid": os.getuid(), "gid": os.getgid(), "groups": os.getgroups()}
         inherited = {name: os.environ[name] for name in PROXY_VARIABLES if name in os.environ}
         basics = {"PATH": host.SYSTEM_PATH, "HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -50,7 +55,8 @@ class Sandbox:
                 "modify_root": self.modify_root,
                 "binds": sorted((inside, str(outside)) for inside, outside in self.binds.items()),
                 "directory": self.directory,
-                "user": user if as_user else None,
+                "user": user if self.as_user else None,
+                "network": list(self.network),
                 "environment": {
                     "TERM": os.environ.get("TERM", "dumb"),
                     **basics,

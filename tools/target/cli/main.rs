@@ -15,7 +15,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
 
-use nvmeof_target::{Namespace, PortConfig, Referral, Target, Transport};
+use nvmeof_target::{Namespace, Pdu, PortConfig, Referral, Target, Transport};
 
 use control::Server;
 use options::{Backing, Invocation, Options, DEFAULT_NQN};
@@ -49,6 +49,11 @@ fn serve(options: &Options) -> io::Result<()> {
     if let Some(nqn) = &options.discovery_nqn {
         target.set_discovery_nqn(nqn)?;
     }
+    let _trickle = options.trickle.map(|pause| {
+        target.hooks().on_send(move |request, pdus| {
+            pdus.extend(request.is_io().then_some(Pdu::Pause(pause)));
+        })
+    });
     let mut server = Server {
         options,
         target,

@@ -37,6 +37,7 @@ pub(crate) struct Options {
     pub(crate) new_file_size: Option<u64>,
     pub(crate) read_only: bool,
     pub(crate) delay: Duration,
+    pub(crate) trickle: Option<Duration>,
     pub(crate) verbose: bool,
 }
 
@@ -144,6 +145,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "--tls-optional" => tls_optional = true,
             "--no-invalidate" => port.rdma.remote_invalidate = false,
             "--delay" => options.delay = value.parse(time)?,
+            "--trickle" => options.trickle = Some(value.parse(time)?),
             "--gather" => port.gather = Some(value.parse(values::gather)?),
             "--gather-timeout" => gather_timeout = Some(value.parse(time)?),
             "-v" | "--verbose" => options.verbose = true,

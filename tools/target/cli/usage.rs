@@ -63,6 +63,7 @@ Ports:
       --tls-optional         admit hosts without TLS too
       --no-invalidate        RDMA: leave it to the host to invalidate its keys
       --delay TIME           delay each I/O command, such as by 500us or 2ms
+      --trickle TIME         pause for this time after each reply on an I/O queue
       --gather N[,K]         hold each I/O queue's replies until N are ready,
                              then send them K at a time [K = N]
       --gather-timeout TIME  send an incomplete batch after this time [never]
