@@ -68,6 +68,7 @@ use crate::{
         Waiter, //
     },
 };
+use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
@@ -95,12 +96,16 @@ use nvmeof_proto::{
         recovery::may_close_for_reads,
         watchdog::Alarm, //
     },
+    time::Instant,
 };
 
 /// Whoever owns an association.
 pub(crate) trait Listener: Send + Sync {
     /// The association `epoch` has failed. Any context.
     fn failed(self: ArcBorrow<'_, Self>, epoch: u64);
+
+    /// Calls [`Association::watch`] after `delay`, whenever that was due. Any context.
+    fn watch_in(self: ArcBorrow<'_, Self>, delay: Duration);
 
     /// The associations that this host has with the same subsystem, in whatever state.
     fn associations_of_subsystem(&self) -> Result<KVec<Arc<Association>>>;
@@ -253,6 +258,19 @@ impl Association {
             Some(Alarm::ReadUnanswered) => self.fail(Cause::IO_TIMEOUT),
         }
         silent
+    }
+
+    /// Until when [`watch`](Self::watch) can wait, as the listener is told of any change.
+    pub(crate) fn idle_until(&self) -> Option<Instant> {
+        self.keep_alive.idle_until()
+    }
+
+    /// Ends the wait for [`idle_until`](Self::idle_until), if one may have begun. Any context.
+    #[inline]
+    fn wake_watchdog(&self, delay: Duration) {
+        if self.keep_alive.wake() {
+            self.listener.as_arc_borrow().watch_in(delay);
+        }
     }
 
     /// Fails over the outstanding reads that have a responsive path.

@@ -9,6 +9,7 @@ mod claims;
 mod controller_state;
 mod head;
 pub(crate) mod io;
+mod load;
 mod ns_info;
 mod ops;
 mod path;

@@ -4,6 +4,7 @@
 
 mod bytes;
 mod engine;
+mod gathering;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod handshake;
 mod pacing;

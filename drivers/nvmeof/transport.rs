@@ -57,7 +57,10 @@ use kernel_ext::{
     net::SocketAddress, //
 };
 use nvmeof_proto::{
-    command::Outcome,
+    command::{
+        Command,
+        Outcome, //
+    },
     host::watchdog::Activity,
     statistics::QueueStatistics, //
 };
@@ -76,6 +79,10 @@ pub(crate) trait Core: Send + Sync + Sized + 'static {
 
     /// Makes the command for a request that has reached a queue, or else disposes of the request.
     fn prepare(&self, request: Request<Self::Driver>) -> Option<Submission<Self::Driver>>;
+
+    /// As [`prepare`](Self::prepare), but only for a plain read or write, whose data is that of
+    /// the request. Its command can then be built in its slot, with no copy on the way.
+    fn prepare_plain(&self, request: &mut Request<Self::Driver>) -> Option<Command>;
 
     /// Takes a command back from a queue. Any context.
     fn complete(
@@ -216,4 +223,9 @@ pub(crate) trait Queue<D: PathOperations>: Send + Sync {
 
     /// The address to show as `src_addr`, if the transport has one.
     fn source_address(&self) -> Option<SocketAddress>;
+
+    /// The CPU on which the network last delivered to the queue, if the transport knows it.
+    fn receiving_cpu(&self) -> Option<u32> {
+        None
+    }
 }

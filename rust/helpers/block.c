@@ -29,9 +29,21 @@ struct gendisk *ext_blk_mq_alloc_disk(struct blk_mq_tag_set *set, struct queue_l
 	return blk_mq_alloc_disk(set, limits, NULL);
 }
 
-bool ext_blk_mq_add_to_batch(struct request *rq, struct io_comp_batch *batch)
+/* The ->complete() of a request that has succeeded. */
+void ext_mq_complete(struct request *rq)
 {
-	return blk_mq_add_to_batch(rq, batch, false, blk_mq_end_request_batch);
+	blk_mq_end_request(rq, BLK_STS_OK);
+}
+
+/* Ends @rq with success: on its submitter's CPU if rq_affinity says so, or else with @batch. */
+void ext_blk_mq_end_in_batch(struct request *rq, struct io_comp_batch *batch)
+{
+	if (blk_mq_rq_cpu(rq) != raw_smp_processor_id() && blk_mq_complete_request_remote(rq))
+		return;
+	if (blk_mq_add_to_batch(rq, batch, false, blk_mq_end_request_batch))
+		return;
+	guard(rcu)();
+	ext_mq_complete(rq);
 }
 
 int ext_blk_mq_dispatch_lock(struct blk_mq_tag_set *set)
@@ -42,6 +54,18 @@ int ext_blk_mq_dispatch_lock(struct blk_mq_tag_set *set)
 void ext_blk_mq_dispatch_unlock(struct blk_mq_tag_set *set, int section)
 {
 	srcu_read_unlock(set->srcu, section);
+}
+
+/* Whether @cpu submits some type of request to the hardware queue @index. */
+bool ext_blk_mq_maps(const struct blk_mq_tag_set *set, unsigned int cpu, unsigned int index)
+{
+	if (cpu >= nr_cpu_ids || !cpu_possible(cpu))
+		return false;
+	for (unsigned int i = 0; i < set->nr_maps; i++) {
+		if (set->map[i].nr_queues && set->map[i].mq_map[cpu] == index)
+			return true;
+	}
+	return false;
 }
 
 void ext_blk_mq_requeue_in(struct request *rq, unsigned long msecs)

@@ -25,6 +25,22 @@ u32 ext_this_cpu_inc_return_u32(u32 __percpu *count)
 	return this_cpu_inc_return(*count);
 }
 
+void __percpu *ext_alloc_percpu(size_t size, size_t align)
+{
+	return __alloc_percpu(size, align);
+}
+
+/* NULL for a CPU that this machine can never have. */
+void *ext_per_cpu_ptr(void __percpu *area, unsigned int cpu)
+{
+	return cpu < nr_cpu_ids && cpu_possible(cpu) ? per_cpu_ptr(area, cpu) : NULL;
+}
+
+unsigned int ext_nr_cpu_ids(void)
+{
+	return nr_cpu_ids;
+}
+
 struct workqueue_struct *ext_alloc_workqueue(const char *name, unsigned int flags)
 {
 	return alloc_workqueue("%s", flags, WQ_MAX_ACTIVE, name);
@@ -48,6 +64,24 @@ void ext_init_delayed_work(struct delayed_work *work, work_func_t func,
 	lockdep_init_map(&work->work.lockdep_map, name, key, 0);
 }
 
+void ext_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+/* The pool of a CPU that goes offline just then still runs its work, on other CPUs. */
+bool ext_queue_work_near(unsigned int cpu, struct workqueue_struct *wq, struct delayed_work *work)
+{
+	if (cpu >= nr_cpu_ids || !cpu_online(cpu))
+		cpu = WORK_CPU_UNBOUND;
+	return queue_delayed_work_on(cpu, wq, work, 0);
+}
+
+void ext_queue_bh_work(struct work_struct *work)
+{
+	queue_work(system_bh_wq, work);
+}
+
 void ext_init_waitqueue_head(struct wait_queue_head *head)
 {
 	init_waitqueue_head(head);
@@ -66,6 +100,11 @@ struct cdev *ext_inode_cdev(const struct inode *inode)
 unsigned long ext_jiffies(void)
 {
 	return jiffies;
+}
+
+unsigned int ext_jiffies_in_msecs(void)
+{
+	return jiffies_to_msecs(jiffies);
 }
 
 unsigned int ext_memalloc_flags(void)

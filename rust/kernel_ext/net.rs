@@ -18,7 +18,10 @@ pub use self::{
     },
     connect::StreamOptions,
     gather::Gather,
-    receive::Incoming,
+    receive::{
+        Incoming,
+        Received, //
+    },
     send::{
         Message,
         Outbox, //

@@ -4,8 +4,81 @@
 //!
 //! C header: `include/linux/percpu.h`
 
-use crate::bindings;
-use kernel::prelude::*;
+use crate::{
+    bindings,
+    system::cpu_numbers, //
+};
+use core::mem;
+use kernel::{
+    cpu::CpuId,
+    prelude::*, //
+};
+
+/// A `T` for each possible CPU. A task may move at any time, so any CPU can reach any of them.
+///
+/// # Invariants
+///
+/// We own the per-CPU allocation, in which each possible CPU has an initialised `T`.
+pub struct PerCpu<T>(*mut T);
+
+// SAFETY: Per-CPU memory may be freed on any thread, and no `T` is ever moved out or dropped.
+unsafe impl<T: Sync> Send for PerCpu<T> {}
+// SAFETY: It gives out only shared references.
+unsafe impl<T: Sync> Sync for PerCpu<T> {}
+
+impl<T: Sync> PerCpu<T> {
+    /// Allocates the values.
+    pub fn new(initial: impl Fn() -> T) -> Result<Self> {
+        const { assert!(!mem::needs_drop::<T>() && size_of::<T>() != 0) };
+        // SAFETY: Allocating has no preconditions.
+        let area = unsafe { bindings::ext_alloc_percpu(size_of::<T>(), align_of::<T>()) };
+        if area.is_null() {
+            return Err(ENOMEM);
+        }
+        let this = Self(area.cast());
+        for slot in cpu_numbers().map(|cpu| this.slot(cpu)) {
+            if !slot.is_null() {
+                // SAFETY: The slot has the size and alignment of a `T`, and is not shared yet.
+                unsafe { slot.write(initial()) };
+            }
+        }
+        // INVARIANT: Established above.
+        Ok(this)
+    }
+
+    #[inline]
+    fn slot(&self, cpu: u32) -> *mut T {
+        // SAFETY: We own the allocation, and the helper checks `cpu`.
+        unsafe { bindings::ext_per_cpu_ptr(self.0.cast(), cpu) }.cast()
+    }
+
+    /// That of `cpu`, if the machine can have such a CPU.
+    #[inline]
+    pub fn get(&self, cpu: u32) -> Option<&T> {
+        // SAFETY: A slot is null, or initialised by the type invariant.
+        unsafe { self.slot(cpu).as_ref() }
+    }
+
+    /// The CPU that this runs on, and its value. Any context.
+    #[inline]
+    pub fn local(&self) -> (u32, &T) {
+        let cpu = CpuId::current().as_u32();
+        // SAFETY: A CPU that runs is possible, so its slot is initialised.
+        (cpu, unsafe { &*self.slot(cpu) })
+    }
+
+    /// Those of all CPUs, whether or not they are online.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        cpu_numbers().filter_map(|cpu| self.get(cpu))
+    }
+}
+
+impl<T> Drop for PerCpu<T> {
+    fn drop(&mut self) {
+        // SAFETY: We own the allocation, and do not use it again.
+        unsafe { bindings::free_percpu(self.0.cast()) };
+    }
+}
 
 /// Gives each CPU a sequence of numbers of its own.
 ///

@@ -6,6 +6,7 @@ use crate::bindings;
 use core::{
     ffi::CStr,
     fmt,
+    ops::Range,
     time::Duration, //
 };
 use kernel::time::{
@@ -25,6 +26,13 @@ pub fn uptime_ns() -> u64 {
     // SAFETY: `ktime_get` has no preconditions.
     // CAST: The monotonic clock is never negative.
     unsafe { bindings::ktime_get() as u64 }
+}
+
+/// A clock that is cheap to read, advances once a tick, and wraps.
+#[inline]
+pub fn jiffies_in_millis() -> u32 {
+    // SAFETY: The helper has no preconditions.
+    unsafe { bindings::ext_jiffies_in_msecs() }
 }
 
 /// Rounds `duration` up to jiffies, and down to 24 days.
@@ -62,6 +70,12 @@ pub fn random_uuid() -> [u8; 16] {
 pub fn online_cpus() -> u32 {
     // SAFETY: `num_online_cpus` has no preconditions.
     unsafe { bindings::ext_num_online_cpus() }
+}
+
+/// The numbers that CPUs of this machine can have.
+pub(crate) fn cpu_numbers() -> Range<u32> {
+    // SAFETY: The helper only reads `nr_cpu_ids`.
+    0..unsafe { bindings::ext_nr_cpu_ids() }
 }
 
 /// The NUMA distance from this CPU to `node`. A node that does not exist counts as local.

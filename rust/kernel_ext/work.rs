@@ -106,6 +106,12 @@ pub trait WorkItem: Sized + 'static {
     /// Does the work. May sleep.
     fn run(owner: &Arc<Self::Owner>);
 
+    /// The CPU for a run that is not delayed, if not the one that asks for it. If that is offline
+    /// another takes its place.
+    fn cpu(_owner: &Self::Owner) -> Option<u32> {
+        None
+    }
+
     /// Runs the item at once, even if it was due later. Any context.
     fn start(owner: ArcBorrow<'_, Self::Owner>) {
         Self::start_in(owner, Duration::ZERO);
@@ -214,9 +220,14 @@ impl<W: WorkItem> Work<W> {
             }
         }
         let (queue, item) = (work.queue.0.as_ptr(), work.item.get());
-        // SAFETY: The queue and the item are valid.
-        let queued =
-            unsafe { bindings::queue_delayed_work_on(ANY_CPU, queue, item, to_jiffies(delay)) };
+        // SAFETY: The queue and the item are valid, and the helper checks the CPU.
+        let queued = unsafe {
+            if delay.is_zero() {
+                bindings::ext_queue_work_near(W::cpu(&owner).unwrap_or(u32::MAX), queue, item)
+            } else {
+                bindings::queue_delayed_work_on(ANY_CPU, queue, item, to_jiffies(delay))
+            }
+        };
         if queued {
             // INVARIANT: The pending item now owns this reference.
             mem::forget(reference);

@@ -3,5 +3,6 @@
 //! The NVMe/TCP transport.
 
 pub mod connection;
+pub mod gathering;
 pub mod pdu;
 pub mod tls;

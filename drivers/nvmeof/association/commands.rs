@@ -115,6 +115,9 @@ impl Association {
             }
             self.waiter.sleep(FULL_QUEUE_PAUSE)?;
         }
+        if index != ADMIN {
+            self.has_io();
+        }
         Ok(Started {
             command,
             result: answer,

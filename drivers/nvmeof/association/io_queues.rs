@@ -74,7 +74,7 @@ impl Identified {
             poll_queues,
             depth: entries - 1,
         };
-        Ok((Route::new(queues), shape))
+        Ok((Route::new(queues, self.association().clone()), shape))
     }
 
     /// Connects `allowed` queues, or as many as both sides have room for, and gives their number.

@@ -15,6 +15,10 @@ use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         new_mutex,
         new_spinlock_irq,
         Mutex,
@@ -71,6 +75,8 @@ pub(super) struct KeepAlive {
     began: Instant,
     #[pin]
     watchdog: SpinLockIrq<Option<Watchdog>>,
+    /// A copy of [`Watchdog::is_idle`] for I/O to read, until that has woken it.
+    is_idle: AtomicFlag,
     /// Held throughout a user's change, as two at once could reach the target in either order.
     #[pin]
     change: Mutex<()>,
@@ -81,6 +87,7 @@ impl KeepAlive {
         pin_init!(Self {
             began: now(),
             watchdog <- new_spinlock_irq!(None),
+            is_idle: AtomicFlag::new(false),
             change <- new_mutex!(()),
         })
     }
@@ -106,11 +113,32 @@ impl KeepAlive {
     /// Gives what is due, and whether the target has gone silent.
     pub(super) fn poll(&self, activity: Activity, io_timeout: Duration) -> (Option<Alarm>, bool) {
         match &mut *self.watchdog.lock() {
-            Some(watchdog) => (
-                watchdog.poll(now(), activity, io_timeout),
-                watchdog.is_silent(),
-            ),
+            Some(watchdog) => {
+                if !self.is_idle.load(Relaxed) {
+                    watchdog.woken();
+                }
+                let alarm = watchdog.poll(now(), activity, io_timeout);
+                self.is_idle.store(watchdog.is_idle(), Relaxed);
+                (alarm, watchdog.is_silent())
+            }
             None => (None, false),
+        }
+    }
+
+    pub(super) fn idle_until(&self) -> Option<Instant> {
+        self.watchdog.lock().as_ref()?.idle_until()
+    }
+
+    /// Tells whether the next poll may have been put off. Any context.
+    #[inline]
+    pub(super) fn wake(&self) -> bool {
+        self.is_idle.load(Relaxed) && self.is_idle.xchg(false, Relaxed)
+    }
+
+    /// Notes the completion of any command other than a request. Any context.
+    pub(super) fn heard(&self) {
+        if let Some(watchdog) = &mut *self.watchdog.lock() {
+            watchdog.heard(now());
         }
     }
 
@@ -146,6 +174,7 @@ impl KeepAlive {
             if let Some(watchdog) = &mut *self.watchdog.lock() {
                 watchdog.timeout = time;
             }
+            association.wake_watchdog(Duration::ZERO);
         };
         let expected = KeepAliveBounds::new(secs, None, info.keep_alive_granularity_ms);
         let before = association

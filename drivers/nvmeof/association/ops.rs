@@ -50,6 +50,7 @@ use nvmeof_proto::{
             RetryRules, //
         },
         suspects::Repeat,
+        watchdog::POLL_INTERVAL,
     },
 };
 
@@ -61,6 +62,11 @@ impl Core for Association {
         io::prepare(self.epoch, request)
     }
 
+    #[inline(always)]
+    fn prepare_plain(&self, request: &mut io::Request) -> Option<Command> {
+        io::prepare_plain(self.epoch, request)
+    }
+
     #[inline]
     fn complete(
         self: &Arc<Self>,
@@ -68,11 +74,17 @@ impl Core for Association {
         outcome: Outcome,
         done: &mut Completions,
     ) {
+        if pending.request().is_none() && matches!(outcome, Outcome::Answered(_)) {
+            self.keep_alive.heard();
+        }
         match (pending, outcome) {
             (PendingCommand::Block(request), _) => io::complete(&**self, request, outcome, done),
             (PendingCommand::Sync(command), _) => self.complete_sync(command, outcome),
             (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
-                self.keep_alive.answered(reply)
+                self.keep_alive.answered(reply);
+                if !reply.status.is_success() {
+                    self.wake_watchdog(POLL_INTERVAL);
+                }
             }
             (PendingCommand::AsyncEvent, Outcome::Answered(reply)) => EventWork::queue(self, reply),
             (PendingCommand::KeepAlive | PendingCommand::AsyncEvent, _) => {}
@@ -99,6 +111,10 @@ impl Core for Association {
 impl AssociationOps for Association {
     fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    fn has_io(&self) {
+        self.wake_watchdog(POLL_INTERVAL);
     }
 
     fn has_ana(&self) -> bool {

@@ -92,7 +92,7 @@ impl Queues {
     }
 
     /// Every queue, without holding the mutex while it is used.
-    pub(super) fn all(&self) -> impl Iterator<Item = QueueRef> + use<'_> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = QueueRef> + use<'_> {
         (ADMIN..).map_while(|id| self.get(id))
     }
 

@@ -81,6 +81,7 @@ impl WorkItem for ConnectWork {
                     }
                     Step::Disconnect(closing) => {
                         recovery.resets.count();
+                        MonitorWork::start(this);
                         with_reserves(|| disconnect(controller, closing));
                         recovery.disconnected();
                     }

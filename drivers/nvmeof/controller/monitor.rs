@@ -14,9 +14,12 @@ use kernel_ext::work::{
     Work,
     WorkItem, //
 };
-use nvmeof_proto::host::{
-    lifecycle::State,
-    recovery::Recovery, //
+use nvmeof_proto::{
+    host::{
+        lifecycle::State,
+        recovery::Recovery, //
+    },
+    time::Instant,
 };
 
 pub(super) struct MonitorWork;
@@ -30,12 +33,12 @@ impl WorkItem for MonitorWork {
 
     fn run(controller: &Arc<Controller>) {
         let started = now();
-        watch_association(controller);
+        let idle_until = watch_association(controller);
         let io_waits = controller.recovery.state() == State::Connecting
             && controller
                 .namespaces
                 .any(|path| path.head.requeue.has_bios());
-        let tick = controller.recovery.tick(io_waits, started);
+        let tick = controller.recovery.tick(io_waits, idle_until, started);
         if tick.enforce_deadlines {
             enforce_deadlines(controller);
         }
@@ -45,14 +48,13 @@ impl WorkItem for MonitorWork {
     }
 }
 
-fn watch_association(controller: &Controller) {
+/// Gives the time until which there is nothing to watch, if there is one.
+fn watch_association(controller: &Controller) -> Option<Instant> {
     let association = controller.recovery.association();
-    let Some(association) = association.filter(|current| current.failure().is_none()) else {
-        return;
-    };
+    let association = association.filter(|current| current.failure().is_none())?;
     let silent = association.watch();
     if !controller.state.is_live_on(association.epoch()) {
-        return;
+        return None;
     }
     let was_silent = controller.state.set_silent(silent);
     if was_silent || silent {
@@ -66,6 +68,7 @@ fn watch_association(controller: &Controller) {
     if silent {
         association.abandon_reads();
     }
+    association.idle_until()
 }
 
 /// Acts on `ctrl_loss_tmo` and `fast_io_fail_tmo`, even while an attempt is stuck.

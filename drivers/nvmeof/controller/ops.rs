@@ -6,6 +6,7 @@ use super::{
     ana::AnaWork,
     connect::ConnectWork,
     events,
+    monitor::MonitorWork,
     scan::ScanWork,
     Controller, //
 };
@@ -139,6 +140,10 @@ impl Listener for Controller {
     fn failed(self: ArcBorrow<'_, Self>, epoch: u64) {
         self.state.set_down_on(epoch);
         ConnectWork::start(self);
+    }
+
+    fn watch_in(self: ArcBorrow<'_, Self>, delay: Duration) {
+        MonitorWork::start_in(self, delay);
     }
 
     fn associations_of_subsystem(&self) -> Result<KVec<Arc<Association>>> {

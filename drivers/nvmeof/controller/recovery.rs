@@ -280,8 +280,13 @@ impl Recovery {
     }
 
     /// Plans the run of `MonitorWork` that began at `started`.
-    pub(super) fn tick(&self, io_waits: bool, started: Instant) -> Tick {
-        self.inner.lock().machine.tick(io_waits, started, now())
+    pub(super) fn tick(
+        &self,
+        io_waits: bool,
+        idle_until: Option<Instant>,
+        started: Instant,
+    ) -> Tick {
+        (self.inner.lock().machine).idle_tick(io_waits, idle_until, started, now())
     }
 
     /// Reports `event` and performs its [`Deadlines`], except that it only tells whether the heads

@@ -2,7 +2,10 @@
 
 //! What the I/O path reads about a controller. None of it takes a lock.
 
-use super::quiesce::Quiesce;
+use super::{
+    load::InFlight,
+    quiesce::Quiesce, //
+};
 use crate::{
     base::{
         rate_limit,
@@ -53,8 +56,8 @@ pub(crate) struct ControllerState {
     live_epoch: Atomic<u64>,
     /// See [`Watchdog::is_silent`](nvmeof_proto::host::watchdog::Watchdog::is_silent).
     silent: AtomicFlag,
-    /// The I/O outstanding, counted only under the `queue-depth` policy.
-    in_flight: Atomic<u32>,
+    /// Counted only under the `queue-depth` policy.
+    pub(crate) in_flight: InFlight,
     /// That of the adapter of the latest association.
     numa_node: Atomic<i32>,
     io_timeout_ms: Atomic<u32>,
@@ -70,7 +73,7 @@ impl ControllerState {
             number: Arc::new(number, GFP_KERNEL)?,
             live_epoch: Atomic::new(NO_EPOCH),
             silent: AtomicFlag::new(false),
-            in_flight: Atomic::new(0),
+            in_flight: InFlight::new()?,
             numa_node: Atomic::new(NO_NUMA_NODE),
             io_timeout_ms: Atomic::new(params::io_timeout().saturating_mul(1000)),
             quiesce <- Quiesce::new(),
@@ -140,21 +143,6 @@ impl ControllerState {
     /// Gives the previous value.
     pub(crate) fn set_silent(&self, silent: bool) -> bool {
         self.silent.xchg(silent, Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn in_flight(&self) -> u32 {
-        self.in_flight.load(Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn start_io(&self) {
-        self.in_flight.add(1, Relaxed);
-    }
-
-    #[inline]
-    pub(super) fn end_io(&self) {
-        self.in_flight.fetch_sub(1, Relaxed);
     }
 
     #[inline]

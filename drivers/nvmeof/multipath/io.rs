@@ -24,12 +24,16 @@ pub(crate) use self::{
         note_user_reply,
         PassthruData, //
     },
-    submit::prepare, //
+    submit::{
+        prepare,
+        prepare_plain, //
+    },
 };
 
 use self::complete::fail_over;
 use super::{
     head::Head,
+    ops::AssociationOps,
     path::{
         Metering,
         Path, //
@@ -54,20 +58,27 @@ use nvmeof_proto::host::retry::Retries;
 pub(crate) type Request = block::Request<PathDriver>;
 
 /// The I/O queues of a live association.
-pub(crate) struct Route(KVec<Arc<dyn Queue<PathDriver>>>);
+pub(crate) struct Route {
+    queues: KVec<Arc<dyn Queue<PathDriver>>>,
+    association: Arc<dyn AssociationOps>,
+}
 
 impl Route {
-    pub(crate) fn new(queues: KVec<Arc<dyn Queue<PathDriver>>>) -> Self {
-        Self(queues)
+    pub(crate) fn new(
+        queues: KVec<Arc<dyn Queue<PathDriver>>>,
+        association: Arc<dyn AssociationOps>,
+    ) -> Self {
+        Self {
+            queues,
+            association,
+        }
     }
 
     /// The queue for a hardware queue. They share if a reconnect was granted fewer.
     #[inline]
     fn queue(&self, index: usize) -> Option<ArcBorrow<'_, dyn Queue<PathDriver>>> {
-        let queue = self
-            .0
-            .get(index)
-            .or_else(|| self.0.get(index.checked_rem(self.0.len())?));
+        let shared = || self.queues.get(index.checked_rem(self.queues.len())?);
+        let queue = self.queues.get(index).or_else(shared);
         queue.map(Arc::as_arc_borrow)
     }
 }
@@ -90,8 +101,11 @@ impl PathOperations for PathDriver {
 
     #[inline]
     fn submit(route: Option<&Route>, index: usize, requests: Batch<'_, Self>, last: bool) {
-        match route.and_then(|route| route.queue(index)) {
-            Some(queue) => queue.submit_requests(requests, last),
+        match route.and_then(|route| Some((route, route.queue(index)?))) {
+            Some((route, queue)) => {
+                queue.submit_requests(requests, last);
+                route.association.has_io();
+            }
             None => requests.for_each(fail_over),
         }
     }

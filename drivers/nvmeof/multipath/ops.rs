@@ -158,6 +158,9 @@ pub(crate) trait AssociationOps: Send + Sync {
     /// Tells this association from the controller's others. Never 0.
     fn epoch(&self) -> u64;
 
+    /// Reports that an I/O queue has taken a command, which the watchdog must look after.
+    fn has_io(&self);
+
     /// Whether the controller reports ANA. Any context.
     fn has_ana(&self) -> bool;
 

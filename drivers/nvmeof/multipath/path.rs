@@ -14,6 +14,7 @@ use super::{
         PathLink, //
     },
     io::PathDriver,
+    load::ServiceTime,
     ns_info::NsInfo,
     ops::{
         AssociationOps,
@@ -26,10 +27,7 @@ use crate::base::{
     Counter,
     Subject, //
 };
-use core::{
-    fmt,
-    time::Duration, //
-};
+use core::fmt;
 use kernel::{
     prelude::*,
     sync::{
@@ -62,7 +60,6 @@ use nvmeof_proto::{
             Peer, //
         },
         multipath::{
-            average_service_time,
             Availability,
             PathState,
             Policy, //
@@ -82,13 +79,13 @@ use nvmeof_proto::{
 
 pub(crate) type PathDisk = block::PathDisk<PathDriver>;
 
-/// What a policy measures about one command.
+/// What a policy measures about one command, with the CPU that submitted it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Metering {
     #[default]
     None,
-    Counted,
-    Timed(Instant),
+    Counted(u32),
+    Timed(u32, Instant),
 }
 
 #[pin_data]
@@ -102,7 +99,7 @@ pub(crate) struct Path {
     geometry: Atomic<u64>,
     /// Whether the controller reported ANA when the path was made.
     pub(crate) has_ana: bool,
-    service_time: Atomic<u32>,
+    service_time: ServiceTime,
     zeroes_deallocate: AtomicFlag,
     pub(crate) retries: Counter,
     pub(crate) errors: Counter,
@@ -124,14 +121,14 @@ impl Path {
         ns: &NsInfo,
     ) -> Result<PathLink> {
         let (head, limits) = (head_ref.head().clone(), ns.limits);
-        let init = pin_init!(Self {
+        let init = try_pin_init!(Self {
             controller: controller.clone(),
             head,
             nsid: ns.nsid,
             health <- Health::new(),
             geometry: Atomic::new(ns.geometry().to_bits()),
             has_ana,
-            service_time: Atomic::new(0),
+            service_time: ServiceTime::new()?,
             zeroes_deallocate: AtomicFlag::new(false),
             retries: Counter::new(),
             errors: Counter::new(),
@@ -139,7 +136,7 @@ impl Path {
             limits <- new_spinlock!(limits),
             log_limit <- rate_limit(),
         });
-        let path = Arc::pin_init(init, GFP_KERNEL)?;
+        let path = Arc::try_pin_init(init, GFP_KERNEL)?;
         let head_disk = path.head.disk.get().ok_or(ENODEV)?;
         let attributes = &path.head.subsystem.registry.interface.path_attributes;
         let disk = PathDisk::add(
@@ -436,32 +433,23 @@ impl Path {
     pub(crate) fn start_metering(&self) -> Option<Metering> {
         match self.head.subsystem.policy() {
             Policy::Numa | Policy::RoundRobin => None,
-            Policy::QueueDepth => {
-                self.controller.start_io();
-                Some(Metering::Counted)
-            }
-            Policy::Latency => Some(Metering::Timed(now())),
+            Policy::QueueDepth => Some(Metering::Counted(self.controller.in_flight.start())),
+            Policy::Latency => Some(Metering::Timed(self.service_time.start(), now())),
         }
     }
 
     /// Ends what `start_metering` began. A quick refusal must not make a path look fast.
     pub(crate) fn stop_metering(&self, metering: Metering, served: bool) {
         match metering {
-            Metering::Counted => self.controller.end_io(),
-            Metering::Timed(start) if served => self.record_service_time(now() - start),
-            Metering::Timed(_) | Metering::None => {}
+            Metering::Counted(cpu) => self.controller.in_flight.end(cpu),
+            Metering::Timed(cpu, start) if served => self.service_time.record(cpu, now() - start),
+            Metering::Timed(..) | Metering::None => {}
         }
     }
 
     #[inline]
     pub(super) fn service_time(&self) -> u32 {
-        self.service_time.load(Relaxed)
-    }
-
-    /// Two CPUs may race here, and lose a sample.
-    fn record_service_time(&self, time: Duration) {
-        let average = average_service_time(self.service_time.load(Relaxed), time);
-        self.service_time.store(average, Relaxed);
+        self.service_time.local()
     }
 }
 

@@ -49,7 +49,7 @@ fn part(bytes: &[u8], range: Range<u32>) -> &[u8] {
 pub(super) struct Sending<M>(pub(super) M);
 
 impl<'a, M: Gather<'a>, D: PathOperations> Output<'a, PendingCommand<D>> for Sending<M> {
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) {
         self.0.push_bytes(bytes);
     }
@@ -93,7 +93,7 @@ impl<C: Core> Input<PendingCommand<C::Driver>> for Receiving<'_, '_, C> {
         self.packet.remaining()
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, buffer: &mut [u8]) -> bool {
         self.packet.read(buffer).is_ok()
     }

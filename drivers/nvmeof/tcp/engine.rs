@@ -3,7 +3,10 @@
 //! What an NVMe/TCP queue does whether its bytes are encrypted or not: everything but locking and
 //! moving them.
 
-use super::bytes::Receiving;
+use super::{
+    bytes::Receiving,
+    gathering::Held, //
+};
 use crate::{
     base::{
         now,
@@ -20,11 +23,15 @@ use crate::{
 };
 use core::ops::ControlFlow;
 use kernel::{
+    cpu::CpuId,
     prelude::*,
     sync::{
         atomic::{
+            Acquire,
             Atomic,
-            Relaxed, //
+            AtomicFlag,
+            Relaxed,
+            Release, //
         },
         Arc, //
     },
@@ -32,7 +39,8 @@ use kernel::{
 use kernel_ext::{
     block::{
         Batch,
-        Completions, //
+        Completions,
+        Request, //
     },
     net::Incoming,
     system::crc32c, //
@@ -48,6 +56,7 @@ use nvmeof_proto::{
             Slot,
             Violation, //
         },
+        gathering::Turnaround,
         pdu::{
             Digests,
             IcResp,
@@ -82,6 +91,10 @@ pub(super) struct State<C: Core, O> {
     pub(super) blocked: bool,
     /// `TCP_NOTSENT_LOWAT` is set or the H2CData PDUs are cut short. See `pacing`.
     pub(super) paced: bool,
+    /// Softirq has used up its budget, and leaves receiving to the worker until that has caught up.
+    pub(super) handed_off: bool,
+    pub(super) held: Held,
+    pub(super) turnaround: Turnaround,
     /// The fatal transport error to report in an H2CTermReq.
     violation: Option<Violation>,
     pub(super) meter: Meter,
@@ -112,19 +125,27 @@ impl<C: Core, O> State<C, O> {
             outbox,
             blocked: false,
             paced: false,
+            handed_off: false,
+            held: Held::default(),
+            turnaround: Turnaround::default(),
             violation: None,
             meter: Meter::new(config)?,
         })
     }
 
     /// Opens the queue, if the ICResp is acceptable.
-    pub(super) fn open(&mut self, icresp: IcRespBuffer, digests: Digests) -> Result<(), Cause> {
+    pub(super) fn open(
+        &mut self,
+        icresp: IcRespBuffer,
+        digests: Digests,
+        held: Held,
+    ) -> Result<(), Cause> {
         let reply: IcResp = zerocopy::transmute!(icresp.bytes);
         let max_data = reply.validate(digests).map_err(Violation::from);
         self.violation = max_data.err();
         self.connection
             .limit_data_pdus(max_data.map_err(Cause::Tcp)?);
-        self.phase = Phase::Open;
+        (self.phase, self.held) = (Phase::Open, held);
         Ok(())
     }
 
@@ -134,9 +155,24 @@ impl<C: Core, O> State<C, O> {
         self.phase == Phase::Open && !self.blocked && self.connection.has_output()
     }
 
+    /// Whether that holds for more than commands that are [`Held`].
+    #[inline]
+    pub(super) fn must_send(&self) -> bool {
+        self.can_send() && (!self.held.has_commands() || self.connection.has_urgent_output())
+    }
+
+    /// Holds the commands that have just been queued for the next, or tells that they must go.
+    #[inline]
+    pub(super) fn try_to_hold(&mut self) -> bool {
+        self.can_send()
+            && !self.connection.has_urgent_output()
+            && self.held.hold(self.connection.jobs())
+    }
+
     /// Stops the queue, and gives the H2CTermReq to send if the target broke the protocol.
     pub(super) fn close(&mut self) -> Option<TermReq> {
         self.phase = Phase::Closed;
+        self.held = Held::default();
         self.connection.termination(self.violation.take()?)
     }
 }
@@ -170,29 +206,28 @@ impl IcRespBuffer {
     }
 }
 
-/// One run of receiving, in softirq or in the worker. Its requests are completed together when it
-/// is dropped.
+/// One run of receiving, in softirq or in the worker. Its requests are completed together by
+/// [`Engine::end_batch`].
 pub(super) struct ReceiveBatch {
-    /// About how many more bytes it may take.
-    budget: u32,
     /// How many sent bytes TCP may still retransmit from the pages of their commands.
     unacknowledged: u32,
-    /// Whether the budget has been enough.
-    pub(super) is_all: bool,
+    has_received: bool,
     done: Completions,
 }
 
 impl ReceiveBatch {
     #[inline]
-    pub(super) fn new(budget: u32, unacknowledged: u32) -> Self {
+    pub(super) fn new(unacknowledged: u32) -> Self {
         Self {
-            budget,
             unacknowledged,
-            is_all: true,
+            has_received: false,
             done: Completions::default(),
         }
     }
 }
+
+/// In `Engine::cpu`: any.
+const NO_CPU: u32 = u32::MAX;
 
 /// The part of a queue that needs no lock.
 pub(super) struct Engine<C> {
@@ -202,8 +237,10 @@ pub(super) struct Engine<C> {
     received: Atomic<u32>,
     outstanding: Atomic<u32>,
     abandoned: Atomic<u32>,
-    /// What `received` was at the last poll.
-    polled: Atomic<u32>,
+    /// Whether a request has ended since the last poll.
+    has_ended: AtomicFlag,
+    /// Where requests were last submitted.
+    cpu: Atomic<u32>,
 }
 
 impl<C: Core> Engine<C> {
@@ -214,7 +251,8 @@ impl<C: Core> Engine<C> {
             received: Atomic::new(0),
             outstanding: Atomic::new(0),
             abandoned: Atomic::new(0),
-            polled: Atomic::new(0),
+            has_ended: AtomicFlag::new(false),
+            cpu: Atomic::new(NO_CPU),
         }
     }
 
@@ -260,19 +298,47 @@ impl<C: Core> Engine<C> {
         }
     }
 
+    /// Queues requests, and tells whether any must be sent at once.
     #[inline]
     pub(super) fn enqueue_requests<O>(
         &self,
         state: &mut State<C, O>,
         requests: Batch<'_, C::Driver>,
-    ) {
-        for request in requests {
-            let Some(submission) = self.core.prepare(request) else {
+    ) -> bool {
+        let (before, mut is_polled, mut is_urgent) = (state.connection.jobs(), false, false);
+        for mut request in requests {
+            is_polled |= request.is_polled();
+            is_urgent |= request.is_urgent();
+            let Some(command) = self.core.prepare_plain(&mut request) else {
+                self.enqueue_other(state, request);
                 continue;
+            };
+            let submission = Submission {
+                command,
+                length: request.bytes(),
+                pending: PendingCommand::Block(request),
             };
             if let Err(pending) = self.enqueue(state, submission, 0) {
                 C::requeue(pending);
             }
+        }
+        state.held.queued(state.connection.jobs() - before);
+        // A poller may never give up its CPU.
+        let cpu = if is_polled {
+            NO_CPU
+        } else {
+            CpuId::current().as_u32()
+        };
+        self.cpu.store(cpu, Relaxed);
+        self.publish(state);
+        is_polled || is_urgent
+    }
+
+    #[inline(never)]
+    fn enqueue_other<O>(&self, state: &mut State<C, O>, request: Request<C::Driver>) {
+        let submission = self.core.prepare(request);
+        if let Some(Err(pending)) = submission.map(|made| self.enqueue(state, made, 0)) {
+            C::requeue(pending);
         }
     }
 
@@ -301,13 +367,7 @@ impl<C: Core> Engine<C> {
         batch: &mut ReceiveBatch,
         packet: &mut Incoming<'_>,
     ) -> ControlFlow<()> {
-        if batch.budget == 0 {
-            batch.is_all = false;
-            return ControlFlow::Break(());
-        }
-        batch.budget = batch.budget.saturating_sub(packet.remaining());
-        self.received
-            .store(self.received.load(Relaxed).wrapping_add(1), Relaxed);
+        batch.has_received = true;
         let mut receiving = Receiving {
             packet,
             core: &self.core,
@@ -324,10 +384,10 @@ impl<C: Core> Engine<C> {
         }
     }
 
-    /// Fails the queue after a protocol error, or else completes the commands whose CapsuleResp
-    /// came before TCP had let go of their data. Does not sleep.
+    /// Fails the queue after a protocol error, or else adds the commands whose CapsuleResp came
+    /// before TCP had let go of their data. Then ends the batch's requests. Does not sleep.
     #[inline]
-    pub(super) fn end_batch<O>(&self, state: &mut State<C, O>, batch: &mut ReceiveBatch) {
+    pub(super) fn end_batch<O>(&self, state: &mut State<C, O>, mut batch: ReceiveBatch) {
         if let Some(violation) = state.violation {
             self.fail(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {
@@ -342,13 +402,33 @@ impl<C: Core> Engine<C> {
                 .connection
                 .release_answered(batch.unacknowledged, finish);
         }
-        self.publish(state);
+        if batch.has_received {
+            let count = self.received.load(Relaxed);
+            self.received.store(count.wrapping_add(1), Relaxed);
+        }
+        self.end_requests(state, batch.done);
     }
 
-    /// Whether anything has arrived since the last call, or nothing is outstanding.
+    /// Ends the requests of `done`, and only then tells a poller of any that have left the queue.
+    #[inline]
+    fn end_requests<O>(&self, state: &State<C, O>, done: Completions) {
+        let has_ended = self.outstanding() > state.connection.jobs().into();
+        self.publish(state);
+        drop(done);
+        if has_ended {
+            self.has_ended.store(true, Release);
+        }
+    }
+
+    /// Whether a request has ended since the last call.
     pub(super) fn poll(&self) -> bool {
-        let received = self.received.load(Relaxed);
-        self.polled.xchg(received, Relaxed) != received || self.outstanding() == 0
+        self.has_ended.load(Relaxed) && self.has_ended.xchg(false, Acquire)
+    }
+
+    /// Where the worker is to run, so that copying is spread as the submitters are, however few
+    /// CPUs the network device interrupts.
+    pub(super) fn worker_cpu(&self) -> Option<u32> {
+        Some(self.cpu.load(Relaxed)).filter(|cpu| *cpu != NO_CPU)
     }
 
     pub(super) fn abandon_reads<O>(&self, state: &mut State<C, O>) {
@@ -360,7 +440,7 @@ impl<C: Core> Engine<C> {
         let can_fail_over =
             |pending: &PendingCommand<C::Driver>| pending.request().is_some_and(C::can_fail_over);
         state.connection.abandon_reads(can_fail_over, finish);
-        self.publish(state);
+        self.end_requests(state, done);
     }
 
     /// Gives every command back, once the connection has been aborted.
@@ -370,7 +450,7 @@ impl<C: Core> Engine<C> {
             state.meter.finished(&pending, outcome, &done);
             self.core.complete(pending, outcome, &mut done);
         });
-        self.publish(state);
+        self.end_requests(state, done);
     }
 
     pub(super) fn activity(&self) -> Activity {

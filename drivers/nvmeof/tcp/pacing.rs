@@ -17,10 +17,11 @@ use kernel_ext::{
 const MIN_ALLOWANCE: u32 = 32 << 10;
 
 impl<C: Core, O> State<C, O> {
-    /// Tells the connection how many unsent bytes the next CapsuleCmd will wait behind, or 0 if
-    /// few.
+    /// Has RFS steer the replies to this CPU, and tells the connection how many unsent bytes the
+    /// next CapsuleCmd will wait behind, or 0 if few.
     #[inline]
-    pub(super) fn note_backlog(&mut self, socket: &Socket<'_>) {
+    pub(super) fn before_submitting(&mut self, socket: &Socket<'_>) {
+        socket.record_flow();
         let unsent = Some(socket.unsent()).filter(|unsent| *unsent >= MIN_ALLOWANCE / 2);
         self.connection.set_backlog(unsent.unwrap_or(0));
     }
@@ -31,10 +32,12 @@ impl<C: Core, O> State<C, O> {
         self.paced || self.connection.is_shared()
     }
 
-    /// Fits `TCP_NOTSENT_LOWAT` and the H2CData PDUs to `sk_pacing_rate`, or lifts both limits.
+    /// Fits `TCP_NOTSENT_LOWAT`, TCP Small Queues and the H2CData PDUs to the link's rate, or
+    /// lifts those limits.
     pub(super) fn pace(&mut self, socket: &Socket<'_>) {
         let allowance = allowance(socket).filter(|_| self.connection.is_shared());
         socket.limit_unsent(allowance);
+        socket.limit_queued(allowance);
         self.connection.cut_data_pdus(allowance.unwrap_or(u32::MAX));
         self.paced = allowance.is_some() || self.connection.has_cut_data_pdus();
     }

@@ -16,6 +16,7 @@ use super::{
         State,
         SEND_BUDGET, //
     },
+    gathering::Worker,
     queue::{
         initialize,
         wait_for_connection,
@@ -104,18 +105,29 @@ impl<C: Core> TcpQueue<C> {
         Stream::connect(self, options).map_err(Cause::system("connect"))?;
         let is_established = || self.stream.lock().parts().1.is_established();
         wait_for_connection(self.engine.core.waiter(), is_established)?;
-        initialize(&**self, deadline - now())?;
+        initialize(self, deadline - now())?;
         IoWork::<C>::start(self.as_arc_borrow());
         Ok(())
     }
 
-    /// Receives about `budget` bytes at most, and tells whether that was all. Does not sleep.
+    /// Receives `budget` bytes at most, and tells whether that was all. Does not sleep.
     #[inline]
     fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
-        let mut batch = ReceiveBatch::new(budget, socket.unacknowledged());
-        socket.receive(|packet| self.engine.receive(state, &mut batch, packet));
-        self.engine.end_batch(state, &mut batch);
-        batch.is_all
+        let (mut batch, now) = (
+            ReceiveBatch::new(socket.unacknowledged()),
+            socket.timestamp(),
+        );
+        let was_busy = state.connection.jobs() != 0;
+        let received = socket.receive(budget, |packet| {
+            self.engine.receive(state, &mut batch, packet)
+        });
+        self.engine.end_batch(state, batch);
+        state.handed_off = !received.is_all;
+        let has_emptied = was_busy && state.connection.is_idle();
+        if state.held.has_commands() || (has_emptied && state.turnaround.emptied(now)) {
+            received.without_ack();
+        }
+        !state.handed_off
     }
 }
 
@@ -140,13 +152,13 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
     }
 
     #[inline]
-    fn note_backlog(&self, locked: &mut Locked<'_, Self>) {
+    fn before_submitting(&self, locked: &mut Locked<'_, Self>) {
         let (state, socket) = locked.parts();
-        state.note_backlog(&socket);
+        state.before_submitting(&socket);
     }
 
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Locked<'_, Self>) {
-        self.engine.publish(locked.parts().0);
+        locked.parts().0.held.release();
         for round in 1..=SEND_BUDGET {
             let (state, socket) = locked.parts();
             if !state.can_send() {
@@ -162,7 +174,9 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
             let is_all = connection.write(&mut sending);
             let length = sending.0.length();
             let sent = sending.0.send(!is_all && may_hold_back);
-            self.engine.sent(locked.parts().0, length, sent);
+            let (state, socket) = locked.parts();
+            self.engine.sent(state, length, sent);
+            state.turnaround.sent(socket.timestamp());
             if is_all {
                 return;
             }
@@ -179,7 +193,7 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
     fn receive_icresp(&self, icresp: &mut IcRespBuffer) -> Result<(), Cause> {
         let mut locked = self.stream.lock();
         let (_, mut socket) = locked.parts();
-        socket.receive(|packet| icresp.take(packet));
+        drop(socket.receive(u32::MAX, |packet| icresp.take(packet)));
         if !icresp.is_whole() {
             socket.is_established().map_err(Cause::system("connect"))?;
         }
@@ -202,6 +216,16 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
     fn local_address(&self) -> Result<SocketAddress> {
         self.stream.local_address()
     }
+
+    fn incoming_cpu(&self) -> Option<u32> {
+        self.stream.incoming_cpu()
+    }
+}
+
+impl<C: Core> Worker for TcpQueue<C> {
+    fn start_worker(self: ArcBorrow<'_, Self>) {
+        IoWork::<C>::start(self);
+    }
 }
 
 impl<C: Core> StreamEvents for TcpQueue<C> {
@@ -214,15 +238,20 @@ impl<C: Core> StreamEvents for TcpQueue<C> {
 
     fn readable(this: ArcBorrow<'_, Self>, state: &mut Self::State, socket: &mut Socket<'_>) {
         match state.phase {
+            Phase::Open if state.handed_off => {}
             Phase::Open => {
                 let is_all = this.receive(state, socket, params::softirq_budget());
-                if !is_all || state.can_send() || state.connection.has_answered_jobs() {
+                if !is_all || state.must_send() || state.connection.has_answered_jobs() {
                     IoWork::<C>::start(this);
                 }
             }
             Phase::Initializing => this.engine.core.waiter().wake_all(),
             Phase::Broken | Phase::Closed => {}
         }
+    }
+
+    fn contended(this: ArcBorrow<'_, Self>) {
+        Self::changed(this);
     }
 
     fn writable(this: ArcBorrow<'_, Self>) {
@@ -245,6 +274,10 @@ impl<C: Core> work::WorkItem for IoWork<C> {
         &queue.work
     }
 
+    fn cpu(queue: &TcpQueue<C>) -> Option<u32> {
+        queue.engine.worker_cpu()
+    }
+
     fn run(queue: &Arc<TcpQueue<C>>) {
         let mut locked = queue.stream.lock();
         let (state, mut socket) = locked.parts();
@@ -252,6 +285,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
+        state.held.worker_runs(state.connection.jobs());
         // Receive before checking the state: a CapsuleResp or a C2HTermReq may precede the FIN.
         if !queue.receive(state, &mut socket, WORKER_RECEIVE_BUDGET) {
             Self::start(queue.as_arc_borrow());

@@ -2,10 +2,17 @@
 
 //! The [`Queue`] of an NVMe/TCP connection, with TLS or without, and its ICReq/ICResp exchange.
 
-use super::engine::{
-    Engine,
-    IcRespBuffer,
-    State, //
+use super::{
+    engine::{
+        Engine,
+        IcRespBuffer,
+        State, //
+    },
+    gathering::{
+        Held,
+        Timer,
+        Worker, //
+    },
 };
 use crate::{
     base::Cause,
@@ -21,7 +28,10 @@ use crate::{
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::ArcBorrow, //
+    sync::{
+        Arc,
+        ArcBorrow, //
+    },
 };
 use kernel_ext::{
     block::{
@@ -45,7 +55,7 @@ use nvmeof_proto::{
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// How a queue is locked and how it moves bytes, which is all that TLS changes.
-pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
+pub(super) trait SocketQueue: Worker + Sized + 'static {
     type Core: Core;
     /// The memory in which messages are put together.
     type Outbox;
@@ -59,8 +69,8 @@ pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
 
     fn state<'a>(locked: &'a mut Self::Locked<'_>) -> &'a mut State<Self::Core, Self::Outbox>;
 
-    /// Calls [`State::note_backlog`] with the socket locked.
-    fn note_backlog(&self, locked: &mut Self::Locked<'_>);
+    /// Calls [`State::before_submitting`] with the socket locked.
+    fn before_submitting(&self, locked: &mut Self::Locked<'_>);
 
     /// Sends the queued PDUs, as many as fit in each `sendmsg`, and leaves the excess to the
     /// worker.
@@ -82,6 +92,8 @@ pub(super) trait SocketQueue: Send + Sync + Sized + 'static {
     fn has_data_in_flight(&self) -> bool;
 
     fn local_address(&self) -> Result<SocketAddress>;
+
+    fn incoming_cpu(&self) -> Option<u32>;
 }
 
 /// Waits for the TCP handshake. The socket's state changes must wake `waiter`.
@@ -99,7 +111,7 @@ pub(super) fn wait_for_connection(
 /// arrives must wake the core's [`Waiter`].
 ///
 /// The caller must then start the queue's worker: another PDU or a FIN may have come already.
-pub(super) fn initialize<Q: SocketQueue>(queue: &Q, limit: Duration) -> Result<(), Cause> {
+pub(super) fn initialize<Q: SocketQueue>(queue: &Arc<Q>, limit: Duration) -> Result<(), Cause> {
     let (engine, failed) = (queue.engine(), Cause::system("connect"));
     let icreq = IcReq::new(engine.digests());
     let sent = queue.send_pdu(&mut queue.lock(), icreq.as_bytes());
@@ -113,16 +125,18 @@ pub(super) fn initialize<Q: SocketQueue>(queue: &Q, limit: Duration) -> Result<(
     };
     let waiter = engine.core.waiter();
     waiter.wait_for("the target's greeting", limit, received)??;
-    Q::state(&mut queue.lock()).open(icresp, engine.digests())
+    let timer = Timer::new(queue.clone()).map_err(&failed)?;
+    let mut locked = queue.lock();
+    Q::state(&mut locked).open(icresp, engine.digests(), Held::new(timer))
 }
 
 impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
         let mut locked = self.lock();
-        self.note_backlog(&mut locked);
-        self.engine()
-            .enqueue_requests(Q::state(&mut locked), requests);
-        if last {
+        self.before_submitting(&mut locked);
+        let state = Q::state(&mut locked);
+        let is_urgent = self.engine().enqueue_requests(state, requests);
+        if last && (is_urgent || !state.try_to_hold()) {
             self.send(&mut locked);
         }
     }
@@ -146,6 +160,7 @@ impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {
         let mut locked = self.lock();
         self.engine()
             .enqueue(Q::state(&mut locked), submission, spare)?;
+        self.engine().publish(Q::state(&mut locked));
         self.send(&mut locked);
         Ok(())
     }
@@ -207,5 +222,9 @@ impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {
 
     fn source_address(&self) -> Option<SocketAddress> {
         self.local_address().ok()
+    }
+
+    fn receiving_cpu(&self) -> Option<u32> {
+        self.incoming_cpu()
     }
 }

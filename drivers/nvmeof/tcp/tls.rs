@@ -15,6 +15,7 @@ use super::{
         State,
         SEND_BUDGET, //
     },
+    gathering::Worker,
     queue::{
         initialize,
         SocketQueue,
@@ -130,7 +131,7 @@ impl<C: Core> TlsQueue<C> {
         let (waiter, socket) = (self.engine.core.waiter(), self.stream.socket());
         let failed = Cause::system("connect");
         let _watch = socket.watch(waiter.clone()).map_err(&failed)?;
-        initialize(&**self, CONNECT_TIME)?;
+        initialize(self, CONNECT_TIME)?;
         self.guarded.lock().watch = Some(socket.watch(self.clone()).map_err(&failed)?);
         Self::socket_event(self.as_arc_borrow());
         Ok(())
@@ -183,14 +184,14 @@ impl<C: Core> SocketQueue for TlsQueue<C> {
     }
 
     #[inline]
-    fn note_backlog(&self, locked: &mut Self::Locked<'_>) {
+    fn before_submitting(&self, locked: &mut Self::Locked<'_>) {
         let socket = self.stream.socket();
-        socket.locked(|socket| locked.state.note_backlog(socket));
+        socket.locked(|socket| locked.state.before_submitting(socket));
     }
 
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Self::Locked<'_>) {
         let state = &mut locked.state;
-        self.engine.publish(state);
+        state.held.release();
         for _ in 0..SEND_BUDGET {
             if !state.can_send() {
                 break;
@@ -248,6 +249,16 @@ impl<C: Core> SocketQueue for TlsQueue<C> {
     fn local_address(&self) -> Result<SocketAddress> {
         self.stream.socket().local_address()
     }
+
+    fn incoming_cpu(&self) -> Option<u32> {
+        self.stream.socket().incoming_cpu()
+    }
+}
+
+impl<C: Core> Worker for TlsQueue<C> {
+    fn start_worker(self: ArcBorrow<'_, Self>) {
+        Self::socket_event(self);
+    }
 }
 
 fn unreadable(error: Error) -> Cause {
@@ -276,6 +287,10 @@ impl<C: Core> work::WorkItem for IoWork<C> {
         &queue.io_work
     }
 
+    fn cpu(queue: &TlsQueue<C>) -> Option<u32> {
+        queue.engine.worker_cpu()
+    }
+
     fn run(queue: &Arc<TlsQueue<C>>) {
         let (engine, mut guarded) = (&queue.engine, queue.guarded.lock());
         let Guarded { state, control, .. } = &mut *guarded;
@@ -283,11 +298,17 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
+        state.held.worker_runs(state.connection.jobs());
         // What has been encrypted is a copy, so no command waits for a TCP ACK.
-        let mut batch = ReceiveBatch::new(RECEIVE_BUDGET, 0);
-        let is_all = queue.receive(control, |record| engine.receive(state, &mut batch, record));
-        engine.end_batch(state, &mut batch);
-        drop(batch);
+        let (mut batch, mut budget) = (ReceiveBatch::new(0), RECEIVE_BUDGET);
+        let is_all = queue.receive(control, |record| {
+            if budget == 0 {
+                return ControlFlow::Break(());
+            }
+            budget = budget.saturating_sub(record.remaining());
+            engine.receive(state, &mut batch, record)
+        });
+        engine.end_batch(state, batch);
         match is_all {
             Ok(true) => {}
             Ok(false) => TlsQueue::socket_event(queue.as_arc_borrow()),

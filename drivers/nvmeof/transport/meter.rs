@@ -61,22 +61,29 @@ impl Meter {
     }
 
     /// Notes a command that the queue is taking.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submitted<D: PathOperations>(
         &self,
         command: &Command,
         length: u32,
         pending: &PendingCommand<D>,
     ) {
-        trace::submit(|| trace::Submit {
+        // Copies, as a reference would force the command out of its registers.
+        let (opcode, nsid) = (command.opcode, command.nsid.get());
+        let (cdw10, cdw11) = (command.cdw10.get(), command.cdw11.get());
+        let (cdw12, tag) = (
+            command.cdw12.get(),
+            pending.request().map_or(-1, Request::tag),
+        );
+        trace::submit(move || trace::Submit {
             controller: self.controller,
             queue: self.queue,
-            tag: pending.request().map_or(-1, Request::tag),
-            opcode: command.opcode,
-            nsid: command.nsid.get(),
-            cdw10: command.cdw10.get(),
-            cdw11: command.cdw11.get(),
-            cdw12: command.cdw12.get(),
+            tag,
+            opcode,
+            nsid,
+            cdw10,
+            cdw11,
+            cdw12,
             bytes: length,
         });
     }

@@ -48,12 +48,14 @@ static int note_set(const struct kernel_param *kp, int ret)
 BOUNDED_PARAM(admin_timeout, 60, 1, 4294967295, "Seconds to wait for an admin command")
 BOUNDED_PARAM(bulk_backlog_us, 500, 0, 1000000,
 	      "Microseconds of write data that TCP queues ahead of urgent commands, 0 for no limit")
+BOUNDED_PARAM(gather_us, 40, 0, 1000,
+	      "Microseconds that a busy TCP queue may hold a command for the next, 0 for never")
 BOUNDED_PARAM(io_timeout, 30, 1, 4294967295, "Seconds to wait for an I/O command")
 BOUNDED_PARAM(max_retries, 5, 0, 255, "Retries of a failed command on one path")
 BOUNDED_PARAM(shutdown_timeout, 5, 0, 255, "Seconds to wait for a controller to shut down")
 BOUNDED_PARAM(so_priority, 0, 0, 2147483647, "SO_PRIORITY of new TCP connections")
-BOUNDED_PARAM(softirq_budget, 131072, 0, 16777216,
-	      "Bytes that a TCP queue receives in softirq before a worker takes over")
+BOUNDED_PARAM(softirq_budget, 262144, 0, 16777216,
+	      "Bytes that a TCP queue receives in one softirq run before a worker takes over")
 BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS handshake")
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")

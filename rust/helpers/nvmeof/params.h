@@ -10,6 +10,7 @@ int nvmeof_params_follow_core(void);
 unsigned int nvmeof_param_admin_timeout(void);
 unsigned int nvmeof_param_bulk_backlog_us(void);
 unsigned int nvmeof_param_fence_probes(void);
+unsigned int nvmeof_param_gather_us(void);
 unsigned int nvmeof_param_io_timeout(void);
 unsigned int nvmeof_param_iopolicy(void);
 unsigned int nvmeof_param_max_retries(void);

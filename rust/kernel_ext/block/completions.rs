@@ -24,17 +24,12 @@ impl Completions {
         self.0.req_list.head.is_null()
     }
 
-    /// Adds a request that succeeded.
+    /// Adds a request that succeeded, unless `rq_affinity` has it end on its submitter's CPU.
     #[inline]
     pub fn push<T: PathOperations>(&mut self, request: Request<T>) {
-        let raw = request.into_raw();
-        // SAFETY: The request is in flight and ours. Either the batch takes it or it ends here.
-        unsafe {
-            if !bindings::ext_blk_mq_add_to_batch(raw, &mut self.0) {
-                let _atomic = rcu::read_lock();
-                bindings::blk_mq_end_request(raw, bindings::BLK_STS_OK);
-            }
-        }
+        // SAFETY: The request is in flight and ours, and we give it up. Its tag set has
+        // `ext_mq_complete` as its `complete` operation.
+        unsafe { bindings::ext_blk_mq_end_in_batch(request.into_raw(), &mut self.0) };
     }
 }
 

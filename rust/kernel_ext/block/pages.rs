@@ -69,7 +69,7 @@ impl Cursor {
     /// # Safety
     ///
     /// `request` must be the cursor's own, and a read or a write that has not ended.
-    #[inline]
+    #[inline(always)]
     unsafe fn step(
         &mut self,
         request: *mut bindings::request,
@@ -92,7 +92,7 @@ impl Cursor {
         }
         // SAFETY: The bio has so many bytes left, by the type invariant.
         let piece = unsafe { self.take_data(limit.min(self.left_in_bio)) };
-        self.left_in_bio -= piece.bv_len;
+        self.left_in_bio = self.left_in_bio.wrapping_sub(piece.bv_len);
         Some(piece)
     }
 
@@ -142,19 +142,20 @@ impl Cursor {
     /// # Safety
     ///
     /// The bio must have at least `limit` bytes of data left, and some.
-    #[inline]
+    #[inline(always)]
     unsafe fn take_data(&mut self, limit: u32) -> bindings::bio_vec {
         // SAFETY: The bio has bytes left, so by the type invariant the vector exists.
         let vector = unsafe { *(*self.bio).bi_io_vec.add(self.index as usize) };
+        // None of this can wrap, as it stays within the vector. The checks would run for each page.
         let piece = bindings::bio_vec {
             bv_page: vector.bv_page,
-            bv_offset: vector.bv_offset + self.within,
-            bv_len: (vector.bv_len - self.within).min(limit),
+            bv_offset: vector.bv_offset.wrapping_add(self.within),
+            bv_len: vector.bv_len.wrapping_sub(self.within).min(limit),
         };
-        self.position += piece.bv_len;
-        self.within += piece.bv_len;
+        self.position = self.position.wrapping_add(piece.bv_len);
+        self.within = self.within.wrapping_add(piece.bv_len);
         if self.within == vector.bv_len {
-            (self.index, self.within) = (self.index + 1, 0);
+            (self.index, self.within) = (self.index.wrapping_add(1), 0);
         }
         piece
     }
@@ -196,24 +197,36 @@ impl<'a> Pages<'a> {
         })
     }
 
-    /// The pieces of memory that make up `range`, as far as the request reaches.
-    ///
-    /// The start is remembered, so ranges that move forward cost no more than one walk.
-    #[inline]
-    fn pieces(self, range: Range<u32>) -> impl Iterator<Item = bindings::bio_vec> + use<'a> {
+    /// A cursor at `position`, or at the end if that comes first. It is remembered.
+    #[inline(never)]
+    fn seek(self, position: u32) -> Cursor {
         let mut cursor = self.cursor.get();
-        if cursor.position > range.start {
+        if cursor.position > position {
             // SAFETY: The request is valid by the type invariant.
             cursor = unsafe { Cursor::at((*self.request).bio, 0) };
         }
-        let step_to = move |cursor: &mut Cursor, end: u32| {
-            let left = end.checked_sub(cursor.position).filter(|left| *left != 0)?;
-            // SAFETY: The request has not ended, by the type invariant.
-            unsafe { cursor.step(self.request, left) }
-        };
-        while step_to(&mut cursor, range.start).is_some() {}
+        self.walk(&mut cursor, position, |_| true);
         self.cursor.set(cursor);
-        core::iter::from_fn(move || step_to(&mut cursor, range.end))
+        cursor
+    }
+
+    /// Shows `visit` the pieces from `cursor` up to `end` while it agrees, and tells whether it has
+    /// agreed to them all.
+    #[inline(always)]
+    fn walk(
+        self,
+        cursor: &mut Cursor,
+        end: u32,
+        mut visit: impl FnMut(bindings::bio_vec) -> bool,
+    ) -> bool {
+        while cursor.position < end {
+            // SAFETY: The request has not ended, by the type invariant.
+            let piece = unsafe { cursor.step(self.request, end - cursor.position) };
+            if !piece.is_some_and(&mut visit) {
+                return false;
+            }
+        }
+        cursor.position == end
     }
 }
 
@@ -248,37 +261,43 @@ impl<'a> Source<'a> {
         self.0.single(range)
     }
 
-    /// The pieces of `range`, whose pages are valid during `'a`.
-    #[inline]
-    pub(crate) fn pieces(
+    /// Shows `visit` the pieces of `range`, whose pages are valid during `'a`, while it agrees.
+    /// Tells whether it has agreed to all of the range.
+    ///
+    /// The start is remembered, as a send that falls short goes on from within the range.
+    #[inline(always)]
+    pub(crate) fn all_pieces(
         self,
         range: Range<u32>,
-    ) -> impl Iterator<Item = bindings::bio_vec> + use<'a> {
-        self.0.pieces(range)
+        visit: impl FnMut(bindings::bio_vec) -> bool,
+    ) -> bool {
+        self.0.walk(&mut self.0.seek(range.start), range.end, visit)
     }
 
     /// Copies the start of the data to `bytes`, and tells whether there was enough to fill them.
     pub fn copy_to(self, bytes: &mut [u8]) -> bool {
-        let mut left = bytes;
-        for piece in self.pieces(0..left.len().try_into().unwrap_or(u32::MAX)) {
-            let Some((to, rest)) = left.split_at_mut_checked(piece.bv_len as usize) else {
-                return false;
-            };
-            left = rest;
-            // SAFETY: The piece is readable memory of the request, and as long as `to`.
+        let mut to = bytes.as_mut_ptr();
+        let copy = |piece: bindings::bio_vec| {
+            // SAFETY: The piece is readable memory of the request, and together they are no longer
+            // than `bytes`.
             unsafe {
-                bindings::ext_memcpy(to.as_mut_ptr().cast(), address_of(&piece).cast(), to.len());
+                bindings::ext_memcpy(to.cast(), address_of(&piece).cast(), piece.bv_len as usize);
+                to = to.add(piece.bv_len as usize);
             }
-        }
-        left.is_empty()
+            true
+        };
+        u32::try_from(bytes.len()).is_ok_and(|length| self.all_pieces(0..length, copy))
     }
 
     /// Continues the CRC32C register `crc` over `range`.
-    pub fn crc32c(self, crc: u32, range: Range<u32>) -> u32 {
-        self.pieces(range).fold(crc, |crc, piece| {
+    pub fn crc32c(self, mut crc: u32, range: Range<u32>) -> u32 {
+        self.all_pieces(range, |piece| {
             // SAFETY: The piece is readable memory of the request.
-            unsafe { bindings::crc32c(crc, address_of(&piece).cast(), piece.bv_len as usize) }
-        })
+            crc =
+                unsafe { bindings::crc32c(crc, address_of(&piece).cast(), piece.bv_len as usize) };
+            true
+        });
+        crc
     }
 }
 
@@ -302,25 +321,36 @@ impl<'a> Sink<'a> {
         Some(unsafe { address_of(&piece) })
     }
 
-    /// The addresses and lengths that make up `range`, which are writable during `'a`.
-    #[inline]
-    pub(crate) fn spans(self, range: Range<u32>) -> impl Iterator<Item = (*mut u8, u32)> + use<'a> {
+    /// Gives `fill` the addresses and lengths that make up `range`, which are writable during `'a`,
+    /// while it succeeds. Tells whether it has filled all of the range.
+    ///
+    /// The end is remembered, as the next range starts there.
+    #[inline(always)]
+    pub(crate) fn fill(
+        self,
+        range: Range<u32>,
+        mut fill: impl FnMut(*mut u8, u32) -> bool,
+    ) -> bool {
+        let mut cursor = self.0.seek(range.start);
         // SAFETY: The pages of the request are valid.
-        let span = |piece| (unsafe { address_of(&piece) }, piece.bv_len);
-        self.0.pieces(range).map(span)
+        let visit = |piece| fill(unsafe { address_of(&piece) }, piece.bv_len);
+        let filled = self.0.walk(&mut cursor, range.end, visit);
+        self.0.cursor.set(cursor);
+        filled
     }
 
     /// Copies `bytes` to the start of the buffer, and tells whether there was room for them all.
     pub fn copy_from(self, bytes: &[u8]) -> bool {
-        let mut left = bytes;
-        for (to, length) in self.spans(0..left.len().try_into().unwrap_or(u32::MAX)) {
-            let Some((from, rest)) = left.split_at_checked(length as usize) else {
-                return false;
-            };
-            left = rest;
-            // SAFETY: The span is writable memory of the request, and as long as `from`.
-            unsafe { bindings::ext_memcpy(to.cast(), from.as_ptr().cast(), from.len()) };
-        }
-        left.is_empty()
+        let mut from = bytes.as_ptr();
+        let copy = |to: *mut u8, length| {
+            // SAFETY: The span is writable memory of the request, and together they are no longer
+            // than `bytes`.
+            unsafe {
+                bindings::ext_memcpy(to.cast(), from.cast(), length as usize);
+                from = from.add(length as usize);
+            }
+            true
+        };
+        u32::try_from(bytes.len()).is_ok_and(|length| self.fill(0..length, copy))
     }
 }

@@ -345,6 +345,22 @@ impl<T: PathOperations> Request<T> {
         }
     }
 
+    /// Whether its submitter polls for it.
+    #[inline]
+    pub fn is_polled(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_POLLED != 0 }
+    }
+
+    /// Whether others are likely to wait for it: it is part of a flush, or file system metadata.
+    #[inline]
+    pub fn is_urgent(&self) -> bool {
+        const URGENT: u32 =
+            bindings::REQ_PREFLUSH | bindings::REQ_FUA | bindings::REQ_META | bindings::REQ_PRIO;
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & URGENT != 0 }
+    }
+
     /// Whether it has a [`passthru`](Self::passthru). It then has no range, and any number of
     /// bytes.
     #[inline]

@@ -11,7 +11,8 @@ use super::request::{
 };
 use crate::{
     bindings,
-    published::Slot, //
+    published::Slot,
+    system::cpu_numbers, //
 };
 use core::{
     mem,
@@ -74,6 +75,7 @@ impl<T: PathOperations> TagSet<T> {
             queue_rqs: Some(Self::queue_many),
             commit_rqs: Some(Self::commit),
             poll: Some(Self::poll),
+            complete: Some(bindings::ext_mq_complete),
             timeout: Some(bindings::ext_mq_timeout),
             map_queues: Some(Self::map_queues),
             // SAFETY: All zeroes is a valid `blk_mq_ops`.
@@ -121,6 +123,14 @@ impl<T: PathOperations> TagSet<T> {
     /// The shape that the set was made with.
     pub fn shape(&self) -> TagSetShape {
         self.shape
+    }
+
+    /// The CPUs that submit to hardware queue `index`.
+    pub fn cpus_of(&self, index: u32) -> impl Iterator<Item = u32> + use<'_, T> {
+        // SAFETY: The set is allocated by the type invariant, and the helper checks the CPU.
+        let uses =
+            move |cpu: &u32| unsafe { bindings::ext_blk_mq_maps(self.set.get(), *cpu, index) };
+        cpu_numbers().filter(uses)
     }
 
     /// Changes where requests go, and waits for the callbacks that use the old route.
@@ -233,7 +243,13 @@ impl<T: PathOperations> TagSet<T> {
             let this = &*(*(*(*context).queue).tag_set).driver_data.cast::<Self>();
             (this, (*context).queue_num)
         };
-        this.poll_queue(index as usize).into()
+        // On 0 `blk_hctx_poll` would spin here, though another CPU may have ended the poller's
+        // request, or another poller been told of it. Below 0 the poller looks for itself.
+        if this.poll_queue(index as usize) {
+            1
+        } else {
+            -1
+        }
     }
 
     /// # Safety

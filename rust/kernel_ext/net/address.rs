@@ -113,6 +113,12 @@ impl SocketAddress {
         self.family() == other.family()
     }
 
+    /// The port, which `sockaddr_in` and `sockaddr_in6` both have after the family.
+    pub fn port(&self) -> u16 {
+        // SAFETY: The storage is initialised, and larger than either.
+        u16::from_be(unsafe { (*self.as_raw::<bindings::sockaddr_in>()).sin_port })
+    }
+
     pub(crate) fn family(&self) -> u16 {
         // SAFETY: The storage is initialised, and any bytes are a valid family.
         unsafe { self.0.__bindgen_anon_1.__bindgen_anon_1.ss_family }

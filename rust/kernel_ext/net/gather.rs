@@ -28,7 +28,7 @@ impl<'a> Gather<'a> for Message<'a> {
         self.is_full()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_bytes(&mut self, bytes: &[u8]) {
         self.push_bytes(bytes);
     }

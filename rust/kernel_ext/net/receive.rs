@@ -22,8 +22,9 @@ use kernel::prelude::*;
 ///
 /// # Invariants
 ///
-/// `packet` is valid, and `member` is it, a packet on its fragment list, or null. `left` bytes are
-/// readable at `address`, and what follows them is the piece `next` of `member`.
+/// `packet` is valid, and `member` is it, a packet on its fragment lists at any depth, or null.
+/// `left` bytes are readable at `address`. What follows them is the piece `next` of `member`, `end`
+/// bytes into `packet`.
 #[derive(Clone, Copy)]
 struct SkbCursor {
     packet: *const bindings::sk_buff,
@@ -31,6 +32,7 @@ struct SkbCursor {
     next: u32,
     address: *const u8,
     left: u32,
+    end: u32,
 }
 
 impl SkbCursor {
@@ -45,10 +47,11 @@ impl SkbCursor {
                 if !piece.iov_base.is_null() {
                     // CAST: A packet is far smaller than 4 GiB.
                     (self.address, self.left) = (piece.iov_base.cast(), piece.iov_len as u32);
-                    self.next += 1;
+                    self.end = self.end.wrapping_add(self.left);
+                    self.next = self.next.wrapping_add(1);
                     return Ok(());
                 }
-                self.member = bindings::ext_skb_next_member(self.packet, self.member);
+                self.member = bindings::ext_skb_next_member(self.packet, self.member, self.end);
             }
             self.next = 0;
         }
@@ -69,6 +72,18 @@ impl SkbCursor {
         self.address = self.address.wrapping_add(length as usize);
         self.left -= length;
         Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `to` must be valid for writing `length` bytes.
+    #[inline(always)]
+    unsafe fn copy(&mut self, mut to: *mut u8, length: u32) -> Result {
+        // SAFETY: Each run is readable, and together they are as long as `to`.
+        self.advance(length, |from, count| unsafe {
+            bindings::ext_memcpy(to.cast(), from.cast(), count);
+            to = to.add(count);
+        })
     }
 }
 
@@ -95,6 +110,7 @@ impl Incoming<'_> {
             next: 0,
             address: ptr::dangling(),
             left: 0,
+            end: 0,
         };
         // A position that could not be reached makes every read fail.
         let _ = cursor.advance(unread.start, |_, _| {});
@@ -115,18 +131,32 @@ impl Incoming<'_> {
     ///
     /// `to` must be valid for writing `length` bytes.
     #[inline(always)]
-    unsafe fn copy(&mut self, mut to: *mut u8, length: u32) -> Result {
+    unsafe fn copy(&mut self, to: *mut u8, length: u32) -> Result {
         self.remaining = self.remaining.checked_sub(length).ok_or(ENODATA)?;
-        // SAFETY: Each run is readable, and together they are as long as `to`.
-        self.cursor.advance(length, |from, count| unsafe {
-            bindings::ext_memcpy(to.cast(), from.cast(), count);
-            to = to.add(count);
-        })
+        // SAFETY: The caller's promise is the one required.
+        unsafe { self.cursor.copy(to, length) }
     }
 
     /// Fills `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, buffer: &mut [u8]) -> Result {
+        let (length, from) = (buffer.len(), self.cursor.address);
+        if length > self.cursor.left.min(self.remaining) as usize {
+            return self.read_across_pieces(buffer);
+        }
+        // CAST: It is at most `left`.
+        (self.cursor.left, self.remaining) = (
+            self.cursor.left - length as u32,
+            self.remaining - length as u32,
+        );
+        self.cursor.address = from.wrapping_add(length);
+        // SAFETY: So many bytes are readable there, and the buffer is as long.
+        unsafe { bindings::ext_memcpy(buffer.as_mut_ptr().cast(), from.cast(), length) };
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_across_pieces(&mut self, buffer: &mut [u8]) -> Result {
         // SAFETY: The pointer and length come from one slice.
         unsafe { self.copy(buffer.as_mut_ptr(), buffer.len().try_into()?) }
     }
@@ -143,16 +173,16 @@ impl Incoming<'_> {
 
     #[inline(never)]
     fn scatter(&mut self, sink: Sink<'_>, range: Range<u32>) -> Result {
-        let mut missing = range.end.saturating_sub(range.start);
-        for (address, length) in sink.spans(range) {
-            // SAFETY: The span is writable while `sink` borrows its request.
-            unsafe { self.copy(address, length) }?;
-            missing -= length;
-        }
-        if missing != 0 {
-            return Err(EOVERFLOW);
-        }
-        Ok(())
+        let length = range.end.saturating_sub(range.start);
+        self.remaining = self.remaining.checked_sub(length).ok_or(ENODATA)?;
+        // A copy of the cursor can stay in registers.
+        let mut cursor = self.cursor;
+        // SAFETY: The span is writable while `sink` borrows its request.
+        let filled = sink.fill(range, |to, length| {
+            unsafe { cursor.copy(to, length) }.is_ok()
+        });
+        self.cursor = cursor;
+        filled.then_some(()).ok_or(EFAULT)
     }
 
     /// Passes over at most `length` bytes.
@@ -177,7 +207,90 @@ impl Incoming<'_> {
     }
 }
 
+/// What has been read from a TCP socket. Dropping it sends an ACK, if TCP wants one.
+///
+/// # Invariants
+///
+/// `sock` is a TCP socket that stays locked during `'a`. Its next `unmarked` bytes have been read.
+#[must_use]
+pub struct Received<'a> {
+    sock: *mut bindings::sock,
+    unmarked: u32,
+    /// Whether nothing more has arrived.
+    pub is_all: bool,
+    _lock: PhantomData<&'a mut ()>,
+}
+
+impl Received<'_> {
+    /// Does what `tcp_read_sock` does, but for its ACK, and for `limit` bytes at most.
+    ///
+    /// # Safety
+    ///
+    /// `sock` must be a TCP socket that stays locked, with no other reader, while the result exists.
+    #[inline]
+    pub(super) unsafe fn from(
+        sock: *mut bindings::sock,
+        mut limit: u32,
+        mut consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
+    ) -> Self {
+        let mut this = Self {
+            sock,
+            unmarked: 0,
+            is_all: true,
+            _lock: PhantomData,
+        };
+        let mut start = 0;
+        // SAFETY: The socket is locked, so a packet stays queued and unchanged until it has been
+        // marked as read.
+        unsafe {
+            loop {
+                let packet = bindings::ext_tcp_peek(sock, &mut start);
+                // One that has no bytes left carries the FIN.
+                if packet.is_null() || (*packet).len <= start {
+                    break;
+                }
+                let length = (*packet).len - start;
+                let offered = length.min(limit);
+                let mut incoming = Incoming::new(packet, start..start + offered);
+                let stop = offered == 0 || consume(&mut incoming).is_break();
+                this.unmarked = offered - incoming.remaining();
+                limit -= this.unmarked;
+                let is_used_up = this.unmarked == length;
+                if is_used_up && bindings::ext_tcp_is_last(sock, packet) {
+                    break;
+                }
+                if stop || !is_used_up || limit == 0 {
+                    this.is_all = false;
+                    break;
+                }
+                bindings::ext_tcp_mark_read(sock, mem::take(&mut this.unmarked));
+            }
+        }
+        this
+    }
+
+    /// Leaves the ACK to the next send, or else to TCP's delayed ACK timer.
+    #[inline]
+    pub fn without_ack(mut self) {
+        // SAFETY: The socket is locked, and has so many bytes, by the type invariant.
+        unsafe {
+            bindings::ext_tcp_mark_read(self.sock, mem::take(&mut self.unmarked));
+            bindings::ext_tcp_peek(self.sock, &mut 0);
+            bindings::ext_tcp_offer_free_space(self.sock);
+        }
+    }
+}
+
+impl Drop for Received<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: The socket is locked by the type invariant.
+        unsafe { bindings::tcp_read_done(self.sock, self.unmarked as usize) };
+    }
+}
+
 /// The `read_sock` operation of a protocol.
+#[cfg(CONFIG_NVMEOF_TLS)]
 type ReadSock = unsafe extern "C" fn(
     *mut bindings::sock,
     *mut bindings::read_descriptor_t,
@@ -189,6 +302,7 @@ type ReadSock = unsafe extern "C" fn(
 /// # Safety
 ///
 /// `sock` must be a locked socket that `read` may be called on.
+#[cfg(CONFIG_NVMEOF_TLS)]
 #[inline]
 pub(super) unsafe fn read_with<F>(
     read: ReadSock,
@@ -234,4 +348,40 @@ where
     descriptor.arg.data = ptr::from_mut(&mut consume).cast();
     // SAFETY: The caller vouches for the socket, and the descriptor fits the actor.
     unsafe { read(sock, &mut descriptor, Some(actor::<F>)) }
+}
+
+#[cfg(CONFIG_NVMEOF_KUNIT_TEST)]
+#[kunit_tests(nvmeof_receive)]
+mod tests {
+    use super::*;
+
+    /// A packet with `bytes` of its own, and `members` as its fragment list.
+    fn packet(bytes: &[u8], members: &[*mut bindings::sk_buff]) -> *mut bindings::sk_buff {
+        let first = members.first().copied().unwrap_or(ptr::null_mut());
+        // SAFETY: The members come from this function, and each is used once.
+        unsafe {
+            for (member, next) in members.iter().zip(members.iter().skip(1)) {
+                bindings::ext_test_skb_link(*member, *next);
+            }
+            bindings::ext_test_skb(bytes.as_ptr(), bytes.len() as u32, first)
+        }
+    }
+
+    #[test]
+    fn nested_fragment_lists_are_read_in_order() {
+        let empty = packet(b"", &[packet(b"", &[])]);
+        let deep = packet(b"", &[empty, packet(b"ef", &[packet(b"g", &[])])]);
+        let middle = packet(b"cd", &[deep, packet(b"h", &[])]);
+        let root = packet(b"a", &[packet(b"b", &[]), middle, packet(b"ij", &[])]);
+        for start in 0..10 {
+            let mut bytes = [0; 10];
+            // SAFETY: The packet is ours until it is freed below.
+            let mut incoming = unsafe { Incoming::new(root, start as u32..11) };
+            assert_eq!(incoming.read(&mut bytes[start..]), Ok(()));
+            assert_eq!(bytes[start..], b"abcdefghij"[start..]);
+            assert_eq!(incoming.read(&mut [0]), Err(EFAULT));
+        }
+        // SAFETY: The packet is ours, and is not used again.
+        unsafe { bindings::ext_test_skb_free(root) };
+    }
 }

@@ -224,20 +224,18 @@ impl<'a> Message<'a> {
         self.worth_lending |= lend;
         match source.contiguous(&range) {
             Some(piece) => self.push_piece(piece),
-            None => source.pieces(range).all(|piece| self.push_piece(piece)),
+            None => source.all_pieces(range, |piece| self.push_piece(piece)),
         };
         self.full |= self.length != end;
     }
 
     /// Moves the staged bytes to where packets can refer to them, if that holds for all pieces.
     fn prepare_to_lend(&mut self) -> Option<*mut u8> {
-        let lendable = |piece: &bindings::bio_vec| {
-            let (length, offset) = (piece.bv_len as usize, piece.bv_offset as usize);
-            let page = piece.bv_page;
-            // SAFETY: The page is valid by the type invariant.
-            page.is_null() || unsafe { bindings::ext_sendpages_ok(page, length, offset) }
-        };
-        if !self.worth_lending || !self.outbox.pieces.iter().all(lendable) {
+        let pieces = &self.outbox.pieces;
+        // SAFETY: The pointer and length come from one slice, whose pages are null or valid.
+        let lendable =
+            || unsafe { bindings::ext_bvecs_sendpages_ok(pieces.as_ptr(), pieces.len()) };
+        if !self.worth_lending || !lendable() {
             return None;
         }
         let Outbox {
@@ -282,6 +280,7 @@ impl<'a> Message<'a> {
         if fragment.is_some() {
             header.msg_flags |= bindings::MSG_ZEROCOPY;
             header.msg_ubuf = self.zero_copy.info();
+            header.sg_from_iter = Some(bindings::ext_sg_from_bvecs);
         }
         // SAFETY: By the type invariants the socket is locked and the pieces are valid. Packets
         // that outlive the call take their own references to the pages, which all allow that.

@@ -6,6 +6,9 @@
 //!
 //! The network stack holds that lock anyway to send and to deliver, so sharing it makes the state
 //! free to lock, and lets received data be handled in softirq without racing a sender.
+//!
+//! Packets are not handled in `sk_data_ready`, but by a BH work item that follows the device's
+//! poll. All that the poll has delivered then shares one ACK and one batch of completions.
 
 use super::{
     connect::{
@@ -13,12 +16,12 @@ use super::{
         prepare,
         start_connecting, //
     },
-    receive,
     send::ZeroCopy,
     Incoming,
     Message,
     Namespace,
     Outbox,
+    Received,
     SocketAddress,
     StreamOptions, //
 };
@@ -39,6 +42,7 @@ use kernel::{
         Arc,
         ArcBorrow, //
     },
+    types::Opaque,
 };
 
 /// The owner of a [`Stream`]. No callback may sleep or lock the stream.
@@ -52,6 +56,9 @@ pub trait StreamEvents: Send + Sync + Sized + 'static {
     /// Data has arrived. Runs in softirq, or in whichever task is unlocking the stream.
     fn readable(this: ArcBorrow<'_, Self>, state: &mut Self::State, socket: &mut Socket<'_>);
 
+    /// Data has arrived, but could not be handled in softirq as a task had the socket locked.
+    fn contended(this: ArcBorrow<'_, Self>);
+
     /// There is room to send again, after a send that fell short.
     fn writable(this: ArcBorrow<'_, Self>);
 
@@ -64,6 +71,15 @@ type Callback = Option<unsafe extern "C" fn(*mut bindings::sock)>;
 /// The callbacks of a socket: data ready, write space, state change and error report.
 type Callbacks = [Callback; 4];
 
+/// The BH work item that calls [`StreamEvents::readable`].
+#[pin_data]
+#[repr(C)]
+struct Delivery {
+    #[pin]
+    work: Opaque<bindings::work_struct>,
+    sock: *mut bindings::sock,
+}
+
 /// A TCP socket that keeps working when memory has run out.
 ///
 /// Call [`connect`](Self::connect) and [`abort`](Self::abort), and drop it, in a
@@ -74,6 +90,7 @@ type Callbacks = [Callback; 4];
 /// - We own `socket`, and its lock guards every cell.
 /// - While `original` holds the socket's own callbacks, ours are installed, and the socket's user
 ///   data owns a reference to an `Arc<T>` whose stream is this one.
+/// - `delivery` is pending or running only while that reference exists.
 /// - `state` is borrowed only while `busy` is set.
 pub struct Stream<T: StreamEvents> {
     socket: *mut bindings::socket,
@@ -84,6 +101,7 @@ pub struct Stream<T: StreamEvents> {
     missed: Cell<bool>,
     state: UnsafeCell<T::State>,
     zero_copy: ZeroCopy,
+    delivery: Pin<KBox<Delivery>>,
 }
 
 // SAFETY: A socket is not tied to a thread, and the state is `Send`.
@@ -95,6 +113,7 @@ impl<T: StreamEvents> Stream<T> {
     /// Creates a socket that can reach addresses of the same family as `remote`.
     pub fn new(namespace: &Namespace, remote: &SocketAddress, state: T::State) -> Result<Self> {
         let zero_copy = ZeroCopy::new()?;
+        let delivery = KBox::new_uninit(GFP_KERNEL)?;
         let mut socket = ptr::null_mut();
         // SAFETY: The namespace is valid and `socket` is writable.
         to_result(unsafe {
@@ -106,6 +125,14 @@ impl<T: StreamEvents> Stream<T> {
             prepare(sock);
             sock
         };
+        let delivery = delivery.write_pin_init(pin_init!(Delivery {
+            // SAFETY: `slot` is valid for writes.
+            work <- Opaque::ffi_init(|slot| unsafe {
+                bindings::ext_init_work(slot, Some(Self::deliver_in_softirq))
+            }),
+            sock,
+        }));
+        let Ok(delivery) = delivery;
         Ok(Self {
             socket,
             sock,
@@ -114,6 +141,7 @@ impl<T: StreamEvents> Stream<T> {
             missed: Cell::new(false),
             state: UnsafeCell::new(state),
             zero_copy,
+            delivery,
         })
     }
 
@@ -153,8 +181,11 @@ impl<T: StreamEvents> Stream<T> {
                 Arc::<T>::from_raw((*self.sock).sk_user_data.cast())
             })
         };
-        // SAFETY: The socket is a valid TCP socket, and is not locked.
-        unsafe { bindings::tcp_abort(self.sock, -ECONNABORTED.to_errno()) };
+        // SAFETY: The work item is initialised. The socket is a valid TCP socket, and not locked.
+        unsafe {
+            bindings::cancel_work_sync(self.delivery.work.get());
+            bindings::tcp_abort(self.sock, -ECONNABORTED.to_errno());
+        }
         drop(owner);
     }
 
@@ -170,6 +201,14 @@ impl<T: StreamEvents> Stream<T> {
     pub fn poll_device(&self) {
         // SAFETY: The socket is valid.
         unsafe { bindings::ext_sk_busy_poll(self.sock) };
+    }
+
+    /// The CPU that handled the latest packet, if one has come.
+    pub fn incoming_cpu(&self) -> Option<u32> {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::ext_sk_incoming_cpu(self.sock) }
+            .try_into()
+            .ok()
     }
 
     /// The address that the connection comes from.
@@ -216,11 +255,12 @@ impl<T: StreamEvents> Stream<T> {
 
     /// # Safety
     ///
-    /// The caller must be one of our callbacks, and hold the lock of `sock`, or at least its
-    /// spinlock, throughout `'a`.
+    /// The caller must be one of our callbacks or `delivery`, and hold the lock of `sock`, or at
+    /// least its spinlock, throughout `'a`.
     #[inline]
     unsafe fn owner<'a>(sock: *mut bindings::sock) -> ArcBorrow<'a, T> {
-        // SAFETY: By the type invariant the user data owns a reference until `abort` unlocks.
+        // SAFETY: By the type invariant the user data owns a reference until `abort` has unlocked
+        // and has waited for `delivery`.
         unsafe { ArcBorrow::from_raw((*sock).sk_user_data.cast()) }
     }
 
@@ -236,6 +276,18 @@ impl<T: StreamEvents> Stream<T> {
 
     /// # Safety
     ///
+    /// The caller must hold the socket lock.
+    #[inline]
+    unsafe fn deliver_unless_busy(&self, owner: ArcBorrow<'_, T>) {
+        if !self.busy.replace(true) {
+            // SAFETY: The socket is locked and `busy` was clear.
+            unsafe { self.deliver(owner) };
+            self.busy.set(false);
+        }
+    }
+
+    /// # Safety
+    ///
     /// Only TCP may call this, which it does with the socket locked.
     unsafe extern "C" fn data_ready(sock: *mut bindings::sock) {
         // SAFETY: The socket is locked, and this callback is installed.
@@ -244,13 +296,36 @@ impl<T: StreamEvents> Stream<T> {
         if this.sock != sock {
             return;
         }
-        if this.busy.replace(true) {
-            this.missed.set(true);
-            return;
+        // SAFETY: The socket is locked, and the work item is initialised. `abort` waits for it.
+        unsafe {
+            if this.busy.get() {
+                this.missed.set(true);
+            } else if bindings::ext_sock_owned_by_user(sock) {
+                this.deliver_unless_busy(owner);
+            } else {
+                bindings::ext_queue_bh_work(this.delivery.work.get());
+            }
         }
-        // SAFETY: The socket is locked and `busy` was clear.
-        unsafe { this.deliver(owner) };
-        this.busy.set(false);
+    }
+
+    /// # Safety
+    ///
+    /// Only the work queue may call this, for the `delivery` of a `Stream<T>`.
+    unsafe extern "C" fn deliver_in_softirq(work: *mut bindings::work_struct) {
+        // SAFETY: `work` is first in the `Delivery`, whose stream and owner outlive this call by
+        // the type invariant. While no task has the socket locked, its spinlock is its lock.
+        unsafe {
+            let sock = (*work.cast::<Delivery>()).sock;
+            let is_free = bindings::ext_bh_lock_sock(sock);
+            let owner = Self::owner(sock);
+            let this = owner.stream();
+            if !is_free {
+                T::contended(owner);
+            } else if this.sock == sock && this.original.get().is_some() {
+                this.deliver_unless_busy(owner);
+            }
+            bindings::ext_bh_unlock_sock(sock);
+        }
     }
 
     /// # Safety
@@ -318,6 +393,8 @@ impl<T: StreamEvents> Drop for Locked<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let stream = self.stream;
+        // SAFETY: This task has the lock. With `busy` set, the backlog is delivered as one.
+        unsafe { bindings::ext_sk_flush_backlog(stream.sock) };
         if stream.missed.replace(false) && stream.original.get().is_some() {
             // SAFETY: We hold the lock with `busy` set and our callbacks installed, and every
             // borrow of the state has ended.
@@ -382,16 +459,62 @@ impl Socket<'_> {
         unsafe { bindings::ext_tcp_set_notsent_lowat(self.sock, bytes.unwrap_or(0)) };
     }
 
-    /// What congestion control thinks that the path can carry.
-    pub fn bytes_per_second(&self) -> u64 {
+    /// Has TCP Small Queues keep about `bytes` in the qdisc and the device, where that is less than
+    /// its usual millisecond at `sk_pacing_rate`. It always allows two packets.
+    pub fn limit_queued(&self, bytes: Option<u32>) {
+        const USUAL_SHIFT: u32 = 10;
+        let ratio = bytes.and_then(|bytes| self.pacing_rate().checked_div(bytes.into()));
+        let shift = ratio.and_then(u64::checked_ilog2).unwrap_or(0);
+        // SAFETY: The socket is valid and locked.
+        // CAST: It is below 64.
+        unsafe { bindings::ext_sk_pacing_shift_update(self.sock, shift.max(USUAL_SHIFT) as u8) };
+    }
+
+    /// Has RFS steer the connection's packets to this CPU.
+    #[inline]
+    pub fn record_flow(&self) {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::ext_sock_rps_record_flow(self.sock) };
+    }
+
+    /// When TCP last sent or received, in microseconds.
+    #[inline]
+    pub fn timestamp(&self) -> u64 {
+        // SAFETY: The socket is a valid TCP socket, and locked.
+        unsafe { (*self.sock.cast::<bindings::tcp_sock>()).tcp_mstamp }
+    }
+
+    fn pacing_rate(&self) -> u64 {
         // SAFETY: The socket is valid and locked.
         unsafe { (*self.sock).sk_pacing_rate as u64 }
     }
 
-    /// Offers `consume` each run of received bytes in turn, until it breaks or leaves some unread.
+    /// What the path has lately carried. Until that is known, `sk_pacing_rate`, which can be four
+    /// times as much.
+    pub fn bytes_per_second(&self) -> u64 {
+        let tcp = self.sock.cast::<bindings::tcp_sock>();
+        // SAFETY: The socket is a valid TCP socket, and locked.
+        let (segments, size, micros) = unsafe {
+            (
+                (*tcp).rate_delivered,
+                (*tcp).mss_cache,
+                (*tcp).rate_interval_us,
+            )
+        };
+        let bytes = u64::from(segments) * u64::from(size);
+        let delivered = bytes.saturating_mul(1_000_000).checked_div(micros.into());
+        delivered.unwrap_or(u64::MAX).min(self.pacing_rate())
+    }
+
+    /// Offers `consume` each run of received bytes in turn, until it breaks, leaves some unread or
+    /// has had `limit` bytes.
     #[inline]
-    pub fn receive(&mut self, consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>) {
+    pub fn receive(
+        &mut self,
+        limit: u32,
+        consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
+    ) -> Received<'_> {
         // SAFETY: The socket is a valid TCP socket and is locked, and `self` is borrowed mutably.
-        unsafe { receive::read_with(bindings::tcp_read_sock, self.sock, consume) };
+        unsafe { Received::from(self.sock, limit, consume) }
     }
 }

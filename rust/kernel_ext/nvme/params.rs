@@ -30,6 +30,7 @@ parameters! {
     admin_timeout => nvmeof_param_admin_timeout,
     bulk_backlog_us => nvmeof_param_bulk_backlog_us,
     fence_probes => nvmeof_param_fence_probes,
+    gather_us => nvmeof_param_gather_us,
     io_timeout => nvmeof_param_io_timeout,
     iopolicy => nvmeof_param_iopolicy,
     max_retries => nvmeof_param_max_retries,

@@ -255,10 +255,24 @@ impl Recovery {
     /// Plans the timer worker's run, which began at `started`. `io_waits` tells whether some head
     /// of the controller has bios on its requeue list.
     pub fn tick(&mut self, io_waits: bool, started: Instant, now: Instant) -> Tick {
+        self.idle_tick(io_waits, None, started, now)
+    }
+
+    /// As [`tick`](Self::tick), given the watchdog's
+    /// [`idle_until`](super::watchdog::Watchdog::idle_until). The timer worker must then be woken
+    /// before a [`Step::Disconnect`], which may outlast a deadline.
+    pub fn idle_tick(
+        &mut self,
+        io_waits: bool,
+        idle_until: Option<Instant>,
+        started: Instant,
+        now: Instant,
+    ) -> Tick {
         if io_waits {
             self.lifecycle.hurry();
         }
-        let (state, poll) = (self.lifecycle.state(), now + POLL_INTERVAL);
+        let state = self.lifecycle.state();
+        let poll = (idle_until.filter(|_| state == State::Live)).unwrap_or(now + POLL_INTERVAL);
         let deadline = self.lifecycle.next_deadline(started);
         Tick {
             enforce_deadlines: state != State::Live,

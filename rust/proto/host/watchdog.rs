@@ -13,8 +13,11 @@ use crate::time::{
 };
 use core::time::Duration;
 
-/// How often [`Watchdog::poll`] is to be called.
+/// How often [`Watchdog::poll`] is to be called, but see [`Watchdog::idle_until`].
 pub const POLL_INTERVAL: Duration = millis(250);
+
+/// How often it is called for an idle connection that has no keep-alive timeout.
+const LONGEST_IDLE: Duration = seconds(60);
 
 /// How long a busy path may be quiet before it is probed.
 const PROBE_AFTER: Duration = millis(500);
@@ -92,6 +95,12 @@ pub struct Watchdog {
     quiet_since: Instant,
     abandoned_since: Option<Instant>,
     silent: bool,
+    /// The latest reply on the admin queue since the last poll.
+    reply_at: Option<Instant>,
+    last_poll: Instant,
+    is_idle: bool,
+    /// How many polls in a row have found no I/O, with none between them.
+    idle_polls: u8,
 }
 
 impl Watchdog {
@@ -107,12 +116,45 @@ impl Watchdog {
             quiet_since: now,
             abandoned_since: None,
             silent: false,
+            reply_at: None,
+            last_poll: now,
+            is_idle: false,
+            idle_polls: 0,
         }
+    }
+
+    /// Whether the last poll found no I/O. From then on new I/O, a refused Keep Alive and a new
+    /// `timeout` must each be followed by [`woken`](Self::woken) and a poll, within
+    /// [`POLL_INTERVAL`].
+    pub fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    /// Reports that something has happened since the last poll.
+    pub fn woken(&mut self) {
+        self.idle_polls = 0;
+    }
+
+    /// When the next poll is due, if there is nothing to watch until then.
+    ///
+    /// It takes two idle polls, as I/O that begins during the first may not know to wake it.
+    pub fn idle_until(&self) -> Option<Instant> {
+        let due = match self.timeout.is_zero() {
+            true => self.last_poll + LONGEST_IDLE,
+            false => self.last_sent + self.timeout / 2,
+        };
+        let is_calm = self.idle_polls >= 2 && !self.silent && self.refused_since.is_none();
+        Some(due).filter(|due| is_calm && *due > self.last_poll)
     }
 
     /// Whether the path has ignored a probe and has sent nothing since.
     pub fn is_silent(&self) -> bool {
         self.silent
+    }
+
+    /// Reports a reply to any command other than I/O.
+    pub fn heard(&mut self, now: Instant) {
+        self.reply_at = Some(now);
     }
 
     /// Reports the reply to a Keep Alive.
@@ -129,12 +171,23 @@ impl Watchdog {
         io_timeout: Duration,
     ) -> Option<Alarm> {
         let heard = core::mem::replace(&mut self.received, activity.received) != activity.received;
+        let reply_at = self.reply_at.take();
         if heard {
-            self.last_heard = now;
+            // The last poll of an idle connection may be long ago.
+            let is_quiet = self.idle_until().is_some() && !activity.busy;
+            self.last_heard = reply_at.filter(|_| is_quiet).unwrap_or(now);
         }
         if heard || !activity.busy {
             self.quiet_since = now;
+        } else if self.is_idle {
+            let began = Instant(now.0.saturating_sub(POLL_INTERVAL));
+            self.quiet_since = self.quiet_since.max(began);
         }
+        (self.last_poll, self.is_idle) = (now, !activity.busy && !activity.abandoned);
+        self.idle_polls = match self.is_idle {
+            true => self.idle_polls.saturating_add(1),
+            false => 0,
+        };
         let (quiet, since_sent) = (now - self.quiet_since, now - self.last_sent);
         let ignored = self.awaiting_reply && since_sent >= PROBE_TIMEOUT;
         self.silent = !heard && (self.silent || (ignored && quiet >= PROBE_AFTER + PROBE_TIMEOUT));
@@ -212,6 +265,46 @@ mod tests {
             watch(false, None),
             (None, Some((7500, Alarm::KeepAliveUnanswered)))
         );
+    }
+
+    /// Polls only when that is due. The target answers Keep Alive until `dies_at`, and I/O begins
+    /// at `io_at`. Gives the polls before either, the time of silence and the time of failure.
+    fn watch_lazily(dies_at: u32, io_at: Option<u32>) -> (usize, Option<Instant>, Instant) {
+        let mut dog = Watchdog::new(millis(5000), Instant::default());
+        let (mut activity, mut now) = (Activity::default(), Instant::default());
+        let (mut polls, mut silent_at) = (0, None);
+        let mut io_at = io_at.map(|at| Instant(millis(at)));
+        loop {
+            let is_alive = now < Instant(millis(dies_at));
+            polls += usize::from(is_alive);
+            match dog.poll(now, activity, millis(30_000)) {
+                Some(Alarm::SendKeepAlive) if is_alive => {
+                    activity.received += 1;
+                    dog.heard(now);
+                    dog.answered(true);
+                }
+                Some(Alarm::SendKeepAlive) | None => {}
+                Some(_) => return (polls, silent_at, now),
+            }
+            silent_at = silent_at.or(dog.is_silent().then_some(now));
+            now = dog.idle_until().unwrap_or(now + POLL_INTERVAL);
+            if let Some(at) = io_at.take_if(|at| *at < now) {
+                dog.woken();
+                (activity.busy, now) = (true, at + POLL_INTERVAL);
+            }
+        }
+    }
+
+    #[test]
+    fn an_idle_path_is_polled_only_to_send_keep_alive() {
+        let failed_at = Instant(millis(97_500 + 7500));
+        assert_eq!(watch_lazily(100_000, None), (2 + 39, None, failed_at));
+    }
+
+    #[test]
+    fn silence_is_timed_from_the_io_that_ends_an_idle_spell() {
+        let (_, silent_at, _) = watch_lazily(1000, Some(1100));
+        assert_eq!(silent_at, Some(Instant(millis(1100 + 1250))));
     }
 
     #[test]

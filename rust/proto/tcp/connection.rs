@@ -188,6 +188,12 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         self.slots.used() - self.abandoned
     }
 
+    /// Whether the target has answered every command, abandoned ones included.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.slots.used() == 0
+    }
+
     /// How many abandoned reads the target has yet to answer.
     #[inline]
     pub fn abandoned(&self) -> u16 {

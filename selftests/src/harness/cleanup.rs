@@ -31,12 +31,19 @@ impl Baseline {
             "max_retries",
             "iopolicy",
         ];
-        let only_ours = ["fence_probes", "netns_fallback", "zero_copy_min"];
+        let only_ours = [
+            "fence_probes",
+            "gather_us",
+            "netns_fallback",
+            "softirq_budget",
+            "zero_copy_min",
+        ];
         let settings = parameters
             .iter()
             .chain(only_ours.iter().filter(|_| driver == Driver::Rust))
             .map(|name| driver.parameter(name))
             .chain((1..machine::cpus()).map(machine::cpu_switch))
+            .chain([netns::FLOW_TABLE.into()])
             .map(|path| sysfs::read(&path).map(|value| (path, value)))
             .collect::<Result<_>>()?;
         Ok(Self { settings })

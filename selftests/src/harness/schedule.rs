@@ -43,6 +43,7 @@ const REAL_CPUS: &[&str] = &[
     "abi::controller_attributes",
     "abi::option_values",
     "*::counts_are_exact",
+    "multipath::policy_queue_depth",
     "*::auth_every_queue",
     // These keep the CPU busy for a set time, which passes more slowly when it is virtual.
     "data::fio_*",
@@ -69,6 +70,7 @@ const LONG: &[&str] = &[
 const QUICK_ON_DEBUG: &[&str] = &[
     "data::small_pdus",
     "data::discard",
+    "data::gathering_meets_resets",
     "lifecycle::connect_and_disconnect",
     "lifecycle::connect_without_memory",
     "lifecycle::connection_lost_at_each_step",

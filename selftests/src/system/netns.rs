@@ -11,10 +11,12 @@ use std::thread;
 use anyhow::{anyhow, Result};
 use rustix::thread::{move_into_link_name_space, LinkNameSpaceType};
 
-use super::{command, sysfs};
+use super::{command, scratch, sysfs};
 
 const NAME: &str = "nvmeof-selftests";
 const HANDLE: &str = "/run/netns/nvmeof-selftests";
+/// The size of the table of RFS, which all namespaces share.
+pub(crate) const FLOW_TABLE: &str = "/proc/sys/net/core/rps_sock_flow_entries";
 
 pub(crate) struct NetNamespace(());
 
@@ -49,6 +51,40 @@ impl NetNamespace {
     pub(crate) fn limit_rate(&self, rate: &str) -> Result<()> {
         let shaper = format!("tbf rate {rate} burst 128k limit 16m");
         command::run(&format!("tc -n {NAME} qdisc add dev lo root {shaper}")).map(drop)
+    }
+
+    pub(crate) fn set_mtu(&self, bytes: usize) -> Result<()> {
+        command::run(&format!("ip -n {NAME} link set lo mtu {bytes}")).map(drop)
+    }
+
+    /// Turns RFS on.
+    pub(crate) fn steer_flows(&self) -> Result<()> {
+        const FLOWS: usize = 4096;
+        sysfs::write(FLOW_TABLE, FLOWS)?;
+        // Only `ip netns exec` mounts the namespace's sysfs.
+        let script = scratch::path("steer");
+        let file = "/sys/class/net/lo/queues/rx-0/rps_flow_cnt";
+        std::fs::write(&script, format!("echo {FLOWS} > {file}"))?;
+        command::run(&format!("ip netns exec {NAME} sh {}", script.display())).map(drop)
+    }
+
+    /// The counter that `nstat` calls `name`.
+    pub(crate) fn count(&self, name: &str) -> Result<u64> {
+        let read = |file| sysfs::read(format!("/proc/thread-self/net/{file}"));
+        let text = self.enter(|| Ok(format!("{}\n{}", read("snmp")?, read("netstat")?)))?;
+        // A line of names is followed by one of values, and both start with their group.
+        let lines: Vec<_> = text
+            .lines()
+            .filter_map(|line| line.split_once(": "))
+            .collect();
+        let value = lines.chunks_exact(2).find_map(|pair| {
+            let wanted = name.strip_prefix(pair[0].0)?;
+            let column = pair[0].1.split(' ').position(|each| each == wanted)?;
+            pair[1].1.split(' ').nth(column)
+        });
+        Ok(value
+            .ok_or_else(|| anyhow!("there is no {name}"))?
+            .parse()?)
     }
 
     /// Joins the namespace to the initial one by a cable with this number.

@@ -10,6 +10,23 @@ use super::sysfs;
 
 const INSTANCE: &str = "/sys/kernel/tracing/instances/nvmeof-selftests";
 
+/// Where an event was raised.
+pub(crate) struct Place {
+    pub(crate) cpu: usize,
+    pub(crate) in_softirq: bool,
+}
+
+impl Place {
+    /// From a line such as `fio-12 [001] ..s1. 3.5: event`.
+    fn of(line: &str) -> Option<Self> {
+        let (cpu, flags) = line.split_once(" [")?.1.split_once("] ")?;
+        Some(Self {
+            cpu: cpu.parse().ok()?,
+            in_softirq: flags.chars().nth(2)? == 's',
+        })
+    }
+}
+
 /// A trace buffer of the test's own. Events are named `system/event`.
 pub(crate) struct Tracer(());
 
@@ -27,6 +44,13 @@ impl Tracer {
         let switch =
             |event| sysfs::write(format!("{INSTANCE}/events/{event}/enable"), u8::from(on));
         events.iter().try_for_each(switch)
+    }
+
+    /// The places of the events so far whose lines have `text`.
+    pub(crate) fn places(&self, text: &str) -> Result<Vec<Place>> {
+        let trace = sysfs::read(format!("{INSTANCE}/trace"))?;
+        let place = |line| Place::of(line).with_context(|| format!("cannot parse {line:?}"));
+        (trace.lines().filter(|line| line.contains(text)).map(place)).collect()
     }
 
     /// What follows `start` in each line so far that has it.

@@ -166,7 +166,7 @@ impl Candidate for Choice<'_> {
     }
 
     fn in_flight(&self) -> u32 {
-        self.0.data().controller.in_flight()
+        self.0.data().controller.in_flight.estimate()
     }
 
     fn service_time(&self) -> u32 {

@@ -123,8 +123,8 @@ fn transfer_of(request: &Request) -> Transfer {
 
 #[inline]
 fn stop_metering(request: &mut Request, served: bool) {
-    let mut data = request.data();
-    if data.metering != Metering::None {
+    if request.data().metering != Metering::None {
+        let mut data = request.data();
         request
             .disk()
             .stop_metering(core::mem::take(&mut data.metering), served);

@@ -6,7 +6,8 @@ use super::{
     complete::fail_over,
     special,
     PathDriver,
-    Request, //
+    Request,
+    RequestData, //
 };
 use crate::{
     base::now,
@@ -55,6 +56,40 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
     }
 }
 
+#[inline(always)]
+fn start_metering(request: &mut Request) {
+    if let Some(metering) = request.disk().start_metering() {
+        request.set_data(RequestData {
+            metering,
+            ..request.data()
+        });
+    }
+}
+
+/// What [`prepare`] makes of a read or a write that needs nothing special. Other requests are left
+/// as they are.
+#[inline(always)]
+pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command> {
+    if request.is_passthrough()
+        || !request.disk().is_verified_on(epoch)
+        || request.data().retries.wait(now).is_some()
+        || request.has_refused_peer_pages()
+        || special::applies_to(request)
+    {
+        return None;
+    }
+    let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
+    let command = match request.operation() {
+        Operation::Read => Command::read(nsid, first, count),
+        Operation::Write { force_unit_access } => {
+            Command::write(nsid, first, count, force_unit_access)
+        }
+        _ => None,
+    }?;
+    start_metering(request);
+    Some(command)
+}
+
 /// Makes the command for a request that has reached a queue of the association `epoch`, or else
 /// disposes of the request.
 #[inline(always)]
@@ -64,8 +99,7 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
         fail_over(request);
         return None;
     }
-    let mut data = request.data();
-    if let Some(time) = data.retries.wait(now) {
+    if let Some(time) = request.data().retries.wait(now) {
         request.requeue(time);
         return None;
     }
@@ -83,10 +117,7 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
             return None;
         }
     };
-    if let Some(metering) = request.disk().start_metering() {
-        data.metering = metering;
-        request.set_data(data);
-    }
+    start_metering(&mut request);
     Some(Submission {
         command,
         length,

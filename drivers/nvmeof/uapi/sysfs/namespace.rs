@@ -117,7 +117,7 @@ const SELECTION: &[Attribute<Path>] = &[
         .only_if(|p| p.has_ana),
     Attribute::read_only(c"queue_depth", |p, out| {
         let counted = p.head.subsystem.policy() == Policy::QueueDepth;
-        show_or(out, counted.then(|| p.controller.in_flight()), "")
+        show_or(out, counted.then(|| p.controller.in_flight.total()), "")
     }),
     Attribute::read_only(c"numa_nodes", |p, out| {
         let is_chosen = || {

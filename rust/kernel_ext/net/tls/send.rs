@@ -164,10 +164,10 @@ impl<'a> Gather<'a> for Plaintext<'a> {
     #[inline]
     fn push_pages(&mut self, source: Source<'a>, range: Range<u32>, _lend: bool) {
         let end = self.length + range.len();
-        for piece in source.pieces(range) {
+        source.all_pieces(range, |piece| {
             let (length, offset) = (piece.bv_len as usize, piece.bv_offset as usize);
             // SAFETY: The page is valid during `'a`.
-            if unsafe { bindings::ext_sendpages_ok(piece.bv_page, length, offset) } {
+            if unsafe { bindings::ext_bvecs_sendpages_ok(&piece, 1) } {
                 self.push_piece(piece);
             } else {
                 // SAFETY: The piece is contiguous in the direct map and at least `count` bytes
@@ -177,10 +177,8 @@ impl<'a> Gather<'a> for Plaintext<'a> {
                     bindings::ext_memcpy(to.cast(), page.byte_add(offset), count);
                 });
             }
-            if self.full {
-                break;
-            }
-        }
+            !self.full
+        });
         self.full |= self.length != end;
     }
 }

@@ -133,6 +133,14 @@ impl SharedSocket {
         unsafe { bindings::ext_sk_busy_poll(self.sock()) };
     }
 
+    /// The CPU that handled the latest packet, if one has come.
+    pub fn incoming_cpu(&self) -> Option<u32> {
+        // SAFETY: The socket is valid.
+        unsafe { bindings::ext_sk_incoming_cpu(self.sock()) }
+            .try_into()
+            .ok()
+    }
+
     /// The address that the connection comes from.
     pub fn local_address(&self) -> Result<SocketAddress> {
         // SAFETY: The socket is valid.

@@ -205,7 +205,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         exchange.ok_or(Violation::UnknownCommand(id))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_header(
         &mut self,
         layout: Layout,

@@ -106,7 +106,7 @@ impl<O> Skipping<'_, O> {
         count
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes<'a, T>(&mut self, bytes: &[u8])
     where
         O: Output<'a, T>,
@@ -120,7 +120,7 @@ impl<O> Skipping<'_, O> {
         self.out.bytes(bytes.get(skipped as usize..).unwrap_or(&[]));
     }
 
-    #[inline]
+    #[inline(always)]
     fn header<'a, T>(&mut self, header: &[u8], settings: &Settings)
     where
         O: Output<'a, T>,
@@ -148,6 +148,12 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     #[inline]
     pub fn has_output(&self) -> bool {
         !self.send_lists.is_empty()
+    }
+
+    /// Whether there is more to send than whole commands of normal and low priority.
+    #[inline]
+    pub fn has_urgent_output(&self) -> bool {
+        self.partial.is_some() || !self.send_lists.has_nothing_urgent()
     }
 
     /// Whether `visit` holds for all commands in the send lists, which it sees in sending order.

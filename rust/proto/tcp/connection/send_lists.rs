@@ -77,6 +77,13 @@ impl SendLists {
         self.occupied == 0
     }
 
+    /// Whether only commands of normal and low priority are waiting.
+    #[inline]
+    pub(super) fn has_nothing_urgent(&self) -> bool {
+        let commands = |priority| SendListId::new(priority, false).bit();
+        self.occupied & !(commands(Priority::Normal) | commands(Priority::Low)) == 0
+    }
+
     /// The first command of each send list, in sending order.
     #[inline]
     pub(super) fn heads(&self) -> impl Iterator<Item = u16> + use<'_> {

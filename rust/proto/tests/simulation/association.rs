@@ -22,7 +22,7 @@ use nvmeof_proto::{
         recovery::{is_live, ConnectError, NO_EPOCH},
         retry::{Action, Attempt, Effect},
         scan,
-        watchdog::{Activity, Watchdog},
+        watchdog::{Activity, Watchdog, POLL_INTERVAL},
     },
     slots::{Slot, Slots},
     status::Status,
@@ -85,6 +85,8 @@ pub(crate) struct Association {
     /// The target has reset the connection.
     broken: bool,
     pub(crate) watchdog: Option<Watchdog>,
+    /// Whether the next poll of the watchdog may have been put off.
+    pub(crate) is_idle: bool,
     pub(crate) fence: Fence<Vec<Request>>,
     pub(crate) in_flight: u32,
     /// Requests that wait in the block layer, as those in flight have every tag.
@@ -112,6 +114,7 @@ impl Association {
             aborting: None,
             broken: false,
             watchdog: None,
+            is_idle: false,
             fence: Fence::default(),
             in_flight: 0,
             without_tag: Vec::new(),
@@ -120,6 +123,12 @@ impl Association {
             abandoned: 0,
             io_closed: false,
         }
+    }
+
+    /// The monitor also stands in for the timers of commands, so it cannot wait while one runs.
+    pub(crate) fn idle_until(&self) -> Option<Instant> {
+        let is_timing = self.slots.iter().any(|entry| entry.deadline.is_some());
+        (self.watchdog.as_ref()?.idle_until()).filter(|_| !is_timing && !self.failed)
     }
 
     pub(crate) fn activity(&self) -> Activity {
@@ -199,7 +208,18 @@ impl World {
         }
     }
 
+    fn wake_watchdog(&mut self, session: usize) {
+        let association = &mut self.associations[session];
+        if mem::take(&mut association.is_idle) {
+            let path = association.path;
+            (self.agenda).start(self.now + POLL_INTERVAL, Work::Monitor { path });
+        }
+    }
+
     pub(crate) fn send(&mut self, session: usize, order: Order, job: Job, limit: Option<Duration>) {
+        if limit.is_some() {
+            self.wake_watchdog(session);
+        }
         let entry = Entry {
             job,
             sent: self.now,
@@ -274,6 +294,10 @@ impl World {
             return;
         }
         association.received += 1;
+        // The driver reports no I/O reply, which makes no difference: I/O has woken the watchdog.
+        if let Some(watchdog) = &mut association.watchdog {
+            watchdog.heard(self.now);
+        }
         let (path, io_closed) = (association.path, association.io_closed);
         self.referee.progress[path].last_heard = self.now;
         match answer {
@@ -302,7 +326,12 @@ impl World {
                 .aborting
                 .iter_mut()
                 .for_each(|abort| abort.1 = true),
-            Job::KeepAlive => association.watchdog.as_mut().unwrap().answered(success),
+            Job::KeepAlive => {
+                association.watchdog.as_mut().unwrap().answered(success);
+                if !success {
+                    self.wake_watchdog(session);
+                }
+            }
             Job::Abandoned => association.abandoned -= 1,
             Job::Io(request) => {
                 association.in_flight -= 1;

@@ -94,6 +94,7 @@ impl World {
                 None => break,
                 Some(Step::Connect { epoch, .. }) => self.attempt(path, epoch),
                 Some(Step::Disconnect(closing)) => {
+                    self.start(Work::Monitor { path });
                     self.begin_close(path, closing);
                     self.go_on_closing(path);
                 }
@@ -247,8 +248,12 @@ impl World {
         self.watch(path);
         let controller = &mut self.controllers[path];
         let io_waits = controller.namespace.path.is_some() && !self.head.waiting.is_empty();
+        let association = controller
+            .association
+            .map(|session| &self.associations[session]);
+        let idle_until = association.and_then(Association::idle_until);
         let recovery = &mut controller.recovery;
-        let tick = recovery.tick(io_waits, self.now, self.now);
+        let tick = recovery.idle_tick(io_waits, idle_until, self.now, self.now);
         if tick.enforce_deadlines {
             let deadlines = recovery.enforce_deadlines(self.now);
             self.meet_deadlines(path, deadlines);
@@ -285,8 +290,12 @@ impl World {
         let Some(watchdog) = &mut association.watchdog else {
             return;
         };
+        if !association.is_idle {
+            watchdog.woken();
+        }
         let alarm = watchdog.poll(self.now, activity, self.plan.command_timeout);
         let silent = watchdog.is_silent();
+        association.is_idle = watchdog.is_idle();
         match alarm {
             None => {}
             Some(Alarm::SendKeepAlive) if self.suffers(Sabotage::NoKeepAlive) => {}

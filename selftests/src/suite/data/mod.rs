@@ -3,7 +3,9 @@
 //! Bytes arrive where they should, when nothing goes wrong.
 
 mod commands;
+mod cpus;
 mod layout;
+mod packets;
 mod priorities;
 mod transfers;
 mod workloads;
@@ -18,4 +20,6 @@ pub(super) fn register(tests: &mut Registry) {
     layout::register(tests);
     workloads::register(tests);
     priorities::register(tests);
+    packets::register(tests);
+    cpus::register(tests);
 }

@@ -2,6 +2,7 @@
 
 //! Controllers and the module come and go.
 
+mod idle;
 mod no_memory;
 mod reconnect;
 mod teardown;
@@ -11,4 +12,5 @@ use crate::harness::Registry;
 pub(super) fn register(tests: &mut Registry) {
     teardown::register(tests);
     reconnect::register(tests);
+    idle::register(tests);
 }

@@ -42,6 +42,7 @@ fn round_robin(setup: Setup) -> Result<()> {
 
 fn queue_depth(setup: Setup) -> Result<()> {
     let connected = connect(setup, "queue-depth")?;
+    machine::pin_to(0)?;
     let held = HeldCommand::set(&connected.target.hooks(), is_probe_write);
     let write = connected.disk.start_write(PROBE, &[0; 4 * KIB]);
     let request = held.caught()?;
@@ -51,6 +52,9 @@ fn queue_depth(setup: Setup) -> Result<()> {
         .directory
         .join("queue_depth");
     sysfs::expect(&depth, 1)?;
+    // Another CPU takes up to 10 ms to learn of the write.
+    machine::pin_to(machine::cpus() - 1)?;
+    sleep(millis(20));
     let spread = connected.spread_of_reads(10)?;
     ensure!(
         spread[busy] == 0,

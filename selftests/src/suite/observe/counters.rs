@@ -2,7 +2,7 @@
 
 //! The counters and histograms in debugfs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,6 +14,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("counts_are_exact", counts_are_exact);
     tests.ours("failures_are_counted", failures_are_counted);
     tests.ours("latency_is_measured", latency_is_measured);
+    tests.tcp("flows_are_shown", flows_are_shown).cpus(2);
     tests.tcp("batches_share_a_send", batches_share_a_send);
     tests
         .ours("reading_through_resets", reading_through_resets)
@@ -76,6 +77,48 @@ impl Sums {
         }
         Ok(())
     }
+}
+
+/// One counter of a controller's I/O queues.
+pub(crate) fn counter(controller: Controller, key: &str) -> Result<u64> {
+    Ok(Sums::counters(controller)?.get(key))
+}
+
+/// Each connection is told apart by its port, and each CPU has one I/O queue.
+fn flows_are_shown(setup: Setup) -> Result<()> {
+    let connected = connect_quiet(TestTarget::new(setup, 1)?, "")?;
+    let text = sysfs::read(debugfs(connected.a(), "flows"))?;
+    let flows: Vec<_> = text.lines().map(fields).collect();
+    connected.a().expect("queue_count", flows.len())?;
+    let (sockets, target) = (sysfs::read("/proc/net/tcp")?, connected.target.address(0));
+    let (mut ports, mut cpus) = (BTreeSet::new(), Vec::new());
+    for flow in &flows {
+        let field = |key| flow.get(key).with_context(|| format!("no {key} in {text}"));
+        let port: u16 = field("src_port")?.parse()?;
+        let socket = format!(":{port:04X} 0100007F:{:04X} 01 ", target.port());
+        ensure!(sockets.contains(&socket), "no socket is that of {flow:?}");
+        ensure!(
+            *field("src_addr")? == "127.0.0.1" && ports.insert(port),
+            "{text}"
+        );
+        ensure!(
+            field("receiving_cpu")?.parse::<usize>()? < machine::cpus(),
+            "{text}"
+        );
+        for cpu in flow
+            .get("cpus")
+            .into_iter()
+            .flat_map(|list| list.split(','))
+        {
+            cpus.push(cpu.parse::<usize>()?);
+        }
+    }
+    cpus.sort_unstable();
+    ensure!(
+        cpus.into_iter().eq(0..machine::cpus()),
+        "wrong CPUs in {text}"
+    );
+    Ok(())
 }
 
 fn counts_are_exact(setup: Setup) -> Result<()> {

@@ -9,6 +9,8 @@ mod tracing;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub(super) use counters::counter;
+
 use super::prelude::*;
 
 pub(super) fn register(tests: &mut Registry) {
