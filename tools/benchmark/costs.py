@@ -41,10 +41,11 @@ def _behaviour(row: plan.Row) -> tuple[str, ...]:
     """The options of the target that serves `row`.
 
     A native target is so much faster than the guest that the size of a batch of replies would be
-    an accident of the host's load, so it answers once a batch of commands has come.
+    an accident of the host's load, so it answers once a batch of commands has come. Commands that
+    are submitted singly it answers as they come, together if they come together.
     """
     # Only a partition scan sends less than a batch.
-    gather = ("--gather", str(row.batch), "--gather-timeout", "250ms")
+    gather = ("--gather", str(row.batch), "--gather-timeout", "250ms") * (row.batch > 1)
     return (*gather, *("--tls-key", TLS_KEY) * row.tls, *("--trickle", TRICKLE) * row.trickles)
 
 

@@ -4,8 +4,9 @@
 from collections.abc import Mapping
 
 from testbed import buildroot, cache, kernels
+from testbed.report import say
 
-from . import costs, isolation, plan, plot, rig, scale, tables
+from . import costs, idle, isolation, plan, plot, rig, scale, steering, tables
 from .cells import Cells
 from .link import Link
 from .output import Report, Work
@@ -69,6 +70,23 @@ def _isolation(report: Report, selection: Selection) -> None:
     report.panels.append(plot.Panel(title, groups))
 
 
+def _layouts(report: Report, selection: Selection, link: Link, repeats: int) -> None:
+    if link.kind != "tap":
+        say("leaving out the run with several CPUs, whose network device needs a tap")
+        return
+    results = steering.measure_layouts(selection.layouts, link, repeats)
+    report.add_samples("cpus", results)
+    caption = f"Per 4 KiB read, with a reader at depth {steering.DEPTH} on each of "
+    report.add_table(f"{caption}{plan.LAYOUT_CPUS} CPUs:", tables.layouts(results))
+
+
+def _idle(report: Report, selection: Selection) -> None:
+    cells = idle.measure(selection.idle)
+    report.document[plan.IDLE] = {who.name: cell.as_json() for who, cell in cells.items()}
+    caption = f"Context switches a second for each of {idle.CONTROLLERS} idle controllers:"
+    report.add_table(caption, tables.idle(cells))
+
+
 def _scale(report: Report, selection: Selection, link: Link, profile: int | None) -> None:
     results = scale.measure_scale(selection.scale, link)
     _show_profiles(results, "for each", profile)
@@ -99,6 +117,12 @@ def run(
         report.save()
     if selection.mixes:
         _isolation(report, selection)
+        report.save()
+    if selection.layouts:
+        _layouts(report, selection, link, repeats)
+        report.save()
+    if selection.idle:
+        _idle(report, selection)
         report.save()
     if selection.scale:
         _scale(report, selection, link, profile)

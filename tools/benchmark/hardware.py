@@ -58,8 +58,9 @@ def _objection(work: plan.Row | plan.Mix, settings: Settings) -> str | None:
 
 def narrow(selection: Selection, settings: Settings, named: Collection[str]) -> Selection:
     """Leave out what cannot run here, or refuse it if it was asked for by name."""
-    if plan.SCALE in named:
-        raise Failure(f"cannot run {plan.SCALE}: it is for emulation")
+    for name in (plan.SCALE, plan.IDLE, "cpus", *plan.GROUPS["cpus"]):
+        if name in named:
+            raise Failure(f"cannot run {name}: it is for emulation")
 
     def field(work: plan.Row | plan.Mix, entrants: list[plan.Contender]) -> list[plan.Contender]:
         objection = _objection(work, settings)

@@ -13,7 +13,7 @@ from testbed.report import Failure, say
 from . import plan, plot, scale
 from .cells import Cells
 
-Work = TypeVar("Work", plan.Row, plan.Mix, scale.Step)
+Work = TypeVar("Work", plan.Row, plan.Mix, plan.Layout, scale.Step)
 
 
 class Report:

@@ -107,6 +107,26 @@ MIXES = (
 P99_GOAL = 0.20
 THROUGHPUT_GOAL = 0.90
 
+
+@dataclass(frozen=True)
+class Layout:
+    """A reader on each of `LAYOUT_CPUS`, and how their replies find them."""
+
+    name: str
+    device_queues: int
+    rfs: bool = False
+    connect_options: tuple[str, ...] = ()
+
+
+LAYOUT_CPUS = 4
+LAYOUTS = (
+    Layout("cpus-nic-4", 4),
+    Layout("cpus-nic-2", 2),
+    Layout("cpus-nic-2-rfs", 2, rfs=True),
+    Layout("cpus-nic-2-queues-2", 2, connect_options=("nr_io_queues=2",)),
+)
+
+IDLE = "idle"
 SCALE = "scale"
 # The most that one of ten times as many objects may cost, for growth to count as linear.
 GROWTH_GOAL = 1.25
@@ -115,7 +135,8 @@ GROUPS = {
     "tcp": [row.name for row in ROWS if row.transport == "tcp"],
     "rdma": [row.name for row in ROWS if row.transport == "rdma"],
     "isolation": [mix.name for mix in MIXES],
-    "all": [*(row.name for row in ROWS), *(mix.name for mix in MIXES), SCALE],
+    "cpus": [layout.name for layout in LAYOUTS],
+    "all": [*(work.name for works in (ROWS, MIXES, LAYOUTS) for work in works), IDLE, SCALE],
 }
 
 
@@ -153,13 +174,16 @@ RUST = Contender("rust", "rust", ("nvme_core", "nvmeof"))
 CONTENDERS = (FLOOR, C_DEFAULT, C_TUNED, C_UNBOUND, C_DEADLINE, C_READ_QUEUES, RUST)
 
 
-def can_matter(contender: Contender, work: Row | Mix) -> bool:
+def can_matter(contender: Contender, work: Row | Mix | Layout) -> bool:
     """Whether `contender` takes part in `work` when the user names no contenders."""
+    if isinstance(work, Layout):
+        return contender in (C_DEFAULT, C_UNBOUND, RUST)
     if isinstance(work, Mix):
         has_classes = work.priority != "best-effort"
         return contender in (C_DEFAULT, C_READ_QUEUES, RUST, *(C_DEADLINE,) * has_classes)
     if contender == FLOOR:
-        return not work.file_system
+        # null_blk has no room for a large I/O, so io_uring would issue that twice.
+        return not work.file_system and work.size <= 4 * KIB
     if contender == C_UNBOUND:
         return work.transport == "tcp"
     if contender == C_DEADLINE:

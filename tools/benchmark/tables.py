@@ -3,8 +3,8 @@
 
 from collections.abc import Sequence
 
-from . import plan, scale
-from .cells import Cell, Mixes, Results, best_c, ratio
+from . import plan, scale, steering
+from .cells import Cell, Cells, Mixes, Results, best_c, ratio
 
 DETAILS = {
     "packets_sent": "Packets out",
@@ -119,6 +119,23 @@ def isolation(mixes: Mixes, judged: bool = True) -> str:
                 ]
             )
     return _markdown(lines, 2)
+
+
+def layouts(results: steering.Layouts) -> str:
+    figures = ("remote_wake_ups", "remote_completions", "ipis")
+    lines = [["Layout", "Contender", "Instructions", "Remote wake-ups", "Remote ends", "IPIs"]]
+    for layout, cells in results.items():
+        for who, cell in cells.items():
+            counts = (_median(cell, figure, 2) for figure in figures)
+            lines.append([f"`{layout.name}`", f"`{who.name}`", _with_spread(cell), *counts])
+    return _markdown(lines, 2)
+
+
+def idle(cells: Cells) -> str:
+    default, rust = cells.get(plan.C_DEFAULT), cells.get(plan.RUST)
+    line = [_median(cell, "context_switches", 2) for cell in (default, rust)]
+    line.append(_number(ratio(rust, default, "context_switches")))
+    return _markdown([["C", "Rust", "Rust / C"], line], 0)
 
 
 def growth(results: scale.Scale) -> str:

@@ -4,7 +4,7 @@
 import unittest
 from collections import Counter
 
-from benchmark import cycles, jobs, plan, scale
+from benchmark import cycles, jobs, plan, scale, steering
 from benchmark.measure import Counts, Symbols
 from testbed.report import Failure
 
@@ -47,6 +47,21 @@ class CountsTest(unittest.TestCase):
             "    cpu: 0\n      count:    3\n      high:     9\n    cpu: 1\n      count:    7\n"
         )
         self.assertEqual(scale.kernel_kib(memory), 300)
+
+    def test_crossings_compare_cpus(self) -> None:
+        trace = """
+ a-1 [000] ..... 1.0: block_rq_issue: 0,0 RS 4096 () 8 + 8 none,0,0 [a]
+ a-1 [001] ..... 1.0: block_rq_issue: 0,0 RS 4096 () 16 + 8 none,0,0 [a]
+ b-0 [001] ..s1. 2.0: block_rq_complete: 0,0 RS () 8 + 8 none,0,0 [0]
+ b-0 [001] ..s1. 2.0: block_rq_complete: 0,0 RS () 16 + 8 none,0,0 [0]
+ b-0 [001] ..s1. 2.0: block_rq_complete: 0,0 RS () 24 + 8 none,0,0 [0]
+ b-0 [001] d.s2. 2.0: sched_waking: comm=a pid=1 prio=120 target_cpu=000
+ b-0 [001] d.s2. 2.0: sched_waking: comm=c pid=2 prio=120 target_cpu=001
+"""
+        wanted = {"ios": 2, "remote_completions": 1, "remote_wake_ups": 1}
+        self.assertEqual(dict(steering.crossings(trace)), wanted)
+        interrupts = "LOC: 9 9 Local\nRES:   1   2   Rescheduling\n CAL: 30 40  Function call"
+        self.assertEqual(steering.ipis(interrupts), 73)
 
     def test_a_mix_adds_up_its_writers(self) -> None:
         percentiles = {"50.000000": 1000, "99.000000": 2500, "99.900000": 9000}

@@ -28,6 +28,7 @@ class SelectionTest(unittest.TestCase):
     def test_both_drivers_do_everything_by_default(self) -> None:
         selection = select(["all"], None)
         fields = [*selection.rows.values(), *selection.mixes.values(), selection.scale]
+        fields += [*selection.layouts.values(), selection.idle]
         self.assertEqual(len(fields), len(plan.GROUPS["all"]))
         for field in fields:
             self.assertLessEqual({plan.C_DEFAULT, plan.RUST}, {*field})
