@@ -267,8 +267,8 @@ impl Association {
 
     /// Ends the wait for [`idle_until`](Self::idle_until), if one may have begun. Any context.
     #[inline]
-    fn wake_watchdog(&self, delay: Duration) {
-        if self.keep_alive.wake() {
+    fn wake_watchdog(&self) {
+        if let Some(delay) = self.keep_alive.wake() {
             self.listener.as_arc_borrow().watch_in(delay);
         }
     }

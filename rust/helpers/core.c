@@ -9,6 +9,7 @@
 #include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
+#include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <linux/string.h>
 #include <linux/topology.h>
@@ -49,6 +50,11 @@ struct workqueue_struct *ext_alloc_workqueue(const char *name, unsigned int flag
 bool ext_fatal_signal_pending(void)
 {
 	return fatal_signal_pending(current);
+}
+
+bool ext_current_is_rt_or_dl(void)
+{
+	return rt_or_dl_task(current);
 }
 
 void ext_ida_init(struct ida *ida)

@@ -157,20 +157,21 @@ int ext_sg_from_bvecs(struct sk_buff *skb, struct iov_iter *from, size_t length)
 		size_t start = bv->bv_offset + skip;
 		struct page *page = bv->bv_page + start / PAGE_SIZE;
 		struct page *head = compound_head(page);
-		size_t offset = (page - head) * PAGE_SIZE + offset_in_page(start);
-		size_t size = min3(left, bv->bv_len - skip, page_size(head) - offset);
+		size_t offset = offset_in_page(start), in_folio = (page - head) * PAGE_SIZE + offset;
+		size_t size = min3(left, bv->bv_len - skip, page_size(head) - in_folio);
 		skb_frag_t *last = frags ? &shinfo->frags[frags - 1] : NULL;
 
-		if (last && skb_frag_page(last) == head &&
-		    skb_frag_off(last) + skb_frag_size(last) == offset) {
+		if (last && in_folio &&
+		    skb_frag_phys(last) + skb_frag_size(last) == page_to_phys(page) + offset) {
 			skb_frag_size_add(last, size);
 		} else if (frags < MAX_SKB_FRAGS) {
 			page_ref_inc(head);
-			__skb_fill_page_desc_noacc(shinfo, frags++, head, offset, size);
+			/* Not from @head: a fragment's offset cannot span a 16 GiB folio. */
+			__skb_fill_page_desc_noacc(shinfo, frags++, page, offset, size);
 		} else {
 			break;
 		}
-		skb->truesize += PAGE_ALIGN(offset_in_page(offset) + size);
+		skb->truesize += PAGE_ALIGN(offset + size);
 		left -= size;
 		skip += size;
 		if (skip == bv->bv_len) {
@@ -269,6 +270,12 @@ void ext_sock_prepare_for_reclaim(struct sock *sk)
 	sk->sk_allocation = GFP_ATOMIC;
 	sk->sk_use_task_frag = false;
 	sk_set_memalloc(sk);
+}
+
+/* Otherwise tcp_check_urg() may take a byte out of the stream. */
+void ext_sock_keep_urgent_inline(struct sock *sk)
+{
+	sock_set_flag(sk, SOCK_URGINLINE);
 }
 
 void ext_sock_set_tos(struct sock *sk, u8 tos)

@@ -108,6 +108,13 @@ pub(crate) fn display_c_text(
     f.write_str(text.to_str().map_err(|_| fmt::Error)?)
 }
 
+/// Whether the current task is of a real-time class, and so can keep workers off its CPU.
+#[inline]
+pub fn is_real_time() -> bool {
+    // SAFETY: The helper has no preconditions.
+    unsafe { bindings::ext_current_is_rt_or_dl() }
+}
+
 /// Whether the current task has `CAP_SYS_ADMIN`.
 pub fn is_administrator() -> bool {
     // SAFETY: The argument is a valid capability.

@@ -129,10 +129,14 @@ impl KeepAlive {
         self.watchdog.lock().as_ref()?.idle_until()
     }
 
-    /// Tells whether the next poll may have been put off. Any context.
+    /// Gives the time until the next poll, if that may have been put off. Any context.
     #[inline]
-    pub(super) fn wake(&self) -> bool {
-        self.is_idle.load(Relaxed) && self.is_idle.xchg(false, Relaxed)
+    pub(super) fn wake(&self) -> Option<Duration> {
+        if !self.is_idle.load(Relaxed) || !self.is_idle.xchg(false, Relaxed) {
+            return None;
+        }
+        let now = now();
+        Some(self.watchdog.lock().as_ref()?.poll_after(now) - now)
     }
 
     /// Notes the completion of any command other than a request. Any context.
@@ -174,7 +178,7 @@ impl KeepAlive {
             if let Some(watchdog) = &mut *self.watchdog.lock() {
                 watchdog.timeout = time;
             }
-            association.wake_watchdog(Duration::ZERO);
+            association.wake_watchdog();
         };
         let expected = KeepAliveBounds::new(secs, None, info.keep_alive_granularity_ms);
         let before = association

@@ -50,7 +50,6 @@ use nvmeof_proto::{
             RetryRules, //
         },
         suspects::Repeat,
-        watchdog::POLL_INTERVAL,
     },
 };
 
@@ -83,7 +82,7 @@ impl Core for Association {
             (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
                 self.keep_alive.answered(reply);
                 if !reply.status.is_success() {
-                    self.wake_watchdog(POLL_INTERVAL);
+                    self.wake_watchdog();
                 }
             }
             (PendingCommand::AsyncEvent, Outcome::Answered(reply)) => EventWork::queue(self, reply),
@@ -114,7 +113,7 @@ impl AssociationOps for Association {
     }
 
     fn has_io(&self) {
-        self.wake_watchdog(POLL_INTERVAL);
+        self.wake_watchdog();
     }
 
     fn has_ana(&self) -> bool {

@@ -60,15 +60,21 @@ impl InFlight {
         counts.fold(0, u32::saturating_add)
     }
 
-    /// As [`total`](Self::total), but the share of the other CPUs may be [`REFRESH_MILLIS`] old.
-    pub(super) fn estimate(&self) -> u32 {
+    /// The part of it that this CPU has submitted.
+    #[inline]
+    pub(super) fn local(&self) -> u32 {
+        self.0.local().1.own.load(Relaxed)
+    }
+
+    /// The rest, as of up to [`REFRESH_MILLIS`] ago.
+    pub(super) fn elsewhere(&self) -> u32 {
         let ((_, share), now) = (self.0.local(), jiffies_in_millis());
-        let own = share.own.load(Relaxed);
         if now.wrapping_sub(share.refreshed_at.load(Relaxed)) >= REFRESH_MILLIS {
+            let others = self.total().saturating_sub(share.own.load(Relaxed));
             share.refreshed_at.store(now, Relaxed);
-            (share.others).store(self.total().saturating_sub(own), Relaxed);
+            share.others.store(others, Relaxed);
         }
-        own.saturating_add(share.others.load(Relaxed))
+        share.others.load(Relaxed)
     }
 }
 

@@ -43,7 +43,10 @@ use kernel_ext::{
         Request, //
     },
     net::Incoming,
-    system::crc32c, //
+    system::{
+        crc32c,
+        is_real_time, //
+    },
 };
 use nvmeof_proto::{
     command::Outcome,
@@ -305,9 +308,11 @@ impl<C: Core> Engine<C> {
         state: &mut State<C, O>,
         requests: Batch<'_, C::Driver>,
     ) -> bool {
-        let (before, mut is_polled, mut is_urgent) = (state.connection.jobs(), false, false);
+        // Nothing may be left to a worker on the CPU of a task that might not give it up.
+        let mut keeps_cpu = is_real_time();
+        let (before, mut is_urgent) = (state.connection.jobs(), false);
         for mut request in requests {
-            is_polled |= request.is_polled();
+            keeps_cpu |= request.is_polled();
             is_urgent |= request.is_urgent();
             let Some(command) = self.core.prepare_plain(&mut request) else {
                 self.enqueue_other(state, request);
@@ -323,15 +328,14 @@ impl<C: Core> Engine<C> {
             }
         }
         state.held.queued(state.connection.jobs() - before);
-        // A poller may never give up its CPU.
-        let cpu = if is_polled {
+        let cpu = if keeps_cpu {
             NO_CPU
         } else {
             CpuId::current().as_u32()
         };
         self.cpu.store(cpu, Relaxed);
         self.publish(state);
-        is_polled || is_urgent
+        keeps_cpu || is_urgent
     }
 
     #[inline(never)]

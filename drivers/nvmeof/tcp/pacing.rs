@@ -10,7 +10,8 @@ use crate::transport::Core;
 use kernel::page::PAGE_SIZE;
 use kernel_ext::{
     net::Socket,
-    nvme::params, //
+    nvme::params,
+    system::is_real_time, //
 };
 
 /// Less would make packets too small for segmentation offload to pay.
@@ -21,7 +22,10 @@ impl<C: Core, O> State<C, O> {
     /// next CapsuleCmd will wait behind, or 0 if few.
     #[inline]
     pub(super) fn before_submitting(&mut self, socket: &Socket<'_>) {
-        socket.record_flow();
+        // Softirq wakes the worker on its own CPU, where a real-time task could starve it.
+        if !is_real_time() {
+            socket.record_flow();
+        }
         let unsent = Some(socket.unsent()).filter(|unsent| *unsent >= MIN_ALLOWANCE / 2);
         self.connection.set_backlog(unsent.unwrap_or(0));
     }

@@ -35,6 +35,7 @@ pub(super) unsafe fn prepare(sock: *mut bindings::sock) {
     // SAFETY: The caller vouches for the socket.
     unsafe {
         bindings::ext_sock_prepare_for_reclaim(sock);
+        bindings::ext_sock_keep_urgent_inline(sock);
         bindings::tcp_sock_set_nodelay(sock);
         // Closing must not go on sending what was queued.
         bindings::sock_no_linger(sock);

@@ -77,7 +77,7 @@ impl Policy {
         }
         let cost = |path: &P| match self {
             Self::Numa | Self::RoundRobin => (path.distance(), path.troubled_at()),
-            Self::QueueDepth => (path.in_flight(), 0),
+            Self::QueueDepth => (path.in_flight(), path.in_flight_elsewhere().into()),
             Self::Latency => (path.service_time(), 0),
         };
         let mut best: Option<(Rank, P)> = None;
@@ -126,8 +126,13 @@ pub trait Candidate {
     fn rank(&self) -> Option<Rank>;
     /// The NUMA distance from the submitting CPU.
     fn distance(&self) -> u32;
-    /// How much I/O is outstanding on the path's controller.
+    /// How much I/O is outstanding on the path's controller, as far as that is known exactly.
     fn in_flight(&self) -> u32;
+    /// The rest, which may be stale. It only breaks ties: if every CPU made up for the same stale
+    /// imbalance, they would all swing from one path to the other together.
+    fn in_flight_elsewhere(&self) -> u32 {
+        0
+    }
     /// See [`average_service_time`].
     fn service_time(&self) -> u32;
     /// See [`Published::troubled_at`](super::path::Published::troubled_at).
@@ -315,6 +320,33 @@ mod tests {
         assert_eq!(shares(Policy::QueueDepth), [0, 0, 0, 640]);
         assert_eq!(shares(Policy::RoundRobin), [0, 0, 320, 320]);
         assert_eq!(shares(Policy::Latency), [0, 0, 10, 630]);
+    }
+
+    #[test]
+    fn a_stale_count_only_breaks_ties() {
+        /// The I/O of this CPU, and that of the others.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        struct Load(u32, u32);
+        impl Candidate for Load {
+            fn rank(&self) -> Option<Rank> {
+                Some(Rank::Optimized)
+            }
+            fn distance(&self) -> u32 {
+                0
+            }
+            fn in_flight(&self) -> u32 {
+                self.0
+            }
+            fn in_flight_elsewhere(&self) -> u32 {
+                self.1
+            }
+            fn service_time(&self) -> u32 {
+                0
+            }
+        }
+        let select = |paths: [Load; 2]| Policy::QueueDepth.select(paths.into_iter(), || 0);
+        assert_eq!(select([Load(2, 0), Load(1, 96)]), Some(Load(1, 96)));
+        assert_eq!(select([Load(0, 3), Load(0, 2)]), Some(Load(0, 2)));
     }
 
     #[test]

@@ -11,7 +11,10 @@ use crate::time::{
     seconds,
     Instant, //
 };
-use core::time::Duration;
+use core::{
+    mem,
+    time::Duration, //
+};
 
 /// How often [`Watchdog::poll`] is to be called, but see [`Watchdog::idle_until`].
 pub const POLL_INTERVAL: Duration = millis(250);
@@ -95,8 +98,8 @@ pub struct Watchdog {
     quiet_since: Instant,
     abandoned_since: Option<Instant>,
     silent: bool,
-    /// The latest reply on the admin queue since the last poll.
-    reply_at: Option<Instant>,
+    /// How many replies have been [heard](Self::heard) since the last poll, and when the latest.
+    replies: (u32, Instant),
     last_poll: Instant,
     is_idle: bool,
     /// How many polls in a row have found no I/O, with none between them.
@@ -116,7 +119,7 @@ impl Watchdog {
             quiet_since: now,
             abandoned_since: None,
             silent: false,
-            reply_at: None,
+            replies: (0, now),
             last_poll: now,
             is_idle: false,
             idle_polls: 0,
@@ -124,10 +127,22 @@ impl Watchdog {
     }
 
     /// Whether the last poll found no I/O. From then on new I/O, a refused Keep Alive and a new
-    /// `timeout` must each be followed by [`woken`](Self::woken) and a poll, within
-    /// [`POLL_INTERVAL`].
+    /// `timeout` must each be followed by [`woken`](Self::woken) and a poll, at
+    /// [`poll_after`](Self::poll_after).
     pub fn is_idle(&self) -> bool {
         self.is_idle
+    }
+
+    /// When to poll after an event at `now`. It must not put off a Keep Alive.
+    pub fn poll_after(&self, now: Instant) -> Instant {
+        (now + POLL_INTERVAL).min(self.next_keep_alive().max(now))
+    }
+
+    fn next_keep_alive(&self) -> Instant {
+        match self.timeout.is_zero() {
+            true => self.last_poll + LONGEST_IDLE,
+            false => self.last_sent + self.timeout / 2,
+        }
     }
 
     /// Reports that something has happened since the last poll.
@@ -139,12 +154,8 @@ impl Watchdog {
     ///
     /// It takes two idle polls, as I/O that begins during the first may not know to wake it.
     pub fn idle_until(&self) -> Option<Instant> {
-        let due = match self.timeout.is_zero() {
-            true => self.last_poll + LONGEST_IDLE,
-            false => self.last_sent + self.timeout / 2,
-        };
         let is_calm = self.idle_polls >= 2 && !self.silent && self.refused_since.is_none();
-        Some(due).filter(|due| is_calm && *due > self.last_poll)
+        Some(self.next_keep_alive()).filter(|due| is_calm && *due > self.last_poll)
     }
 
     /// Whether the path has ignored a probe and has sent nothing since.
@@ -154,7 +165,7 @@ impl Watchdog {
 
     /// Reports a reply to any command other than I/O.
     pub fn heard(&mut self, now: Instant) {
-        self.reply_at = Some(now);
+        self.replies = (self.replies.0.saturating_add(1), now);
     }
 
     /// Reports the reply to a Keep Alive.
@@ -170,14 +181,16 @@ impl Watchdog {
         activity: Activity,
         io_timeout: Duration,
     ) -> Option<Alarm> {
-        let heard = core::mem::replace(&mut self.received, activity.received) != activity.received;
-        let reply_at = self.reply_at.take();
+        let arrivals = activity.received.wrapping_sub(self.received);
+        let (heard, (replies, reply_at)) = (arrivals != 0, mem::take(&mut self.replies));
+        self.received = activity.received;
         if heard {
-            // The last poll of an idle connection may be long ago.
-            let is_quiet = self.idle_until().is_some() && !activity.busy;
-            self.last_heard = reply_at.filter(|_| is_quiet).unwrap_or(now);
+            // The last poll of an idle connection may be long ago, and so may be what it has heard.
+            let is_known = self.is_idle && arrivals <= replies;
+            self.last_heard = if is_known { reply_at } else { now };
+            self.quiet_since = self.quiet_since.max(self.last_heard);
         }
-        if heard || !activity.busy {
+        if !activity.busy {
             self.quiet_since = now;
         } else if self.is_idle {
             let began = Instant(now.0.saturating_sub(POLL_INTERVAL));
@@ -290,7 +303,7 @@ mod tests {
             now = dog.idle_until().unwrap_or(now + POLL_INTERVAL);
             if let Some(at) = io_at.take_if(|at| *at < now) {
                 dog.woken();
-                (activity.busy, now) = (true, at + POLL_INTERVAL);
+                (activity.busy, now) = (true, dog.poll_after(at));
             }
         }
     }
@@ -305,6 +318,20 @@ mod tests {
     fn silence_is_timed_from_the_io_that_ends_an_idle_spell() {
         let (_, silent_at, _) = watch_lazily(1000, Some(1100));
         assert_eq!(silent_at, Some(Instant(millis(1100 + 1250))));
+    }
+
+    #[test]
+    fn an_old_keep_alive_reply_is_not_taken_for_news() {
+        let (_, silent_at, failed_at) = watch_lazily(3000, Some(4000));
+        assert_eq!(silent_at, Some(Instant(millis(4000 + 1250))));
+        assert_eq!(failed_at, Instant(millis(2500 + 7500)));
+    }
+
+    #[test]
+    fn io_does_not_put_off_a_keep_alive() {
+        let dog = Watchdog::new(millis(1000), Instant::default());
+        let after = |now| dog.poll_after(Instant(millis(now))).0.as_millis();
+        assert_eq!([100, 490, 600].map(after), [350, 500, 600]);
     }
 
     #[test]

@@ -166,7 +166,11 @@ impl Candidate for Choice<'_> {
     }
 
     fn in_flight(&self) -> u32 {
-        self.0.data().controller.in_flight.estimate()
+        self.0.data().controller.in_flight.local()
+    }
+
+    fn in_flight_elsewhere(&self) -> u32 {
+        self.0.data().controller.in_flight.elsewhere()
     }
 
     fn service_time(&self) -> u32 {

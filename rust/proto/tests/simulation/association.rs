@@ -22,7 +22,7 @@ use nvmeof_proto::{
         recovery::{is_live, ConnectError, NO_EPOCH},
         retry::{Action, Attempt, Effect},
         scan,
-        watchdog::{Activity, Watchdog, POLL_INTERVAL},
+        watchdog::{Activity, Watchdog},
     },
     slots::{Slot, Slots},
     status::Status,
@@ -211,8 +211,8 @@ impl World {
     fn wake_watchdog(&mut self, session: usize) {
         let association = &mut self.associations[session];
         if mem::take(&mut association.is_idle) {
-            let path = association.path;
-            (self.agenda).start(self.now + POLL_INTERVAL, Work::Monitor { path });
+            let (path, watchdog) = (association.path, association.watchdog.as_ref().unwrap());
+            (self.agenda).start(watchdog.poll_after(self.now), Work::Monitor { path });
         }
     }
 

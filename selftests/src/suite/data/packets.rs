@@ -11,6 +11,7 @@ const BLOCK: usize = 4 * KIB;
 pub(super) fn register(tests: &mut Registry) {
     tests.tcp("commands_are_gathered", gathered);
     tests.tcp("gathering_meets_resets", resets).debug();
+    tests.tcp("real_time_tasks_never_gather", real_time);
     tests.tcp("acks_go_with_commands", acks);
 }
 
@@ -57,6 +58,21 @@ fn gathered(setup: Setup) -> Result<()> {
     Driver::Rust.set("gather_us", 0)?;
     let [sends, _] = cost(16)?;
     ensure!(sends == 16 * ROUNDS, "{sends} sends with gathering off");
+    Ok(())
+}
+
+/// Such a task could keep the worker from sending what has been held.
+fn real_time(setup: Setup) -> Result<()> {
+    const ROUNDS: usize = 20;
+
+    let connected = connect_gathering(setup)?;
+    let before = counter(connected.a(), "sends")?;
+    let thread = rustix::thread::gettid().as_raw_nonzero();
+    // The readers inherit it.
+    command::run(&format!("chrt --fifo --pid 1 {thread}"))?;
+    read_side_by_side(&connected, 16, ROUNDS)?;
+    let sends = counter(connected.a(), "sends")? - before;
+    ensure!(sends == 16 * ROUNDS as u64, "{sends} sends at depth 16");
     Ok(())
 }
 
