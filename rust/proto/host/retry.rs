@@ -4,7 +4,10 @@
 //!
 //! [`Retries::judge`] rules on block requests, and [`SyncRetries`] on the driver's own commands.
 
-use super::fence::InDoubt;
+use super::{
+    fence::InDoubt,
+    multipath::Rank, //
+};
 use crate::{
     command::{
         Defect,
@@ -27,6 +30,9 @@ const MAX_SYNC_ATTEMPTS: u32 = 4;
 
 /// A request that waits to be retried is looked at this often, so that it leaves a path that fails.
 const RETRY_POLL_INTERVAL: Duration = millis(50);
+
+/// How often a request is offered to a queue that had no room for it.
+const NO_ROOM_DELAY: Duration = millis(3);
 
 /// What a command's outcome alone calls for. [`Retries::judge`] adds the exceptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,11 +190,43 @@ pub struct Ruling {
     pub action: Action,
 }
 
+/// A block request for which its queue has no free entry, or no memory or DMA mapping.
+#[derive(Clone, Copy, Debug)]
+pub struct NoRoom {
+    /// Its controller's `io_timeout`.
+    pub timeout: Duration,
+    /// The `max_retries` parameter.
+    pub max_retries: u32,
+    /// Whether it is a user's command, which ends rather than being retried.
+    pub is_passthrough: bool,
+}
+
+/// What to do with a request for which there was [`NoRoom`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum NoRoomAction {
+    /// Requeue it on its path for this time.
+    Requeue(Duration),
+    /// Give its bios back to the head.
+    FailOver,
+    /// End it with an I/O error.
+    Fail,
+}
+
+/// How long a request has been kept out of its queue. It is small, as every request has room for one.
+#[derive(Clone, Copy, Debug)]
+struct RoomWait {
+    /// The uptime, which wraps.
+    since_ms: u32,
+    has_timed_out: bool,
+}
+
 /// The retries of one request on one path. The default has had none.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retries {
     count: u32,
     not_before: Instant,
+    room_wait: Option<RoomWait>,
 }
 
 impl Retries {
@@ -203,6 +241,39 @@ impl Retries {
         (!left.is_zero()).then(|| RETRY_POLL_INTERVAL.min(left))
     }
 
+    /// Rules on a request that its queue did not take. Each requeue restarts the block layer's
+    /// timer, so this keeps the time. If it also returns `true`, the wait has just timed out: report
+    /// [`Loss::Timeout`](super::path::Loss::Timeout) to the path first.
+    ///
+    /// `other` gives the best rank of the head's other paths. A request moves only at its first
+    /// timeout and to a path that is not demoted, so a shortage on all paths cannot keep it moving.
+    pub fn no_room(
+        &mut self,
+        refusal: NoRoom,
+        other: impl FnOnce() -> Option<Rank>,
+        now: Instant,
+    ) -> (NoRoomAction, bool) {
+        // CAST: Only differences are used.
+        let now_ms = now.0.as_millis() as u32;
+        let wait = self.room_wait.get_or_insert(RoomWait {
+            since_ms: now_ms,
+            has_timed_out: false,
+        });
+        let waited = millis(now_ms.wrapping_sub(wait.since_ms));
+        let attempts = refusal.max_retries.saturating_add(1);
+        let times_out = waited >= refusal.timeout && !wait.has_timed_out;
+        wait.has_timed_out |= times_out;
+        let may_leave = || refusal.is_passthrough || other().is_some_and(|rank| rank < Rank::Faulty);
+        let action = if times_out && may_leave() {
+            NoRoomAction::FailOver
+        } else if waited >= refusal.timeout.saturating_mul(attempts) {
+            NoRoomAction::Fail
+        } else {
+            NoRoomAction::Requeue(NO_ROOM_DELAY)
+        };
+        (action, times_out)
+    }
+
     /// Rules on an attempt. The driver completes a success itself, unless it is an append's.
     pub fn judge(&mut self, rules: RetryRules, attempt: Attempt, now: Instant) -> Ruling {
         let Attempt {
@@ -212,6 +283,7 @@ impl Retries {
             timed_out,
             is_stopped,
         } = attempt;
+        self.room_wait = None;
         let outcome = match outcome {
             Outcome::Unknown if is_stopped => {
                 Outcome::Answered(Reply::new(Status::ABORT_REQUESTED, 0))
@@ -308,6 +380,70 @@ mod tests {
 
     fn answered(status: Status, retries: u32) -> Disposition {
         RULES.decide(Outcome::Answered(Reply::new(status, 0)), true, retries)
+    }
+
+    const NO_ROOM: NoRoom = NoRoom {
+        timeout: millis(1000),
+        max_retries: 2,
+        is_passthrough: false,
+    };
+
+    /// Refuses a request from `start` on. Tells how and when that ends, and how often it timed out.
+    fn refuse(
+        retries: &mut Retries,
+        refusal: NoRoom,
+        other: impl Fn(u32) -> Option<Rank>,
+        start: u32,
+    ) -> (NoRoomAction, u32, u32) {
+        let mut timeouts = 0;
+        for now in (start..60_000).step_by(10) {
+            let (action, times_out) = retries.no_room(refusal, || other(now), Instant(millis(now)));
+            timeouts += u32::from(times_out);
+            if action != NoRoomAction::Requeue(NO_ROOM_DELAY) {
+                return (action, now, timeouts);
+            }
+        }
+        panic!("it was requeued for ever");
+    }
+
+    #[test]
+    fn a_wait_for_room_ends_on_a_better_path_or_in_an_error() {
+        use NoRoomAction::{
+            Fail,
+            FailOver, //
+        };
+        let end = |refusal, rank| refuse(&mut Retries::default(), refusal, |_| rank, 0);
+        assert_eq!(end(NO_ROOM, Some(Rank::NonOptimized)), (FailOver, 1000, 1));
+        for other in [None, Some(Rank::Faulty), Some(Rank::Silent)] {
+            assert_eq!(end(NO_ROOM, other), (Fail, 3000, 1));
+        }
+        let (mut users, mut once) = (NO_ROOM, NO_ROOM);
+        (users.is_passthrough, once.max_retries) = (true, 0);
+        assert_eq!(end(users, None), (FailOver, 1000, 1));
+        assert_eq!(end(once, None), (Fail, 1000, 1));
+    }
+
+    #[test]
+    fn the_end_of_another_paths_demotion_does_not_move_a_request() {
+        let other = |now| Some([Rank::Faulty, Rank::Optimized][usize::from(now > 1500)]);
+        let end = refuse(&mut Retries::default(), NO_ROOM, other, 0);
+        assert_eq!(end, (NoRoomAction::Fail, 3000, 1));
+    }
+
+    #[test]
+    fn a_request_that_was_sent_waits_for_room_anew() {
+        let (mut retries, start) = (Retries::default(), Instant::default());
+        let _ = retries.no_room(NO_ROOM, || None, start);
+        let attempt = Attempt {
+            effect: Effect::Harmless,
+            outcome: Outcome::Answered(Reply::new(Status::INTERNAL, 0)),
+            has_secret: false,
+            timed_out: false,
+            is_stopped: false,
+        };
+        let _ = retries.judge(RULES, attempt, start);
+        let end = refuse(&mut retries, NO_ROOM, |_| None, 5000);
+        assert_eq!(end, (NoRoomAction::Fail, 8000, 1));
     }
 
     #[test]

@@ -136,6 +136,13 @@ impl Paths {
         has_responsive_path(self.read().iter().map(Choice))
     }
 
+    /// The best rank of the paths other than `except`.
+    pub(crate) fn best_rank_without(&self, except: &Path) -> Option<Rank> {
+        let paths = self.read();
+        let others = paths.iter().filter(|disk| !ptr::eq(&**disk.data(), except));
+        best_rank(others.map(Choice))
+    }
+
     /// Whether a path that is smaller than the head takes the I/O within it.
     pub(super) fn has_smaller(&self) -> bool {
         self.any(|path| path.is_usable_up_to(0))

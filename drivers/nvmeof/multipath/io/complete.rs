@@ -26,7 +26,6 @@ use crate::{
         PendingCommand, //
     },
 };
-use core::time::Duration;
 use kernel::error::code::EACCES;
 use kernel_ext::{
     block::{
@@ -34,9 +33,12 @@ use kernel_ext::{
         Failure,
         Operation, //
     },
-    nvme::trace::{
-        self,
-        Text, //
+    nvme::{
+        params,
+        trace::{
+            self,
+            Text, //
+        },
     },
 };
 use nvmeof_proto::{
@@ -50,6 +52,8 @@ use nvmeof_proto::{
             Action,
             Attempt,
             Effect,
+            NoRoom,
+            NoRoomAction,
             Ruling, //
         },
         suspects::Repeat,
@@ -57,14 +61,36 @@ use nvmeof_proto::{
     status::BlockError,
 };
 
-/// How long a request waits for room in a queue that it shares.
-const FULL_QUEUE_DELAY: Duration = Duration::from_millis(3);
-
 /// Takes back a prepared request for which its queue had no room.
+#[cold]
 pub(crate) fn requeue(pending: PendingCommand<PathDriver>) {
-    if let PendingCommand::Block(mut request) = pending {
-        stop_metering(&mut request, false);
-        request.requeue(FULL_QUEUE_DELAY);
+    let PendingCommand::Block(mut request) = pending else {
+        return;
+    };
+    stop_metering(&mut request, false);
+    let (path, mut data) = (request.disk(), request.data());
+    let refusal = NoRoom {
+        timeout: path.controller.io_timeout(),
+        max_retries: params::max_retries(),
+        is_passthrough: request.is_passthrough(),
+    };
+    let other = || path.head.paths.best_rank_without(path);
+    let (action, times_out) = data.retries.no_room(refusal, other, now());
+    if times_out {
+        let name = operation_name(&request);
+        log_limited!(pr_warn, path, "{name} has timed out waiting for a queue entry or memory");
+        path.command_lost(transfer_of(&request), Loss::Timeout);
+    }
+    match action {
+        NoRoomAction::Requeue(delay) => {
+            request.set_data(data);
+            request.requeue(delay);
+        }
+        NoRoomAction::Fail if !path.head.volume.may_still_change(request.changed_sectors()) => {
+            path.errors.count();
+            request.fail(Failure::Io);
+        }
+        NoRoomAction::Fail | NoRoomAction::FailOver => fail_over(request),
     }
 }
 
