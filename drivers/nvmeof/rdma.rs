@@ -82,6 +82,9 @@ const RXE_ACK_TIMEOUT: u8 = 20;
 /// See [`ZeroLengthWrite`].
 const ZERO_LENGTH_WRITE_INTERVAL: Duration = Duration::from_millis(20);
 
+/// See [`Reap`]. The watchdog probes a path only after 500 ms without a reply.
+const REAP_INTERVAL: Duration = Duration::from_millis(10);
+
 /// The most data in a command. Every entry of every queue has a memory region of this size.
 const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
 
@@ -161,9 +164,11 @@ impl<C: Core> Transport<C> for Rdma {
             answer_size: Completion::SIZE as u16,
             region_pages: pages + 1,
             vector: config.id.saturating_sub(1).into(),
+            is_polled: config.is_polled,
         };
         let pair = QueuePair::new(id, &layout, commands);
         let zero_length_write = new_work!(&config.workqueues.timers);
+        let reap = new_work!(&config.workqueues.timers);
         let mut queue = RdmaQueue {
             pair: pair.map_err(|error| Cause::Shortage("create an RDMA queue pair", error))?,
             progress,
@@ -171,6 +176,8 @@ impl<C: Core> Transport<C> for Rdma {
             entries: request_slots + 1,
             limits: transfer_limits(&device, pages),
             numa_node: device.numa_node,
+            is_polled: config.is_polled,
+            reap: KBox::pin_init(reap, GFP_KERNEL).map_err(Cause::system("connect"))?,
             zero_length_write: KBox::pin_init(zero_length_write, GFP_KERNEL)
                 .map_err(Cause::system("connect"))?,
         };
@@ -220,6 +227,8 @@ struct RdmaQueue<C: Core> {
     entries: u16,
     limits: TransferLimits,
     numa_node: i32,
+    is_polled: bool,
+    reap: Pin<KBox<Work<Reap<C>>>>,
     zero_length_write: Pin<KBox<Work<ZeroLengthWrite<C>>>>,
 }
 
@@ -274,6 +283,36 @@ impl<C: Core> work::WorkItem for ZeroLengthWrite<C> {
     }
 }
 
+/// Takes the completions of a poll queue for as long as it has commands.
+///
+/// A submitter may stop polling, or exit. Its requests would then time out, hold up a queue freeze
+/// or a reset, and make the path look silent.
+struct Reap<C>(PhantomData<fn() -> C>);
+
+impl<C: Core> Reap<C> {
+    fn ensure_while_busy(queue: ArcBorrow<'_, RdmaQueue<C>>) {
+        // Under the lock, so that it is not queued after `close` has cancelled it.
+        queue.pair.with(false, |commands, _| {
+            if commands.awaits_completions() {
+                Self::ensure_in(queue, REAP_INTERVAL);
+            }
+        });
+    }
+}
+
+impl<C: Core> work::WorkItem for Reap<C> {
+    type Owner = RdmaQueue<C>;
+
+    fn work(queue: &RdmaQueue<C>) -> &Work<Self> {
+        &queue.reap
+    }
+
+    fn run(queue: &Arc<RdmaQueue<C>>) {
+        queue.pair.schedule();
+        Self::ensure_while_busy(queue.as_arc_borrow());
+    }
+}
+
 impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
         let core = &self.progress.core;
@@ -291,6 +330,9 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
         }) {
             self.submit_interleaved(submission);
         }
+        if self.is_polled {
+            Reap::ensure_while_busy(self);
+        }
     }
 
     fn commit(self: ArcBorrow<'_, Self>) {
@@ -298,9 +340,7 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     }
 
     fn poll(&self) -> bool {
-        self.pair.poll();
-        self.pair
-            .with(false, |commands, _| commands.take_completed())
+        self.pair.poll(Commands::take_completed)
     }
 
     fn submit(
@@ -310,7 +350,12 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     ) -> Result<(), PendingCommand<C::Driver>> {
         self.pair.with(true, |commands, mut request_slots| {
             commands.submit(request_slots.as_mut(), submission, spare)
-        })
+        })?;
+        if self.is_polled {
+            // The run ends by asking for an interrupt, until this command has completed.
+            self.pair.schedule();
+        }
+        Ok(())
     }
 
     /// An `IB_WR_LOCAL_INV` waits behind sends that a dead peer never acknowledges, so only ending
@@ -337,6 +382,7 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     fn close(&self) {
         ZeroLengthWrite::<C>::cancel_and_wait(self);
         self.disconnect();
+        Reap::<C>::cancel_and_wait(self);
     }
 
     fn has_packets_out(&self) -> bool {

@@ -131,6 +131,8 @@ pub(crate) struct QueueConfig<'a> {
     pub(crate) in_capsule_size: u32,
     /// Whether an SGL may point into the capsule by an offset, as SGLS in Identify Controller says.
     pub(crate) has_offset_sgls: bool,
+    /// Whether it is one of `nr_poll_queues`, and so gets only requests whose submitter polls.
+    pub(crate) is_polled: bool,
     /// The CNTLID, which the admin queue does not know yet.
     pub(crate) controller_id: Option<u16>,
     /// The N of `nvmeN`, for trace events.

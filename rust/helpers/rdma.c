@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/blk-mq.h>
+#include <linux/dim.h>
 #include <linux/irq_poll.h>
 #include <linux/scatterlist.h>
 #include <linux/vmalloc.h>
@@ -33,15 +34,26 @@ static void schedule_poller(struct ib_cq *cq, void *poller)
 	irq_poll_sched(poller);
 }
 
-struct ib_cq *ext_ib_create_cq(struct ib_device *device, struct irq_poll *poller,
-			       unsigned int entries, unsigned int vector)
+/*
+ * Only ib_alloc_cq() sets up adaptive moderation. It also installs the core's handler, which has
+ * not run yet, as no queue pair reports to the queue.
+ */
+struct ib_cq *ext_ib_alloc_cq(struct ib_device *device, struct irq_poll *poller,
+			      unsigned int entries, unsigned int vector, bool polled)
 {
-	struct ib_cq_init_attr attr = {
-		.cqe = entries,
-		.comp_vector = vector % max(device->num_comp_vectors, 1),
-	};
+	struct ib_cq *cq = ib_alloc_cq(device, poller, entries,
+				       vector % max(device->num_comp_vectors, 1),
+				       polled ? IB_POLL_DIRECT : IB_POLL_SOFTIRQ);
 
-	return ib_create_cq(device, schedule_poller, NULL, poller, &attr);
+	if (!IS_ERR(cq))
+		cq->comp_handler = schedule_poller;
+	return cq;
+}
+
+void ext_rdma_dim(struct ib_cq *cq, unsigned int completions)
+{
+	if (cq->dim)
+		rdma_dim(cq->dim, completions);
 }
 
 void ext_ib_dealloc_pd(struct ib_pd *pd)
@@ -52,11 +64,6 @@ void ext_ib_dealloc_pd(struct ib_pd *pd)
 void ext_ib_dereg_mr(struct ib_mr *mr)
 {
 	ib_dereg_mr(mr);
-}
-
-void ext_ib_destroy_cq(struct ib_cq *cq)
-{
-	ib_destroy_cq(cq);
 }
 
 void ext_ib_destroy_qp(struct ib_qp *qp)

@@ -51,7 +51,10 @@ impl Identified {
         let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
         let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
-        let count = self.connect_io_queues(allowed)?;
+        let unpolled = existing.map_or(general + writers, |set| {
+            set.default_queues + set.read_queues
+        });
+        let count = self.connect_io_queues(allowed, unpolled)?;
         let spare = count.checked_add(1);
         self.proof
             .set_spare_qid(spare.filter(|_| granted > count.into()));
@@ -78,12 +81,14 @@ impl Identified {
     }
 
     /// Connects `allowed` queues, or as many as both sides have room for, and gives their number.
-    fn connect_io_queues(&self, allowed: u16) -> Result<u16, Cause> {
+    /// Those after the first `unpolled` are poll queues.
+    fn connect_io_queues(&self, allowed: u16, unpolled: u16) -> Result<u16, Cause> {
         self.queues.reserve(allowed.into())?;
         let (mut count, mut batch) = (0, BATCH);
         while count < allowed {
             let first = count + 1;
-            let opened = self.open_batch(first..=allowed.min(count.saturating_add(batch)));
+            let last = allowed.min(count.saturating_add(batch));
+            let opened = self.open_batch(first..=last, unpolled);
             // CAST: There are at most `allowed` I/O queues.
             count = (self.queues.count() - 1) as u16;
             match opened {
@@ -109,14 +114,16 @@ impl Identified {
             id,
             entries: self.identity().io_entries,
             in_capsule_size: self.identity().info.in_capsule_size,
+            is_polled: false,
         }
     }
 
     /// Opens the queues `ids`, and puts those before the first failure on the list.
-    fn open_batch(&self, ids: RangeInclusive<u16>) -> Result<(), Cause> {
+    fn open_batch(&self, ids: RangeInclusive<u16>, unpolled: u16) -> Result<(), Cause> {
         let mut jobs = KVec::with_capacity(ids.len(), GFP_KERNEL)?;
         for id in ids {
-            let (association, shape) = (self.association().clone(), self.shape_of(id));
+            let (association, mut shape) = (self.association().clone(), self.shape_of(id));
+            shape.is_polled = id > unpolled;
             let open = move || association.open_queue(shape);
             // There is room, so this cannot fail.
             let _ = jobs.push_within_capacity(Job::start(&self.config.workqueues.admin, open));

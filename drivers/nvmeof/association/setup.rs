@@ -71,6 +71,7 @@ pub(super) struct QueueShape {
     pub(super) id: u16,
     pub(super) entries: u16,
     pub(super) in_capsule_size: u32,
+    pub(super) is_polled: bool,
 }
 
 pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
@@ -78,6 +79,7 @@ pub(super) const ADMIN_QUEUE: QueueShape = QueueShape {
     // Every target takes an admin queue of this size, and some take no more.
     entries: 32,
     in_capsule_size: ADMIN_IN_CAPSULE_SIZE,
+    is_polled: false,
 };
 
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -199,6 +201,7 @@ impl Association {
             entries: shape.entries,
             in_capsule_size: shape.in_capsule_size,
             has_offset_sgls: info.is_some_and(|info| info.has_offset_sgls),
+            is_polled: shape.is_polled,
             controller_id: info.map(|info| info.id),
             instance: self.controller.instance(),
             #[cfg(CONFIG_NVMEOF_TLS)]

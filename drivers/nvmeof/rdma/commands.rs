@@ -166,6 +166,7 @@ pub(super) struct Commands<C: Core> {
     /// How many commands the target takes at once.
     depth: u16,
     inline_limit: u32,
+    is_polled: bool,
     received: u32,
     /// Whether a command has completed since the last `take_completed`.
     completed: bool,
@@ -191,6 +192,7 @@ impl<C: Core> Commands<C> {
             phase: Phase::Connecting,
             depth: 0,
             inline_limit,
+            is_polled: config.is_polled,
             received: 0,
             completed: false,
             meter: Meter::new(config)?,
@@ -222,6 +224,11 @@ impl<C: Core> Commands<C> {
     /// Whether the connection is open, and the target has yet to send anything on it.
     pub(super) fn awaits_first_reply(&self) -> bool {
         self.phase == Phase::Open && self.received == 0
+    }
+
+    /// Whether the connection is open, and some command is outstanding.
+    pub(super) fn awaits_completions(&self) -> bool {
+        self.phase == Phase::Open && self.count() != 0
     }
 
     /// Copies the count of posts, which is lost when the pair is closed.
@@ -434,6 +441,13 @@ impl<C: Core> Handler for Commands<C> {
         if let Some(memory) = request_slots.reclaim(index_of(id)) {
             self.finish(id, memory, Outcome::Answered(reply), done);
         }
+    }
+
+    /// Nobody polls for the driver's own commands, such as Connect.
+    #[inline]
+    fn wants_interrupt(&self) -> bool {
+        let is_own = |entry: &Entry<C>| matches!(entry.rest, Some(PendingCommand::Sync(_)));
+        !self.is_polled || self.slots.identified().any(|(_, entry)| is_own(entry))
     }
 
     fn failed(&mut self, fault: Fault) {

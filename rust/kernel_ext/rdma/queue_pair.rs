@@ -4,7 +4,7 @@
 //!
 //! Completions are polled in softirq by an `irq_poll` of our own. That of `IB_POLL_SOFTIRQ` has no
 //! hook at the end of a run, which is where we end requests and post receives and invalidations,
-//! each as a batch.
+//! each as a batch. The completion queue is armed again only while the [`Handler`] wants interrupts.
 //!
 //! Closing uses `ib_destroy_qp` without `ib_drain_qp`. That ends all access to memory too, and
 //! waits for no completion.
@@ -51,13 +51,14 @@ use kernel::{
         new_mutex,
         new_spinlock,
         Mutex,
-        SpinLock, //
+        SpinLock,
+        SpinLockGuard, //
     },
     types::Opaque, //
 };
 
 /// The most completions in one run of the poller, and in one call to the device.
-const POLL_BUDGET: c_int = 64;
+const POLL_BUDGET: u32 = 64;
 const POLL_BATCH: usize = 8;
 
 /// The receive buffers beyond one for each slot.
@@ -112,6 +113,10 @@ pub trait Handler: Send + Unpin + Sized + 'static {
 
     /// The pair has failed. This may be said many times.
     fn failed(&mut self, fault: Fault);
+
+    /// Whether the next completion is to interrupt. It is asked after each run in softirq, which
+    /// [`QueuePair::schedule`] can start.
+    fn wants_interrupt(&self) -> bool;
 }
 
 /// Everything that lives on the device. The fields are dropped in order.
@@ -156,7 +161,7 @@ impl<T: PathOperations> Resources<T> {
         // SAFETY: The domain is dropped after these, here and in `destroy`.
         let (completions, receiver, sender) = unsafe {
             (
-                CompletionQueue::new(&domain, poller, entries, shape.vector)?,
+                CompletionQueue::new(&domain, poller, entries, shape.vector, shape.is_polled)?,
                 Receiver::new(&domain, receives, shape.answer_size)?,
                 Sender::new(&domain, shape, segments)?,
             )
@@ -207,46 +212,47 @@ impl<T: PathOperations> Resources<T> {
 
     /// As [`poll`](Self::poll), and then posts the work that came of it.
     #[inline]
-    fn run<H>(&mut self, handler: &mut H, budget: c_int, done: &mut Completions) -> bool
+    fn run<H>(&mut self, handler: &mut H, done: &mut Completions) -> u32
     where
         H: Handler<Driver = T>,
     {
-        let is_all = self.poll(handler, budget, done);
+        let found = self.poll(handler, done);
         if self.flushed {
-            if is_all {
+            if found < POLL_BUDGET {
                 handler.failed(Fault::Flushed);
             }
         } else if let Err(error) = self.post() {
             handler.failed(Fault::Device(error));
         }
-        is_all
+        found
     }
 
-    /// Handles about `budget` completions at most, and tells whether that was all.
+    /// Handles completions and tells how many. With [`POLL_BUDGET`], there may be more.
     #[inline]
-    fn poll<H>(&mut self, handler: &mut H, mut budget: c_int, done: &mut Completions) -> bool
+    fn poll<H>(&mut self, handler: &mut H, done: &mut Completions) -> u32
     where
         H: Handler<Driver = T>,
     {
         let mut batch = [const { MaybeUninit::<bindings::ib_wc>::uninit() }; POLL_BATCH];
-        while budget > 0 {
+        let mut found = 0;
+        while found < POLL_BUDGET {
             let (queue, room) = (self.completions.as_raw(), batch.as_mut_ptr().cast());
             // SAFETY: The queue is valid, and there is as much room as stated.
             let count = unsafe { bindings::ext_ib_poll_cq(queue, POLL_BATCH as c_int, room) };
             if let Err(error) = to_result(count) {
                 handler.failed(Fault::Device(error));
-                return true;
+                break;
             }
             for completion in batch.iter().take(count as usize) {
                 // SAFETY: The device has just given this completion.
                 unsafe { self.dispatch(completion.as_ptr(), handler, done) };
             }
+            found += count.unsigned_abs();
             if (count as usize) < POLL_BATCH {
-                return true;
+                break;
             }
-            budget -= count;
         }
-        false
+        found
     }
 
     /// # Safety
@@ -318,6 +324,8 @@ impl<T: PathOperations> Resources<T> {
 struct Shared<H: Handler> {
     handler: H,
     resources: Option<Resources<H::Driver>>,
+    /// How many runs have let go of the lock, and have yet to end the requests that they found.
+    ending: u32,
 }
 
 /// A connection and its user. Dropping it closes it.
@@ -352,9 +360,9 @@ impl<H: Handler> QueuePair<H> {
         let init = pin_init!(Self {
             // SAFETY: `slot` is valid for writes, and the function initialises all of it.
             poller <- Opaque::ffi_init(|slot| unsafe {
-                bindings::irq_poll_init(slot, POLL_BUDGET, Some(Self::poll_in_softirq))
+                bindings::irq_poll_init(slot, POLL_BUDGET as c_int, Some(Self::poll_in_softirq))
             }),
-            shared <- new_spinlock!(Shared { handler, resources: None }),
+            shared <- new_spinlock!(Shared { handler, resources: None, ending: 0 }),
             id <- new_mutex!(None),
         });
         let this = KBox::pin_init(init, GFP_KERNEL)?;
@@ -363,7 +371,9 @@ impl<H: Handler> QueuePair<H> {
         *this.id.lock() = Some(id);
         this.locked(|shared| {
             let resources = shared.resources.insert(resources);
-            resources.completions.arm();
+            if !shape.is_polled {
+                resources.completions.arm();
+            }
             resources.post()
         })?;
         Ok(this)
@@ -388,7 +398,7 @@ impl<H: Handler> QueuePair<H> {
         post: bool,
         f: impl FnOnce(&mut H, Option<RequestSlots<'_, H::Driver>>) -> R,
     ) -> R {
-        self.locked(|Shared { handler, resources }| {
+        self.locked(|Shared { handler, resources, .. }| {
             let result = f(
                 handler,
                 resources.as_mut().map(|e| RequestSlots(&mut e.sender)),
@@ -400,12 +410,48 @@ impl<H: Handler> QueuePair<H> {
         })
     }
 
-    /// Handles the completions that are there, without waiting for their interrupt.
-    pub fn poll(&self) {
-        let mut done = Completions::default();
-        self.locked(|Shared { handler, resources }| {
+    /// Handles the completions that are there, without an interrupt. Interrupts must be on.
+    ///
+    /// Tells whether it has ended a request, or else `has_news`. That is asked only when every
+    /// request that the handler has completed has ended, on whichever CPU.
+    pub fn poll(&self, has_news: impl FnOnce(&mut H) -> bool) -> bool {
+        without_softirqs(|| {
+            let mut done = Completions::default();
+            let mut shared = self.shared.lock();
+            let Shared { handler, resources, .. } = &mut *shared;
             if let Some(resources) = resources {
-                resources.run(handler, POLL_BUDGET, &mut done);
+                resources.run(handler, &mut done);
+            }
+            let has_ended = !done.is_empty();
+            let mut shared = self.end(shared, done);
+            (shared.ending == 0 && has_news(&mut shared.handler)) || has_ended
+        })
+    }
+
+    /// Ends the requests of `done`, with the lock released meanwhile.
+    #[inline]
+    fn end<'a>(
+        &'a self,
+        mut shared: SpinLockGuard<'a, Shared<H>>,
+        done: Completions,
+    ) -> SpinLockGuard<'a, Shared<H>> {
+        if done.is_empty() {
+            return shared;
+        }
+        shared.ending += 1;
+        drop(shared);
+        drop(done);
+        let mut shared = self.shared.lock();
+        shared.ending -= 1;
+        shared
+    }
+
+    /// Handles the completions in softirq, as an interrupt would. Interrupts must be on.
+    pub fn schedule(&self) {
+        self.locked(|shared| {
+            if shared.resources.is_some() {
+                // SAFETY: The poller is initialised, and `close` has yet to wait for it.
+                unsafe { bindings::irq_poll_sched(self.poller.get()) };
             }
         });
     }
@@ -413,7 +459,7 @@ impl<H: Handler> QueuePair<H> {
     /// Posts a zero-length RDMA Write, which gives the peer a packet but no completion. Does
     /// nothing if the last such write is still on its way. Interrupts must be on.
     pub fn zero_length_write(&self) {
-        self.locked(|Shared { handler, resources }| {
+        self.locked(|Shared { handler, resources, .. }| {
             let Some(resources) = resources else {
                 return;
             };
@@ -457,21 +503,25 @@ impl<H: Handler> QueuePair<H> {
     ///
     /// Only the softirq may call this, for the poller of a `QueuePair<H>`.
     unsafe extern "C" fn poll_in_softirq(poller: *mut bindings::irq_poll, budget: c_int) -> c_int {
-        // The requests end after the lock is released, and do not need the pair for that.
         let mut done = Completions::default();
         // SAFETY: The poller is first in `Self`. `close` waits until it is given up below, and then
         // for the lock.
-        let mut shared = unsafe { &*poller.cast::<Self>() }.shared.lock();
-        let Shared { handler, resources } = &mut *shared;
-        if resources
-            .as_mut()
-            .is_some_and(|e| !e.run(handler, budget, &mut done))
-        {
+        let this = unsafe { &*poller.cast::<Self>() };
+        let mut shared = this.shared.lock();
+        let Shared { handler, resources, .. } = &mut *shared;
+        let found = resources.as_mut().map_or(0, |resources| {
+            let found = resources.run(handler, &mut done);
+            resources.completions.moderate(found);
+            found
+        });
+        let shared = this.end(shared, done);
+        if found >= POLL_BUDGET {
             return budget;
         }
         // SAFETY: The poller is scheduled on this CPU, and less than the budget is returned.
         unsafe { bindings::irq_poll_complete(poller) };
-        if resources.as_ref().is_some_and(|e| e.completions.arm()) {
+        let resources = shared.resources.as_ref();
+        if resources.is_some_and(|e| shared.handler.wants_interrupt() && e.completions.arm()) {
             // SAFETY: The poller is initialised.
             unsafe { bindings::irq_poll_sched(poller) };
         }

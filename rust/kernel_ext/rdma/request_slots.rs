@@ -48,6 +48,8 @@ pub struct Shape {
     pub region_pages: u32,
     /// Chooses the interrupt, modulo how many there are.
     pub vector: u32,
+    /// Whether its user polls it. It then starts without interrupts, and they are never moderated.
+    pub is_polled: bool,
 }
 
 /// How the peer gets at a request's memory.

@@ -150,6 +150,8 @@ impl Drop for Domain {
 pub(super) struct CompletionQueue(*mut bindings::ib_cq);
 
 impl CompletionQueue {
+    /// Unless it `is_polled`, its interrupts are moderated where the device offers that.
+    ///
     /// # Safety
     ///
     /// `domain` and `poller`, which is initialised, must outlive the result.
@@ -158,9 +160,11 @@ impl CompletionQueue {
         poller: *mut bindings::irq_poll,
         entries: u32,
         vector: u32,
+        is_polled: bool,
     ) -> Result<Self> {
+        let device = domain.device.0;
         // SAFETY: Guaranteed by the caller.
-        let raw = unsafe { bindings::ext_ib_create_cq(domain.device.0, poller, entries, vector) };
+        let raw = unsafe { bindings::ext_ib_alloc_cq(device, poller, entries, vector, is_polled) };
         from_err_ptr(raw).map(Self)
     }
 
@@ -171,6 +175,12 @@ impl CompletionQueue {
         unsafe { bindings::ext_ib_arm_cq(self.0) }
     }
 
+    /// Tells adaptive moderation what one run of the poller has found. Does not sleep.
+    pub(super) fn moderate(&mut self, completions: u32) {
+        // SAFETY: The queue is valid, and the borrow keeps two calls apart.
+        unsafe { bindings::ext_rdma_dim(self.0, completions) };
+    }
+
     pub(super) fn as_raw(&self) -> *mut bindings::ib_cq {
         self.0
     }
@@ -178,8 +188,8 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: We own the queue. The call waits for its interrupt handler.
-        unsafe { bindings::ext_ib_destroy_cq(self.0) };
+        // SAFETY: We own the queue. The call waits for its interrupt handler and its moderation.
+        unsafe { bindings::ib_free_cq(self.0) };
     }
 }
 
