@@ -5,6 +5,7 @@
 mod commands;
 mod interleave;
 mod progress;
+mod reap;
 
 use self::{
     commands::Commands,
@@ -12,6 +13,10 @@ use self::{
     progress::{
         Progress,
         Stage, //
+    },
+    reap::{
+        Interrupts,
+        Reap, //
     },
 };
 use crate::{
@@ -68,7 +73,10 @@ use nvmeof_proto::{
     },
     host::watchdog::Activity,
     options::ConnectOptions,
-    rdma::ConnectRequest,
+    rdma::{
+        Coalescing,
+        ConnectRequest, //
+    },
     statistics::QueueStatistics, //
 };
 
@@ -81,9 +89,6 @@ const RXE_ACK_TIMEOUT: u8 = 20;
 
 /// See [`ZeroLengthWrite`].
 const ZERO_LENGTH_WRITE_INTERVAL: Duration = Duration::from_millis(20);
-
-/// See [`Reap`]. The watchdog probes a path only after 500 ms without a reply.
-const REAP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The most data in a command. Every entry of every queue has a memory region of this size.
 const MAX_TRANSFER_PAGES: u32 = (1 << 20) / REGION_PAGE_SIZE;
@@ -146,7 +151,10 @@ impl<C: Core> Transport<C> for Rdma {
         // Data that starts within a page touches one more.
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
         let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
-        let pages = pages.min(mappable / REGION_PAGE_SIZE);
+        let mut pages = pages.min(mappable / REGION_PAGE_SIZE);
+        if device.bounces() {
+            pages = pages.min(interleave::MAX_BYTES / REGION_PAGE_SIZE);
+        }
         let request_slots = device.request_slots().min(config.entries - 1);
         if pages < MIN_TRANSFER_PAGES || request_slots == 0 {
             return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
@@ -176,6 +184,7 @@ impl<C: Core> Transport<C> for Rdma {
             entries: request_slots + 1,
             limits: transfer_limits(&device, pages),
             numa_node: device.numa_node,
+            bounces: device.bounces(),
             is_polled: config.is_polled,
             reap: KBox::pin_init(reap, GFP_KERNEL).map_err(Cause::system("connect"))?,
             zero_length_write: KBox::pin_init(zero_length_write, GFP_KERNEL)
@@ -198,6 +207,11 @@ impl<C: Core> Transport<C> for Rdma {
         let queue = Arc::new(queue, GFP_KERNEL)?;
         if device.software == Some(Software::Siw) {
             ZeroLengthWrite::<C>::start_in(queue.as_arc_borrow(), ZERO_LENGTH_WRITE_INTERVAL);
+        } else if device.software == Some(Software::Rxe) && config.id != 0 && !config.is_polled {
+            let coalesced = Interrupts::Coalesced(Coalescing::default(), queue.clone());
+            queue
+                .pair
+                .with(false, |commands, _| commands.interrupts = coalesced);
         }
         Ok(queue)
     }
@@ -215,7 +229,7 @@ fn transfer_limits(device: &DeviceLimits, pages: u32) -> TransferLimits {
         max_segments: pages as u16,
         virt_boundary_mask: REGION_PAGE_SIZE as usize - 1,
         stable_writes: false,
-        peer_to_peer: device.peer_to_peer,
+        peer_to_peer: device.peer_to_peer && !device.bounces(),
         max_bytes_with_metadata: interleave::MAX_BYTES,
     }
 }
@@ -227,13 +241,14 @@ struct RdmaQueue<C: Core> {
     entries: u16,
     limits: TransferLimits,
     numa_node: i32,
+    bounces: bool,
     is_polled: bool,
     reap: Pin<KBox<Work<Reap<C>>>>,
     zero_length_write: Pin<KBox<Work<ZeroLengthWrite<C>>>>,
 }
 
 impl<C: Core> RdmaQueue<C> {
-    /// Takes a request that has metadata. Its copy is made with the pair unlocked.
+    /// Takes a request that the target gets a copy of. That is made with the pair unlocked.
     #[cold]
     fn submit_interleaved(&self, submission: Submission<C::Driver>) {
         let refused = match self.bounce.interleave(&submission) {
@@ -283,43 +298,13 @@ impl<C: Core> work::WorkItem for ZeroLengthWrite<C> {
     }
 }
 
-/// Takes the completions of a poll queue for as long as it has commands.
-///
-/// A submitter may stop polling, or exit. Its requests would then time out, hold up a queue freeze
-/// or a reset, and make the path look silent.
-struct Reap<C>(PhantomData<fn() -> C>);
-
-impl<C: Core> Reap<C> {
-    fn ensure_while_busy(queue: ArcBorrow<'_, RdmaQueue<C>>) {
-        // Under the lock, so that it is not queued after `close` has cancelled it.
-        queue.pair.with(false, |commands, _| {
-            if commands.awaits_completions() {
-                Self::ensure_in(queue, REAP_INTERVAL);
-            }
-        });
-    }
-}
-
-impl<C: Core> work::WorkItem for Reap<C> {
-    type Owner = RdmaQueue<C>;
-
-    fn work(queue: &RdmaQueue<C>) -> &Work<Self> {
-        &queue.reap
-    }
-
-    fn run(queue: &Arc<RdmaQueue<C>>) {
-        queue.pair.schedule();
-        Self::ensure_while_busy(queue.as_arc_borrow());
-    }
-}
-
 impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
     fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
         let core = &self.progress.core;
         let mut submissions = requests.filter_map(|request| core.prepare(request));
         while let Some(submission) = self.pair.with(last, |commands, mut request_slots| {
             for submission in &mut submissions {
-                if interleave::applies_to(&submission.pending) {
+                if interleave::applies_to(&submission.pending, self.bounces) {
                     return Some(submission);
                 } else if let Err(pending) = commands.submit(request_slots.as_mut(), submission, 0)
                 {
@@ -331,7 +316,7 @@ impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
             self.submit_interleaved(submission);
         }
         if self.is_polled {
-            Reap::ensure_while_busy(self);
+            Reap::watch_poll_queue(self);
         }
     }
 

@@ -18,6 +18,25 @@ int ext_blk_rq_map_sg(struct request *rq, struct scatterlist *list)
 	return blk_rq_map_sg(rq, list);
 }
 
+unsigned int ext_blk_rq_offset(struct request *rq)
+{
+	return req_bvec(rq).bv_offset;
+}
+
+/* Makes @entry a list of all the data of @rq, if that is one vector. */
+bool ext_blk_rq_map_one(struct request *rq, struct scatterlist *entry)
+{
+	struct bio_vec vector = req_bvec(rq);
+
+	if (vector.bv_len != blk_rq_bytes(rq))
+		return false;
+	memset(entry, 0, sizeof(*entry));
+	sg_init_marker(entry, 1);
+	sg_set_page(entry, vector.bv_page + vector.bv_offset / PAGE_SIZE, vector.bv_len,
+		    offset_in_page(vector.bv_offset));
+	return true;
+}
+
 struct ib_pd *ext_ib_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);

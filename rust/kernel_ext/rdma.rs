@@ -28,7 +28,10 @@ pub use self::{
         Event,
         Listener, //
     },
-    memory::Memory,
+    memory::{
+        has_gap_when_bounced,
+        Memory, //
+    },
     queue_pair::{
         Fault,
         Handler,

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! NVMe/RDMA: the private data that sets a connection up, and what a target can get wrong.
+//! NVMe/RDMA: the private data that sets a connection up, what a target can get wrong, and when to
+//! coalesce interrupts.
 
-use core::fmt;
+use core::{
+    fmt,
+    mem, //
+};
 use zerocopy::little_endian::U16;
 
 /// The only format of private data.
@@ -112,10 +116,68 @@ impl fmt::Display for Violation {
     }
 }
 
+/// Decides when a worker takes a queue's next replies, in place of an interrupt for each.
+///
+/// That pays only if replies come in bursts. Where they do not, it is tried just now and then.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coalescing {
+    received: u32,
+    is_deferred: bool,
+    /// How many more interrupts to take before the next try.
+    pause: u8,
+    /// What `pause` is after the next try, if that fails.
+    backoff: u8,
+}
+
+impl Coalescing {
+    /// The fewest replies that save as much as waking a worker costs.
+    const BURST: u16 = 4;
+    const LONGEST_PAUSE: u8 = 63;
+
+    /// Reports that the completion queue has been emptied, with `received` replies in all and
+    /// `outstanding` commands left. Tells whether to start the worker rather than arm the queue.
+    pub fn defers(&mut self, received: u32, outstanding: u16) -> bool {
+        let replies = received.wrapping_sub(mem::replace(&mut self.received, received));
+        if mem::take(&mut self.is_deferred) {
+            if replies < Self::BURST.into() {
+                self.pause = self.backoff;
+                self.backoff = Self::LONGEST_PAUSE.min(self.backoff * 2 + 1);
+            } else {
+                self.backoff = 0;
+            }
+        } else if replies != 0 && outstanding >= Self::BURST {
+            self.is_deferred = self.pause == 0;
+            self.pause = self.pause.saturating_sub(1);
+        }
+        self.is_deferred
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use zerocopy::IntoBytes;
+
+    #[test]
+    fn the_rest_of_a_burst_is_left_to_the_worker() {
+        let mut coalescing = Coalescing::default();
+        for start in [0, 32, 64] {
+            // The completion of the send, the first reply, and the others.
+            let runs = [(0, 32), (1, 31), (32, 0)];
+            let deferred = runs.map(|(replies, left)| coalescing.defers(start + replies, left));
+            assert_eq!(deferred, [false, true, false]);
+        }
+    }
+
+    #[test]
+    fn single_replies_seldom_wake_the_worker() {
+        let wakes = |outstanding| {
+            let mut coalescing = Coalescing::default();
+            let defers = |received: &u32| coalescing.defers(*received, outstanding);
+            (1..=1000).filter(defers).count()
+        };
+        assert_eq!((wakes(3), wakes(31)), (0, 21));
+    }
 
     #[test]
     fn a_request_counts_receives_from_one_and_sends_from_zero() {

@@ -7,9 +7,15 @@
 //! key is invalid. The rest is in an [`Entry`], which gets the response capsule. The last of these
 //! three events completes the command.
 
-use super::interleave::{
-    self,
-    BounceBuffer, //
+use super::{
+    interleave::{
+        self,
+        BounceBuffer, //
+    },
+    reap::{
+        Interrupts,
+        Reap, //
+    },
 };
 use crate::{
     base::Cause,
@@ -22,7 +28,10 @@ use crate::{
         Submission, //
     },
 };
-use core::mem;
+use core::{
+    mem,
+    time::Duration, //
+};
 use kernel::{
     alloc::{
         flags::GFP_NOWAIT,
@@ -46,6 +55,7 @@ use kernel_ext::{
         RequestSlots,
         RevokeError, //
     },
+    work::WorkItem as _,
 };
 use nvmeof_proto::{
     command::{
@@ -166,7 +176,7 @@ pub(super) struct Commands<C: Core> {
     /// How many commands the target takes at once.
     depth: u16,
     inline_limit: u32,
-    is_polled: bool,
+    pub(super) interrupts: Interrupts<C>,
     received: u32,
     /// Whether a command has completed since the last `take_completed`.
     completed: bool,
@@ -192,7 +202,10 @@ impl<C: Core> Commands<C> {
             phase: Phase::Connecting,
             depth: 0,
             inline_limit,
-            is_polled: config.is_polled,
+            interrupts: match config.is_polled {
+                true => Interrupts::PollQueue,
+                false => Interrupts::Always,
+            },
             received: 0,
             completed: false,
             meter: Meter::new(config)?,
@@ -209,8 +222,9 @@ impl<C: Core> Commands<C> {
         }
     }
 
+    /// After this nothing starts [`Reap`].
     pub(super) fn stop(&mut self) {
-        self.phase = Phase::Stopped;
+        (self.phase, self.interrupts) = (Phase::Stopped, Interrupts::Always);
     }
 
     /// Fails the association only if the queue is open. `RDMA_CM_EVENT_REJECTED` also flushes the
@@ -443,11 +457,20 @@ impl<C: Core> Handler for Commands<C> {
         }
     }
 
-    /// Nobody polls for the driver's own commands, such as Connect.
     #[inline]
-    fn wants_interrupt(&self) -> bool {
+    fn wants_interrupt(&mut self) -> bool {
         let is_own = |entry: &Entry<C>| matches!(entry.rest, Some(PendingCommand::Sync(_)));
-        !self.is_polled || self.slots.identified().any(|(_, entry)| is_own(entry))
+        match &mut self.interrupts {
+            Interrupts::Always => true,
+            Interrupts::PollQueue => self.slots.identified().any(|(_, entry)| is_own(entry)),
+            Interrupts::Coalesced(coalescing, queue) => {
+                let defers = coalescing.defers(self.received, self.slots.used());
+                if defers {
+                    Reap::ensure_in(queue.as_arc_borrow(), Duration::ZERO);
+                }
+                !defers
+            }
+        }
     }
 
     fn failed(&mut self, fault: Fault) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Requests that have metadata.
+//! Requests whose memory no region can describe, chiefly those that have metadata.
 //!
 //! The target wants extended LBAs, each block followed by its metadata, under one key, and the
 //! block layer keeps the two apart. A memory region cannot have such gaps, so the target is given a
@@ -26,6 +26,7 @@ use kernel_ext::{
         Request, //
     },
     rdma::{
+        has_gap_when_bounced,
         without_softirqs,
         Memory, //
     },
@@ -39,9 +40,11 @@ use nvmeof_proto::command::{
 /// The largest copy. That of a read is copied to its pages in softirq.
 pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 
+/// `bounces` is [`DeviceLimits::bounces`](kernel_ext::rdma::DeviceLimits::bounces).
 #[inline]
-pub(super) fn applies_to<D: PathOperations>(pending: &PendingCommand<D>) -> bool {
-    matches!(pending, PendingCommand::Block(request) if request.has_metadata())
+pub(super) fn applies_to<D: PathOperations>(pending: &PendingCommand<D>, bounces: bool) -> bool {
+    matches!(pending, PendingCommand::Block(request)
+        if request.has_metadata() || (bounces && has_gap_when_bounced(request)))
 }
 
 /// Makes the copies for one controller.
@@ -61,7 +64,7 @@ impl BounceBuffer {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// The memory for a request that has metadata. After `ENOMEM`, a later attempt may succeed.
+    /// The copy of a request. After `ENOMEM`, a later attempt may succeed.
     pub(super) fn interleave<D: PathOperations>(
         &self,
         submission: &Submission<D>,

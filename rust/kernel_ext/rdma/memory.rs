@@ -2,6 +2,7 @@
 
 //! The memory of a request, and its DMA mapping. Nothing here sleeps but `Mapping::new`.
 
+use super::verbs::REGION_PAGE_SIZE;
 use crate::{
     bindings,
     block::{
@@ -55,18 +56,29 @@ impl<T: PathOperations> Memory<T> {
     #[inline]
     fn entries(&self) -> usize {
         match self {
-            Self::Request(request) => match request.operation() {
-                // SAFETY: The request is in flight.
-                Operation::Read | Operation::Write { .. } | Operation::Append { .. } => unsafe {
-                    bindings::ext_blk_rq_nr_phys_segments(request.as_raw()) as usize
-                },
-                _ => 0,
+            // SAFETY: The request is in flight.
+            Self::Request(request) if has_pages(request) => unsafe {
+                bindings::ext_blk_rq_nr_phys_segments(request.as_raw()) as usize
             },
             Self::Outgoing(bytes) | Self::Incoming(bytes) if !bytes.is_empty() => {
                 (bytes.as_ptr().addr() % PAGE_SIZE + bytes.len()).div_ceil(PAGE_SIZE)
             }
             _ => 0,
         }
+    }
+
+    /// Makes `entry` a whole list, if the memory is a request's and all in one piece. That spares
+    /// most small I/O the set-up of a table and the block layer's iterator.
+    ///
+    /// # Safety
+    ///
+    /// `entry` must be valid and unused, and [`entries`](Self::entries) must not be 0.
+    #[inline]
+    unsafe fn describe_as_one(&self, entry: *mut bindings::scatterlist) -> bool {
+        // SAFETY: The request is a read or a write in flight, and has data.
+        matches!(self, Self::Request(request) if unsafe {
+            bindings::ext_blk_rq_map_one(request.as_raw(), entry)
+        })
     }
 
     /// Fills a scatter list, and tells how many entries that took.
@@ -97,6 +109,28 @@ impl<T: PathOperations> Memory<T> {
     }
 }
 
+/// Whether `request` has several segments and starts within a page.
+///
+/// swiotlb keeps that offset only for a device with a `min_align_mask`, which no RDMA driver sets.
+/// The first segment then no longer ends where a page does, and no region can join it to the next.
+pub fn has_gap_when_bounced<T: PathOperations>(request: &Request<T>) -> bool {
+    let raw = request.as_raw();
+    // SAFETY: The request is in flight, and is asked for its offset only if it has data.
+    has_pages(request)
+        && unsafe {
+            bindings::ext_blk_rq_nr_phys_segments(raw) > 1
+                && bindings::ext_blk_rq_offset(raw) % REGION_PAGE_SIZE != 0
+        }
+}
+
+#[inline]
+fn has_pages<T: PathOperations>(request: &Request<T>) -> bool {
+    matches!(
+        request.operation(),
+        Operation::Read | Operation::Write { .. } | Operation::Append { .. }
+    )
+}
+
 struct Table {
     table: bindings::sg_table,
     own: [bindings::scatterlist; OWN_ENTRIES],
@@ -106,9 +140,11 @@ struct Table {
 ///
 /// # Invariants
 ///
-/// If `mapped` is not 0, the table is allocated and so many entries are mapped for `direction`.
+/// If `mapped` is not 0, so many entries are mapped for `direction`. The table is allocated only
+/// then, and only if `has_table`.
 pub(super) struct Mapping {
     table: KBox<Opaque<Table>>,
+    has_table: bool,
     mapped: u32,
     direction: bindings::dma_data_direction,
 }
@@ -117,6 +153,7 @@ impl Mapping {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             table: KBox::new(Opaque::zeroed(), GFP_KERNEL)?,
+            has_table: false,
             mapped: 0,
             direction: bindings::DMA_NONE,
         })
@@ -161,12 +198,17 @@ impl Mapping {
         // SAFETY: The table is free, and its first chunk is as long as stated. Once allocated it
         // has the entries that `describe` needs. The caller keeps the memory in place.
         unsafe {
-            (*table).sgl = list;
-            to_result(bindings::sg_alloc_table_chained(table, entries, list, own))?;
-            let used = memory.describe(list);
+            self.has_table = entries != 1 || !memory.describe_as_one(list);
+            let mut used = 1;
+            if self.has_table {
+                (*table).sgl = list;
+                to_result(bindings::sg_alloc_table_chained(table, entries, list, own))?;
+                used = memory.describe(list);
+            }
             let segments = bindings::ext_ib_dma_map_sg(device, list, used, self.direction);
-            if let Err(error) = to_result(segments) {
-                bindings::sg_free_table_chained(table, own);
+            if segments < 0 {
+                self.free_table();
+                let error = Error::from_errno(segments);
                 // `dma_map_sgtable` gives `EIO` when swiotlb is full.
                 return Err(if error == EIO { ENOMEM } else { error });
             }
@@ -185,11 +227,22 @@ impl Mapping {
     pub(super) unsafe fn unmap(&mut self, device: *mut bindings::ib_device) {
         let mapped = core::mem::take(&mut self.mapped);
         if mapped != 0 {
-            // SAFETY: The table is allocated and mapped, by the type invariant.
+            // SAFETY: The list is mapped, by the type invariant.
             unsafe {
                 bindings::ext_ib_dma_unmap_sg(device, self.list(), mapped, self.direction);
-                bindings::sg_free_table_chained(self.table(), OWN_ENTRIES as u32);
+                self.free_table();
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// This must be called once for a list that `map` has filled, and which is not mapped.
+    #[inline]
+    unsafe fn free_table(&mut self) {
+        if self.has_table {
+            // SAFETY: The table is allocated, with a first chunk of this length.
+            unsafe { bindings::sg_free_table_chained(self.table(), OWN_ENTRIES as u32) };
         }
     }
 }

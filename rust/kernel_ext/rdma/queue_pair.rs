@@ -116,7 +116,7 @@ pub trait Handler: Send + Unpin + Sized + 'static {
 
     /// Whether the next completion is to interrupt. It is asked after each run in softirq, which
     /// [`QueuePair::schedule`] can start.
-    fn wants_interrupt(&self) -> bool;
+    fn wants_interrupt(&mut self) -> bool;
 }
 
 /// Everything that lives on the device. The fields are dropped in order.
@@ -239,8 +239,8 @@ impl<T: PathOperations> Resources<T> {
             let (queue, room) = (self.completions.as_raw(), batch.as_mut_ptr().cast());
             // SAFETY: The queue is valid, and there is as much room as stated.
             let count = unsafe { bindings::ext_ib_poll_cq(queue, POLL_BATCH as c_int, room) };
-            if let Err(error) = to_result(count) {
-                handler.failed(Fault::Device(error));
+            if count < 0 {
+                handler.failed(Fault::Device(Error::from_errno(count)));
                 break;
             }
             for completion in batch.iter().take(count as usize) {
@@ -398,16 +398,20 @@ impl<H: Handler> QueuePair<H> {
         post: bool,
         f: impl FnOnce(&mut H, Option<RequestSlots<'_, H::Driver>>) -> R,
     ) -> R {
-        self.locked(|Shared { handler, resources, .. }| {
-            let result = f(
-                handler,
-                resources.as_mut().map(|e| RequestSlots(&mut e.sender)),
-            );
-            if let Some(Err(error)) = resources.as_mut().filter(|_| post).map(Resources::post) {
-                handler.failed(Fault::Device(error));
-            }
-            result
-        })
+        self.locked(
+            |Shared {
+                 handler, resources, ..
+             }| {
+                let result = f(
+                    handler,
+                    resources.as_mut().map(|e| RequestSlots(&mut e.sender)),
+                );
+                if let Some(Err(error)) = resources.as_mut().filter(|_| post).map(Resources::post) {
+                    handler.failed(Fault::Device(error));
+                }
+                result
+            },
+        )
     }
 
     /// Handles the completions that are there, without an interrupt. Interrupts must be on.
@@ -418,7 +422,9 @@ impl<H: Handler> QueuePair<H> {
         without_softirqs(|| {
             let mut done = Completions::default();
             let mut shared = self.shared.lock();
-            let Shared { handler, resources, .. } = &mut *shared;
+            let Shared {
+                handler, resources, ..
+            } = &mut *shared;
             if let Some(resources) = resources {
                 resources.run(handler, &mut done);
             }
@@ -459,15 +465,19 @@ impl<H: Handler> QueuePair<H> {
     /// Posts a zero-length RDMA Write, which gives the peer a packet but no completion. Does
     /// nothing if the last such write is still on its way. Interrupts must be on.
     pub fn zero_length_write(&self) {
-        self.locked(|Shared { handler, resources, .. }| {
-            let Some(resources) = resources else {
-                return;
-            };
-            // SAFETY: The pair is valid.
-            if let Err(error) = unsafe { resources.zero_length_write.post(resources.pair) } {
-                handler.failed(Fault::Device(error));
-            }
-        });
+        self.locked(
+            |Shared {
+                 handler, resources, ..
+             }| {
+                let Some(resources) = resources else {
+                    return;
+                };
+                // SAFETY: The pair is valid.
+                if let Err(error) = unsafe { resources.zero_length_write.post(resources.pair) } {
+                    handler.failed(Fault::Device(error));
+                }
+            },
+        );
     }
 
     /// Disconnects and lets go of the device, without waiting for the peer. Sleeps.
@@ -508,20 +518,27 @@ impl<H: Handler> QueuePair<H> {
         // for the lock.
         let this = unsafe { &*poller.cast::<Self>() };
         let mut shared = this.shared.lock();
-        let Shared { handler, resources, .. } = &mut *shared;
+        let Shared {
+            handler, resources, ..
+        } = &mut *shared;
         let found = resources.as_mut().map_or(0, |resources| {
             let found = resources.run(handler, &mut done);
             resources.completions.moderate(found);
             found
         });
-        let shared = this.end(shared, done);
+        let mut shared = this.end(shared, done);
         if found >= POLL_BUDGET {
             return budget;
         }
         // SAFETY: The poller is scheduled on this CPU, and less than the budget is returned.
         unsafe { bindings::irq_poll_complete(poller) };
-        let resources = shared.resources.as_ref();
-        if resources.is_some_and(|e| shared.handler.wants_interrupt() && e.completions.arm()) {
+        let Shared {
+            handler, resources, ..
+        } = &mut *shared;
+        if resources
+            .as_ref()
+            .is_some_and(|e| handler.wants_interrupt() && e.completions.arm())
+        {
             // SAFETY: The poller is initialised.
             unsafe { bindings::irq_poll_sched(poller) };
         }

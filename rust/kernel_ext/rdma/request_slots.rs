@@ -164,8 +164,8 @@ impl<T: PathOperations> RequestSlot<T> {
         let (raw, mut entry) = (self.descriptors.get(), self.mapping.list());
         // SAFETY: The descriptors are not in use, and both lists are long enough.
         unsafe {
-            for index in 1..=count as usize {
-                entry = bindings::ext_sg_to_sge(entry, (*raw).send.sg_list.add(index));
+            for index in 0..count as usize {
+                entry = bindings::ext_sg_to_sge(entry, (*raw).send.sg_list.add(index + 1));
             }
             (*raw).send.num_sge += count as c_int;
         }
@@ -221,6 +221,9 @@ pub(super) struct Sender<T: PathOperations> {
     /// Whether a key that the peer has invalidated can become valid again until its send completes.
     /// siw lets the peer get ahead of the registration, and rxe repeats that when it retransmits.
     revives_keys: bool,
+    /// The error for memory that has gaps once it is mapped. In swiotlb a last segment of under a
+    /// page may start in the middle of one, and the next attempt gets another place.
+    gap_error: Error,
     /// The key that the message now being handled has invalidated.
     pub(super) invalidated: Option<u32>,
 }
@@ -237,7 +240,8 @@ impl<T: PathOperations> Sender<T> {
             let slot = unsafe { RequestSlot::new(domain, shape, index) }?;
             slots.push(slot, GFP_KERNEL)?;
         }
-        let software = domain.device.limits()?.software;
+        let limits = domain.device.limits()?;
+        let software = limits.software;
         Ok(Self {
             slots,
             // siw sends unsignalled data without copying it, and never says when it has let go.
@@ -245,6 +249,7 @@ impl<T: PathOperations> Sender<T> {
             device: domain.device.as_raw(),
             max_segments,
             revives_keys: software.is_some(),
+            gap_error: if limits.bounces() { ENOMEM } else { EINVAL },
             invalidated: None,
         })
     }
@@ -352,17 +357,17 @@ impl<T: PathOperations> RequestSlots<'_, T> {
             let fits = !memory.is_incoming() && memory.length() <= inline_limit as usize;
             // SAFETY: Nothing is mapped. The memory is unmapped below or goes into the slot, and
             // moving it does not move its bytes.
-            let placed = unsafe { slot.mapping.map(device, &mut memory) }.and_then(|count| {
-                if fits && count < self.0.max_segments {
+            let placed = match unsafe { slot.mapping.map(device, &mut memory) } {
+                Ok(count) if fits && count < self.0.max_segments => {
                     // SAFETY: So many segments are mapped, and they are few enough.
                     unsafe { slot.gather(count) };
                     // CAST: The length is within `inline_limit`.
                     Ok(Placement::Inline(memory.length() as u32))
-                } else {
-                    // SAFETY: So many segments are mapped.
-                    unsafe { slot.register(count, &memory) }
                 }
-            });
+                // SAFETY: So many segments are mapped.
+                Ok(count) => unsafe { slot.register(count, &memory) }.or(Err(self.0.gap_error)),
+                Err(error) => Err(error),
+            };
             match placed {
                 Ok(placed) => placement = placed,
                 Err(error) => {

@@ -49,6 +49,13 @@ pub struct DeviceLimits {
     pub(super) incoming_reads: u8,
 }
 
+impl DeviceLimits {
+    /// Whether its DMA may go through swiotlb, which is all that limits the length of a mapping.
+    pub fn bounces(&self) -> bool {
+        self.mapping_bytes != usize::MAX
+    }
+}
+
 /// Keeps a device registered. Its removal waits for this to be dropped.
 ///
 /// # Invariants

@@ -263,7 +263,8 @@ impl Retries {
         let attempts = refusal.max_retries.saturating_add(1);
         let times_out = waited >= refusal.timeout && !wait.has_timed_out;
         wait.has_timed_out |= times_out;
-        let may_leave = || refusal.is_passthrough || other().is_some_and(|rank| rank < Rank::Faulty);
+        let may_leave =
+            || refusal.is_passthrough || other().is_some_and(|rank| rank < Rank::Faulty);
         let action = if times_out && may_leave() {
             NoRoomAction::FailOver
         } else if waited >= refusal.timeout.saturating_mul(attempts) {

@@ -78,7 +78,11 @@ pub(crate) fn requeue(pending: PendingCommand<PathDriver>) {
     let (action, times_out) = data.retries.no_room(refusal, other, now());
     if times_out {
         let name = operation_name(&request);
-        log_limited!(pr_warn, path, "{name} has timed out waiting for a queue entry or memory");
+        log_limited!(
+            pr_warn,
+            path,
+            "{name} has timed out waiting for a queue entry or memory"
+        );
         path.command_lost(transfer_of(&request), Loss::Timeout);
     }
     match action {
