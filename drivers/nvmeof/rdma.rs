@@ -151,13 +151,14 @@ impl<C: Core> Transport<C> for Rdma {
         // Data that starts within a page touches one more.
         let pages = MAX_TRANSFER_PAGES.min(device.region_pages.saturating_sub(1));
         let mappable = u32::try_from(device.mapping_bytes).unwrap_or(u32::MAX);
-        let mut pages = pages.min(mappable / REGION_PAGE_SIZE);
-        if device.bounces() {
-            pages = pages.min(interleave::MAX_BYTES / REGION_PAGE_SIZE);
-        }
+        let pages = pages.min(mappable / REGION_PAGE_SIZE);
         let request_slots = device.request_slots().min(config.entries - 1);
         if pages < MIN_TRANSFER_PAGES || request_slots == 0 {
             return Err(Cause::Other("the RDMA device is too limited", EOPNOTSUPP));
+        }
+
+        if device.bounces() {
+            self.bounce.widen(pages * REGION_PAGE_SIZE)?;
         }
 
         let inline_limit = if config.has_offset_sgls {

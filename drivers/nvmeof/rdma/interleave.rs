@@ -12,9 +12,16 @@ use crate::transport::{
     PORTABLE_BYTES_WITH_METADATA, //
 };
 use kernel::{
-    alloc::flags::GFP_NOWAIT,
+    alloc::{
+        flags::GFP_NOWAIT,
+        AllocError, //
+    },
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_spinlock,
         Arc,
         SpinLock, //
@@ -37,7 +44,7 @@ use nvmeof_proto::command::{
     Reply, //
 };
 
-/// The largest copy. That of a read is copied to its pages in softirq.
+/// The largest copy with metadata. That of a read is copied to its pages in softirq.
 pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 
 /// `bounces` is [`DeviceLimits::bounces`](kernel_ext::rdma::DeviceLimits::bounces).
@@ -53,6 +60,8 @@ pub(super) struct BounceBuffer {
     /// Room for the largest copy, so that reclaim can always write. Locked with softirqs off.
     #[pin]
     reserve: SpinLock<Option<KVVec<u8>>>,
+    /// The size of the largest copy. It only grows, and under the lock.
+    largest: Atomic<u32>,
 }
 
 impl BounceBuffer {
@@ -60,8 +69,24 @@ impl BounceBuffer {
         let reserve = KVVec::with_capacity(MAX_BYTES as usize, GFP_KERNEL)?;
         let init = pin_init!(Self {
             reserve <- new_spinlock!(Some(reserve)),
+            largest: Atomic::new(MAX_BYTES),
         });
         Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Allows copies of `bytes`. Sleeps.
+    pub(super) fn widen(&self, bytes: u32) -> Result<(), AllocError> {
+        if bytes > self.largest.load(Relaxed) {
+            let mut spare = Some(KVVec::with_capacity(bytes as usize, GFP_KERNEL)?);
+            without_softirqs(|| {
+                let mut reserve = self.reserve.lock();
+                if bytes > self.largest.load(Relaxed) {
+                    self.largest.store(bytes, Relaxed);
+                    core::mem::swap(&mut *reserve, &mut spare);
+                }
+            });
+        }
+        Ok(())
     }
 
     /// The copy of a request. After `ENOMEM`, a later attempt may succeed.
@@ -69,11 +94,11 @@ impl BounceBuffer {
         &self,
         submission: &Submission<D>,
     ) -> Result<Memory<D>> {
-        let (PendingCommand::Block(request), length @ ..=MAX_BYTES) =
-            (&submission.pending, submission.length)
-        else {
-            return Err(EINVAL);
-        };
+        let length = submission.length;
+        let request = submission.pending.request();
+        let request = request
+            .filter(|_| length <= self.largest.load(Relaxed))
+            .ok_or(EINVAL)?;
         let mut copy = self.zeroes(length as usize)?;
         match request.source().map(|source| source.copy_to(&mut copy)) {
             None => Ok(Memory::Incoming(copy)),
@@ -100,7 +125,12 @@ impl BounceBuffer {
     pub(super) fn recycle(&self, mut copy: KVVec<u8>) {
         if copy.capacity() >= MAX_BYTES as usize {
             copy.clear();
-            without_softirqs(|| self.reserve.lock().replace(copy));
+            without_softirqs(|| {
+                let mut reserve = self.reserve.lock();
+                if copy.capacity() >= self.largest.load(Relaxed) as usize {
+                    *reserve = Some(copy);
+                }
+            });
         }
     }
 }
