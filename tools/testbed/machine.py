@@ -19,6 +19,7 @@ from . import (
     arm64,
     buildroot,
     cache,
+    dma_shim,
     host,
     initramfs,
     kernel,
@@ -180,6 +181,8 @@ def _boot_options(job: Job, guest: kernel.Kernel, root_in_memory: bool) -> list[
         arguments += f" rdinit={payload.INSIDE}/rdinit"
     elif guest.option("9P_FS") == "m":
         options += ["-initrd", f"{guest.files_inside}/{kernel.LOADER}"]
+    if guest.flavour == dma_shim.FLAVOUR:
+        arguments += f" {dma_shim.KERNEL_ARGUMENTS}"
     if guest.architecture == "arm64":
         arguments = arguments.replace("ttyS0", arm64.CONSOLE)
     # Under -icount the TSC counts instructions, and the host cannot disturb its calibration.
@@ -277,6 +280,8 @@ def _modules(job: Job, guest: kernel.Kernel) -> list[Path]:
         modules.append(job.module or products.module(guest, variant))
     if job.stand_ins:
         modules += products.stand_ins(guest, variant)
+    if guest.flavour == dma_shim.FLAVOUR:
+        modules.append(dma_shim.module(guest))
     return modules
 
 

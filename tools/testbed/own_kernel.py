@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The two test kernels that are built here."""
+"""The test kernels that are built here."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +8,20 @@ from . import buildroot, cache, host, source
 from .kernel import Kernel, config_lines, parse_config
 from .report import Failure
 
-FRAGMENTS = {"fast": ("fast.config",), "debug": ("fast.config", "debug.config")}
+FRAGMENTS = {
+    "fast": ("fast.config",),
+    "debug": ("fast.config", "debug.config"),
+    "dma": ("fast.config", "dma.config"),
+}
 
 # Users have kernels of both kinds. gcc is the quicker, and KASAN with Rust needs clang.
-TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1"}
+TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1", "dma": "CC=gcc"}
 
 # Nobody reads the kernel's warnings. Finding them takes a tenth of the build, and gcc's record
 # of the macros behind each token a fifth. That flag is kept out of KCFLAGS, which bindgen sees.
 WITHOUT_WARNINGS = {
-    "fast": ("KCFLAGS=-w", "CC=gcc -ftrack-macro-expansion=0"),
-    "debug": ("KCFLAGS=-w",),
+    "CC=gcc": ("KCFLAGS=-w", "CC=gcc -ftrack-macro-expansion=0"),
+    "LLVM=1": ("KCFLAGS=-w",),
 }
 
 CONFIGURE = """
@@ -63,7 +67,8 @@ def _build(kernel: Kernel, origin: source.Source) -> None:
         _configure(kernel)
         configured.write(origin.identity)
     # Guests that run meanwhile have timeouts to meet.
-    make = ["nice", "make", "-C", source.INSIDE, TOOLCHAINS[flavour], *WITHOUT_WARNINGS[flavour]]
+    toolchain = TOOLCHAINS[flavour]
+    make = ["nice", "make", "-C", source.INSIDE, toolchain, *WITHOUT_WARNINGS[toolchain]]
     kernel.sandbox().step(
         f"building the {flavour} kernel, up to half an hour on two cores",
         [*make, f"O={kernel.inside}", f"-j{host.cpu_count()}", "bzImage", "modules"],

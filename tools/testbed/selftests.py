@@ -65,4 +65,6 @@ def coverage(stages: Iterable[object]) -> Iterator[Result]:
         left_out = sorted(on_real_cpus(flavour, 0).names() - run)
         yield equal(f"no test is left out on the {flavour} kernel", left_out, [])
         everything -= run
+    for run_on_dma in (run for run in runs if run.flavour == "dma"):
+        everything -= run_on_dma.names()
     yield equal("every test runs on one of them", sorted(everything), [])

@@ -211,6 +211,8 @@ TEST_ALL: Stages = {
     **ON_FAST_KERNEL,
     **DEBUG_SELFTESTS,
     "local-disk-debug": partial(switching.local_disk, flavour="debug"),
+    "dma-virtual": in_virtual_time("dma", 30, "--group=dma", "--clock=virtual"),
+    "dma-real": on_real_cpus("dma", 30, "--group=dma", "--clock=real"),
     "kunit": _kunit,
     "module-clippy": _module_clippy,
 }

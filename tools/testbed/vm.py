@@ -14,9 +14,9 @@ from . import machine, ports, stock
 
 STOCK = {flavour: name for name, (flavour, _) in stock.FLAVOURS.items()}
 USAGE = (
-    "tools/vm [--driver rust|c] [--debug | --stock[=FLAVOUR]] [--cpus N] [--shared-core]\n"
-    "                [--stand-ins] [--virtual-time] [--share DIR]... [--qemu ARG]...\n"
-    "                [--tool NAME]... [-- COMMAND...]"
+    "tools/vm [--driver rust|c] [--debug | --dma | --stock[=FLAVOUR]] [--cpus N]\n"
+    "                [--shared-core] [--stand-ins] [--virtual-time] [--share DIR]...\n"
+    "                [--qemu ARG]... [--tool NAME]... [-- COMMAND...]"
 )
 ENVIRONMENT = """environment:
   NVMEOF_CACHE          where the build root and kernels are kept (~/.cache/nvmeof)
@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--driver", choices=("rust", "c"), default="rust", help="the driver to load (rust)")
     boot = parser.add_mutually_exclusive_group().add_argument
     boot("--debug", action="store_true", help="boot the kernel with KASAN, lockdep and kmemleak")
+    boot("--dma", action="store_true", help="boot the kernel whose rxe bounces and checks DMA")
     boot("--stock", nargs="?", const="amd64", choices=STOCK, help="boot Debian's kernel (amd64)")
     add("--cpus", type=int, metavar="N", help="the number of CPUs (2)")
     add("--shared-core", action="store_true", help="patch nvme-core, and build nvmeof for that")
@@ -74,7 +75,7 @@ def parse(arguments: list[str]) -> machine.Job:
         parser.error(f"unknown argument {strays[0]}; COMMAND goes after --")
     # Sorted, so that a share inside another is mounted after it.
     shares = sorted({Path(os.path.abspath(os.path.expanduser(share))) for share in parsed.share})
-    flavour = STOCK.get(parsed.stock, "debug" if parsed.debug else "fast")
+    flavour = STOCK.get(parsed.stock, "debug" if parsed.debug else "dma" if parsed.dma else "fast")
     default_cpus = 1 if parsed.virtual_time else machine.Job.cpus
     environment = {"TERM": os.environ.get("TERM", "dumb")}
     # If our directory is shared, relative paths can mean the same inside.

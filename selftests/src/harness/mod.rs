@@ -17,7 +17,7 @@ use std::thread;
 use anyhow::{Context, Result};
 
 pub(crate) use cleaner::{run_cleaner, CLEANER_FLAG};
-pub(crate) use registry::{Group, Registry, Test};
+pub(crate) use registry::{Added, Group, Registry, Test};
 pub(crate) use runner::{run_child, Report, Runner};
 pub(crate) use schedule::{Clock, Part};
 

@@ -27,11 +27,12 @@ pub(crate) enum Group {
     Passthrough,
     Stacks,
     Rdma,
+    Dma,
     Soak,
 }
 
 impl Group {
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::Data,
         Self::Lifecycle,
         Self::Abi,
@@ -46,6 +47,7 @@ impl Group {
         Self::Passthrough,
         Self::Stacks,
         Self::Rdma,
+        Self::Dma,
         Self::Soak,
     ];
 
@@ -65,6 +67,7 @@ impl Group {
             Self::Passthrough => "passthrough",
             Self::Stacks => "stacks",
             Self::Rdma => "rdma",
+            Self::Dma => "dma",
             Self::Soak => "soak",
         }
     }
@@ -104,11 +107,14 @@ impl Test {
     }
 
     /// Whether a run over `transport` has this test. With none named, that is TCP and the whole
-    /// RDMA group.
+    /// of the groups about RDMA.
     fn belongs_to(&self, transport: Option<Transport>) -> bool {
         match transport {
             Some(transport) => self.setup.transport == transport,
-            None => self.group == Group::Rdma || self.setup.transport == Transport::Tcp,
+            None => {
+                matches!(self.group, Group::Rdma | Group::Dma)
+                    || self.setup.transport == Transport::Tcp
+            }
         }
     }
 
@@ -151,6 +157,15 @@ impl Added<'_> {
         self.0
             .iter_mut()
             .for_each(|test| test.needs = Some(feature));
+        self
+    }
+
+    /// Has `wrapper` run the code of each variant.
+    pub(crate) fn inside(self, wrapper: fn(&dyn Fn() -> Result<()>) -> Result<()>) -> Self {
+        for test in self.0.iter_mut() {
+            let body = test.body.clone();
+            test.body = Rc::new(move || wrapper(&*body));
+        }
         self
     }
 

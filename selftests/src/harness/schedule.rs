@@ -34,6 +34,7 @@ const REAL_CPUS: &[&str] = &[
     "security::concat_renewal",
     "rdma::device_removal",
     "rdma::mixed_paths",
+    "dma::unknown_adapter",
     "soak::*",
     // Several I/O queues.
     "data::a_queue_for_each_cpu",
@@ -45,10 +46,12 @@ const REAL_CPUS: &[&str] = &[
     "*::counts_are_exact",
     "multipath::policy_queue_depth",
     "*::auth_every_queue",
+    "dma::regions_for_one_queue",
     // These keep the CPU busy for a set time, which passes more slowly when it is virtual.
     "data::fio_*",
     "*::full_queues",
     "*::polled",
+    "dma::poll_queues_do_not_interrupt",
     "data::priority_classes",
     "passthrough::fio",
     "namespaces::zone_writes_keep_their_order",

@@ -65,6 +65,7 @@ pub(crate) fn registry() -> Registry {
             Group::Passthrough => passthrough::register(&mut registry),
             Group::Stacks => stacks::register(&mut registry),
             Group::Rdma => rdma::register(&mut registry),
+            Group::Dma => rdma::dma::register(&mut registry),
             Group::Soak => soak::register(&mut registry),
         }
     }

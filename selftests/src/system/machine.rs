@@ -18,9 +18,11 @@ pub(crate) enum Feature {
     FaultInjection,
     /// Device-mapper, RAID-1, memory and I/O cgroups and writeback throttling, as in debug.config.
     Stacking,
+    /// `CONFIG_DMA_API_DEBUG`, `swiotlb=force` and an rxe that uses the DMA API.
+    BouncedDma,
 }
 
-/// `fast`, `debug`, or `stock` with the flavour after it if that is not amd64.
+/// `fast`, `debug`, `dma`, or `stock` with the flavour after it if that is not amd64.
 fn kernel() -> &'static str {
     static NAME: LazyLock<String> =
         LazyLock::new(|| std::env::var("NVMEOF_KERNEL").unwrap_or_else(|_| "fast".into()));
@@ -36,7 +38,8 @@ pub(crate) fn is_debug() -> bool {
 pub(crate) fn has(feature: Feature) -> bool {
     match feature {
         Feature::FaultInjection => !kernel().starts_with("stock"),
-        Feature::Stacking => kernel() != "fast",
+        Feature::Stacking => !["fast", "dma"].contains(&kernel()),
+        Feature::BouncedDma => kernel() == "dma",
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod command;
+pub(crate) mod dma;
 pub(crate) mod kmsg;
 pub(crate) mod machine;
 pub(crate) mod mapper;

@@ -60,7 +60,7 @@ impl Adapter {
     }
 
     /// The name of both the adapter and its interface.
-    fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         format!("selftest_{}{}", self.kind, self.index)
     }
 

@@ -42,7 +42,7 @@ fn generic_path(name: &str) -> String {
     format!("/dev/{}", name.replacen("nvme", "ng", 1))
 }
 
-fn generic(connected: &ConnectedDisk) -> Result<Arc<File>> {
+pub(super) fn generic(connected: &ConnectedDisk) -> Result<Arc<File>> {
     open(&generic_path(&connected.disk.name))
 }
 
@@ -53,11 +53,11 @@ fn on_probe(opcode: u8, size: usize) -> Command {
     command
 }
 
-fn read_into(region: Region) -> Order {
+pub(super) fn read_into(region: Region) -> Order {
     Order::flat(on_probe(nvm::READ, region.size()), region)
 }
 
-fn write_of(data: &[u8]) -> Order {
+pub(super) fn write_of(data: &[u8]) -> Order {
     Order::flat(on_probe(nvm::WRITE, data.len()), Region::copy_of(data))
 }
 

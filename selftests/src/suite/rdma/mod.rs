@@ -3,7 +3,9 @@
 //! NVMe/RDMA: what only it can get wrong, and a choice of the other groups' tests.
 
 mod connections;
+pub(super) mod dma;
 mod keys;
+mod polling;
 
 use super::prelude::*;
 
@@ -15,11 +17,13 @@ const BORROWED: &[&str] = &[
     "data::sizes.nvmet.siw",
     "data::discard.nvmet.rxe",
     "data::full_queues.siw",
+    "data::polled.rxe",
     "data::polled.siw",
     "data::ext4_remount.rxe",
     "abi::io_passthrough.nvmet.rxe",
     "passthrough::ioctls.nvmet.rxe",
     "passthrough::ring.rxe",
+    "passthrough::ring_closed_in_flight.rxe",
     "passthrough::data_despite_the_opcode.rxe",
     "lifecycle::reset_under_load.nvmet.rxe",
     "lifecycle::delete_under_load.siw",
@@ -50,6 +54,7 @@ const BORROWED: &[&str] = &[
 pub(super) fn register(tests: &mut Registry) {
     connections::register(tests);
     keys::register(tests);
+    polling::register(tests);
     for name in BORROWED {
         tests.borrow(name);
     }
