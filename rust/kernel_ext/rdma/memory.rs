@@ -116,11 +116,11 @@ impl<T: PathOperations> Memory<T> {
 pub fn has_gap_when_bounced<T: PathOperations>(request: &Request<T>) -> bool {
     let raw = request.as_raw();
     // SAFETY: The request is in flight, and is asked for its offset only if it has data.
-    has_pages(request)
-        && unsafe {
-            bindings::ext_blk_rq_nr_phys_segments(raw) > 1
-                && bindings::ext_blk_rq_offset(raw) % REGION_PAGE_SIZE != 0
-        }
+    unsafe {
+        has_pages(request)
+            && bindings::ext_blk_rq_nr_phys_segments(raw) > 1
+            && bindings::ext_blk_rq_offset(raw) % REGION_PAGE_SIZE != 0
+    }
 }
 
 #[inline]

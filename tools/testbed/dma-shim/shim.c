@@ -76,7 +76,7 @@ static int shim_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 	return shim->rxe.req_notify_cq(cq, flags);
 }
 
-/* The periods are at most 32 us, far less than an emulated completion takes, so this only counts. */
+/* The periods are at most 32 us, less than an emulated completion takes, so this only counts. */
 static int shim_modify_cq(struct ib_cq *cq, u16 count, u16 period)
 {
 	atomic_inc(&to_shim(cq->device)->moderations);
