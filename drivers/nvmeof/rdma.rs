@@ -56,6 +56,7 @@ use kernel_ext::{
         ConnectionId,
         DeviceLimits,
         QueuePair,
+        RequestSlots,
         Shape,
         Software,
         REGION_PAGE_SIZE, //
@@ -249,6 +250,23 @@ struct RdmaQueue<C: Core> {
 }
 
 impl<C: Core> RdmaQueue<C> {
+    /// Takes any request, but gives back one for [`submit_interleaved`](Self::submit_interleaved).
+    #[inline(never)]
+    fn submit_other(
+        &self,
+        commands: &mut Commands<C>,
+        request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
+        request: Request<C::Driver>,
+    ) -> Option<Submission<C::Driver>> {
+        let submission = self.progress.core.prepare(request)?;
+        if interleave::applies_to(&submission.pending, self.bounces) {
+            return Some(submission);
+        }
+        let refused = commands.submit(request_slots, submission, 0);
+        refused.unwrap_or_else(C::requeue);
+        None
+    }
+
     /// Takes a request that the target gets a copy of. That is made with the pair unlocked.
     #[cold]
     fn submit_interleaved(&self, submission: Submission<C::Driver>) {
@@ -300,16 +318,20 @@ impl<C: Core> work::WorkItem for ZeroLengthWrite<C> {
 }
 
 impl<C: Core> Queue<C::Driver> for RdmaQueue<C> {
-    fn submit_requests(self: ArcBorrow<'_, Self>, requests: Batch<'_, C::Driver>, last: bool) {
+    fn submit_requests(self: ArcBorrow<'_, Self>, mut requests: Batch<'_, C::Driver>, last: bool) {
         let core = &self.progress.core;
-        let mut submissions = requests.filter_map(|request| core.prepare(request));
         while let Some(submission) = self.pair.with(last, |commands, mut request_slots| {
-            for submission in &mut submissions {
-                if interleave::applies_to(&submission.pending, self.bounces) {
-                    return Some(submission);
-                } else if let Err(pending) = commands.submit(request_slots.as_mut(), submission, 0)
-                {
-                    C::requeue(pending);
+            for mut request in &mut requests {
+                let slots = request_slots.as_mut();
+                let plain = match self.bounces {
+                    true => None,
+                    false => core.prepare_plain(&mut request),
+                };
+                if let Some(command) = plain {
+                    let refused = commands.submit_plain(slots, command, request);
+                    refused.unwrap_or_else(C::requeue);
+                } else if let Some(copied) = self.submit_other(commands, slots, request) {
+                    return Some(copied);
                 }
             }
             None

@@ -59,6 +59,7 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     command::{
+        Command,
         Completion,
         Defect,
         Direction,
@@ -296,6 +297,25 @@ impl<C: Core> Commands<C> {
         spare: u16,
     ) -> Result<(), PendingCommand<C::Driver>> {
         self.submit_with(request_slots, submission, spare, split)
+    }
+
+    /// As [`submit`](Self::submit), for a command from [`Core::prepare_plain`].
+    #[inline(always)]
+    pub(super) fn submit_plain(
+        &mut self,
+        request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
+        command: Command,
+        request: Request<C::Driver>,
+    ) -> Result<(), PendingCommand<C::Driver>> {
+        let submission = Submission {
+            command,
+            length: request.bytes(),
+            pending: PendingCommand::Block(request),
+        };
+        self.submit_with(request_slots, submission, 0, |pending, _| match pending {
+            PendingCommand::Block(request) => Ok((Memory::Request(request), None)),
+            other => Err(other),
+        })
     }
 
     /// As [`submit`](Self::submit), but the target gets `copy` in place of the request's pages.
