@@ -160,24 +160,26 @@ impl<'a> AnaGroup<'a> {
         self.nsids.iter().map(|nsid| nsid.get())
     }
 
-    /// Removes a group from the front of `bytes`.
+    /// Removes a group from the front of `bytes`, also if its state is unknown.
     fn take(bytes: &mut &'a [u8]) -> Result<Self, AnaError> {
         let (header, rest) =
             AnaGroupHeader::ref_from_prefix(bytes).map_err(|_| AnaError::Truncated)?;
         let (nsids, rest) = <[U32]>::ref_from_prefix_with_elems(rest, header.nsids.get() as usize)
             .map_err(|_| AnaError::Truncated)?;
         let id = header.id.get();
-        let state = AnaState::from_wire(header.state).ok_or(AnaError::State(id, header.state))?;
         *bytes = rest;
+        let state = AnaState::from_wire(header.state).ok_or(AnaError::State(id, header.state))?;
         Ok(Self { id, state, nsids })
     }
 }
 
-/// An ANA log that was checked whole, so that a bad one changes no path. It yields its groups.
+/// An ANA log that was checked whole, so that a bad one changes no path. It yields its groups, but
+/// for those whose state is unknown: their namespaces get no I/O.
 #[derive(Clone, Debug)]
 pub struct AnaLog<'a> {
     /// See [`AnaLogHeader::change_count`].
     pub change_count: u64,
+    unknown_state: Option<AnaError>,
     remaining: u16,
     bytes: &'a [u8],
 }
@@ -191,18 +193,31 @@ impl<'a> AnaLog<'a> {
         if u32::from(count) > limits.max_groups {
             return Err(AnaError::TooManyGroups(count));
         }
-        let mut unchecked = bytes;
+        let (mut unchecked, mut unknown_state) = (bytes, None);
         for _ in 0..count {
-            let id = AnaGroup::take(&mut unchecked)?.id;
+            let id = match AnaGroup::take(&mut unchecked) {
+                // A state of 0 is more likely the end of what the target has filled in.
+                Err(error @ AnaError::State(id, 1..)) => {
+                    unknown_state.get_or_insert(error);
+                    id
+                }
+                taken => taken?.id,
+            };
             if id == 0 || id > limits.max_group_id {
                 return Err(AnaError::GroupId(id));
             }
         }
         Ok(Self {
             change_count: header.change_count.get(),
+            unknown_state,
             remaining: count,
             bytes,
         })
+    }
+
+    /// The first group that is left out, as an [`AnaError::State`].
+    pub fn unknown_state(&self) -> Option<AnaError> {
+        self.unknown_state
     }
 }
 
@@ -210,8 +225,12 @@ impl<'a> Iterator for AnaLog<'a> {
     type Item = AnaGroup<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        AnaGroup::take(&mut self.bytes).ok()
+        loop {
+            self.remaining = self.remaining.checked_sub(1)?;
+            if let Ok(group) = AnaGroup::take(&mut self.bytes) {
+                return Some(group);
+            }
+        }
     }
 }
 
@@ -254,6 +273,14 @@ mod tests {
     }
 
     #[test]
+    fn a_group_with_an_unknown_state_is_left_out() {
+        let bytes = log(|dwords| dwords[8] = 5);
+        let log = AnaLog::parse(&bytes, &LIMITS).unwrap();
+        assert_eq!(log.unknown_state(), Some(AnaError::State(1, 5)));
+        assert!(log.map(|group| group.id).eq([128]));
+    }
+
+    #[test]
     fn one_bad_group_refuses_the_whole_log() {
         for (index, value, error) in [
             (2, 3, AnaError::TooManyGroups(3)),
@@ -263,7 +290,6 @@ mod tests {
             (15, 1 << 30, AnaError::Truncated),
             (15, u32::MAX, AnaError::Truncated),
             (18, 0, AnaError::State(128, 0)),
-            (18, 5, AnaError::State(128, 5)),
         ] {
             let bytes = log(|dwords| dwords[index] = value);
             assert_eq!(AnaLog::parse(&bytes, &LIMITS).err(), Some(error));

@@ -204,6 +204,11 @@ impl Status {
         self.code_type() == Self::TYPE_PATH
     }
 
+    /// Returns whether asking again is pointless. Not every target sets DNR for what it lacks.
+    pub fn is_refusal(self) -> bool {
+        self.dnr() || [Self::INVALID_OPCODE, Self::INVALID_FIELD].contains(&self.kind())
+    }
+
     /// Returns whether the path's ANA state refused the command.
     #[inline]
     pub const fn is_ana_error(self) -> bool {

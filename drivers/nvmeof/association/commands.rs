@@ -241,7 +241,9 @@ impl Association {
                 .as_ref()
                 .map_or(Command::default(), |sent| sent.command);
             let (reply, mut data) = self.wait_for_reply(started)?;
-            if reply.status.is_success() {
+            // No data at all would pass for a namespace that has gone.
+            let is_short = reply.allowing_less_data().status.is_success();
+            if reply.status.is_success() || (is_short && data.iter().any(|byte| *byte != 0)) {
                 return Ok((reply.result, data));
             }
             let delay = self.retry_rules().delay(reply.status, retries);

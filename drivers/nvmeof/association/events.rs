@@ -152,7 +152,7 @@ impl WorkItem for EventWork {
             if association.waiter.sleep(EVENT_SPACING).is_err() {
                 return;
             }
-        } else if reply.status.dnr() {
+        } else if reply.status.is_refusal() {
             log_limited!(
                 pr_warn,
                 association.controller,

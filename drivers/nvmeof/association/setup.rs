@@ -242,15 +242,21 @@ impl Association {
         let options = &self.config.options;
         let raw = self.identify(cns::CONTROLLER, 0)?;
         let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
-        let info = info.map_err(Cause::Controller)?;
+        let mut info = info.map_err(Cause::Controller)?;
+        // Some targets leave VER at 0, and give their version only in VS.
+        // CAST: The property has 32 bits.
+        let property = optional(self.property(Property::Version))?.unwrap_or(0) as u32;
+        info.version = info.version.max(Version(property));
         self.keep_alive.start(self, &info)?;
 
         let mut nvm = NvmLimits::default();
-        if info.is_io && info.version >= Version::new(2, 0, 0) {
+        // Targets of 1.3 and 1.4 have the structure too. Before 1.2, CNS has too few bits.
+        if info.is_io && info.version >= Version::new(1, 2, 0) {
             if let Some(raw) = optional(self.identify(cns::COMMAND_SET_CONTROLLER, 0))? {
                 nvm = NvmLimits::parse(raw.get()?, capabilities);
             }
         }
+        let nvm = nvm.completed_from(raw.get()?, capabilities);
         let effects_log = LogRequest {
             log: log::COMMAND_EFFECTS,
             len: EffectsLog::SIZE as u32,
@@ -284,13 +290,14 @@ impl Association {
 }
 
 impl Identified {
-    /// Enables those of the events in OAES that the driver acts on, and asks for the first.
+    /// Enables those of the events in OAES that the driver acts on, and asks for the first. A
+    /// controller that offers none may not have the request either.
     pub(crate) fn enable_events(&self) -> Result<(), Cause> {
         let wanted = self.identity().info.optional_events & WANTED_NOTICES;
         if wanted != 0 {
             optional(self.ask("Set Features", Command::set_async_events(wanted)))?;
+            request_event(self);
         }
-        request_event(self);
         Ok(())
     }
 }

@@ -14,6 +14,10 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         new_spinlock,
         Arc,
         SpinLock, //
@@ -42,6 +46,8 @@ use nvmeof_proto::{
 
 #[pin_data]
 pub(super) struct AnaReader {
+    /// Of a group with an unknown state.
+    has_warned: AtomicFlag,
     #[pin]
     machine: SpinLock<AnaReads>,
 }
@@ -49,6 +55,7 @@ pub(super) struct AnaReader {
 impl AnaReader {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
+            has_warned: AtomicFlag::new(false),
             machine <- new_spinlock!(AnaReads::default()),
         })
     }
@@ -120,6 +127,11 @@ impl WorkItem for AnaWork {
         let applied = with_reserves(|| {
             let log = read(&association, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
+            if let Some(oddity) = log.unknown_state() {
+                if !controller.ana.has_warned.xchg(true, Relaxed) {
+                    log_limited!(pr_warn, controller, "{oddity}, and gets no I/O");
+                }
+            }
             Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
         });
         if let Err(cause) = applied {

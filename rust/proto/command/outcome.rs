@@ -48,6 +48,15 @@ impl Reply {
         }
     }
 
+    /// For a command that fills a zeroed buffer with a structure that states its own length, as a
+    /// log, a list or a report does. The target need not send the zeros after it.
+    pub const fn allowing_less_data(self) -> Self {
+        match self.defect {
+            Some(Defect::MissingData) => Self::new(Status::SUCCESS, self.result),
+            _ => self,
+        }
+    }
+
     /// The status without DNR that stands for `defect`.
     pub const fn defective(defect: Defect) -> Self {
         Self {

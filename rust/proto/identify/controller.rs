@@ -286,6 +286,17 @@ impl NvmLimits {
         }
     }
 
+    /// Without WZSL, limits Write Zeroes by MDTS alone. It has no data, so [`MAX_TRANSFER`] does not
+    /// apply.
+    pub fn completed_from(self, raw: &IdentifyController, capabilities: Capabilities) -> Self {
+        let is_supported = raw.oncs.get() & IdentifyController::ONCS_WRITE_ZEROES != 0;
+        let by_mdts = is_supported.then(|| page_power(raw.mdts, capabilities).unwrap_or(u32::MAX));
+        Self {
+            write_zeroes_bytes: self.write_zeroes_bytes.or(by_mdts),
+            ..self
+        }
+    }
+
     /// Returns the most blocks in a discard of one range, which is 0 if `controller` has no such
     /// command. Reporting a limit is another way to say that it has.
     pub fn max_discard(&self, controller: &ControllerInfo) -> u64 {

@@ -43,7 +43,7 @@ pub enum NamespaceError {
     DescriptorConflict(u8),
     /// The controller has several command sets and does not say which applies.
     NoCommandSet,
-    /// The list of active namespaces does not ascend at this NSID, or the NSID is reserved.
+    /// The list of active namespaces has this NSID, which belongs on an earlier page or is reserved.
     ListOrder(u32),
 }
 
@@ -334,7 +334,7 @@ impl NamespaceInfo {
     }
 }
 
-/// One page of the list of active namespaces, known to ascend.
+/// One page of the list of active namespaces. Within it they may be in any order, and repeated.
 #[derive(Clone, Copy, Debug)]
 pub struct ActiveNamespaces<'a>(&'a [U32; IDENTIFY_SIZE / 4]);
 
@@ -342,14 +342,13 @@ impl<'a> ActiveNamespaces<'a> {
     /// Checks the page that lists the NSIDs above `after`, which is 0 for the first page.
     pub fn parse(page: &'a [u8; IDENTIFY_SIZE], after: u32) -> Result<Self, NamespaceError> {
         let list = Self(zerocopy::transmute_ref!(page));
-        let mut previous = after;
-        for nsid in list.nsids() {
-            if nsid <= previous || nsid == NSID_ALL {
-                return Err(NamespaceError::ListOrder(nsid));
-            }
-            previous = nsid;
+        match list
+            .nsids()
+            .find(|nsid| *nsid <= after || *nsid == NSID_ALL)
+        {
+            Some(nsid) => Err(NamespaceError::ListOrder(nsid)),
+            None => Ok(list),
         }
-        Ok(list)
     }
 
     /// Returns the NSIDs on this page.
@@ -359,7 +358,7 @@ impl<'a> ActiveNamespaces<'a> {
 
     /// Returns `after` for the next page, or `None` if this page is the last.
     pub fn next_page(&self) -> Option<u32> {
-        let last = self.nsids().nth(self.0.len() - 1)?;
-        (last < NSID_ALL - 1).then_some(last)
+        let is_full = self.nsids().count() == self.0.len();
+        (self.nsids().max()).filter(|highest| is_full && *highest < NSID_ALL - 1)
     }
 }

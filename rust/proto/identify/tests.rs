@@ -270,7 +270,9 @@ fn the_active_list_must_advance() {
     assert_eq!(list(&full(1024), 0), Ok((1024, Some(1024))));
     assert_eq!(list(&full(u32::MAX - 1), 0), Ok((1024, None)));
     assert_eq!(list(&full(1024), 1024), Err(NamespaceError::ListOrder(1)));
-    assert_eq!(list(&[1, 5, 5], 0), Err(NamespaceError::ListOrder(5)));
+    assert_eq!(list(&[5, 1, 5], 0), Ok((3, None)));
+    let reversed: Vec<_> = full(2000).into_iter().rev().collect();
+    assert_eq!(list(&reversed, 0), Ok((1024, Some(2000))));
     assert_eq!(
         list(&[u32::MAX], 0),
         Err(NamespaceError::ListOrder(u32::MAX))

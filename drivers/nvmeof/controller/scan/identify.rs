@@ -18,6 +18,7 @@ use crate::{
         Data, //
     },
 };
+use core::mem;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -67,6 +68,9 @@ pub(super) fn active_nsids(association: &Identified) -> Result<KVVec<u32>, Cause
         }
         next = page.next_page();
     }
+    nsids.sort_unstable();
+    let mut previous = 0;
+    nsids.retain(|nsid| mem::replace(&mut previous, *nsid) != *nsid);
     Ok(nsids)
 }
 
@@ -96,11 +100,7 @@ fn identify(association: &Association, cns: u8, nsid: u32, csi: u8) -> Result<Da
 pub(super) fn attributes(lookup: &mut Lookup<'_>) -> Result<Option<NamespaceAttributes>, Cause> {
     match lookup.identify(cns::INDEPENDENT_NAMESPACE) {
         Ok(raw) => Ok(Some(NamespaceAttributes::parse(raw.get()?))),
-        Err(Cause::Command(_, reply))
-            if reply.status.dnr() || reply.status.kind() == Status::INVALID_FIELD =>
-        {
-            Ok(None)
-        }
+        Err(Cause::Command(_, reply)) if reply.status.is_refusal() => Ok(None),
         Err(cause) => Err(cause),
     }
 }

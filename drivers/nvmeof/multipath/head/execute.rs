@@ -37,7 +37,7 @@ use nvmeof_proto::{
 const SETTLE_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Head {
-    /// Runs `command`, which sends `data` or fills it. Sleeps, but does not wait for a path.
+    /// Runs `command`, which sends `data` or fills some of it. Sleeps, but waits for no path.
     ///
     /// Unless it only reads, it is sent again only if it cannot have run, and an unknown outcome
     /// comes after the fence.
@@ -122,6 +122,9 @@ fn execute_once(
         !only_reads,
         limit,
     ) {
+        Ok((Outcome::Answered(reply), data)) if only_reads => {
+            Ok((Outcome::Answered(reply.allowing_less_data()), data))
+        }
         Ok(ended) => Ok(ended),
         Err(cause)
             if association.waiter().failure().is_some() || matches!(cause, Cause::Timeout(_)) =>

@@ -29,7 +29,7 @@ pub enum PduError {
     SuccessWithoutLast,
     /// HLEN is not that of the type.
     HeaderLength(u8),
-    /// PDO does not point just past the header and its digest.
+    /// PDO claims padding after the header and its digest, which was not asked for.
     DataOffset(u8),
     /// PLEN is impossible for the type.
     Length(u32),
@@ -126,7 +126,8 @@ impl Header {
             return Err(PduError::SuccessWithoutLast);
         }
         let data_start = pdu_type.header_len() + digests.header_len();
-        if is_data && self.pdo != data_start {
+        // Some targets leave PDO at 0. Padding would show as a DATAL that disagrees with PLEN.
+        if is_data && self.pdo > data_start {
             return Err(PduError::DataOffset(self.pdo));
         }
         let plen = self.plen.get();
@@ -241,7 +242,8 @@ mod tests {
                 header(7, 0xb, 24, 28, 544),
                 Err(PduError::SuccessWithoutLast),
             ),
-            (header(7, 0x3, 24, 24, 544), Err(PduError::DataOffset(24))),
+            (header(7, 0x3, 24, 0, 544), Ok(512)),
+            (header(7, 0x3, 24, 32, 548), Err(PduError::DataOffset(32))),
             (header(7, 0x3, 24, 28, 32), Err(PduError::Length(32))),
             (header(7, 0x3, 24, 28, 0), Err(PduError::Length(0))),
             (header(9, 0x1, 24, 0, 29), Err(PduError::Length(29))),

@@ -268,10 +268,12 @@ pub(crate) fn active_list(mut input: &[u8]) -> bool {
     let Some(list) = accepted(ActiveNamespaces::parse(&page, after)) else {
         return false;
     };
-    let nsids: Vec<u32> = [after].into_iter().chain(list.nsids()).collect();
-    assert!(nsids.is_sorted_by(|low, high| low < high && *high != NSID_ALL));
+    assert!(list.nsids().all(|nsid| nsid > after && nsid != NSID_ALL));
     if let Some(next) = list.next_page() {
-        assert_eq!((nsids.len(), nsids.last()), (1025, Some(&next)));
+        assert_eq!(
+            (list.nsids().count(), list.nsids().max()),
+            (1024, Some(next))
+        );
     }
     true
 }
@@ -362,16 +364,21 @@ pub(crate) fn ana_log(mut input: &[u8]) -> bool {
     let Some(groups) = accepted(AnaLog::parse(&log, &limits)) else {
         return false;
     };
-    assert_eq!(
-        groups.clone().count(),
-        usize::from(u16::from_le_bytes([log[8], log[9]]))
-    );
-    let mut used = AnaLogHeader::SIZE;
-    for group in groups {
-        assert!((1..=limits.max_group_id).contains(&group.id));
-        assert_eq!(group.state as u8, log[used + 16] & 0xf);
-        used += AnaGroupHeader::SIZE + 4 * group.nsids().count();
+    let (mut used, mut known, mut has_unknown) = (AnaLogHeader::SIZE, groups.clone(), false);
+    for _ in 0..u16::from_le_bytes([log[8], log[9]]) {
+        let (header, _) = AnaGroupHeader::read_from_prefix(&log[used..]).unwrap();
+        assert!((1..=limits.max_group_id).contains(&header.id.get()));
+        let count = header.nsids.get() as usize;
+        if let Some(state) = AnaState::from_wire(header.state) {
+            let group = known.next().unwrap();
+            let found = (group.id, group.state, group.nsids().count());
+            assert_eq!(found, (header.id.get(), state, count));
+        } else {
+            has_unknown = true;
+        }
+        used += AnaGroupHeader::SIZE + 4 * count;
     }
+    assert!(known.next().is_none() && groups.unknown_state().is_some() == has_unknown);
     assert!(used <= log.len());
     true
 }
@@ -483,7 +490,7 @@ pub(crate) fn pdu_header(mut input: &[u8]) -> bool {
     );
     assert_eq!(Digests::from_bits(rebuilt.flags), layout.digests);
     if layout.pdu_type == PduType::C2hData {
-        assert!(rebuilt.pdo == pdu.header.pdo && layout.data_len > 0);
+        assert!(rebuilt.pdo >= pdu.header.pdo && layout.data_len > 0);
         assert_eq!(
             accepted(pdu.validate(layout)).is_some(),
             pdu.length == layout.data_len

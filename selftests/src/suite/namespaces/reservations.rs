@@ -21,6 +21,7 @@ const EXCLUSIVE_ACCESS: u64 = 2;
 pub(super) fn register(tests: &mut Registry) {
     tests.both("reservation_of_two_hosts", two_hosts).debug();
     tests.ours("reservation_faults", faults);
+    tests.tcp("reservation_report_is_short", short_report);
 }
 
 fn reservable(target: &TestTarget) -> Result<Volume> {
@@ -28,6 +29,21 @@ fn reservable(target: &TestTarget) -> Result<Volume> {
         reservable: true,
         ..Volume::new(1)
     })
+}
+
+/// A report is only as long as its registrants make it, however large the buffer.
+fn short_report(setup: Setup) -> Result<()> {
+    let target = target_with(setup, 1)?;
+    let volume = reservable(&target)?;
+    let is_report = |r: &Request| r.kind() == nvmeof_target::Kind::ReportReservation;
+    let fault = CommandCounter::editing(&target.hooks(), is_report, |data| data.truncate(128));
+    target.connect(0, "")?;
+    let mut python = Python::open(&volume.disk()?)?;
+    python.expect("register", &[0, 0xa], &[0])?;
+    python.expect("reserve", &[0xa, WRITE_EXCLUSIVE], &[0])?;
+    python.expect("reservation", &[], &[0, 0xa, 1, 1])?;
+    python.expect("keys", &[4], &[0, 1, 0xa])?;
+    fault.expect_injected("a short report")
 }
 
 /// The two paths are two hosts. They share the disk, so ANA decides which of them acts.

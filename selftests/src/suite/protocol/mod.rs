@@ -4,6 +4,7 @@
 //! hang or pass wrong data on, and it must work again afterwards.
 
 mod floods;
+mod oddities;
 mod pdus;
 mod structures;
 
@@ -12,6 +13,7 @@ use crate::harness::Registry;
 pub(super) fn register(tests: &mut Registry) {
     pdus::register(tests);
     structures::register(tests);
+    oddities::register(tests);
     floods::register(tests);
 }
 

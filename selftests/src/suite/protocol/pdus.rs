@@ -91,9 +91,6 @@ const LENGTHS: &[Case] = &[
     ("data with a huge PLEN", |r, p| {
         header(r, &mut p[0], PLEN, [0xfc, 0xff, 0xff, 0xff])
     }),
-    ("a PDO inside the header", |r, p| {
-        header(r, &mut p[0], PDO, [8])
-    }),
     ("a PDO that disagrees with PLEN", |r, p| {
         header(r, &mut p[0], PDO, [128])
     }),

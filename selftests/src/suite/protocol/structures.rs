@@ -50,12 +50,7 @@ const BAD_CONTROLLERS: &[Case] = &[
     ("no SGLs", |id| put(id, 536, [0; 4])),
     ("IOCCSZ 3", |id| put(id, 1792, 3_u32.to_le_bytes())),
     ("IORCSZ 0", |id| put(id, 1796, [0; 4])),
-];
-
-/// These fail the Identify command itself.
-const SHORT_CONTROLLERS: &[Case] = &[
-    ("half the data", |id| id.truncate(2048)),
-    ("no data", Vec::clear),
+    ("a quarter of the data", |id| id.truncate(1024)),
 ];
 
 /// Identify Controller data at the limits of its fields, and whether the connect must succeed.
@@ -88,7 +83,7 @@ const BAD_FORMATS: &[Case] = &[
     ("a block size that overflows", |id| id[130] = 255),
     ("a capacity that overflows", |id| put(id, 0, [0xff; 16])),
     ("metadata", |id| id[128] = 8),
-    ("half the data", |id| id.truncate(2048)),
+    ("data that ends before the formats", |id| id.truncate(128)),
 ];
 
 /// The Namespace Identification Descriptor list has the UUID first, and the CSI at byte 20.
@@ -115,7 +110,6 @@ const BAD_ANA_LOGS: &[Case] = &[
         put(log, 20, 0x4000_0000_u32.to_le_bytes())
     }),
     ("state 0", |log| log[32] = 0),
-    ("an unknown state", |log| log[32] = 9),
 ];
 
 fn expect_refusal(target: &TestTarget, options: &str, name: &str, errno: Errno) -> Result<()> {
@@ -148,16 +142,14 @@ fn greeting(setup: Setup) -> Result<()> {
 
 fn controller_refused(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
-    for (cases, errno) in [
-        (BAD_CONTROLLERS, Errno::INVAL),
-        (SHORT_CONTROLLERS, Errno::IO),
-    ] {
-        for &(name, edit) in cases {
-            let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
-            expect_refusal(&target, SMALL, name, errno)?;
-            ensure!(fault.count() > 0, "the connect failed before it met {name}");
-        }
+    for &(name, edit) in BAD_CONTROLLERS {
+        let fault = CommandCounter::editing(&target.hooks(), is_identify_controller, edit);
+        expect_refusal(&target, SMALL, name, Errno::INVAL)?;
+        ensure!(fault.count() > 0, "the connect failed before it met {name}");
     }
+    let empty = CommandCounter::editing(&target.hooks(), is_identify_controller, Vec::clear);
+    expect_refusal(&target, SMALL, "no data", Errno::IO)?;
+    drop(empty);
     target.connect(0, SMALL).map(drop)
 }
 
