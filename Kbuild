@@ -14,6 +14,8 @@ nvmeof-y += rust/helpers/helpers.o rust/helpers/nvmeof/params.o rust/helpers/nvm
 options := $(foreach v,$(filter CONFIG_NVMEOF_%,$(.VARIABLES)),$(if $(filter y,$($(v))),$(v)))
 rustflags-y += $(addprefix --cfg ,$(options)) -L $(obj)/rust
 ccflags-y   += $(addprefix -D,$(options)) -I$(src)/rust/helpers
+# User-Mode Linux builds Rust as PIE, whose GOT its module loader lacks. This is how it builds C.
+rustflags-$(CONFIG_UML) += -Crelocation-model=static -Ccode-model=large
 # The tracing macros include trace.h again, by its name alone.
 CFLAGS_rust/helpers/nvmeof/trace.o := -I$(src)/rust/helpers/nvmeof
 
