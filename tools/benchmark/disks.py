@@ -73,6 +73,8 @@ def connected(
     """Yield the node of the one namespace."""
     node = "/dev/nvme0n1"
     guest.run(f"{portal.request(rig.NQN, contender.options_for(options, 1))}; await test -b {node}")
+    # The node comes before the disk has its scheduler, but cannot be opened until after.
+    guest.run(f"await eval 'true < {node}'")
     _set_scheduler(guest, contender)
     yield node
     guest.run(
