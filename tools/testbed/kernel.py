@@ -3,7 +3,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import buildroot
@@ -25,6 +25,8 @@ class Kernel:
     # What else the tree needs to find in the build root.
     binds: Mapping[str, Path]
     architecture: str = "amd64"
+    # What kbuild needs to be told, for the kernel and for a module alike.
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def inside(self) -> str:
@@ -36,7 +38,7 @@ class Kernel:
 
     def sandbox(self) -> Sandbox:
         binds = {**self.binds, self.inside: self.tree, self.files_inside: self.files}
-        return buildroot.sandbox().with_binds(binds)
+        return buildroot.sandbox().with_binds(binds).with_environment(**self.environment)
 
     def option(self, name: str) -> str:
         return parse_config((self.files / ".config").read_text()).get(f"CONFIG_{name}", "n")

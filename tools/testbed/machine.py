@@ -206,7 +206,7 @@ def _qemu_command(
     return [*command, *job.qemu_arguments]
 
 
-def _accept(listener: socket.socket, qemu: "subprocess.Popen[bytes]") -> socket.socket | None:
+def accept(listener: socket.socket, qemu: "subprocess.Popen[bytes]") -> socket.socket | None:
     while not select.select([listener], [], [], POLL_SECONDS)[0]:
         if qemu.poll() is not None:
             return None
@@ -324,7 +324,7 @@ def run(job: Job, streams: Streams, log: Path) -> int:
 
         connections = {}
         for name, listener in listeners.items():
-            if (connection := _accept(listener, qemu)) is None:
+            if (connection := accept(listener, qemu)) is None:
                 raise _death("QEMU did not start", log, messages)
             connections[name] = stack.enter_context(connection)
         if streams.terminal and streams.stdin is not None:

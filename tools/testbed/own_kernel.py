@@ -1,29 +1,45 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The two test kernels that are built here."""
+"""The kernels that are built here."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from . import buildroot, cache, host, source
 from .kernel import Kernel, config_lines, parse_config
 from .report import Failure
+from .sandbox import Sandbox
 
-FRAGMENTS = {"fast": ("fast.config",), "debug": ("fast.config", "debug.config")}
+USER_MODE = "user-mode"
+
+FRAGMENTS = {
+    "fast": ("fast.config",),
+    "debug": ("fast.config", "debug.config"),
+    USER_MODE: ("user_mode.config",),
+}
 
 # Users have kernels of both kinds. gcc is the quicker, and KASAN with Rust needs clang.
-TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1"}
+TOOLCHAINS = {"fast": "CC=gcc", "debug": "LLVM=1", USER_MODE: "CC=gcc"}
 
 # Nobody reads the kernel's warnings. Finding them takes a tenth of the build, and gcc's record
 # of the macros behind each token a fifth. That flag is kept out of KCFLAGS, which bindgen sees.
 WITHOUT_WARNINGS = {
-    "fast": ("KCFLAGS=-w", "CC=gcc -ftrack-macro-expansion=0"),
-    "debug": ("KCFLAGS=-w",),
+    "CC=gcc": ("KCFLAGS=-w", "CC=gcc -ftrack-macro-expansion=0"),
+    "LLVM=1": ("KCFLAGS=-w",),
 }
+
+USER_MODE_PATCH = Path(__file__).with_name("user_mode.patch")
 
 CONFIGURE = """
 make "$2" O="$1" tinyconfig
 scripts/kconfig/merge_config.sh -m -O "$1" "$1/.config" "$1/requested.config"
 make "$2" O="$1" olddefconfig
+"""
+
+PATCH_COPIES = f"""
+cd {source.INSIDE}
+cp --parents "$@" /build/copies
+patch --directory /build/copies --batch --forward --strip 1 < /build/patch
 """
 
 
@@ -36,8 +52,12 @@ def _locate(flavour: str, origin: source.Source) -> Kernel:
     """Its release is not known until it has been built."""
     compilers = (TOOLCHAINS[flavour], *buildroot.compiler_versions())
     inputs = (origin.identity, *compilers, *config_lines(_requested(flavour)))
-    tree = cache.CACHE / f"kernel-{flavour}-{cache.key(*inputs)}"
-    return Kernel(flavour, "", tree, tree, "arch/x86/boot/bzImage", {source.INSIDE: origin.tree})
+    patches = [USER_MODE_PATCH.read_text()] * (flavour == USER_MODE)
+    tree = cache.CACHE / f"kernel-{flavour}-{cache.key(*inputs, *patches)}"
+    binds = {source.INSIDE: origin.tree}
+    if flavour == USER_MODE:
+        return Kernel(flavour, "", tree, tree, "vmlinux", binds, environment={"ARCH": "um"})
+    return Kernel(flavour, "", tree, tree, "arch/x86/boot/bzImage", binds)
 
 
 def _configure(kernel: Kernel) -> None:
@@ -55,6 +75,18 @@ def _configure(kernel: Kernel) -> None:
         raise Failure(f"the kernel's Kconfig did not accept: {', '.join(config_lines(lost))}")
 
 
+def _patched(kernel: Kernel) -> Sandbox:
+    """One in which patched copies cover files of the source, which the other kernels share."""
+    files = re.findall(r"^\+\+\+ b/(.+)$", USER_MODE_PATCH.read_text(), re.MULTILINE)
+    copies = cache.directory(kernel.tree / "patched")
+    kernel.sandbox().with_binds({"/build/copies": copies, "/build/patch": USER_MODE_PATCH}).step(
+        f"patching the {kernel.flavour} kernel",
+        ["sh", "-ec", PATCH_COPIES, "sh", *files],
+        cache.beside(kernel.tree, "log"),
+    )
+    return kernel.sandbox().with_binds({f"{source.INSIDE}/{name}": copies / name for name in files})
+
+
 def _build(kernel: Kernel, origin: source.Source) -> None:
     flavour, configured = kernel.flavour, cache.Stamp(kernel.tree, "configured")
     if configured.read() is None:
@@ -63,10 +95,12 @@ def _build(kernel: Kernel, origin: source.Source) -> None:
         _configure(kernel)
         configured.write(origin.identity)
     # Guests that run meanwhile have timeouts to meet.
-    make = ["nice", "make", "-C", source.INSIDE, TOOLCHAINS[flavour], *WITHOUT_WARNINGS[flavour]]
-    kernel.sandbox().step(
+    toolchain = TOOLCHAINS[flavour]
+    make = ["nice", "make", "-C", source.INSIDE, toolchain, *WITHOUT_WARNINGS[toolchain]]
+    sandbox = _patched(kernel) if flavour == USER_MODE else kernel.sandbox()
+    sandbox.step(
         f"building the {flavour} kernel, up to half an hour on two cores",
-        [*make, f"O={kernel.inside}", f"-j{host.cpu_count()}", "bzImage", "modules"],
+        [*make, f"O={kernel.inside}", f"-j{host.cpu_count()}", Path(kernel.image).name, "modules"],
         cache.beside(kernel.tree, "log"),
     )
 
