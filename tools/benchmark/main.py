@@ -10,7 +10,7 @@ from pathlib import Path
 
 from testbed import cache
 
-from . import emulated, hardware, link, plan
+from . import emulated, hardware, link, plan, user_mode
 from .output import Report
 from .selection import select
 
@@ -29,7 +29,6 @@ def _parse() -> argparse.Namespace:
         "--rows",
         nargs="+",
         choices=[*plan.GROUPS, *plan.GROUPS["all"]],
-        default=["all"],
         metavar="ROW",
         help=f"groups, of {' '.join(plan.GROUPS)}, or rows: {' '.join(plan.GROUPS['all'])} (all)",
     )
@@ -40,13 +39,19 @@ def _parse() -> argparse.Namespace:
         metavar="NAME",
         help=f"some of: {' '.join(contenders)} (in each row, those that can matter)",
     )
-    add("--repeats", type=_positive, default=3, metavar="N", help="samples of each figure (3)")
+    add("--repeats", type=_positive, metavar="N", help="samples of each figure (3)")
     add("--profile", type=_positive, metavar="N", help="show the N costliest kernel functions")
     add(
         "--link",
         choices=link.KINDS,
         help="between the guest and its target: a tap device with offloads, or user-mode "
         "networking without (tap, if one can be made)",
+    )
+    add(
+        "--user-mode",
+        action="store_true",
+        help="measure CPU time in a User-Mode Linux kernel instead; by default "
+        f"{user_mode.REPEATS} samples of {' '.join(user_mode.ROWS)}",
     )
     add(
         "--json",
@@ -93,6 +98,10 @@ def _parse() -> argparse.Namespace:
         parser.error("--profile works only under emulation")
     if given and arguments.link:
         parser.error("--link works only under emulation")
+    if arguments.user_mode and (given or arguments.profile or arguments.link):
+        parser.error("--user-mode does not go with --traddr, --profile or --link")
+    arguments.rows = arguments.rows or (user_mode.ROWS if arguments.user_mode else ["all"])
+    arguments.repeats = arguments.repeats or (user_mode.REPEATS if arguments.user_mode else 3)
     settings = {name: getattr(arguments, name) for name in given}
     arguments.hardware = hardware.Settings(**settings) if given else None
     return arguments
@@ -104,6 +113,9 @@ def main() -> int:
     if arguments.hardware:
         selection = hardware.narrow(selection, arguments.hardware, arguments.rows)
         hardware.run(Report(arguments.json), selection, arguments.repeats, arguments.hardware)
+    elif arguments.user_mode:
+        entrants = user_mode.narrow(selection, arguments.rows)
+        user_mode.run(Report(arguments.json), entrants, arguments.repeats)
     else:
         over = link.choose(arguments.link)
         emulated.run(Report(arguments.json), selection, over, arguments.repeats, arguments.profile)

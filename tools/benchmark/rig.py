@@ -7,7 +7,7 @@ import shlex
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -46,11 +46,13 @@ pause() { read -rt "$1" -u 9 || true; }
 await() { for ((turn = 0; turn < 12000; turn++)); do "$@" && return; pause 0.05; done; false; }
 """
 
+Boot = Callable[[machine.Job, machine.Streams, Path], int]
+
 
 class Guest:
     """A shell in an emulated guest."""
 
-    def __init__(self, job: machine.Job) -> None:
+    def __init__(self, job: machine.Job, boot: Boot = machine.run) -> None:
         self._directory = job.directory
         self._marker = ports.new_marker()
         self._log = machine.new_log("bench")
@@ -58,12 +60,12 @@ class Guest:
         stdin, commands = os.pipe()
         self._commands = os.fdopen(commands, "w")
         self._commands.write(FUNCTIONS)
-        self._thread = threading.Thread(target=self._boot, args=(job, stdin), daemon=True)
+        self._thread = threading.Thread(target=self._boot, args=(boot, job, stdin), daemon=True)
         self._thread.start()
 
-    def _boot(self, job: machine.Job, stdin: int) -> None:
+    def _boot(self, boot: Boot, job: machine.Job, stdin: int) -> None:
         try:
-            status = machine.run(
+            status = boot(
                 job, machine.Streams(self._output.put, self._output.put, stdin), self._log
             )
             self._output.put(Failure(f"the guest's shell ended with status {status}"))

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The results as Markdown, aligned so that it also reads well on a terminal."""
 
+import statistics
 from collections.abc import Sequence
 
 from . import plan, scale, steering
@@ -16,6 +17,8 @@ DETAILS = {
     "user_instructions": "User instr.",
 }
 NOTHING = "-"
+# The host tells user from system time at its ticks, and less time than this has too few of them.
+LEAST_SAMPLED_NS = 200_000_000
 
 
 def _markdown(lines: Sequence[Sequence[str]], text_columns: int) -> str:
@@ -177,3 +180,41 @@ def profile(cell: Cell, count: int) -> str:
     total = sum(functions.values())
     top = list(functions.items())[:count]
     return "\n".join(f"{cost:10,.0f} {cost / total:6.1%}  {name}" for name, cost in top)
+
+
+def _ratio_by_round(cell: Cell | None, baseline: Cell | None) -> str:
+    if not (cell and baseline):
+        return NOTHING
+    pairs = zip(cell.values("cpu_ns"), baseline.values("cpu_ns"), strict=True)
+    ratios = [ours / theirs for ours, theirs in pairs]
+    if len(ratios) == 1:
+        return _number(ratios[0])
+    low, median, high = map(_number, statistics.quantiles(ratios, method="inclusive"))
+    return f"{median} ({low} to {high})"
+
+
+def cpu_time(results: Results) -> str:
+    lines = [["Work", "`null_blk`", "C default", "C best", "Rust", "Rust / default", "Rust / best"]]
+    for row, cells in results.items():
+        floor, default, rust = (cells.get(who) for who in (plan.FLOOR, plan.C_DEFAULT, plan.RUST))
+        best = best_c(cells, "cpu_ns")
+        times = (_median(cell, "cpu_ns") for cell in (floor, default, best, rust))
+        ratios = _ratio_by_round(rust, default), _ratio_by_round(rust, best)
+        lines.append([f"`{row.name}`", *times, *ratios])
+    return _markdown(lines, 1)
+
+
+def cpu_time_details(results: Results) -> str:
+    counts = ("packets_sent", "packets_received", "interrupts", "context_switches")
+    lines = [
+        ["Work", "Contender", "CPU ns", "In the host's kernel", *map(DETAILS.__getitem__, counts)]
+    ]
+    for row, cells in results.items():
+        for who, cell in cells.items():
+            user, system = (sum(cell.values(figure)) for figure in ("user_ns", "system_ns"))
+            is_known = (user + system) * row.ios >= LEAST_SAMPLED_NS
+            share = f"{system / (user + system):.0%}" if is_known else NOTHING
+            figures = (_median(cell, figure, 2) for figure in counts)
+            cost = _with_spread(cell, "cpu_ns")
+            lines.append([f"`{row.name}`", f"`{who.name}`", cost, share, *figures])
+    return _markdown(lines, 2)
