@@ -182,10 +182,10 @@ def _publish(report: Report, done: _Run, settings: Settings) -> None:
     }
     if done.rows:
         report.add_samples("rows", done.rows)
+        depth = f" at a depth of {settings.depth}" if settings.depth else ""
         caption = (
             f"{settings.transport.upper()} on {machine['cpu']}, with a job on CPU "
-            f"{', '.join(map(str, settings.cpus))} at a depth of {settings.depth or 'what the row says'}. "
-            "Medians ± furthest sample."
+            f"{', '.join(map(str, settings.cpus))}{depth}. Medians ± furthest sample."
         )
         if done.no_cycles:
             caption += f"\nThere are no cycles per I/O: {done.no_cycles}."
