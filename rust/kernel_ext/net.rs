@@ -7,6 +7,7 @@ mod connect;
 mod gather;
 mod receive;
 mod send;
+mod socket;
 mod stream;
 #[cfg(CONFIG_NVMEOF_TLS)]
 pub mod tls;
@@ -18,17 +19,17 @@ pub use self::{
     },
     connect::StreamOptions,
     gather::Gather,
-    receive::{
-        Incoming,
-        Received, //
-    },
+    receive::Incoming,
     send::{
         Message,
         Outbox, //
     },
+    socket::{
+        Received,
+        Socket, //
+    },
     stream::{
         Locked,
-        Socket,
         Stream,
         StreamEvents, //
     },

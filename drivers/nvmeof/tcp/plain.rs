@@ -90,13 +90,24 @@ impl<C: Core> TcpQueue<C> {
         config: &QueueConfig<'_>,
         digests: Digests,
     ) -> Result<Arc<Self>> {
-        let state = State::new(config, digests, Outbox::new()?)?;
+        let stream = Self::new_stream(endpoints, config, digests)?;
         let init = try_pin_init!(Self {
             engine: Engine::new(core, digests),
-            stream: Stream::new(&endpoints.namespace, &endpoints.remote, state)?,
+            stream,
             work <- new_work!(config.workqueues.for_new_queue()),
         });
         Arc::try_pin_init(init, GFP_KERNEL)
+    }
+
+    // Inlined, the copies of the state would take the frame of `new` past 2 KiB.
+    #[inline(never)]
+    fn new_stream(
+        endpoints: &Endpoints,
+        config: &QueueConfig<'_>,
+        digests: Digests,
+    ) -> Result<Stream<Self>> {
+        let state = State::new(config, digests, Outbox::new()?)?;
+        Stream::new(&endpoints.namespace, &endpoints.remote, state)
     }
 
     /// Connects, and exchanges ICReq and ICResp.

@@ -292,9 +292,9 @@ impl<'a> Source<'a> {
     /// Continues the CRC32C register `crc` over `range`.
     pub fn crc32c(self, mut crc: u32, range: Range<u32>) -> u32 {
         self.all_pieces(range, |piece| {
+            let length = piece.bv_len as usize;
             // SAFETY: The piece is readable memory of the request.
-            crc =
-                unsafe { bindings::crc32c(crc, address_of(&piece).cast(), piece.bv_len as usize) };
+            crc = unsafe { bindings::crc32c(crc, address_of(&piece).cast(), length) };
             true
         });
         crc

@@ -127,10 +127,9 @@ impl<T: PathOperations> TagSet<T> {
 
     /// The CPUs that submit to hardware queue `index`.
     pub fn cpus_of(&self, index: u32) -> impl Iterator<Item = u32> + use<'_, T> {
+        let set = self.set.get();
         // SAFETY: The set is allocated by the type invariant, and the helper checks the CPU.
-        let uses =
-            move |cpu: &u32| unsafe { bindings::ext_blk_mq_maps(self.set.get(), *cpu, index) };
-        cpu_numbers().filter(uses)
+        cpu_numbers().filter(move |cpu| unsafe { bindings::ext_blk_mq_maps(set, *cpu, index) })
     }
 
     /// Changes where requests go, and waits for the callbacks that use the old route.

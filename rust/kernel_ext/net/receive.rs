@@ -9,10 +9,7 @@ use crate::{
 use core::{
     marker::PhantomData,
     mem,
-    ops::{
-        ControlFlow,
-        Range, //
-    },
+    ops::Range,
     ptr, //
 };
 use kernel::prelude::*;
@@ -177,8 +174,8 @@ impl Incoming<'_> {
         self.remaining = self.remaining.checked_sub(length).ok_or(ENODATA)?;
         // A copy of the cursor can stay in registers.
         let mut cursor = self.cursor;
-        // SAFETY: The span is writable while `sink` borrows its request.
         let filled = sink.fill(range, |to, length| {
+            // SAFETY: The span is writable while `sink` borrows its request.
             unsafe { cursor.copy(to, length) }.is_ok()
         });
         self.cursor = cursor;
@@ -205,149 +202,6 @@ impl Incoming<'_> {
         });
         crc
     }
-}
-
-/// What has been read from a TCP socket. Dropping it sends an ACK, if TCP wants one.
-///
-/// # Invariants
-///
-/// `sock` is a TCP socket that stays locked during `'a`. Its next `unmarked` bytes have been read.
-#[must_use]
-pub struct Received<'a> {
-    sock: *mut bindings::sock,
-    unmarked: u32,
-    /// Whether nothing more has arrived.
-    pub is_all: bool,
-    _lock: PhantomData<&'a mut ()>,
-}
-
-impl Received<'_> {
-    /// Does what `tcp_read_sock` does, but for its ACK, and for `limit` bytes at most.
-    ///
-    /// # Safety
-    ///
-    /// `sock` must be a TCP socket that stays locked, with no other reader, while the result exists.
-    #[inline]
-    pub(super) unsafe fn from(
-        sock: *mut bindings::sock,
-        mut limit: u32,
-        mut consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
-    ) -> Self {
-        let mut this = Self {
-            sock,
-            unmarked: 0,
-            is_all: true,
-            _lock: PhantomData,
-        };
-        let mut start = 0;
-        // SAFETY: The socket is locked, so a packet stays queued and unchanged until it has been
-        // marked as read.
-        unsafe {
-            loop {
-                let packet = bindings::ext_tcp_peek(sock, &mut start);
-                // One that has no bytes left carries the FIN.
-                if packet.is_null() || (*packet).len <= start {
-                    break;
-                }
-                let length = (*packet).len - start;
-                let offered = length.min(limit);
-                let mut incoming = Incoming::new(packet, start..start + offered);
-                let stop = offered == 0 || consume(&mut incoming).is_break();
-                this.unmarked = offered - incoming.remaining();
-                limit -= this.unmarked;
-                let is_used_up = this.unmarked == length;
-                if is_used_up && bindings::ext_tcp_is_last(sock, packet) {
-                    break;
-                }
-                if stop || !is_used_up || limit == 0 {
-                    this.is_all = false;
-                    break;
-                }
-                bindings::ext_tcp_mark_read(sock, mem::take(&mut this.unmarked));
-            }
-        }
-        this
-    }
-
-    /// Leaves the ACK to the next send, or else to TCP's delayed ACK timer.
-    #[inline]
-    pub fn without_ack(mut self) {
-        // SAFETY: The socket is locked, and has so many bytes, by the type invariant.
-        unsafe {
-            bindings::ext_tcp_mark_read(self.sock, mem::take(&mut self.unmarked));
-            bindings::ext_tcp_peek(self.sock, &mut 0);
-            bindings::ext_tcp_offer_free_space(self.sock);
-        }
-    }
-}
-
-impl Drop for Received<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: The socket is locked by the type invariant.
-        unsafe { bindings::tcp_read_done(self.sock, self.unmarked as usize) };
-    }
-}
-
-/// The `read_sock` operation of a protocol.
-#[cfg(CONFIG_NVMEOF_TLS)]
-type ReadSock = unsafe extern "C" fn(
-    *mut bindings::sock,
-    *mut bindings::read_descriptor_t,
-    bindings::sk_read_actor_t,
-) -> c_int;
-
-/// Returns what `read` does: how many bytes were consumed, or an error.
-///
-/// # Safety
-///
-/// `sock` must be a locked socket that `read` may be called on.
-#[cfg(CONFIG_NVMEOF_TLS)]
-#[inline]
-pub(super) unsafe fn read_with<F>(
-    read: ReadSock,
-    sock: *mut bindings::sock,
-    mut consume: F,
-) -> c_int
-where
-    F: FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
-{
-    /// # Safety
-    ///
-    /// Only `read` may call this, with the descriptor made below.
-    unsafe extern "C" fn actor<F: FnMut(&mut Incoming<'_>) -> ControlFlow<()>>(
-        descriptor: *mut bindings::read_descriptor_t,
-        packet: *mut bindings::sk_buff,
-        offset: c_uint,
-        length: usize,
-    ) -> c_int {
-        // SAFETY: The descriptor and the closure that it points to are lent to this call alone.
-        let (wanted, consume) = unsafe {
-            (
-                &mut (*descriptor).count,
-                &mut *(*descriptor).arg.data.cast::<F>(),
-            )
-        };
-        if *wanted == 0 {
-            return 0;
-        }
-        // CAST: A packet is far smaller than 2 GiB.
-        let length = length as u32;
-        // SAFETY: The packet stays queued during the call.
-        let mut incoming = unsafe { Incoming::new(packet, offset..offset + length) };
-        if consume(&mut incoming).is_break() || incoming.remaining() != 0 {
-            *wanted = 0;
-        }
-        (length - incoming.remaining()) as c_int
-    }
-
-    let mut descriptor = bindings::read_descriptor_t {
-        count: 1,
-        ..Default::default()
-    };
-    descriptor.arg.data = ptr::from_mut(&mut consume).cast();
-    // SAFETY: The caller vouches for the socket, and the descriptor fits the actor.
-    unsafe { read(sock, &mut descriptor, Some(actor::<F>)) }
 }
 
 #[cfg(CONFIG_NVMEOF_KUNIT_TEST)]

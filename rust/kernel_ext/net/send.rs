@@ -231,10 +231,9 @@ impl<'a> Message<'a> {
 
     /// Moves the staged bytes to where packets can refer to them, if that holds for all pieces.
     fn prepare_to_lend(&mut self) -> Option<*mut u8> {
-        let pieces = &self.outbox.pieces;
+        let (first, count) = (self.outbox.pieces.as_ptr(), self.outbox.pieces.len());
         // SAFETY: The pointer and length come from one slice, whose pages are null or valid.
-        let lendable =
-            || unsafe { bindings::ext_bvecs_sendpages_ok(pieces.as_ptr(), pieces.len()) };
+        let lendable = || unsafe { bindings::ext_bvecs_sendpages_ok(first, count) };
         if !self.worth_lending || !lendable() {
             return None;
         }

@@ -17,11 +17,10 @@ use super::{
         start_connecting, //
     },
     send::ZeroCopy,
-    Incoming,
     Message,
     Namespace,
     Outbox,
-    Received,
+    Socket,
     SocketAddress,
     StreamOptions, //
 };
@@ -31,8 +30,6 @@ use core::{
         Cell,
         UnsafeCell, //
     },
-    marker::PhantomData,
-    ops::ControlFlow,
     ptr, //
 };
 use kernel::{
@@ -225,17 +222,15 @@ impl<T: StreamEvents> Stream<T> {
         self.busy.set(true);
         Locked {
             stream: self,
-            socket: self.locked_socket(),
+            _socket: self.locked_socket(),
         }
     }
 
     /// Only for use under the socket lock.
     #[inline]
     fn locked_socket(&self) -> Socket<'_> {
-        Socket {
-            sock: self.sock,
-            _lock: PhantomData,
-        }
+        // SAFETY: The socket is a TCP socket, and every caller holds its lock meanwhile.
+        unsafe { Socket::new(self.sock) }
     }
 
     /// # Safety
@@ -363,7 +358,8 @@ impl<T: StreamEvents> Drop for Stream<T> {
 /// A [`Stream`] that a task has locked.
 pub struct Locked<'a, T: StreamEvents> {
     stream: &'a Stream<T>,
-    socket: Socket<'a>,
+    /// Makes it `!Send`, as the task that took the lock must release it.
+    _socket: Socket<'a>,
 }
 
 impl<T: StreamEvents> Locked<'_, T> {
@@ -384,7 +380,7 @@ impl<T: StreamEvents> Locked<'_, T> {
         // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
         let (rest, outbox) = split(unsafe { &mut *self.stream.state.get() });
         // SAFETY: This task holds the socket lock throughout `'a`.
-        let message = unsafe { Message::new(self.socket.sock, &self.stream.zero_copy, outbox) };
+        let message = unsafe { Message::new(self.stream.sock, &self.stream.zero_copy, outbox) };
         (rest, message)
     }
 }
@@ -403,118 +399,5 @@ impl<T: StreamEvents> Drop for Locked<'_, T> {
         stream.busy.set(false);
         // SAFETY: This task took the lock.
         unsafe { bindings::release_sock(stream.sock) };
-    }
-}
-
-/// A socket whose lock is held, by a task or in softirq.
-pub struct Socket<'a> {
-    sock: *mut bindings::sock,
-    _lock: PhantomData<&'a mut ()>,
-}
-
-impl Socket<'_> {
-    /// # Safety
-    ///
-    /// `sock` must be a TCP socket that stays locked for as long as the result is used.
-    #[cfg(CONFIG_NVMEOF_TLS)]
-    #[inline]
-    pub(super) unsafe fn new(sock: *mut bindings::sock) -> Self {
-        Self {
-            sock,
-            _lock: PhantomData,
-        }
-    }
-
-    /// Whether the connection is up, or else still on its way up. Fails once it is down.
-    pub fn is_established(&self) -> Result<bool> {
-        // SAFETY: The socket is valid and locked.
-        let (state, error) = unsafe { ((*self.sock).__sk_common.skc_state, (*self.sock).sk_err) };
-        match u32::from(state) {
-            bindings::TCP_ESTABLISHED => Ok(true),
-            bindings::TCP_SYN_SENT => Ok(false),
-            _ if error > 0 => Err(Error::from_errno(-error)),
-            _ => Err(EPIPE),
-        }
-    }
-
-    /// How many of the bytes that were sent the peer has yet to acknowledge.
-    #[inline]
-    pub fn unacknowledged(&self) -> u32 {
-        let tcp = self.sock.cast::<bindings::tcp_sock>();
-        // SAFETY: The socket is a valid TCP socket, and locked.
-        unsafe { (*tcp).write_seq.wrapping_sub((*tcp).snd_una) }
-    }
-
-    /// How many of the bytes that were sent are still waiting in the socket.
-    #[inline]
-    pub fn unsent(&self) -> u32 {
-        let tcp = self.sock.cast::<bindings::tcp_sock>();
-        // SAFETY: The socket is a valid TCP socket, and locked.
-        unsafe { (*tcp).write_seq.wrapping_sub((*tcp).snd_nxt) }
-    }
-
-    /// Makes sends fall short once about `bytes` are [`unsent`](Self::unsent), or lifts the limit.
-    pub fn limit_unsent(&self, bytes: Option<u32>) {
-        // SAFETY: The socket is a valid TCP socket, and locked.
-        unsafe { bindings::ext_tcp_set_notsent_lowat(self.sock, bytes.unwrap_or(0)) };
-    }
-
-    /// Has TCP Small Queues keep about `bytes` in the qdisc and the device, where that is less than
-    /// its usual millisecond at `sk_pacing_rate`. It always allows two packets.
-    pub fn limit_queued(&self, bytes: Option<u32>) {
-        const USUAL_SHIFT: u32 = 10;
-        let ratio = bytes.and_then(|bytes| self.pacing_rate().checked_div(bytes.into()));
-        let shift = ratio.and_then(u64::checked_ilog2).unwrap_or(0);
-        // SAFETY: The socket is valid and locked.
-        // CAST: It is below 64.
-        unsafe { bindings::ext_sk_pacing_shift_update(self.sock, shift.max(USUAL_SHIFT) as u8) };
-    }
-
-    /// Has RFS steer the connection's packets to this CPU.
-    #[inline]
-    pub fn record_flow(&self) {
-        // SAFETY: The socket is valid.
-        unsafe { bindings::ext_sock_rps_record_flow(self.sock) };
-    }
-
-    /// When TCP last sent or received, in microseconds.
-    #[inline]
-    pub fn timestamp(&self) -> u64 {
-        // SAFETY: The socket is a valid TCP socket, and locked.
-        unsafe { (*self.sock.cast::<bindings::tcp_sock>()).tcp_mstamp }
-    }
-
-    fn pacing_rate(&self) -> u64 {
-        // SAFETY: The socket is valid and locked.
-        unsafe { (*self.sock).sk_pacing_rate as u64 }
-    }
-
-    /// What the path has lately carried. Until that is known, `sk_pacing_rate`, which can be four
-    /// times as much.
-    pub fn bytes_per_second(&self) -> u64 {
-        let tcp = self.sock.cast::<bindings::tcp_sock>();
-        // SAFETY: The socket is a valid TCP socket, and locked.
-        let (segments, size, micros) = unsafe {
-            (
-                (*tcp).rate_delivered,
-                (*tcp).mss_cache,
-                (*tcp).rate_interval_us,
-            )
-        };
-        let bytes = u64::from(segments) * u64::from(size);
-        let delivered = bytes.saturating_mul(1_000_000).checked_div(micros.into());
-        delivered.unwrap_or(u64::MAX).min(self.pacing_rate())
-    }
-
-    /// Offers `consume` each run of received bytes in turn, until it breaks, leaves some unread or
-    /// has had `limit` bytes.
-    #[inline]
-    pub fn receive(
-        &mut self,
-        limit: u32,
-        consume: impl FnMut(&mut Incoming<'_>) -> ControlFlow<()>,
-    ) -> Received<'_> {
-        // SAFETY: The socket is a valid TCP socket and is locked, and `self` is borrowed mutably.
-        unsafe { Received::from(self.sock, limit, consume) }
     }
 }

@@ -10,6 +10,7 @@
 //! [`Watch`].
 
 mod handshake;
+mod read_sock;
 mod send;
 mod socket;
 mod stream;

@@ -18,7 +18,6 @@ use crate::{
         Data, //
     },
 };
-use core::mem;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -58,7 +57,12 @@ pub(super) fn active_nsids(association: &Identified) -> Result<KVVec<u32>, Cause
         let page = association.identify::<[u8; IDENTIFY_SIZE]>(cns::ACTIVE_NAMESPACES, after)?;
         let page = ActiveNamespaces::parse(page.get()?, after).map_err(Cause::Namespace)?;
         for nsid in page.nsids() {
-            nsids.push(nsid, GFP_KERNEL)?;
+            // Pages are in order, so this moves at most one page of NSIDs, and as a rule none.
+            if let Err(place) = nsids.binary_search(&nsid) {
+                nsids.reserve(1, GFP_KERNEL)?;
+                // There is room, so this cannot fail.
+                let _ = nsids.insert_within_capacity(place, nsid);
+            }
         }
         if nsids.len() > MAX_NAMESPACES {
             return Err(Cause::Other(
@@ -68,9 +72,6 @@ pub(super) fn active_nsids(association: &Identified) -> Result<KVVec<u32>, Cause
         }
         next = page.next_page();
     }
-    nsids.sort_unstable();
-    let mut previous = 0;
-    nsids.retain(|nsid| mem::replace(&mut previous, *nsid) != *nsid);
     Ok(nsids)
 }
 

@@ -3,6 +3,7 @@
 //! A socket on which kTLS is active.
 
 use super::{
+    read_sock::read_with,
     send::{
         Plaintext,
         PlaintextOutbox, //
@@ -11,10 +12,7 @@ use super::{
 };
 use crate::{
     bindings,
-    net::receive::{
-        self,
-        Incoming, //
-    },
+    net::Incoming, //
 };
 use core::ops::ControlFlow;
 use kernel::{
@@ -85,8 +83,7 @@ impl TlsStream {
                 flow
             };
             // SAFETY: The socket is locked by a task, as kTLS needs, which keeps readers apart.
-            let result =
-                unsafe { receive::read_with(bindings::ext_sk_read_sock, self.0.sock(), offer) };
+            let result = unsafe { read_with(bindings::ext_sk_read_sock, self.0.sock(), offer) };
             match to_result(result) {
                 _ if interrupted => return Ok(Stop::Interrupted),
                 Ok(()) if result == 0 => return Err(EPIPE),

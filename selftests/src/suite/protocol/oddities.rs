@@ -57,7 +57,7 @@ fn discard_limit(setup: Setup) -> Result<()> {
     let _dmrsl = CommandCounter::editing(&target.hooks(), is_limits, |limits| {
         put(limits, 4, 2048_u32.to_le_bytes())
     });
-    let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
+    let connected = ConnectedDisk::on(target, Volume::new(1).with_block_size(512), "")?;
     sysfs::expect(connected.disk.attribute("queue/discard_max_hw_bytes"), MIB)
 }
 
@@ -164,7 +164,8 @@ fn zeroing(setup: Setup) -> Result<()> {
     let target = TestTarget::configured(setup, 1, config)?;
     let _no_wzsl = CommandCounter::editing(&target.hooks(), is_limits, |limits| limits[1] = 0);
     let commands = CommandCounter::watching(&target.hooks(), |r| r.kind() == Kind::WriteZeroes);
-    let connected = ConnectedDisk::on(target, Volume::new(1).with_size(SIZE), "")?;
+    let volume = Volume::new(1).with_block_size(512).with_size(SIZE);
+    let connected = ConnectedDisk::on(target, volume, "")?;
     let places = || (4 * MIB..SIZE).step_by(8 * MIB);
     places().try_for_each(|at| connected.volume.poke(at, &pattern(1, 4 * KIB)))?;
     let node = connected.disk.node();
