@@ -32,7 +32,7 @@ tlshd -s &> tlshd.log &
 await grep -Eq "^[^ ]+ +16 +[0-9]+ +0*[1-9a-f]" /proc/net/netlink
 """
 # Of the host's time. The guest has dealt with a reply, and sleeps, before the next comes.
-TRICKLE = "1ms"
+TRICKLE = "3ms"
 # On a quiet host a batch's replies come in a fraction of this.
 BUSY_HOST_MICROSECONDS = 4000
 

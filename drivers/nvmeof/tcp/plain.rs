@@ -128,14 +128,16 @@ impl<C: Core> TcpQueue<C> {
             ReceiveBatch::new(socket.unacknowledged()),
             socket.timestamp(),
         );
-        let was_busy = state.connection.jobs() != 0;
+        let (jobs, mut bytes) = (state.connection.jobs(), 0);
         let received = socket.receive(budget, |packet| {
+            bytes += packet.remaining();
             self.engine.receive(state, &mut batch, packet)
         });
         self.engine.end_batch(state, batch);
         state.handed_off = !received.is_all;
-        let has_emptied = was_busy && state.connection.is_idle();
-        if state.held.has_commands() || (has_emptied && state.turnaround.emptied(now)) {
+        let (has_completed, is_idle) = (state.connection.jobs() < jobs, state.connection.is_idle());
+        let can_wait = has_completed && state.turnaround.answered(now, bytes, is_idle);
+        if can_wait || state.held.has_commands() {
             received.without_ack();
         }
         !state.handed_off

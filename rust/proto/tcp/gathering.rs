@@ -14,6 +14,10 @@ const PROMPT_MICROS: u64 = 1000;
 /// So at most one reply in this many can make the target send a needless probe.
 const PROMPT_ROUNDS: u8 = 16;
 
+/// A target that has more to send has room for it beside so many unacknowledged bytes: TCP's
+/// initial window is 14,600.
+const SMALL_REPLY: u32 = 9000;
+
 /// What to do with the commands that wait to be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -85,29 +89,28 @@ impl Gathering {
     }
 }
 
-/// Tells whether the ACK for the last reply of a queue can go with its next command.
-///
-/// The target has nothing more to send then, so it does not wait for the ACK.
+/// Tells whether the ACK for a reply can go with the queue's next command.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Turnaround {
-    idle_since_micros: Option<u64>,
+    /// The time of the latest reply, unless a command has been sent since.
+    answered_at_micros: Option<u64>,
     /// How many times in a row a command has followed promptly.
     prompt_rounds: u8,
 }
 
 impl Turnaround {
-    /// Reports that the last command in flight has been answered, and tells whether another is
-    /// likely to follow promptly.
+    /// Reports that `bytes` have arrived and completed a command, and tells whether their ACK can
+    /// wait. `is_idle` means that the target has nothing more to send, and so does not need it.
     #[inline]
-    pub fn emptied(&mut self, now_micros: u64) -> bool {
-        self.idle_since_micros = Some(now_micros);
-        self.prompt_rounds >= PROMPT_ROUNDS
+    pub fn answered(&mut self, now_micros: u64, bytes: u32, is_idle: bool) -> bool {
+        let is_first = self.answered_at_micros.replace(now_micros).is_none();
+        self.prompt_rounds >= PROMPT_ROUNDS && (is_idle || (is_first && bytes <= SMALL_REPLY))
     }
 
     /// Reports a send.
     #[inline]
     pub fn sent(&mut self, now_micros: u64) {
-        if let Some(since) = self.idle_since_micros.take() {
+        if let Some(since) = self.answered_at_micros.take() {
             self.prompt_rounds = match now_micros.saturating_sub(since) {
                 ..PROMPT_MICROS => self.prompt_rounds.saturating_add(1),
                 _ => 0,
@@ -188,10 +191,22 @@ mod tests {
     }
 
     #[test]
+    fn a_busy_target_waits_for_the_ack_of_one_small_reply_at_most() {
+        let mut turnaround = Turnaround {
+            answered_at_micros: None,
+            prompt_rounds: PROMPT_ROUNDS,
+        };
+        assert!(!turnaround.answered(0, SMALL_REPLY + 1, false));
+        turnaround.sent(1);
+        assert!(turnaround.answered(2, SMALL_REPLY, false));
+        assert!(!turnaround.answered(3, 24, false));
+    }
+
+    #[test]
     fn one_pause_ends_the_withholding_of_acks() {
         let (mut turnaround, mut now) = (Turnaround::default(), 0);
         let mut round = |pause| {
-            let withheld = turnaround.emptied(now);
+            let withheld = turnaround.answered(now, 1 << 20, true);
             now += pause;
             turnaround.sent(now);
             withheld
