@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Targets that are odd but endanger nothing. The C driver takes each.
+//! Targets that are odd but endanger nothing. The C driver takes each, but with no MDTS it
+//! zeroes only part of a long range.
 
 use nvmeof_target::proto::opcode::cns;
 use nvmeof_target::{Kind, Pdu};
