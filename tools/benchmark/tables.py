@@ -77,13 +77,18 @@ def headline(results: Results) -> str:
     return _markdown(lines, 1)
 
 
-def details(results: Results) -> str:
-    lines = [["Work", "Contender", "Instructions", *DETAILS.values()]]
-    for row, cells in results.items():
+def _per_contender(subject: str, cells_of: dict[str, Cells], headings: dict[str, str]) -> str:
+    """A line for each subject and contender, with a column for each figure in `headings`."""
+    lines = [[subject, "Contender", "Instructions", *headings.values()]]
+    for name, cells in cells_of.items():
         for who, cell in cells.items():
-            figures = (_median(cell, figure, 2) for figure in DETAILS)
-            lines.append([f"`{row.name}`", f"`{who.name}`", _with_spread(cell), *figures])
+            figures = (_median(cell, figure, 2) for figure in headings)
+            lines.append([f"`{name}`", f"`{who.name}`", _with_spread(cell), *figures])
     return _markdown(lines, 2)
+
+
+def details(results: Results) -> str:
+    return _per_contender("Work", {row.name: cells for row, cells in results.items()}, DETAILS)
 
 
 def posts(results: Results) -> str:
@@ -125,13 +130,13 @@ def isolation(mixes: Mixes, judged: bool = True) -> str:
 
 
 def layouts(results: steering.Layouts) -> str:
-    figures = ("remote_wake_ups", "remote_completions", "ipis")
-    lines = [["Layout", "Contender", "Instructions", "Remote wake-ups", "Remote ends", "IPIs"]]
-    for layout, cells in results.items():
-        for who, cell in cells.items():
-            counts = (_median(cell, figure, 2) for figure in figures)
-            lines.append([f"`{layout.name}`", f"`{who.name}`", _with_spread(cell), *counts])
-    return _markdown(lines, 2)
+    headings = {
+        "remote_wake_ups": "Remote wake-ups",
+        "remote_completions": "Remote ends",
+        "ipis": "IPIs",
+    }
+    cells_of = {layout.name: cells for layout, cells in results.items()}
+    return _per_contender("Layout", cells_of, headings)
 
 
 def idle(cells: Cells) -> str:
