@@ -73,7 +73,9 @@ class Targets:
                 self.commands.append(link.target_command(port, arguments))
 
     def prepare(self, guest: rig.Guest) -> None:
-        for script in (*[ADD_RXE] * bool(self._in_guest), *self._in_guest):
+        if self._in_guest:
+            guest.run(ADD_RXE)
+        for script in self._in_guest:
             guest.run(script)
         if self._has_tls:
             guest.run(START_TLS)
