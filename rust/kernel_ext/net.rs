@@ -30,6 +30,7 @@ pub use self::{
     },
     stream::{
         Locked,
+        Owned,
         Stream,
         StreamEvents, //
     },

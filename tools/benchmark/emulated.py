@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from testbed import buildroot, cache, kernels
 from testbed.report import say
 
-from . import costs, idle, isolation, plan, plot, rig, scale, steering, tables
+from . import costs, gathering, idle, isolation, plan, plot, rig, scale, steering, tables
 from .cells import Cells
 from .link import Link
 from .output import Report, Work
@@ -80,6 +80,13 @@ def _layouts(report: Report, selection: Selection, link: Link, repeats: int) -> 
     report.add_table(f"{caption}{plan.LAYOUT_CPUS} CPUs:", tables.layouts(results))
 
 
+def _gathering(report: Report, link: Link, repeats: int) -> None:
+    cell = gathering.measure(link, repeats)
+    report.document[plan.GATHERING] = cell.as_json()
+    caption = f"Microseconds from the submission of a command to its send, in {gathering.ROW.name}:"
+    report.add_table(caption, tables.gathering(cell))
+
+
 def _idle(report: Report, selection: Selection) -> None:
     cells = idle.measure(selection.idle)
     report.document[plan.IDLE] = {who.name: cell.as_json() for who, cell in cells.items()}
@@ -120,6 +127,9 @@ def run(
         report.save()
     if selection.layouts:
         _layouts(report, selection, link, repeats)
+        report.save()
+    if selection.gathering:
+        _gathering(report, link, repeats)
         report.save()
     if selection.idle:
         _idle(report, selection)

@@ -58,7 +58,7 @@ def _objection(work: plan.Row | plan.Mix, settings: Settings) -> str | None:
 
 def narrow(selection: Selection, settings: Settings, named: Collection[str]) -> Selection:
     """Leave out what cannot run here, or refuse it if it was asked for by name."""
-    for name in (plan.SCALE, plan.IDLE, "cpus", *plan.GROUPS["cpus"]):
+    for name in (plan.SCALE, plan.IDLE, plan.GATHERING, "cpus", *plan.GROUPS["cpus"]):
         if name in named:
             raise Failure(f"cannot run {name}: it is for emulation")
 

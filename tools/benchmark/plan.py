@@ -126,6 +126,7 @@ LAYOUTS = (
     Layout("cpus-nic-2-queues-2", 2, connect_options=("nr_io_queues=2",)),
 )
 
+GATHERING = "gathering"
 IDLE = "idle"
 SCALE = "scale"
 # The most that one of ten times as many objects may cost, for growth to count as linear.
@@ -136,7 +137,7 @@ GROUPS = {
     "rdma": [row.name for row in ROWS if row.transport == "rdma"],
     "isolation": [mix.name for mix in MIXES],
     "cpus": [layout.name for layout in LAYOUTS],
-    "all": [*(work.name for works in (ROWS, MIXES, LAYOUTS) for work in works), IDLE, SCALE],
+    "all": [*(work.name for works in (ROWS, MIXES, LAYOUTS) for work in works), GATHERING, IDLE, SCALE],
 }
 
 

@@ -16,6 +16,7 @@ class Selection:
     scale: list[plan.Contender]
     layouts: dict[plan.Layout, list[plan.Contender]] = field(default_factory=dict)
     idle: list[plan.Contender] = field(default_factory=list)
+    gathering: bool = False
 
 
 def select(work_names: Collection[str], contender_names: Collection[str] | None) -> Selection:
@@ -39,6 +40,7 @@ def select(work_names: Collection[str], contender_names: Collection[str] | None)
         drivers(plan.SCALE),
         {layout: entrants(layout) for layout in plan.LAYOUTS if entrants(layout)},
         drivers(plan.IDLE),
+        plan.RUST in drivers(plan.GATHERING),
     )
     if not any(vars(selection).values()):
         raise Failure("none of those contenders takes part in those rows")

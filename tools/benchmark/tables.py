@@ -139,6 +139,12 @@ def layouts(results: steering.Layouts) -> str:
     return _per_contender("Layout", cells_of, headings)
 
 
+def gathering(cell: Cell) -> str:
+    longest = max(sample.figures["max_us"] for sample in cell.samples)
+    line = [_median(cell, "p50_us", 0), _median(cell, "p99_us", 0), f"{longest:,.0f}"]
+    return _markdown([["P50", "P99", "Longest"], line], 0)
+
+
 def idle(cells: Cells) -> str:
     default, rust = cells.get(plan.C_DEFAULT), cells.get(plan.RUST)
     line = [_median(cell, "context_switches", 2) for cell in (default, rust)]

@@ -4,7 +4,7 @@
 import unittest
 from collections import Counter
 
-from benchmark import cycles, jobs, plan, scale, steering
+from benchmark import cycles, gathering, jobs, plan, scale, steering
 from benchmark.measure import Counts, Symbols
 from testbed.report import Failure
 
@@ -62,6 +62,16 @@ class CountsTest(unittest.TestCase):
         self.assertEqual(dict(steering.crossings(trace)), wanted)
         interrupts = "LOC: 9 9 Local\nRES:   1   2   Rescheduling\n CAL: 30 40  Function call"
         self.assertEqual(steering.ipis(interrupts), 73)
+
+    def test_a_command_waits_until_the_next_send(self) -> None:
+        trace = """
+ a-1 [000] ..... 1.999990: nvmeof_submit: nvme0 queue=1 tag=1
+ a-1 [000] ..... 1.999995: nvmeof_submit: nvme0 queue=0 tag=-1
+ a-1 [000] ..... 2.000010: nvmeof_submit: nvme0 queue=1 tag=2
+ a-1 [000] ..s.. 2.000030: tcp_sendmsg_locked: skb_addr=0 skb_len=0
+ a-1 [000] ..s.. 2.000090: tcp_sendmsg_locked: skb_addr=0 skb_len=0
+"""
+        self.assertEqual(gathering.waits(trace), [40, 20])
 
     def test_a_mix_adds_up_its_writers(self) -> None:
         percentiles = {"50.000000": 1000, "99.000000": 2500, "99.900000": 9000}

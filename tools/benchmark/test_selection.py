@@ -29,7 +29,8 @@ class SelectionTest(unittest.TestCase):
         selection = select(["all"], None)
         fields = [*selection.rows.values(), *selection.mixes.values(), selection.scale]
         fields += [*selection.layouts.values(), selection.idle]
-        self.assertEqual(len(fields), len(plan.GROUPS["all"]))
+        self.assertTrue(selection.gathering)
+        self.assertEqual(len(fields), len({*plan.GROUPS["all"]} - {plan.GATHERING}))
         for field in fields:
             self.assertLessEqual({plan.C_DEFAULT, plan.RUST}, {*field})
 

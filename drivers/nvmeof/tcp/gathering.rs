@@ -32,22 +32,22 @@ use nvmeof_proto::tcp::gathering::{
     Verdict, //
 };
 
-/// A queue whose worker sends what is waiting.
-pub(super) trait Worker: Send + Sync {
-    /// Any context.
-    fn start_worker(self: ArcBorrow<'_, Self>);
+/// A queue that may hold commands.
+pub(super) trait Sender: Send + Sync {
+    /// Has them sent. Any context.
+    fn send_soon(self: ArcBorrow<'_, Self>);
 }
 
-/// Sending sleeps, so the timer leaves that to the worker.
+/// It runs in a hard interrupt, which cannot lock a socket.
 #[pin_data]
 pub(super) struct Timer {
     #[pin]
     timer: HrTimer<Self>,
-    queue: Arc<dyn Worker>,
+    queue: Arc<dyn Sender>,
 }
 
 impl Timer {
-    pub(super) fn new(queue: Arc<dyn Worker>) -> Result<Arc<Self>> {
+    pub(super) fn new(queue: Arc<dyn Sender>) -> Result<Arc<Self>> {
         let init = pin_init!(Self {
             timer <- HrTimer::new(),
             queue,
@@ -60,7 +60,7 @@ impl HrTimerCallback for Timer {
     type Pointer<'a> = Arc<Self>;
 
     fn run(this: ArcBorrow<'_, Self>, _: HrTimerCallbackContext<'_, Self>) -> HrTimerRestart {
-        this.queue.as_arc_borrow().start_worker();
+        this.queue.as_arc_borrow().send_soon();
         HrTimerRestart::NoRestart
     }
 }
@@ -119,9 +119,9 @@ impl Held {
         self.running = None;
     }
 
-    /// Reports that it has fallen to the worker to send.
-    pub(super) fn worker_runs(&mut self, in_flight: u16) {
-        if self.has_commands() {
+    /// Reports that softirq or the worker is about to send, and not the submitter.
+    pub(super) fn interrupted(&mut self, in_flight: u16) {
+        if self.has_commands() && self.gathering.is_overdue(uptime_ns()) {
             self.gathering.expired(in_flight);
         }
     }

@@ -4,7 +4,7 @@
 //!
 //! The socket lock guards all of its state. The submitter sends and softirq receives, each up to a
 //! budget, so a small I/O wakes no worker. The worker takes what is left over, and sends the
-//! H2CData that an R2T asks for.
+//! H2CData that an R2T asks for. Softirq also sends the commands that have been held back.
 
 use super::{
     bytes::Sending,
@@ -16,7 +16,7 @@ use super::{
         State,
         SEND_BUDGET, //
     },
-    gathering::Worker,
+    gathering::Sender,
     queue::{
         initialize,
         wait_for_connection,
@@ -50,6 +50,7 @@ use kernel_ext::{
     net::{
         Locked,
         Outbox,
+        Owned,
         Socket,
         SocketAddress,
         Stream,
@@ -121,6 +122,34 @@ impl<C: Core> TcpQueue<C> {
         Ok(())
     }
 
+    /// See [`SocketQueue::send`]. Does not sleep.
+    fn send_queued(self: ArcBorrow<'_, Self>, mut owned: Owned<'_, Self>) {
+        owned.parts().0.held.release();
+        for round in 1..=SEND_BUDGET {
+            let (state, socket) = owned.parts();
+            if !state.can_send() {
+                return;
+            }
+            if state.needs_pacing() {
+                state.pace(&socket);
+            }
+            // Bytes that `MSG_MORE` holds back count as unsent, and could keep a paced socket full.
+            let may_hold_back = round < SEND_BUDGET && !state.paced;
+            let (connection, message) = owned.compose(|s| (&s.connection, &mut s.outbox));
+            let mut sending = Sending(message);
+            let is_all = connection.write(&mut sending);
+            let length = sending.0.length();
+            let sent = sending.0.send(!is_all && may_hold_back);
+            let (state, socket) = owned.parts();
+            self.engine.sent(state, length, sent);
+            state.turnaround.sent(socket.timestamp());
+            if is_all {
+                return;
+            }
+        }
+        IoWork::<C>::ensure_in(self, Duration::ZERO);
+    }
+
     /// Receives `budget` bytes at most, and tells whether that was all. Does not sleep.
     #[inline]
     fn receive(&self, state: &mut State<C, Outbox>, socket: &mut Socket<'_>, budget: u32) -> bool {
@@ -170,35 +199,14 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
         state.before_submitting(&socket);
     }
 
+    #[inline]
     fn send(self: ArcBorrow<'_, Self>, locked: &mut Locked<'_, Self>) {
-        locked.parts().0.held.release();
-        for round in 1..=SEND_BUDGET {
-            let (state, socket) = locked.parts();
-            if !state.can_send() {
-                return;
-            }
-            if state.needs_pacing() {
-                state.pace(&socket);
-            }
-            // Bytes that `MSG_MORE` holds back count as unsent, and could keep a paced socket full.
-            let may_hold_back = round < SEND_BUDGET && !state.paced;
-            let (connection, message) = locked.compose(|s| (&s.connection, &mut s.outbox));
-            let mut sending = Sending(message);
-            let is_all = connection.write(&mut sending);
-            let length = sending.0.length();
-            let sent = sending.0.send(!is_all && may_hold_back);
-            let (state, socket) = locked.parts();
-            self.engine.sent(state, length, sent);
-            state.turnaround.sent(socket.timestamp());
-            if is_all {
-                return;
-            }
-        }
-        IoWork::<C>::ensure_in(self, Duration::ZERO);
+        self.send_queued(locked.owned());
     }
 
     fn send_pdu(&self, locked: &mut Locked<'_, Self>, pdu: &[u8]) -> Result<bool> {
-        let ((), mut message) = locked.compose(|state| ((), &mut state.outbox));
+        let mut owned = locked.owned();
+        let ((), mut message) = owned.compose(|state| ((), &mut state.outbox));
         message.push_bytes(pdu);
         Ok(message.send(false)? == pdu.len())
     }
@@ -235,9 +243,9 @@ impl<C: Core> SocketQueue for TcpQueue<C> {
     }
 }
 
-impl<C: Core> Worker for TcpQueue<C> {
-    fn start_worker(self: ArcBorrow<'_, Self>) {
-        IoWork::<C>::start(self);
+impl<C: Core> Sender for TcpQueue<C> {
+    fn send_soon(self: ArcBorrow<'_, Self>) {
+        self.stream.raise_softirq();
     }
 }
 
@@ -247,6 +255,21 @@ impl<C: Core> StreamEvents for TcpQueue<C> {
     #[inline]
     fn stream(&self) -> &Stream<Self> {
         &self.stream
+    }
+
+    /// Sends the commands that are held: their time is up, or handling replies would use it up.
+    #[inline]
+    fn before_delivery(this: ArcBorrow<'_, Self>, mut owned: Owned<'_, Self>) {
+        let state = owned.parts().0;
+        if !state.held.has_commands() {
+            return;
+        }
+        state.held.interrupted(state.connection.jobs());
+        // H2CData can be megabytes, with digests to compute.
+        match state.connection.has_urgent_output() {
+            true => IoWork::<C>::start(this),
+            false => this.send_queued(owned),
+        }
     }
 
     fn readable(this: ArcBorrow<'_, Self>, state: &mut Self::State, socket: &mut Socket<'_>) {
@@ -298,7 +321,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
-        state.held.worker_runs(state.connection.jobs());
+        state.held.interrupted(state.connection.jobs());
         // Receive before checking the state: a CapsuleResp or a C2HTermReq may precede the FIN.
         if !queue.receive(state, &mut socket, WORKER_RECEIVE_BUDGET) {
             Self::start(queue.as_arc_borrow());

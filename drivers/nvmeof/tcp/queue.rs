@@ -10,8 +10,8 @@ use super::{
     },
     gathering::{
         Held,
-        Timer,
-        Worker, //
+        Sender,
+        Timer, //
     },
 };
 use crate::{
@@ -55,7 +55,7 @@ use nvmeof_proto::{
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// How a queue is locked and how it moves bytes, which is all that TLS changes.
-pub(super) trait SocketQueue: Worker + Sized + 'static {
+pub(super) trait SocketQueue: Sender + Sized + 'static {
     type Core: Core;
     /// The memory in which messages are put together.
     type Outbox;

@@ -15,7 +15,7 @@ use super::{
         State,
         SEND_BUDGET, //
     },
-    gathering::Worker,
+    gathering::Sender,
     queue::{
         initialize,
         SocketQueue,
@@ -255,8 +255,9 @@ impl<C: Core> SocketQueue for TlsQueue<C> {
     }
 }
 
-impl<C: Core> Worker for TlsQueue<C> {
-    fn start_worker(self: ArcBorrow<'_, Self>) {
+impl<C: Core> Sender for TlsQueue<C> {
+    /// Encrypting sleeps, so it falls to the worker.
+    fn send_soon(self: ArcBorrow<'_, Self>) {
         Self::socket_event(self);
     }
 }
@@ -298,7 +299,7 @@ impl<C: Core> work::WorkItem for IoWork<C> {
             return;
         }
         state.meter.counts.handoffs.count();
-        state.held.worker_runs(state.connection.jobs());
+        state.held.interrupted(state.connection.jobs());
         // What has been encrypted is a copy, so no command waits for a TCP ACK.
         let (mut batch, mut budget) = (ReceiveBatch::new(0), RECEIVE_BUDGET);
         let is_all = queue.receive(control, |record| {

@@ -126,7 +126,7 @@ impl Drop for Outbox {
 ///
 /// # Invariants
 ///
-/// - This task holds the lock of `sock`, whose packets `zero_copy` counts, throughout `'a`.
+/// - The lock of `sock`, whose packets `zero_copy` counts, is held throughout `'a`.
 /// - The pieces add up to `length` bytes, and are staged or in pages that are valid during `'a`.
 pub struct Message<'a> {
     sock: *mut bindings::sock,
@@ -253,7 +253,7 @@ impl<'a> Message<'a> {
     }
 
     /// Sends without waiting for room, and tells how many bytes went. With `more`, the last packet
-    /// may be held back until the next send.
+    /// may be held back until the next send. Does not sleep, as the socket allocates `GFP_ATOMIC`.
     ///
     /// After a send that falls short, [`writable`](super::StreamEvents::writable) will be called.
     pub fn send(mut self, more: bool) -> Result<usize> {

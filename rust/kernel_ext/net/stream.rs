@@ -8,7 +8,8 @@
 //! free to lock, and lets received data be handled in softirq without racing a sender.
 //!
 //! Packets are not handled in `sk_data_ready`, but by a BH work item that follows the device's
-//! poll. All that the poll has delivered then shares one ACK and one batch of completions.
+//! poll. All that the poll has delivered then shares one ACK and one batch of completions. That
+//! work item may send too, as `esp_output_tcp_finish` does from softirq.
 
 use super::{
     connect::{
@@ -50,10 +51,14 @@ pub trait StreamEvents: Send + Sync + Sized + 'static {
     /// Finds the stream in its owner.
     fn stream(&self) -> &Stream<Self>;
 
-    /// Data has arrived. Runs in softirq, or in whichever task is unlocking the stream.
+    /// Softirq has the socket to itself, and [`readable`](Self::readable) comes next. No function
+    /// of TCP is running, so this may send.
+    fn before_delivery(this: ArcBorrow<'_, Self>, owned: Owned<'_, Self>);
+
+    /// Data may have arrived. Runs in softirq, or in whichever task is unlocking the stream.
     fn readable(this: ArcBorrow<'_, Self>, state: &mut Self::State, socket: &mut Socket<'_>);
 
-    /// Data has arrived, but could not be handled in softirq as a task had the socket locked.
+    /// Softirq could not run those two, as a task had the socket locked.
     fn contended(this: ArcBorrow<'_, Self>);
 
     /// There is room to send again, after a send that fell short.
@@ -87,7 +92,8 @@ struct Delivery {
 /// - We own `socket`, and its lock guards every cell.
 /// - While `original` holds the socket's own callbacks, ours are installed, and the socket's user
 ///   data owns a reference to an `Arc<T>` whose stream is this one.
-/// - `delivery` is pending or running only while that reference exists.
+/// - `delivery` is enabled only while `original` holds them, and is pending or running only while
+///   that reference exists.
 /// - `state` is borrowed only while `busy` is set.
 pub struct Stream<T: StreamEvents> {
     socket: *mut bindings::socket,
@@ -125,7 +131,8 @@ impl<T: StreamEvents> Stream<T> {
         let delivery = delivery.write_pin_init(pin_init!(Delivery {
             // SAFETY: `slot` is valid for writes.
             work <- Opaque::ffi_init(|slot| unsafe {
-                bindings::ext_init_work(slot, Some(Self::deliver_in_softirq))
+                bindings::ext_init_work(slot, Some(Self::deliver_in_softirq));
+                bindings::disable_work(slot);
             }),
             sock,
         }));
@@ -157,10 +164,11 @@ impl<T: StreamEvents> Stream<T> {
                 Some(Self::state_change),
                 Some(Self::state_change),
             ];
-            // SAFETY: We hold the socket lock.
+            // SAFETY: We hold the socket lock, and the work item is initialised.
             unsafe {
                 (*this.sock).sk_user_data = Arc::into_raw(owner.clone()).cast_mut().cast();
                 this.original.set(Some(this.swap_callbacks(ours)));
+                bindings::enable_work(this.delivery.work.get());
             }
         }
         // SAFETY: The socket is a valid TCP socket, and is not locked.
@@ -175,6 +183,7 @@ impl<T: StreamEvents> Stream<T> {
             // reference. It stays set for a `state_change` that has begun, which unlocking awaits.
             self.original.take().map(|original| unsafe {
                 self.swap_callbacks(original);
+                bindings::disable_work(self.delivery.work.get());
                 Arc::<T>::from_raw((*self.sock).sk_user_data.cast())
             })
         };
@@ -184,6 +193,13 @@ impl<T: StreamEvents> Stream<T> {
             bindings::tcp_abort(self.sock, -ECONNABORTED.to_errno());
         }
         drop(owner);
+    }
+
+    /// Has softirq act as if data had arrived, unless the stream is not connected. Any context.
+    pub fn raise_softirq(&self) {
+        // SAFETY: The work item is initialised, and by the type invariant is disabled unless it may
+        // run.
+        unsafe { bindings::ext_queue_bh_work(self.delivery.work.get()) };
     }
 
     /// Whether some packet of a stream that has been aborted is still in a queue of this machine,
@@ -220,10 +236,8 @@ impl<T: StreamEvents> Stream<T> {
         // SAFETY: The socket is valid.
         unsafe { bindings::ext_lock_sock(self.sock) };
         self.busy.set(true);
-        Locked {
-            stream: self,
-            _socket: self.locked_socket(),
-        }
+        // SAFETY: This task has the lock until `Locked` is dropped, and has set `busy`.
+        Locked(unsafe { Owned::new(self) })
     }
 
     /// Only for use under the socket lock.
@@ -316,8 +330,11 @@ impl<T: StreamEvents> Stream<T> {
             let this = owner.stream();
             if !is_free {
                 T::contended(owner);
-            } else if this.sock == sock && this.original.get().is_some() {
-                this.deliver_unless_busy(owner);
+            } else if this.sock == sock && this.original.get().is_some() && !this.busy.replace(true)
+            {
+                T::before_delivery(owner, Owned::new(this));
+                this.deliver(owner);
+                this.busy.set(false);
             }
             bindings::ext_bh_unlock_sock(sock);
         }
@@ -355,14 +372,29 @@ impl<T: StreamEvents> Drop for Stream<T> {
     }
 }
 
-/// A [`Stream`] that a task has locked.
-pub struct Locked<'a, T: StreamEvents> {
+/// A [`Stream`] whose socket lock is held, by a task or in softirq.
+///
+/// # Invariants
+///
+/// The lock is held and `busy` is set throughout `'a`, and nothing else borrows the state.
+pub struct Owned<'a, T: StreamEvents> {
     stream: &'a Stream<T>,
-    /// Makes it `!Send`, as the task that took the lock must release it.
+    /// Makes it `!Send`, as whoever took the lock must release it.
     _socket: Socket<'a>,
 }
 
-impl<T: StreamEvents> Locked<'_, T> {
+impl<'s, T: StreamEvents> Owned<'s, T> {
+    /// # Safety
+    ///
+    /// The type invariant must hold, and no function of TCP may be running on the socket.
+    #[inline]
+    unsafe fn new(stream: &'s Stream<T>) -> Self {
+        Self {
+            stream,
+            _socket: stream.locked_socket(),
+        }
+    }
+
     /// The state, and the socket to receive from.
     #[inline]
     pub fn parts(&mut self) -> (&mut T::State, Socket<'_>) {
@@ -379,16 +411,34 @@ impl<T: StreamEvents> Locked<'_, T> {
     ) -> (S, Message<'a>) {
         // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
         let (rest, outbox) = split(unsafe { &mut *self.stream.state.get() });
-        // SAFETY: This task holds the socket lock throughout `'a`.
+        // SAFETY: The socket lock is held throughout `'a`.
         let message = unsafe { Message::new(self.stream.sock, &self.stream.zero_copy, outbox) };
         (rest, message)
+    }
+}
+
+/// A [`Stream`] that a task has locked.
+pub struct Locked<'a, T: StreamEvents>(Owned<'a, T>);
+
+impl<T: StreamEvents> Locked<'_, T> {
+    /// Lends the lock.
+    #[inline]
+    pub fn owned(&mut self) -> Owned<'_, T> {
+        // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
+        unsafe { Owned::new(self.0.stream) }
+    }
+
+    /// See [`Owned::parts`].
+    #[inline]
+    pub fn parts(&mut self) -> (&mut T::State, Socket<'_>) {
+        self.0.parts()
     }
 }
 
 impl<T: StreamEvents> Drop for Locked<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        let stream = self.stream;
+        let stream = self.0.stream;
         // SAFETY: This task has the lock. With `busy` set, the backlog is delivered as one.
         unsafe { bindings::ext_sk_flush_backlog(stream.sock) };
         if stream.missed.replace(false) && stream.original.get().is_some() {

@@ -83,6 +83,11 @@ impl Gathering {
         (self.unsent, self.due_ns) = (0, None);
     }
 
+    /// Whether commands are held, and their limit has passed.
+    pub fn is_overdue(&self, now_ns: u64) -> bool {
+        self.due_ns.is_some_and(|due| now_ns >= due)
+    }
+
     /// Reports that the commands that were expected have not come in time.
     pub fn expired(&mut self, in_flight: u16) {
         self.depth = in_flight;
@@ -103,8 +108,13 @@ impl Turnaround {
     /// wait. `is_idle` means that the target has nothing more to send, and so does not need it.
     #[inline]
     pub fn answered(&mut self, now_micros: u64, bytes: u32, is_idle: bool) -> bool {
-        let is_first = self.answered_at_micros.replace(now_micros).is_none();
-        self.prompt_rounds >= PROMPT_ROUNDS && (is_idle || (is_first && bytes <= SMALL_REPLY))
+        let earlier = self.answered_at_micros.replace(now_micros);
+        // No command has come to carry the ACK of the earlier reply.
+        if earlier.is_some_and(|time| now_micros.saturating_sub(time) >= PROMPT_MICROS) {
+            self.prompt_rounds = 0;
+        }
+        let is_lone_and_small = earlier.is_none() && bytes <= SMALL_REPLY;
+        self.prompt_rounds >= PROMPT_ROUNDS && (is_idle || is_lone_and_small)
     }
 
     /// Reports a send.
@@ -178,8 +188,10 @@ mod tests {
     fn a_depth_that_is_not_reached_again_is_forgotten() {
         let mut gathering = deep();
         assert_eq!(submit(&mut gathering, 2, 1), Verdict::Hold);
+        assert!(!gathering.is_overdue(LIMIT) && gathering.is_overdue(LIMIT + 1));
         gathering.expired(2);
         gathering.sent();
+        assert!(!gathering.is_overdue(LIMIT + 1));
         assert_eq!(submit(&mut gathering, 2, 2), Verdict::Send);
     }
 
@@ -200,6 +212,18 @@ mod tests {
         turnaround.sent(1);
         assert!(turnaround.answered(2, SMALL_REPLY, false));
         assert!(!turnaround.answered(3, 24, false));
+    }
+
+    #[test]
+    fn a_user_who_waits_for_a_late_second_reply_is_not_prompt() {
+        let mut turnaround = Turnaround {
+            answered_at_micros: None,
+            prompt_rounds: PROMPT_ROUNDS,
+        };
+        assert!(turnaround.answered(0, 4096, false));
+        assert!(!turnaround.answered(PROMPT_MICROS, 4096, true));
+        turnaround.sent(PROMPT_MICROS + 1);
+        assert!(!turnaround.answered(PROMPT_MICROS + 2, 4096, false));
     }
 
     #[test]
