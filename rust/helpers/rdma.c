@@ -203,7 +203,7 @@ struct rdma_cm_id *ext_rdma_create_id(struct net *net, rdma_cm_event_handler han
 	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
 }
 
-/* Sets @entry to kmalloc or vmalloc memory within one page, and returns the next entry. */
+/* Sets @entry to kmalloc memory, or to vmalloc memory within one page, and returns the next entry. */
 struct scatterlist *ext_sg_set_bytes(struct scatterlist *entry, const void *start,
 				     unsigned int length)
 {

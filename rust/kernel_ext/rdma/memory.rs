@@ -99,9 +99,14 @@ impl<T: PathOperations> Memory<T> {
         };
         let mut used = 0;
         while left != 0 {
-            let length = left.min(PAGE_SIZE - start.addr() % PAGE_SIZE);
-            // SAFETY: The list has an entry for each page, and the piece lies within one.
-            // CAST: The length is at most a page.
+            // Only `kmalloc` starts within a page, and its memory is contiguous. Two entries would
+            // get a bounce buffer each, with a gap between them that no region can span.
+            let length = match start.addr() % PAGE_SIZE {
+                0 => left.min(PAGE_SIZE),
+                _ => left,
+            };
+            // SAFETY: The list has an entry for each page, and the piece is physically contiguous.
+            // CAST: `kmalloc` gives at most a few megabytes.
             entry = unsafe { bindings::ext_sg_set_bytes(entry, start.cast(), length as u32) };
             (start, left, used) = (start.wrapping_add(length), left - length, used + 1);
         }
