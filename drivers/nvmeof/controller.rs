@@ -22,6 +22,7 @@ mod recovery;
 mod refusals;
 mod remove;
 mod scan;
+mod temperatures;
 mod uevents;
 
 pub(crate) use self::{
@@ -145,7 +146,8 @@ impl Controller {
     ) -> Result<Arc<Self>, Cause> {
         let this = Self::new(registry, &config).map_err(Cause::system("create a controller"))?;
         // Before anyone can find the controller and delete it.
-        this.handles.add_debugfs(registry.debugfs_directory(&this));
+        let faults = config.faults.add_files(&*this);
+        this.handles.add_debugfs(registry.debugfs_directory(&this), faults);
         with_noio(|| registry.insert(&this)).inspect_err(|_| this.handles.remove_debugfs())?;
         ConnectWork::start(this.as_arc_borrow());
         MonitorWork::start(this.as_arc_borrow());

@@ -7,6 +7,7 @@
 
 mod claims;
 mod controller_state;
+mod faults;
 mod head;
 pub(crate) mod io;
 mod load;
@@ -23,6 +24,7 @@ pub(crate) use self::{
         ControllerState,
         PassthruGuard, //
     },
+    faults::inject_fault,
     head::{
         Head,
         PathLink,

@@ -18,6 +18,7 @@ pub(crate) use self::{
         view,
         Buffer,
         Data,
+        LentData,
         Payload,
         PendingCommand,
         Submission,

@@ -62,7 +62,7 @@ bool ext_blk_mq_maps(const struct blk_mq_tag_set *set, unsigned int cpu, unsigne
 	if (cpu >= nr_cpu_ids || !cpu_possible(cpu))
 		return false;
 	for (unsigned int i = 0; i < set->nr_maps; i++) {
-		if (set->map[i].nr_queues && set->map[i].mq_map[cpu] == index)
+		if (READ_ONCE(set->map[i].nr_queues) && READ_ONCE(set->map[i].mq_map[cpu]) == index)
 			return true;
 	}
 	return false;

@@ -103,6 +103,11 @@ struct cdev *ext_inode_cdev(const struct inode *inode)
 	return inode->i_cdev;
 }
 
+s64 ext_ktime_get_real_ns(void)
+{
+	return ktime_get_real_ns();
+}
+
 unsigned long ext_jiffies(void)
 {
 	return jiffies;

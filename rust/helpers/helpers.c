@@ -16,6 +16,8 @@ __diag_ignore_all("-Wmissing-prototypes", "bindgen reads the definitions");
 #include "block.c"
 #include "core.c"
 #include "debugfs.c"
+#include "fault_inject.c"
+#include "hwmon.c"
 #include "integrity.c"
 #include "net.c"
 #ifdef CONFIG_NVMEOF_TLS

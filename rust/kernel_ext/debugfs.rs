@@ -31,7 +31,7 @@ pub type File<T> = (&'static CStr, fn(&T, &mut dyn Write) -> Result);
 /// # Invariants
 ///
 /// The pointer is an error, or a directory that we own and that nothing else removes.
-struct Entry(*mut bindings::dentry);
+pub(crate) struct Entry(pub(crate) *mut bindings::dentry);
 
 // SAFETY: A dentry is not tied to a thread.
 unsafe impl Send for Entry {}

@@ -13,6 +13,7 @@ use ext_bindings as bindings;
 pub mod block;
 pub mod debugfs;
 pub mod device;
+pub mod hwmon;
 pub mod ida;
 pub mod memalloc;
 pub mod module;

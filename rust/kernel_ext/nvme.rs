@@ -5,6 +5,7 @@
 #[cfg(CONFIG_NVMEOF_AUTH)]
 pub mod auth;
 pub mod core_names;
+pub mod fault_inject;
 #[cfg(CONFIG_NVMEOF_TLS)]
 pub mod keys;
 pub mod params;

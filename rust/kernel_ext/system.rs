@@ -28,6 +28,13 @@ pub fn uptime_ns() -> u64 {
     unsafe { bindings::ktime_get() as u64 }
 }
 
+/// The time since 1970, on the clock that users set.
+pub fn real_time() -> Duration {
+    // SAFETY: Reading the clock has no preconditions.
+    // CAST: The kernel refuses to set it to before 1970.
+    Duration::from_nanos(unsafe { bindings::ext_ktime_get_real_ns() } as u64)
+}
+
 /// A clock that is cheap to read, advances once a tick, and wraps.
 #[inline]
 pub fn jiffies_in_millis() -> u32 {

@@ -31,12 +31,15 @@ pub mod rdma;
 pub mod registers;
 pub mod reservation;
 pub mod reset;
+pub mod shutdown;
 pub mod slots;
 pub mod statistics;
 pub mod status;
 pub mod tcp;
+pub mod temperature;
 pub mod text;
 pub mod time;
+pub mod timestamp;
 pub mod value;
 
 mod compat;

@@ -105,11 +105,13 @@ pub mod csi {
 /// Feature identifiers (FID).
 pub mod feature {
     codes! {
+        TEMPERATURE_THRESHOLD = 0x04, "Temperature Threshold.";
         VOLATILE_WRITE_CACHE = 0x06, "Volatile Write Cache.";
         NUMBER_OF_QUEUES = 0x07, "Number of Queues.";
         ASYNC_EVENTS = 0x0b, "Asynchronous Event Configuration.";
         AUTONOMOUS_POWER_STATES = 0x0c, "Autonomous Power State Transition.";
         HOST_MEMORY_BUFFER = 0x0d, "Host Memory Buffer.";
+        TIMESTAMP = 0x0e, "Timestamp.";
         KEEP_ALIVE_TIMER = 0x0f, "Keep Alive Timer.";
         HOST_BEHAVIOR = 0x16, "Host Behavior Support.";
     }

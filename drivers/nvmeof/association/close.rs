@@ -113,14 +113,14 @@ impl Association {
 
     /// Sets CC.SHN, and waits for CSTS.SHST (section 3.6.2).
     fn shut_down(&self) -> Result<ControllerStatus, Cause> {
-        let deadline = now() + seconds(params::shutdown_timeout());
+        let identity = self.identity.as_ref().ok_or(Cause::CLOSED)?;
+        let deadline = now() + seconds(params::shutdown_timeout()).max(identity.shutdown_time);
         let ask = |command| {
             let (reply, _) = self.exchange(ADMIN, (command, KVVec::new()), deadline - now())?;
             let result = reply.status.is_success().then_some(reply.result);
             result.ok_or(Cause::Command("shutdown", reply))
         };
-        let capabilities = self.identity.as_ref().ok_or(Cause::CLOSED)?.capabilities;
-        let request = Configuration::new(capabilities).enable().shut_down();
+        let request = Configuration::new(identity.capabilities).enable().shut_down();
         ask(Command::property_set(Property::Configuration, request.0))?;
         loop {
             // CAST: The property has 32 bits.

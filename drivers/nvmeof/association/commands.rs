@@ -12,12 +12,14 @@ use crate::{
         Cause, //
     },
     multipath::{
+        inject_fault,
         AssociationOps,
         PathDriver, //
     },
     transport::{
         view,
         Data,
+        LentData,
         PendingCommand,
         Submission,
         SyncCommand,
@@ -71,7 +73,8 @@ pub(crate) struct Started {
 
 impl Started {
     fn take_result(&self) -> Option<(Outcome, Data)> {
-        self.result.lock().take()
+        let (outcome, data) = self.result.lock().take()?;
+        Some((outcome, data.take_back()))
     }
 }
 
@@ -84,13 +87,14 @@ impl Association {
         may_change_medium: bool,
         limit: Duration,
     ) -> Result<Started, Cause> {
-        let deadline = now() + limit;
+        let (data, deadline) = (LentData(data), now() + limit);
         let length =
-            u32::try_from(data.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
+            u32::try_from(data.0.len()).map_err(|_| Cause::Other("too much data", EINVAL))?;
         let answer = Arc::pin_init(new_spinlock_irq!(None), GFP_KERNEL);
         let answer = answer.map_err(Cause::system("start a command"))?;
         let sync = SyncCommand {
             data,
+            admin_opcode: (index == ADMIN).then_some(command.opcode),
             may_change_medium,
             result: answer.clone(),
         };
@@ -163,6 +167,7 @@ impl Association {
 
     pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {
         let command = KBox::into_inner(command);
+        let outcome = inject_fault(&self.config.faults, || command.admin_opcode, outcome);
         if must_fence(outcome, command.may_change_medium) {
             self.fence.with(|fence| fence.require());
         }

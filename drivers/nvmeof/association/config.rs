@@ -27,7 +27,10 @@ use kernel::{
         new_spinlock, Arc, SpinLock,
     },
 };
-use kernel_ext::nvme::params;
+use kernel_ext::nvme::{
+    fault_inject::FaultInjector,
+    params, //
+};
 use nvmeof_proto::{
     host::fence::Settings,
     options::{
@@ -48,6 +51,8 @@ pub(crate) struct Config {
     pub(crate) keys: Keys,
     pub(crate) credentials: Option<Pin<KBox<Credentials>>>,
     pub(crate) workqueues: Arc<Workqueues>,
+    /// For admin commands.
+    pub(crate) faults: FaultInjector,
     admin_timeout_ms: Atomic<u32>,
     /// The KATO of the options, until a user sets the Keep Alive Timer feature.
     keep_alive_secs: Atomic<u32>,
@@ -68,6 +73,7 @@ impl Config {
         #[cfg(CONFIG_NVMEOF_TLS)]
         let keys = Keys::new(&options.security)?;
         let credentials = Credentials::new(secrets)?;
+        let faults = FaultInjector::new().map_err(Cause::system("create a controller"))?;
         let loss = options.ctrl_loss_tmo.map(seconds);
         let init = pin_init!(Self {
             keep_alive_secs: Atomic::new(options.keep_alive_tmo),
@@ -77,6 +83,7 @@ impl Config {
             keys,
             credentials,
             workqueues: workqueues.clone(),
+            faults,
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
             fence <- new_spinlock!(Settings { loss, ..Settings::default() }),
             totals <- Totals::new(),

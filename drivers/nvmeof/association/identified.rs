@@ -35,6 +35,7 @@ use nvmeof_proto::{
         Property, //
     },
     reset::Instance,
+    temperature,
     time::millis,
 };
 
@@ -46,6 +47,11 @@ pub(crate) struct ControllerIdentity {
     pub(super) instance: Instance,
     /// Whether it takes Cross-Controller Reset.
     pub(super) offers_reset: bool,
+    /// Whether it has the Timestamp feature.
+    pub(super) has_timestamp: bool,
+    /// RTD3E.
+    pub(super) shutdown_time: Duration,
+    pub(crate) temperatures: temperature::Limits,
     /// The transport's limits, lowered to MDTS.
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.

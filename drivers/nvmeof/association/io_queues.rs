@@ -46,14 +46,16 @@ impl Identified {
             options.nr_poll_queues,
         ]
         .map(per_cpu);
-        let wanted = existing.and_then(|set| u16::try_from(set.queues()).ok());
-        let wanted = wanted.unwrap_or(general + writers + pollers);
+        let present = existing.and_then(|set| u16::try_from(set.queues()).ok());
+        let wanted = present.unwrap_or(0).max(general + writers + pollers);
         let result = self.ask("Set Features", Command::set_queue_count(wanted))?;
         let granted = Completion::new(0, Status::SUCCESS, result).granted_queues();
         let allowed = u16::try_from(granted).map_or(wanted, |granted| granted.min(wanted));
-        let unpolled = existing.map_or(general + writers, |set| {
-            set.default_queues + set.read_queues
-        });
+        // A hardware queue that nobody polls must never get a poll queue, which has no interrupts.
+        let unpolled = match existing.map(|set| set.default_queues + set.read_queues) {
+            Some(before) if Some(allowed) <= present => before,
+            before => before.unwrap_or(0).max(general + writers),
+        };
         let count = self.connect_io_queues(allowed, unpolled)?;
         let spare = count.checked_add(1);
         self.proof
@@ -65,7 +67,7 @@ impl Identified {
             queues.push(queue, GFP_KERNEL)?;
         }
         // Writes, and then polled I/O, get queues of their own only when some are left over.
-        let poll_queues = count.saturating_sub(general + writers);
+        let poll_queues = count.saturating_sub(unpolled);
         let read_queues = if count - poll_queues > general {
             general
         } else {

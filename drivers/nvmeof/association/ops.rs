@@ -10,6 +10,7 @@ use super::{
 use crate::{
     base::Cause,
     multipath::{
+        inject_fault,
         io,
         AssociationOps,
         PathDriver,
@@ -51,6 +52,7 @@ use nvmeof_proto::{
         },
         suspects::Repeat,
     },
+    opcode::admin::KEEP_ALIVE,
 };
 
 impl Core for Association {
@@ -76,6 +78,10 @@ impl Core for Association {
         if pending.request().is_none() && matches!(outcome, Outcome::Answered(_)) {
             self.keep_alive.heard();
         }
+        let outcome = match pending {
+            PendingCommand::KeepAlive => inject_fault(&self.config.faults, || Some(KEEP_ALIVE), outcome),
+            _ => outcome,
+        };
         match (pending, outcome) {
             (PendingCommand::Block(request), _) => io::complete(&**self, request, outcome, done),
             (PendingCommand::Sync(command), _) => self.complete_sync(command, outcome),

@@ -30,6 +30,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::system::real_time;
 use nvmeof_proto::{
     command::{
         Command,
@@ -47,6 +48,7 @@ use nvmeof_proto::{
     },
     opcode::{
         cns,
+        feature,
         log, //
     },
     registers::{
@@ -60,9 +62,12 @@ use nvmeof_proto::{
         self,
         Instance, //
     },
+    shutdown,
     status::ConnectFailure,
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
-    time::millis, //
+    temperature,
+    time::millis,
+    timestamp, //
 };
 
 /// The queue to connect.
@@ -112,6 +117,12 @@ impl Association {
                 behavior.lbafee = identity.info.has_extended_formats.into();
             }
             optional(self.admin("Set Features", Command::set_host_behavior(), behavior))?;
+        }
+        if identity.has_timestamp {
+            let mut time = Data::new();
+            time.extend_from_slice(&timestamp::data(real_time()), GFP_KERNEL)?;
+            let command = Command::set_features(feature::TIMESTAMP, 0);
+            optional(self.admin("Set Features", command, time))?;
         }
         Identified::new(self).ok_or(Cause::CLOSED)
     }
@@ -283,6 +294,9 @@ impl Association {
             nvm,
             instance: Instance::of(raw.get()?),
             offers_reset: reset::is_offered(raw.get()?),
+            has_timestamp: timestamp::is_offered(raw.get()?),
+            shutdown_time: shutdown::time_needed(raw.get()?),
+            temperatures: temperature::Limits::of(raw.get()?),
             transfer,
             effects,
         })

@@ -10,6 +10,7 @@ use super::{
     monitor::MonitorWork,
     recovery::Recovery,
     remove::RemoveWork,
+    temperatures,
     uevents::{
         announce,
         Uevent, //
@@ -181,6 +182,9 @@ fn associate(controller: &Arc<Controller>, epoch: u64) -> Result<Identified, Cau
         let namespaces = &controller.namespaces;
         let (route, shape) = association.open_io(namespaces.tags().map(|tags| tags.shape()))?;
         namespaces.route_to(route, shape)?;
+    }
+    if !controller.recovery.has_been_live() {
+        temperatures::register(controller, &association);
     }
     association.enable_events()?;
     association.prepare_proof();

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A controller's device and debugfs directory, which refer back to it until they are removed.
+//! A controller's devices and debugfs directories, which refer back to it until they are removed.
 
-use super::Controller;
+use super::{
+    temperatures::Temperatures,
+    Controller, //
+};
 use crate::base::Cause;
 use kernel::{
     prelude::*,
@@ -15,15 +18,18 @@ use kernel::{
 };
 use kernel_ext::{
     debugfs::Directory,
-    device::Device, //
+    device::Device,
+    hwmon::Hwmon,
+    nvme::fault_inject::FaultFiles, //
 };
 
 struct Inner {
     device: Option<Arc<Device<Controller>>>,
-    debugfs: Option<Directory<Controller>>,
+    hwmon: Option<Hwmon<Temperatures>>,
+    debugfs: (Option<Directory<Controller>>, Option<FaultFiles>),
 }
 
-/// Removing either waits for the callbacks that use it, so that happens with the mutex released.
+/// Removing one waits for the callbacks that use it, so that happens with the mutex released.
 #[pin_data]
 pub(super) struct Handles {
     #[pin]
@@ -33,7 +39,7 @@ pub(super) struct Handles {
 impl Handles {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            inner <- new_mutex!(Inner { device: None, debugfs: None }),
+            inner <- new_mutex!(Inner { device: None, hwmon: None, debugfs: (None, None) }),
         })
     }
 
@@ -53,17 +59,23 @@ impl Handles {
         self.inner.lock().device.clone()
     }
 
+    pub(super) fn add_hwmon(&self, hwmon: Hwmon<Temperatures>) {
+        self.inner.lock().hwmon = Some(hwmon);
+    }
+
     pub(super) fn remove_device(&self) {
+        let child = self.inner.lock().hwmon.take();
+        drop(child);
         let device = self.inner.lock().device.take();
         drop(device);
     }
 
-    pub(super) fn add_debugfs(&self, directory: Option<Directory<Controller>>) {
-        self.inner.lock().debugfs = directory;
+    pub(super) fn add_debugfs(&self, own: Option<Directory<Controller>>, faults: Option<FaultFiles>) {
+        self.inner.lock().debugfs = (own, faults);
     }
 
     pub(super) fn remove_debugfs(&self) {
-        let directory = self.inner.lock().debugfs.take();
-        drop(directory);
+        let directories = core::mem::take(&mut self.inner.lock().debugfs);
+        drop(directories);
     }
 }

@@ -84,14 +84,18 @@ impl Namespaces {
         self.tags.as_ref()
     }
 
-    /// Sends requests to `route`. The first call makes the tag set, in `shape`.
+    /// Sends requests to `route`. The first call makes the tag set, in `shape`, and a later one
+    /// may add to its queues. No request stays on a path meanwhile, as there is no route.
     pub(super) fn route_to(&self, route: Route, shape: TagSetShape) -> Result<(), Cause> {
         if self.tags().is_none() {
             self.tags
                 .populate(TagSet::new(shape).map_err(Cause::system("allocate tags"))?);
         }
         let route = Arc::new(route, GFP_KERNEL)?;
-        self.tags().inspect(|tags| tags.route_to(Some(route)));
+        if let Some(tags) = self.tags() {
+            tags.grow(shape);
+            tags.route_to(Some(route));
+        }
         Ok(())
     }
 

@@ -46,9 +46,12 @@ use kernel_ext::{
         TagSet, //
     },
     device::DeviceRef,
-    nvme::trace::{
-        self,
-        Text, //
+    nvme::{
+        fault_inject::FaultInjector,
+        trace::{
+            self,
+            Text, //
+        },
     },
     ratelimit::RateLimit,
 };
@@ -101,6 +104,7 @@ pub(crate) struct Path {
     pub(crate) has_ana: bool,
     service_time: ServiceTime,
     zeroes_deallocate: AtomicFlag,
+    pub(super) faults: FaultInjector,
     pub(crate) retries: Counter,
     pub(crate) errors: Counter,
     pub(crate) failovers: Counter,
@@ -130,6 +134,7 @@ impl Path {
             has_ana,
             service_time: ServiceTime::new()?,
             zeroes_deallocate: AtomicFlag::new(false),
+            faults: FaultInjector::new()?,
             retries: Counter::new(),
             errors: Counter::new(),
             failovers: Counter::new(),

@@ -106,8 +106,8 @@ fn split<D: PathOperations>(
         PendingCommand::Sync(mut sync) => {
             let memory = match direction {
                 Direction::None => Memory::None,
-                Direction::ToTarget => Memory::Outgoing(mem::take(&mut sync.data)),
-                Direction::ToHost => Memory::Incoming(mem::take(&mut sync.data)),
+                Direction::ToTarget => Memory::Outgoing(mem::take(&mut sync.data.0)),
+                Direction::ToHost => Memory::Incoming(mem::take(&mut sync.data.0)),
             };
             Ok((memory, Some(PendingCommand::Sync(sync))))
         }
@@ -125,7 +125,7 @@ fn join<D: PathOperations>(
     match (memory, rest) {
         (Memory::Request(request), _) => Some(PendingCommand::Block(request)),
         (Memory::Outgoing(data) | Memory::Incoming(data), Some(PendingCommand::Sync(mut sync))) => {
-            sync.data = data;
+            sync.data.0 = data;
             Some(PendingCommand::Sync(sync))
         }
         (Memory::Outgoing(copy) | Memory::Incoming(copy), rest) => {

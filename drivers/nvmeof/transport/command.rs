@@ -37,7 +37,23 @@ use zerocopy::{
 pub(crate) type Data = KVVec<u8>;
 
 /// Where the task that waits for a [`SyncCommand`] finds its outcome and its data.
-pub(crate) type SyncResult = SpinLockIrq<Option<(Outcome, Data)>>;
+pub(crate) type SyncResult = SpinLockIrq<Option<(Outcome, LentData)>>;
+
+/// Data that its task has parted with. It may hold a password or a key, so it is wiped unless the
+/// task takes it back.
+pub(crate) struct LentData(pub(crate) Data);
+
+impl LentData {
+    pub(crate) fn take_back(mut self) -> Data {
+        core::mem::take(&mut self.0)
+    }
+}
+
+impl Drop for LentData {
+    fn drop(&mut self) {
+        kernel_ext::secret::wipe(&mut self.0);
+    }
+}
 
 /// Reads a structure from the start of a command's data.
 pub(crate) fn view<T>(data: &[u8]) -> Result<&T, Cause>
@@ -50,7 +66,9 @@ where
 
 /// A command that a task waits for. It owns its data, so the task need not stay until the end.
 pub(crate) struct SyncCommand {
-    pub(crate) data: Data,
+    pub(crate) data: LentData,
+    /// Its opcode, if it is an admin command.
+    pub(crate) admin_opcode: Option<u8>,
     /// Whether an unknown outcome must be fenced.
     pub(crate) may_change_medium: bool,
     pub(crate) result: Arc<SyncResult>,
@@ -113,7 +131,7 @@ impl<D: PathOperations> PendingCommand<D> {
                 Payload::Range(discard_range(request))
             }
             Self::Block(request) => request.source().map_or(Payload::Bytes(&[]), Payload::Pages),
-            Self::Sync(call) => Payload::Bytes(&call.data),
+            Self::Sync(call) => Payload::Bytes(&call.data.0),
             Self::KeepAlive | Self::AsyncEvent => Payload::Bytes(&[]),
         }
     }
@@ -122,7 +140,7 @@ impl<D: PathOperations> PendingCommand<D> {
     pub(crate) fn buffer(&mut self) -> Buffer<'_> {
         match self {
             Self::Block(request) => request.sink().map_or(Buffer::Bytes(&mut []), Buffer::Pages),
-            Self::Sync(call) => Buffer::Bytes(&mut call.data),
+            Self::Sync(call) => Buffer::Bytes(&mut call.data.0),
             Self::KeepAlive | Self::AsyncEvent => Buffer::Bytes(&mut []),
         }
     }

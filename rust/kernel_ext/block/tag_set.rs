@@ -21,7 +21,13 @@ use core::{
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
     types::Opaque, //
 };
 
@@ -48,6 +54,23 @@ impl TagSetShape {
     fn by_type(self) -> [u32; 3] {
         [self.default_queues, self.read_queues, self.poll_queues].map(u32::from)
     }
+
+    fn to_bits(self) -> u64 {
+        let fields = [self.default_queues, self.read_queues, self.poll_queues, self.depth];
+        fields.into_iter().fold(0, |bits, field| (bits << 16) | u64::from(field))
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        // CAST: Each takes 16 bits.
+        let [default_queues, read_queues, poll_queues, depth] =
+            [48, 32, 16, 0].map(|shift| (bits >> shift) as u16);
+        Self {
+            default_queues,
+            read_queues,
+            poll_queues,
+            depth,
+        }
+    }
 }
 
 /// Tags and hardware queues. Dropping it sleeps.
@@ -57,7 +80,8 @@ impl TagSetShape {
 /// `set` is allocated and blocking, and its driver data points to `Self`.
 #[pin_data(PinnedDrop)]
 pub struct TagSet<T: PathOperations> {
-    shape: TagSetShape,
+    /// A [`TagSetShape`] that has a default queue.
+    shape: Atomic<u64>,
     route: Slot<T::Route>,
     #[pin]
     set: Opaque<bindings::blk_mq_tag_set>,
@@ -90,19 +114,17 @@ impl<T: PathOperations> TagSet<T> {
         if shape.default_queues == 0 {
             return Err(EINVAL);
         }
+        let (nr_hw_queues, queue_depth) = (shape.queues(), shape.depth.into());
         let init = try_pin_init!(&this in Self {
-            shape,
+            shape: Atomic::new(shape.to_bits()),
             route: Slot::new(),
             set <- Opaque::try_ffi_init(|set: *mut bindings::blk_mq_tag_set| {
                 let described = bindings::blk_mq_tag_set {
                     ops: ptr::from_ref(Self::OPERATIONS).cast(),
-                    nr_maps: match shape.by_type() {
-                        [_, 0, 0] => 1,
-                        [_, _, 0] => 2,
-                        _ => 3,
-                    },
-                    nr_hw_queues: shape.queues(),
-                    queue_depth: shape.depth.into(),
+                    // `grow` cannot add a map, and blk-mq passes over one that has no queues.
+                    nr_maps: bindings::HCTX_MAX_TYPES,
+                    nr_hw_queues,
+                    queue_depth,
                     cmd_size: size_of::<Private<T>>() as u32,
                     numa_node: bindings::NUMA_NO_NODE,
                     flags: bindings::BLK_MQ_F_BLOCKING | bindings::BLK_MQ_F_NO_SCHED_BY_DEFAULT,
@@ -120,9 +142,22 @@ impl<T: PathOperations> TagSet<T> {
         Arc::try_pin_init(init, GFP_KERNEL)
     }
 
-    /// The shape that the set was made with.
+    /// The shape that the set was made with, or has grown to.
     pub fn shape(&self) -> TagSetShape {
-        self.shape
+        TagSetShape::from_bits(self.shape.load(Relaxed))
+    }
+
+    /// Takes the queues of `shape`, if they are more. The depth stays. Sleeps until no disk of the
+    /// set has a request. If memory is short, blk-mq goes on with fewer.
+    pub fn grow(&self, shape: TagSetShape) {
+        let present = self.shape();
+        if shape.queues() > present.queues() && shape.default_queues != 0 {
+            let depth = present.depth;
+            self.shape.store(TagSetShape { depth, ..shape }.to_bits(), Relaxed);
+            // SAFETY: The set is allocated by the type invariant.
+            // CAST: It is the sum of three `u16`.
+            unsafe { bindings::blk_mq_update_nr_hw_queues(self.set.get(), shape.queues() as c_int) };
+        }
     }
 
     /// The CPUs that submit to hardware queue `index`.
@@ -267,7 +302,8 @@ impl<T: PathOperations> TagSet<T> {
         // SAFETY: The set is lent to us alone and its maps in use are allocated. `shape` is
         // initialised before the set is.
         unsafe {
-            let shape = (*(*set).driver_data.cast::<Self>()).shape;
+            let shape = &(*(*set).driver_data.cast::<Self>()).shape;
+            let shape = TagSetShape::from_bits(shape.load(Relaxed));
             let mut offset = 0;
             for (kind, count) in (0..(*set).nr_maps as usize).zip(shape.by_type()) {
                 let map = &raw mut (*set).map[kind];

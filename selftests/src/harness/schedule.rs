@@ -80,6 +80,8 @@ const QUICK_ON_DEBUG: &[&str] = &[
     "lifecycle::delete_during_scan",
     "lifecycle::delete_under_load",
     "lifecycle::delete_while_reconnecting",
+    "lifecycle::hwmon",
+    "lifecycle::injected_errors",
     "lifecycle::unload",
     "abi::mangled_options",
     "multipath::ana_changes_under_load",

@@ -20,6 +20,8 @@ pub(crate) enum Feature {
     Stacking,
     /// `CONFIG_DMA_API_DEBUG`, `swiotlb=force` and an rxe that uses the DMA API.
     BouncedDma,
+    /// `CONFIG_HWMON`.
+    Hwmon,
 }
 
 /// `fast`, `debug`, `dma`, or `stock` with the flavour after it if that is not amd64.
@@ -38,7 +40,7 @@ pub(crate) fn is_debug() -> bool {
 pub(crate) fn has(feature: Feature) -> bool {
     match feature {
         Feature::FaultInjection => !kernel().starts_with("stock"),
-        Feature::Stacking => !["fast", "dma"].contains(&kernel()),
+        Feature::Stacking | Feature::Hwmon => !["fast", "dma"].contains(&kernel()),
         Feature::BouncedDma => kernel() == "dma",
     }
 }

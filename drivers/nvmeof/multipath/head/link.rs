@@ -9,6 +9,7 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+use kernel_ext::nvme::fault_inject::FaultFiles;
 
 /// The right to give a head one more path. The head stays while this exists.
 pub(crate) struct HeadRef(pub(super) Arc<Head>);
@@ -21,6 +22,7 @@ impl HeadRef {
     /// Lets the head use `disk`.
     pub(crate) fn attach(self, disk: Arc<PathDisk>) -> Result<PathLink> {
         let link = PathLink {
+            _fault_files: disk.data().faults.add_files(&**disk.data()),
             disk,
             head_ref: self,
         };
@@ -45,6 +47,7 @@ impl Drop for HeadRef {
 /// The path's disk holds the head's, so it goes first, and the head's worker is left with the last
 /// reference.
 pub(crate) struct PathLink {
+    _fault_files: Option<FaultFiles>,
     disk: Arc<PathDisk>,
     head_ref: HeadRef,
 }

@@ -5,6 +5,7 @@
 use super::{
     passthru,
     special,
+    submit::opcode_of,
     PathDriver,
     Request, //
 };
@@ -14,6 +15,7 @@ use crate::{
         Cause, //
     },
     multipath::{
+        faults::inject_fault,
         ops::{
             AssociationOps,
             Suspect,
@@ -170,6 +172,7 @@ pub(crate) fn complete(
     outcome: Outcome,
     done: &mut Completions,
 ) {
+    let outcome = inject_fault(&request.disk().faults, || opcode_of(&request), outcome);
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     stop_metering(&mut request, succeeded);
     if request.is_passthrough() {

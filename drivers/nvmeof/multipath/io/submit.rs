@@ -137,3 +137,8 @@ fn was_admitted(epoch: u64, request: &Request) -> bool {
         sectors => path.is_verified_up_to(epoch, request.sector().saturating_add(sectors.into())),
     }
 }
+
+#[cold]
+pub(super) fn opcode_of(request: &Request) -> Option<u8> {
+    command_for(request).map(|(command, _)| command.opcode)
+}

@@ -2,6 +2,7 @@
 
 //! Controllers and the module come and go.
 
+mod features;
 mod idle;
 mod no_memory;
 mod reconnect;
@@ -13,4 +14,5 @@ pub(super) fn register(tests: &mut Registry) {
     teardown::register(tests);
     reconnect::register(tests);
     idle::register(tests);
+    features::register(tests);
 }

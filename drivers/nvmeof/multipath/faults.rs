@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Errors that the user has injected through debugfs.
+
+use kernel_ext::nvme::fault_inject::FaultInjector;
+use nvmeof_proto::{
+    command::{
+        Outcome,
+        Reply, //
+    },
+    status::Status,
+};
+
+/// Gives an answered command the status that `faults` asks for, if any. The command has run all
+/// the same. `opcode` gives `None` to spare it. Any context.
+#[inline]
+pub(crate) fn inject_fault(
+    faults: &FaultInjector,
+    opcode: impl FnOnce() -> Option<u8>,
+    outcome: Outcome,
+) -> Outcome {
+    match outcome {
+        Outcome::Answered(reply) if faults.is_armed() => {
+            Outcome::Answered(opcode().map_or(reply, |opcode| draw(faults, opcode, reply)))
+        }
+        _ => outcome,
+    }
+}
+
+#[cold]
+fn draw(faults: &FaultInjector, opcode: u8, reply: Reply) -> Reply {
+    match faults.draw(opcode) {
+        // A status of 0 would turn a failure into a success.
+        Some(fault) if !Status::from_wire(fault.status << 1).is_success() => {
+            let status = Status::from_wire(fault.status << 1);
+            Reply::new(if fault.dont_retry { status.with_dnr() } else { status }, reply.result)
+        }
+        _ => reply,
+    }
+}
