@@ -5,6 +5,9 @@
 #[macro_use]
 pub(crate) mod log;
 
+#[macro_use]
+pub(crate) mod history;
+
 mod cause;
 mod job;
 mod user_ops;
@@ -15,6 +18,11 @@ pub(crate) use self::{
     cause::{
         Cause,
         InWords, //
+    },
+    history::{
+        HasHistory,
+        History,
+        Removed, //
     },
     job::Job,
     log::{

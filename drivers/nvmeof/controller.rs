@@ -12,6 +12,7 @@ mod ana;
 mod concat;
 mod connect;
 mod controllers;
+mod drain;
 mod events;
 mod handles;
 mod management;
@@ -59,9 +60,13 @@ use self::{
     },
 };
 use crate::{
-    association::Config,
+    association::{
+        Association,
+        Config, //
+    },
     base::{
         Cause,
+        HasHistory,
         Subject, //
     },
     multipath::{
@@ -90,12 +95,14 @@ use kernel_ext::{
     },
 };
 use nvmeof_proto::{
-    host::lifecycle::{
-        State,
-        Timeouts, //
+    host::{
+        fence::Settings,
+        lifecycle::{
+            State,
+            Timeouts, //
+        },
     },
-    text::Padded,
-    time::millis, //
+    text::Padded, //
 };
 
 /// How long a request to delete waits. Whatever is left by then goes on in the background.
@@ -147,7 +154,8 @@ impl Controller {
         let this = Self::new(registry, &config).map_err(Cause::system("create a controller"))?;
         // Before anyone can find the controller and delete it.
         let faults = config.faults.add_files(&*this);
-        this.handles.add_debugfs(registry.debugfs_directory(&this), faults);
+        this.handles
+            .add_debugfs(registry.debugfs_directory(&this), faults);
         with_noio(|| registry.insert(&this)).inspect_err(|_| this.handles.remove_debugfs())?;
         ConnectWork::start(this.as_arc_borrow());
         MonitorWork::start(this.as_arc_borrow());
@@ -196,6 +204,7 @@ impl Controller {
     /// Replaces the association, and waits for the first attempt at a new one.
     pub(crate) fn reset(self: &Arc<Self>) -> Result {
         let reset = self.recovery.reset().ok_or(EBUSY)?;
+        record!(self, "reset requested");
         ConnectWork::start(self.as_arc_borrow());
         self.changed
             .wait_for(Duration::MAX, || self.recovery.reset_outcome(reset))?
@@ -225,7 +234,35 @@ impl Controller {
 
     pub(crate) fn set_io_timeout_ms(&self, count: u32) {
         self.state.set_io_timeout_ms(count);
-        self.namespaces.set_timeout(millis(count));
+        self.namespaces.set_timeouts();
+    }
+
+    /// Changes `fencing` or `fence_margin_ms`, also for a fence that stands.
+    pub(crate) fn change_fence_settings(&self, change: impl FnOnce(&mut Settings)) {
+        self.config.change_fence_settings(change);
+        if let Some(association) = self.recovery.live_association() {
+            self.fence_time_changed(&association);
+            self.warn_of_short_fence(&association);
+        }
+    }
+
+    /// Lets the disks' deadlines follow the fence's timer.
+    pub(crate) fn fence_time_changed(&self, association: &Association) {
+        self.state.set_recovery_time(association.recovery_time());
+        self.namespaces.for_each(|path| path.head.refit_deadline());
+    }
+
+    fn warn_of_short_fence(&self, association: &Association) {
+        let [set, needed] = [association.fence_time(), association.needed_fence_time()]
+            .map(|time| time.as_millis());
+        if set < needed {
+            event!(
+                pr_warn,
+                self,
+                "fencing holds a lost write for {set} ms, but the target may run it for {needed} \
+                 ms, over newer data; a number without a unit is milliseconds, and 5s is seconds"
+            );
+        }
     }
 
     /// Stops the I/O of the whole subsystem, and waits until none is outstanding or in doubt.
@@ -257,6 +294,12 @@ impl Controller {
 impl fmt::Display for Controller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&*self.state, f)
+    }
+}
+
+impl HasHistory for Controller {
+    fn record(&self, event: fmt::Arguments<'_>) {
+        self.state.record(event);
     }
 }
 

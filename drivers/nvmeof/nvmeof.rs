@@ -34,9 +34,9 @@
 //! 2. `Handles::inner`
 //! 3. `Subsystems::list`
 //! 4. `Subsystem::members`
-//! 5. `Disk::layout`, of a head, or `Subsystems::orphans`
+//! 5. `Disk::layout`, of a head, `Subsystems::orphans` or `Subsystem::draining`
 //! 6. `Namespaces::paths`
-//! 7. `Recovery::inner`
+//! 7. `Recovery::inner`, `IoDeadline::change` or `Removed::lines`
 //! 8. `Totals::by_queue`
 //! 9. `Queues::list`
 //! 10. The lock of one queue, which its transport describes

@@ -7,6 +7,7 @@ mod engine;
 mod gathering;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod handshake;
+mod icresp;
 mod pacing;
 mod plain;
 mod queue;
@@ -44,6 +45,13 @@ pub(crate) struct Tcp {
 
 impl Tcp {
     pub(crate) fn new(endpoints: Endpoints, options: &ConnectOptions) -> Result<Self, Cause> {
+        let has_interface = options.host_iface.is_some() || endpoints.local.is_some();
+        if endpoints.remote.lacks_scope() && !has_interface {
+            return Err(Cause::Other(
+                "traddr is link-local: name its interface, as in fe80::1%eth0, or give host_iface",
+                EINVAL,
+            ));
+        }
         let tcp = Self {
             endpoints,
             interface: options.host_iface,

@@ -3,6 +3,7 @@
 //! Everything that user space reaches: the fabrics device, sysfs, debugfs, ioctls and io_uring.
 
 mod debugfs;
+mod defaults;
 mod fabrics;
 mod host;
 mod ioctl;

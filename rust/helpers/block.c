@@ -124,6 +124,27 @@ void *ext_mempool_alloc_nowait(struct mempool *pool)
 	return mempool_alloc(pool, GFP_NOWAIT);
 }
 
+/* An element that mempool_free() takes, but never one of the reserve. */
+void *ext_mempool_alloc_unreserved(struct mempool *pool)
+{
+	return pool->alloc(GFP_NOWAIT | __GFP_NOMEMALLOC, pool->pool_data);
+}
+
+/* How many requests wait in blk_mq_requeue_request(), and when the oldest timed one was made. */
+unsigned int ext_blk_mq_requeued(struct request_queue *q, u64 *oldest_ns)
+{
+	unsigned int count = 0;
+	struct request *rq;
+
+	guard(spinlock_irqsave)(&q->requeue_lock);
+	list_for_each_entry(rq, &q->requeue_list, queuelist) {
+		count++;
+		if (rq->rq_flags & RQF_IO_STAT)
+			*oldest_ns = min(*oldest_ns, rq->start_time_ns);
+	}
+	return count;
+}
+
 struct mempool *ext_mempool_create_kmalloc_pool(int reserve, size_t size)
 {
 	return mempool_create_kmalloc_pool(reserve, size);

@@ -103,6 +103,12 @@ struct cdev *ext_inode_cdev(const struct inode *inode)
 	return inode->i_cdev;
 }
 
+void ext_this_cpu_record(u64 __percpu *count, u64 __percpu *sum, u64 sample)
+{
+	this_cpu_inc(*count);
+	this_cpu_add(*sum, sample);
+}
+
 s64 ext_ktime_get_real_ns(void)
 {
 	return ktime_get_real_ns();

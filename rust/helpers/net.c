@@ -338,3 +338,11 @@ int ext_tcp_create(struct net *net, int family, struct socket **sock)
 				      "sk_lock-nvmeof", &owner_key);
 	return 0;
 }
+
+bool ext_sockaddr_lacks_scope(const struct __kernel_sockaddr_storage *address)
+{
+	const struct sockaddr_in6 *in6 = (const struct sockaddr_in6 *)address;
+
+	return address->ss_family == AF_INET6 && !in6->sin6_scope_id &&
+	       (in6->sin6_addr.s6_addr16[0] & htons(0xffc0)) == htons(0xfe80);
+}

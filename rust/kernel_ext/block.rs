@@ -13,6 +13,7 @@
 //! twice. Every end is a named call. What is dropped instead is a bug: it is logged, and ends with
 //! an error.
 
+mod backlog;
 mod bio;
 mod bio_list;
 mod clone;
@@ -37,6 +38,7 @@ mod zone_order;
 mod zoned;
 
 pub use self::{
+    backlog::Backlog,
     bio::{
         Bio,
         BioTarget,

@@ -11,7 +11,11 @@ use crate::{
 use core::mem;
 use kernel::{
     cpu::CpuId,
-    prelude::*, //
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
 };
 
 /// A `T` for each possible CPU. A task may move at any time, so any CPU can reach any of them.
@@ -77,6 +81,56 @@ impl<T> Drop for PerCpu<T> {
     fn drop(&mut self) {
         // SAFETY: We own the allocation, and do not use it again.
         unsafe { bindings::free_percpu(self.0.cast()) };
+    }
+}
+
+struct Samples<const N: usize> {
+    sum: Atomic<u64>,
+    counts: [Atomic<u64>; N],
+}
+
+/// A histogram of `N` buckets, to which each CPU adds without a locked instruction.
+pub struct Histogram<const N: usize>(PerCpu<Samples<N>>);
+
+impl<const N: usize> Histogram<N> {
+    /// Allocates the counts.
+    pub fn new() -> Result<Self> {
+        let empty = || Samples {
+            sum: Atomic::new(0),
+            counts: [const { Atomic::new(0) }; N],
+        };
+        PerCpu::new(empty).map(Self)
+    }
+
+    /// Counts `sample` in `bucket`, if there is such a one. Any context.
+    #[inline]
+    pub fn record(&self, bucket: usize, sample: u64) {
+        if bucket < N {
+            let counts = self
+                .0
+                 .0
+                .wrapping_byte_add(mem::offset_of!(Samples<N>, counts));
+            let sum = self
+                .0
+                 .0
+                .wrapping_byte_add(mem::offset_of!(Samples<N>, sum));
+            let count = counts.cast::<u64>().wrapping_add(bucket);
+            // SAFETY: Both are words of our per-CPU allocation. Only this writes them, each CPU its
+            // own, in a step that cannot be interrupted.
+            unsafe { bindings::ext_this_cpu_record(count, sum.cast(), sample) };
+        }
+    }
+
+    /// The sum of the samples of all CPUs, and their counts. They wrap.
+    pub fn totals(&self) -> (u64, [u64; N]) {
+        let (mut sum, mut counts) = (0u64, [0u64; N]);
+        for own in self.0.iter() {
+            sum = sum.wrapping_add(own.sum.load(Relaxed));
+            for (total, count) in counts.iter_mut().zip(&own.counts) {
+                *total = total.wrapping_add(count.load(Relaxed));
+            }
+        }
+        (sum, counts)
     }
 }
 

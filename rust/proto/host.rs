@@ -18,11 +18,13 @@
 //! | [`requeue::Requeue`] | Head | Whether I/O without a path is sent, kept or failed |
 //! | [`retry::Retries`] | Request | Whether it is completed, retried, failed over or fenced |
 //! | [`failover::Failovers`] | Bio | How long it backs off between paths, and when it fails |
+//! | [`deadline::Deadline`] | Head | Until when an I/O may be sent, so that it ends in time |
 //!
 //! An *epoch* numbers the associations of one controller, from 1.
 
 pub mod abort;
 pub mod ana;
+pub mod deadline;
 pub mod failover;
 pub mod fence;
 pub mod geometry;

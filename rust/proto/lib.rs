@@ -21,6 +21,7 @@ pub mod command;
 pub mod effects;
 pub mod event;
 pub mod firmware;
+pub mod history;
 pub mod host;
 pub mod identify;
 pub mod ioctl;

@@ -24,7 +24,11 @@ use crate::{
         Text,
         Uuid, //
     },
-    value::c_integer, //
+    value::{
+        self,
+        c_integer,
+        Unit, //
+    },
 };
 use core::ops::RangeInclusive;
 
@@ -286,8 +290,8 @@ impl ConnectOptions {
             "nr_io_queues" => self.nr_io_queues = positive()?,
             "nr_write_queues" => self.nr_write_queues = positive()?,
             "nr_poll_queues" => self.nr_poll_queues = positive()?,
-            "keep_alive_tmo" => self.keep_alive_tmo = token.number(0..=u32::MAX / 1000)?,
-            "reconnect_delay" => self.reconnect_delay = positive()?,
+            "keep_alive_tmo" => self.keep_alive_tmo = token.seconds(0..=u32::MAX / 1000)?,
+            "reconnect_delay" => self.reconnect_delay = token.seconds(1..=INT_MAX)?,
             "ctrl_loss_tmo" => self.ctrl_loss_tmo = token.time_limit()?,
             "fast_io_fail_tmo" => self.fast_io_fail_tmo = token.time_limit()?,
             "tos" => {
@@ -413,7 +417,22 @@ impl<'a> Token<'a> {
     fn time_limit(&self) -> Result<Option<u32>, OptionError> {
         match c_integer(self.value) {
             Some(..0) => Ok(None),
-            _ => self.number(0..=INT_MAX).map(Some),
+            _ if value::is_word(self.value, "off") => Ok(None),
+            _ => self.seconds(0..=INT_MAX).map(Some),
+        }
+    }
+
+    /// A number as in C, or a time that ends in its unit.
+    fn seconds(&self, range: RangeInclusive<u32>) -> Result<u32, OptionError> {
+        let has_unit = self.value.last().is_some_and(u8::is_ascii_alphabetic);
+        match value::time(self.value, Unit::Seconds) {
+            Ok(count) if has_unit && range.contains(&count) => Ok(count),
+            Ok(_) if has_unit => Err(OptionError::OutOfRange(
+                self.name,
+                *range.start(),
+                *range.end(),
+            )),
+            _ => self.number(range),
         }
     }
 }

@@ -74,13 +74,46 @@ impl Histogram {
 impl fmt::Display for Histogram {
     /// Writes the total, and each bucket that is not empty under its upper bound.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "total_ns={}", self.total_ns)?;
-        let mut used = self.counts.iter().enumerate().filter(|(_, n)| **n != 0);
-        used.try_for_each(|(bucket, count)| match upper_bound(bucket) {
-            Some(bound) => write!(f, " {bound}={count}"),
-            None => write!(f, " inf={count}"),
-        })
+        write_buckets(f, self.total_ns, &self.counts, upper_bound)
     }
+}
+
+/// A disk's latencies, which include waits of minutes, have a bucket for each doubling.
+pub mod doublings {
+    use core::fmt;
+
+    /// The first bucket ends at 16,384 ns.
+    const FIRST_SHIFT: u32 = 14;
+
+    /// The last takes everything from 18 minutes up.
+    pub const BUCKETS: usize = 28;
+
+    /// The bucket that counts a latency.
+    #[inline]
+    pub fn bucket_of(nanoseconds: u64) -> usize {
+        let bits = u64::BITS - (nanoseconds >> FIRST_SHIFT).leading_zeros();
+        (bits as usize).min(BUCKETS - 1)
+    }
+
+    /// Writes what [`Histogram`](super::Histogram) does.
+    pub fn write(out: &mut dyn fmt::Write, total_ns: u64, counts: &[u64; BUCKETS]) -> fmt::Result {
+        let bound = |bucket| (bucket < BUCKETS - 1).then(|| 1_u64 << FIRST_SHIFT << bucket);
+        super::write_buckets(out, total_ns, counts, bound)
+    }
+}
+
+fn write_buckets(
+    out: &mut dyn fmt::Write,
+    total_ns: u64,
+    counts: &[u64],
+    upper_bound: fn(usize) -> Option<u64>,
+) -> fmt::Result {
+    write!(out, "total_ns={total_ns}")?;
+    let mut used = counts.iter().enumerate().filter(|(_, n)| **n != 0);
+    used.try_for_each(|(bucket, count)| match upper_bound(bucket) {
+        Some(bound) => write!(out, " {bound}={count}"),
+        None => write!(out, " inf={count}"),
+    })
 }
 
 /// The commands of one kind that succeeded.
@@ -210,6 +243,16 @@ impl QueueStatistics {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_doubling_lies_below_its_bound() {
+        let (mut counts, mut text) = ([0; doublings::BUCKETS], String::new());
+        for latency in [0, 16_383, 16_384, 32_767, (1 << 40) - 1, 1 << 40, u64::MAX] {
+            counts[doublings::bucket_of(latency)] += 1;
+        }
+        doublings::write(&mut text, 9, &counts).unwrap();
+        assert_eq!(text, "total_ns=9 16384=2 32768=2 1099511627776=1 inf=2");
+    }
 
     #[test]
     fn buckets_meet_without_a_gap() {

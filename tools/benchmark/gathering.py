@@ -46,5 +46,8 @@ def measure(over: link.Link, repeats: int) -> Cell:
     served = link.target_command(link.PORT, ["--nqn", rig.NQN, "--memory", f"{rig.NAMESPACE_MIB}M"])
     with rig.counted_guest(True, over, [served]) as guest:
         guest.run(f"echo 8192 > {TRACING}/buffer_size_kb")
-        with disks.loaded(guest, plan.RUST.modules), disks.connected(guest, plan.RUST, PORTAL) as node:
+        with (
+            disks.loaded(guest, plan.RUST.modules),
+            disks.connected(guest, plan.RUST, PORTAL) as node,
+        ):
             return Cell(plan.RUST, [_sample(guest, node) for _ in range(repeats)])

@@ -137,7 +137,12 @@ GROUPS = {
     "rdma": [row.name for row in ROWS if row.transport == "rdma"],
     "isolation": [mix.name for mix in MIXES],
     "cpus": [layout.name for layout in LAYOUTS],
-    "all": [*(work.name for works in (ROWS, MIXES, LAYOUTS) for work in works), GATHERING, IDLE, SCALE],
+    "all": [
+        *(work.name for works in (ROWS, MIXES, LAYOUTS) for work in works),
+        GATHERING,
+        IDLE,
+        SCALE,
+    ],
 }
 
 

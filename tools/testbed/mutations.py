@@ -57,6 +57,11 @@ MUTATIONS = (
     Mutation("fence_ignores_tbkas", "fence", "{ 3 } else { 2 }", "{ 2 } else { 2 }"),
     Mutation("fence_ignores_queued_pages", "fence", "None if has_packets &&", "None if false &&"),
     Mutation("fence_outlasts_its_proof", "fence", "self.proof.get_or_insert(proof);", ""),
+    Mutation(
+        "deadline_ignores_the_fence", "deadline", "self.recovery + self.timeout()", "self.timeout()"
+    ),
+    Mutation("deadline_fails_at_once", "deadline", "age >= self.last_send(is_change)", "true"),
+    Mutation("drained_path_takes_io", "path", ".filter(|_| !self.is_drained)", ""),
     Mutation("any_shutdown_is_proof", "fence", "self.trusts_shutdown() && ", ""),
     Mutation("any_path_is_a_witness", "proof", " && self.witnesses.contains(&peer.number)", ""),
     Mutation(

@@ -90,7 +90,7 @@ impl Identified {
             return;
         };
         let (id, qid, deadline) = (overdue.id, overdue.queue, now() + ABORT_TIME);
-        log_limited!(
+        event!(
             pr_warn,
             self.controller,
             "command {id:#x} on queue {qid} has timed out"

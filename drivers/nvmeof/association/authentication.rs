@@ -62,7 +62,7 @@ impl Association {
             exchange.run().map(drop)
         });
         if let Err(cause) = result {
-            log_limited!(pr_warn, self.controller, "cannot re-authenticate: {cause}");
+            event!(pr_warn, self.controller, "cannot re-authenticate: {cause}");
             self.fail(cause);
         }
     }

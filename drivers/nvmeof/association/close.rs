@@ -30,12 +30,17 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     command::Command,
-    host::fence::{
-        Action,
-        CloseStep,
-        Closing,
-        Outstanding,
-        POLL_INTERVAL, //
+    host::{
+        deadline,
+        fence::{
+            Action,
+            CloseStep,
+            Closing,
+            Mode,
+            Outstanding,
+            Settings,
+            POLL_INTERVAL, //
+        },
     },
     registers::{
         Configuration,
@@ -74,7 +79,7 @@ impl Association {
                     Ok(status) => self
                         .fence
                         .with(|fence| fence.shutdown_confirmed(status.is_fatal())),
-                    Err(cause) => log!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
+                    Err(cause) => event!(pr_warn, self.controller, "no orderly shutdown: {cause}"),
                 },
                 CloseStep::CloseAdminQueue => {
                     self.fail(Cause::CLOSED);
@@ -95,7 +100,7 @@ impl Association {
             .map(|time| time.as_millis())
             .filter(|count| *count != 0)
         {
-            log_limited!(
+            event!(
                 pr_info,
                 self.controller,
                 "holding unanswered writes for {count} ms, or until there is proof"
@@ -111,16 +116,37 @@ impl Association {
         self.fence.with(|fence| fence.timer(settings))
     }
 
+    /// The same, were `fencing` left at `auto`.
+    pub(crate) fn needed_fence_time(&self) -> Duration {
+        let settings = Settings {
+            mode: Mode::default(),
+            ..self.config.fence_settings()
+        };
+        self.fence.with(|fence| fence.timer(settings))
+    }
+
+    /// The longest from the timeout of a write until it may be failed.
+    pub(crate) fn recovery_time(&self) -> Duration {
+        deadline::recovery_time(self.fence_time(), self.shutdown_time())
+    }
+
+    fn shutdown_time(&self) -> Duration {
+        let asked = self.identity.as_ref().map(|found| found.shutdown_time);
+        seconds(params::shutdown_timeout()).max(asked.unwrap_or_default())
+    }
+
     /// Sets CC.SHN, and waits for CSTS.SHST (section 3.6.2).
     fn shut_down(&self) -> Result<ControllerStatus, Cause> {
         let identity = self.identity.as_ref().ok_or(Cause::CLOSED)?;
-        let deadline = now() + seconds(params::shutdown_timeout()).max(identity.shutdown_time);
+        let deadline = now() + self.shutdown_time();
         let ask = |command| {
             let (reply, _) = self.exchange(ADMIN, (command, KVVec::new()), deadline - now())?;
             let result = reply.status.is_success().then_some(reply.result);
             result.ok_or(Cause::Command("shutdown", reply))
         };
-        let request = Configuration::new(identity.capabilities).enable().shut_down();
+        let request = Configuration::new(identity.capabilities)
+            .enable()
+            .shut_down();
         ask(Command::property_set(Property::Configuration, request.0))?;
         loop {
             // CAST: The property has 32 bits.
@@ -159,10 +185,10 @@ impl WorkItem for FenceWork {
                 .queues
                 .all()
                 .any(|queue| queue.has_packets_out());
-            match fence.poll(association.config.fence_settings(), has_packets) {
+            match fence.poll(number, association.config.fence_settings(), has_packets) {
                 // Proof may have started this work again meanwhile, and that must not be put off.
                 Action::Wait(delay) => return Self::ensure_in(association.as_arc_borrow(), delay),
-                Action::ReportPackets => log_limited!(
+                Action::ReportPackets => event!(
                     pr_warn,
                     association.controller,
                     "writes wait for packets that are stuck in this host's transmit queue"
@@ -172,7 +198,7 @@ impl WorkItem for FenceWork {
             }
         };
         if let Some(ending) = ending {
-            log_limited!(
+            event!(
                 pr_info,
                 association.controller,
                 "the fence has ended: {ending}"

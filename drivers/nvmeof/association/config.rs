@@ -32,7 +32,11 @@ use kernel_ext::nvme::{
     params, //
 };
 use nvmeof_proto::{
-    host::fence::Settings,
+    host::fence::{
+        Mode,
+        Settings,
+        DEFAULT_MARGIN_MS, //
+    },
     options::{
         ConnectOptions,
         Secrets, //
@@ -40,6 +44,10 @@ use nvmeof_proto::{
     time::{
         millis,
         seconds, //
+    },
+    value::{
+        self,
+        Unit, //
     },
 };
 
@@ -74,7 +82,12 @@ impl Config {
         let keys = Keys::new(&options.security)?;
         let credentials = Credentials::new(secrets)?;
         let faults = FaultInjector::new().map_err(Cause::system("create a controller"))?;
-        let loss = options.ctrl_loss_tmo.map(seconds);
+        let margin = value::time(&params::fence_margin_ms(), Unit::Milliseconds);
+        let fence = Settings {
+            mode: Mode::parse(&params::fencing()).unwrap_or_default(),
+            margin: millis(margin.unwrap_or(DEFAULT_MARGIN_MS)),
+            loss: options.ctrl_loss_tmo.map(seconds),
+        };
         let init = pin_init!(Self {
             keep_alive_secs: Atomic::new(options.keep_alive_tmo),
             options,
@@ -85,7 +98,7 @@ impl Config {
             workqueues: workqueues.clone(),
             faults,
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
-            fence <- new_spinlock!(Settings { loss, ..Settings::default() }),
+            fence <- new_spinlock!(fence),
             totals <- Totals::new(),
         });
         Arc::pin_init(init, GFP_KERNEL).map_err(Cause::system("create a controller"))

@@ -101,8 +101,22 @@ impl Fence {
         f(&mut self.state.lock().machine)
     }
 
-    pub(super) fn poll(&self, settings: Settings, has_packets: bool) -> Action<Stolen<Head>> {
-        self.with(|fence| fence.poll(settings, has_packets, now()))
+    pub(super) fn poll(
+        &self,
+        number: u64,
+        settings: Settings,
+        has_packets: bool,
+    ) -> Action<Stolen<Head>> {
+        let state = &mut *self.state.lock();
+        let action = state.machine.poll(settings, has_packets, now());
+        if matches!(action, Action::Wait(_)) {
+            let forecast = state.machine.forecast(settings, now());
+            state
+                .volumes
+                .iter()
+                .for_each(|volume| volume.set_forecast(number, forecast));
+        }
+        action
     }
 
     /// Performs [`Action::RetryRanges`].

@@ -79,7 +79,9 @@ impl Core for Association {
             self.keep_alive.heard();
         }
         let outcome = match pending {
-            PendingCommand::KeepAlive => inject_fault(&self.config.faults, || Some(KEEP_ALIVE), outcome),
+            PendingCommand::KeepAlive => {
+                inject_fault(&self.config.faults, || Some(KEEP_ALIVE), outcome)
+            }
             _ => outcome,
         };
         match (pending, outcome) {

@@ -142,6 +142,12 @@ impl Queues {
         }
     }
 
+    /// Whether `test` holds for a request of some I/O queue. An idle queue is not locked.
+    pub(crate) fn has_request(&self, test: &dyn Fn(&io::Request) -> bool) -> bool {
+        self.io()
+            .any(|queue| queue.outstanding() != 0 && queue.has_request(test))
+    }
+
     /// See [`Queue::abandon_reads`].
     pub(super) fn abandon_reads(&self) -> bool {
         self.io()

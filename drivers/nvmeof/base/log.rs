@@ -21,6 +21,7 @@ pub(crate) trait Subject: Display + Sized {
 /// Logs a line that starts with the name of `$object`.
 macro_rules! log {
     ($print:ident, $object:expr, $($text:tt)+) => {{
+        #[allow(unused_imports)]
         use $crate::base::log::Subject as _;
         ::kernel::$print!("{}", format_args!("{}: {}\n", $object.name(), format_args!($($text)+)))
     }};
@@ -29,6 +30,7 @@ macro_rules! log {
 /// As `log!`, within the rate limit of `$object`. For whatever a target or a user can repeat.
 macro_rules! log_limited {
     ($print:ident, $object:expr, $($text:tt)+) => {{
+        #[allow(unused_imports)]
         use $crate::base::log::Subject as _;
         if $object.log_limit().allows() {
             log!($print, $object, $($text)+);

@@ -49,6 +49,7 @@ use nvmeof_proto::{
     event::NOTICE_DISCOVERY,
     host::{
         fence::Closing,
+        lifecycle::State,
         recovery::{
             AfterFailure,
             Step, //
@@ -118,6 +119,7 @@ fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
                     .scanner
                     .reconnected(recovery.timeouts().reconnect_delay);
             }
+            controller.fence_time_changed(&association);
             if recovery.connected() {
                 go_live(controller.as_arc_borrow(), &association, is_first);
             }
@@ -137,7 +139,7 @@ fn attempt(controller: &Arc<Controller>, epoch: u64, is_first: bool) {
         AfterFailure::TryAgain => "will try again",
     };
     if !is_first && is_news {
-        log_limited!(pr_warn, controller, "reconnect failed: {cause}; {verdict}");
+        event!(pr_warn, controller, "reconnect failed: {cause}; {verdict}");
         announce(controller.as_arc_borrow(), Uevent::ConnectFailed(cause));
     }
 }
@@ -228,11 +230,14 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
     let verb = if is_first { "connected" } else { "reconnected" };
     let (nqn, transport) = (&options.nqn, options.transport.name());
     let (address, port) = (&options.traddr, &options.trsvcid);
-    log_limited!(
+    event!(
         pr_info,
         controller,
         "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
     );
+    if is_first && association.identity().info.is_io {
+        controller.warn_of_short_fence(association);
+    }
     if !is_first && association.identity().info.is_discovery {
         announce(controller, Uevent::Rediscover);
     }
@@ -248,6 +253,9 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
 fn disconnect(controller: &Controller, closing: Closing) {
     let namespaces = &controller.namespaces;
     controller.state.set_down();
+    if controller.recovery.state() == State::Resetting {
+        namespaces.for_each(|path| record!(path, "its controller is reconnecting"));
+    }
     namespaces.kick_requeue();
     if let Some(association) = controller.recovery.association() {
         association.close(closing);

@@ -99,7 +99,7 @@ impl<'a> Activation<'a> {
         association.events.set_activating(true);
         controller.state.quiesce.begin_pause();
         controller.suspend_io();
-        log_limited!(pr_info, controller, "the target is activating firmware");
+        event!(pr_info, controller, "the target is activating firmware");
         if let Err(cause) = association.wait_for_activation() {
             association.fail(cause);
         }

@@ -70,7 +70,11 @@ impl Handles {
         drop(device);
     }
 
-    pub(super) fn add_debugfs(&self, own: Option<Directory<Controller>>, faults: Option<FaultFiles>) {
+    pub(super) fn add_debugfs(
+        &self,
+        own: Option<Directory<Controller>>,
+        faults: Option<FaultFiles>,
+    ) {
         self.inner.lock().debugfs = (own, faults);
     }
 

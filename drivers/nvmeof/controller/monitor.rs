@@ -61,8 +61,8 @@ fn watch_association(controller: &Controller) -> Option<Instant> {
         association.seek_proof();
     }
     match (was_silent, silent) {
-        (false, true) => log_limited!(pr_warn, controller, "the target has gone silent"),
-        (true, false) => log_limited!(pr_info, controller, "the target answers again"),
+        (false, true) => event!(pr_warn, controller, "the target has gone silent"),
+        (true, false) => event!(pr_info, controller, "the target answers again"),
         _ => {}
     }
     if silent {

@@ -14,10 +14,7 @@ use crate::{
         Subsystem, //
     },
 };
-use core::{
-    mem,
-    time::Duration, //
-};
+use core::mem;
 use kernel::{
     alloc::AllocError,
     prelude::*,
@@ -125,9 +122,9 @@ impl Namespaces {
 
     /// Takes `node`, so that a path that has been made is not lost for want of memory.
     pub(super) fn insert(&self, node: RBTreeNodeReservation<u32, PathLink>, link: PathLink) {
-        self.paths
-            .lock()
-            .insert(node.into_node(link.data().nsid, link));
+        let (mut paths, path) = (self.paths.lock(), link.data());
+        path.set_drained(path.controller.is_drained.load(Relaxed));
+        paths.insert(node.into_node(path.nsid, link));
     }
 
     pub(super) fn remove(&self, nsid: u32) {
@@ -149,7 +146,11 @@ impl Namespaces {
     }
 
     pub(super) fn any(&self, test: impl Fn(&Path) -> bool) -> bool {
-        self.paths.lock().values().any(|disk| test(disk.data()))
+        self.any_disk(|disk| test(disk.data()))
+    }
+
+    pub(super) fn any_disk(&self, test: impl Fn(&PathDisk) -> bool) -> bool {
+        self.paths.lock().values().any(|disk| test(disk))
     }
 
     /// Has the heads look again at the I/O that waits for a path.
@@ -157,11 +158,11 @@ impl Namespaces {
         self.for_each(|path| path.head.kick_requeue());
     }
 
-    pub(super) fn set_timeout(&self, timeout: Duration) {
+    pub(super) fn set_timeouts(&self) {
         self.paths
             .lock()
             .values()
-            .for_each(|disk| disk.set_timeout(timeout));
+            .for_each(|disk| disk.set_timeout(disk.data().timeout()));
     }
 
     pub(super) fn notices(&self) -> u64 {
@@ -197,6 +198,7 @@ impl Namespaces {
         }
         // Neighbours are mostly in one group, so its search is seldom repeated.
         let mut last: Option<(u32, Option<AnaState>)> = None;
+        let (mut changes, mut example) = (0, None);
         for path in paths.values().map(|disk| disk.data()) {
             let id = path.ana_group();
             let find = || {
@@ -208,8 +210,17 @@ impl Namespaces {
                 )
             };
             let (_, state) = *last.insert(last.filter(|last| last.0 == id).unwrap_or_else(find));
-            path.set_ana_state(state);
+            if path.set_ana_state(state) {
+                (changes, example) = (changes + 1, state.map(|state| (path, state.name())));
+            }
             unsettled.note(state);
+        }
+        if let Some((path, state)) = example {
+            let path: &Path = path;
+            record!(
+                path.controller,
+                "paths with a new ANA state: {changes}; {path} is {state}"
+            );
         }
         unsettled
     }

@@ -5,6 +5,7 @@
 use super::{
     ana::AnaWork,
     connect::ConnectWork,
+    drain,
     events,
     monitor::MonitorWork,
     scan::ScanWork,
@@ -18,6 +19,7 @@ use crate::{
     },
     base::now,
     multipath::{
+        io::Request,
         AssociationOps,
         ControllerOps,
         Path, //
@@ -84,15 +86,34 @@ impl ControllerOps for Controller {
         AnaWork::start(self);
     }
 
-    fn timed_out(&self, nsid: u32, request: RequestId) {
+    fn timed_out(&self, path: &Path, request: RequestId) {
         let association = self.recovery.live_association();
-        if let Some(association) = association.filter(|live| !live.events.is_activating()) {
-            association.time_out(nsid, request);
+        let is_due =
+            |live: &Identified| path.head.deadline.is_set() || !live.events.is_activating();
+        if let Some(association) = association.filter(is_due) {
+            association.time_out(path.nsid, request);
         }
     }
 
     fn is_worth_waiting_for(&self) -> bool {
         self.recovery.is_worth_waiting_for()
+    }
+
+    fn ends_of_waiting(&self) -> [Option<Instant>; 2] {
+        self.recovery.ends_of_waiting()
+    }
+
+    fn for_each_request(&self, visit: &dyn Fn(&Request)) {
+        if let Some(association) = self.recovery.association() {
+            association.queues.has_request(&|request| {
+                visit(request);
+                false
+            });
+        }
+    }
+
+    fn set_drained(&self, nsid: Option<u32>, is_drained: bool) -> Result {
+        drain::set(self, nsid, is_drained)
     }
 
     fn is_leaving(&self) -> bool {

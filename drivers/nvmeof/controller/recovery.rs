@@ -122,6 +122,10 @@ impl Recovery {
             .is_worth_waiting_for(now())
     }
 
+    pub(super) fn ends_of_waiting(&self) -> [Option<Instant>; 2] {
+        self.inner.lock().machine.lifecycle().ends_of_waiting(now())
+    }
+
     pub(super) fn has_outlasted_fast_fail(&self) -> bool {
         self.inner
             .lock()
@@ -207,7 +211,7 @@ impl Recovery {
             .next_step(connection, self.controller.is_silent(), now());
         if let Some((cause, _)) = failure.filter(|_| next.lost) {
             inner.last_error = Some(cause);
-            log_limited!(pr_warn, self.controller, "connection lost: {cause}");
+            event!(pr_warn, self.controller, "connection lost: {cause}");
             lost(cause);
         }
         if next.gave_up {
@@ -309,7 +313,7 @@ impl Recovery {
     }
 
     fn log_loss_timeout(&self) {
-        log!(
+        event!(
             pr_warn,
             self.controller,
             "giving up: ctrl_loss_tmo has passed"

@@ -24,6 +24,7 @@ use kernel_ext::{
     },
     ratelimit::RateLimit, //
 };
+use nvmeof_proto::options::ConnectOptions;
 
 #[pin_data]
 pub(crate) struct Refusals {
@@ -47,9 +48,30 @@ impl Refusals {
     }
 
     /// Says why a request to connect failed: in sysfs, in the log and in a uevent of `device`.
-    pub(crate) fn report(&self, device: DeviceRef<'_>, cause: Cause) {
+    pub(crate) fn report(
+        &self,
+        device: DeviceRef<'_>,
+        cause: Cause,
+        request: Option<&ConnectOptions>,
+    ) {
         *self.last.lock() = Some(cause);
-        log_limited!(pr_warn, self, "{cause}");
+        match request {
+            None => log_limited!(pr_warn, self, "{cause}"),
+            Some(ConnectOptions {
+                transport,
+                traddr,
+                trsvcid,
+                nqn,
+                host,
+                ..
+            }) => log_limited!(
+                pr_warn,
+                self,
+                "{cause} ({} {traddr} port {trsvcid}, subsystem {nqn}, host {})",
+                transport.name(),
+                host.nqn
+            ),
+        }
         announce_failure(device, "connect_failed", cause);
     }
 }

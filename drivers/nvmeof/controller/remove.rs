@@ -56,7 +56,14 @@ fn remove(controller: &Arc<Controller>) {
     controller.handles.remove_device();
     controller.handles.remove_debugfs();
     if controller.recovery.has_been_live() {
-        log!(pr_info, controller, "removed");
+        event!(pr_info, controller, "removed");
+        let (options, name): (_, &Controller) = (&controller.config.options, controller);
+        let (address, port) = (&options.traddr, &options.trsvcid);
+        controller.registry.subsystems.interface.removed.add(
+            name,
+            format_args!("{address} port {port}, {}", options.nqn),
+            &controller.state.history,
+        );
     }
     controller.recovery.removed();
 }

@@ -152,7 +152,7 @@ fn scan(controller: &Arc<Controller>, association: &Identified, request: u64) {
     };
     match pass.run() {
         Err(_) if association.failure().is_some() => return,
-        Err(cause) => log_limited!(pr_warn, controller, "cannot scan the namespaces: {cause}"),
+        Err(cause) => event!(pr_warn, controller, "cannot scan the namespaces: {cause}"),
         Ok(()) if pass.stranded.get() => {}
         Ok(()) => return scanner.machine.lock().succeeded(epoch),
     }

@@ -9,6 +9,8 @@ use super::{
 use crate::{
     base::{
         rate_limit,
+        HasHistory,
+        History,
         Subject, //
     },
     transport::NO_NUMA_NODE,
@@ -61,6 +63,12 @@ pub(crate) struct ControllerState {
     /// That of the adapter of the latest association.
     numa_node: Atomic<i32>,
     io_timeout_ms: Atomic<u32>,
+    /// See [`recovery_time`](nvmeof_proto::host::deadline::recovery_time).
+    recovery_ms: Atomic<u32>,
+    /// Whether new paths start out drained.
+    pub(crate) is_drained: AtomicFlag,
+    #[pin]
+    pub(crate) history: History,
     #[pin]
     pub(crate) quiesce: Quiesce,
     #[pin]
@@ -76,6 +84,9 @@ impl ControllerState {
             in_flight: InFlight::new()?,
             numa_node: Atomic::new(NO_NUMA_NODE),
             io_timeout_ms: Atomic::new(params::io_timeout().saturating_mul(1000)),
+            recovery_ms: Atomic::new(0),
+            is_drained: AtomicFlag::new(false),
+            history <- History::new(),
             quiesce <- Quiesce::new(),
             log_limit <- rate_limit(),
         });
@@ -94,6 +105,11 @@ impl ControllerState {
     /// Whether the association `epoch` is live. Any context.
     pub(crate) fn is_live_on(&self, epoch: u64) -> bool {
         is_live(epoch, || self.live_epoch.load(Acquire) & !PAUSED)
+    }
+
+    /// Whether no association is live. Any context.
+    pub(super) fn is_down(&self) -> bool {
+        self.live_epoch.load(Acquire) == NO_EPOCH
     }
 
     /// Whether it is live and not [paused](Self::pause_io). Any context.
@@ -160,6 +176,21 @@ impl ControllerState {
 
     pub(crate) fn set_io_timeout_ms(&self, count: u32) {
         self.io_timeout_ms.store(count, Relaxed);
+    }
+
+    pub(super) fn recovery_time(&self) -> Duration {
+        millis(self.recovery_ms.load(Relaxed))
+    }
+
+    pub(crate) fn set_recovery_time(&self, time: Duration) {
+        let count = u32::try_from(time.as_millis()).unwrap_or(u32::MAX);
+        self.recovery_ms.store(count, Relaxed);
+    }
+}
+
+impl HasHistory for ControllerState {
+    fn record(&self, event: fmt::Arguments<'_>) {
+        self.history.push(event);
     }
 }
 

@@ -33,7 +33,14 @@ fn draw(faults: &FaultInjector, opcode: u8, reply: Reply) -> Reply {
         // A status of 0 would turn a failure into a success.
         Some(fault) if !Status::from_wire(fault.status << 1).is_success() => {
             let status = Status::from_wire(fault.status << 1);
-            Reply::new(if fault.dont_retry { status.with_dnr() } else { status }, reply.result)
+            Reply::new(
+                if fault.dont_retry {
+                    status.with_dnr()
+                } else {
+                    status
+                },
+                reply.result,
+            )
         }
         _ => reply,
     }

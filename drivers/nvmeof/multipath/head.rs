@@ -3,8 +3,9 @@
 //! A head: the disk of one namespace, which outlives any one of the paths to it.
 //!
 //! This file holds its life. Its state is in parts that know nothing of each other: [`Format`],
-//! [`Paths`], [`Disk`], [`RequeueQueue`] and [`Usage`].
+//! [`Paths`], [`Disk`], [`RequeueQueue`], [`IoDeadline`] and [`Usage`].
 
+mod deadline;
 mod disk;
 mod execute;
 mod format;
@@ -15,6 +16,7 @@ mod requeue;
 mod reservations;
 mod routing;
 mod usage;
+mod waiting;
 mod zones;
 
 pub(crate) use self::{
@@ -26,6 +28,7 @@ pub(crate) use self::{
 };
 
 use self::{
+    deadline::IoDeadline,
     disk::{
         Disk,
         Layout, //
@@ -53,6 +56,8 @@ use super::{
 use crate::base::{
     now,
     rate_limit,
+    HasHistory,
+    History,
     InWords,
     Subject, //
 };
@@ -73,6 +78,7 @@ use kernel_ext::{
     memalloc::with_noio,
     module::InUse,
     new_work,
+    percpu::Histogram,
     ratelimit::RateLimit,
     work::{
         Work,
@@ -85,7 +91,8 @@ use nvmeof_proto::{
         multipath::NoPathTimer, //
     },
     identify::NamespaceIds,
-    opcode::csi, //
+    opcode::csi,
+    statistics::doublings, //
 };
 
 #[pin_data]
@@ -105,6 +112,12 @@ pub(crate) struct Head {
     pub(super) disk: Disk,
     #[pin]
     pub(crate) requeue: RequeueQueue,
+    #[pin]
+    pub(crate) deadline: IoDeadline,
+    /// From submission to the end, waits included.
+    pub(crate) latency: Histogram<{ doublings::BUCKETS }>,
+    #[pin]
+    pub(crate) history: History,
     usage: Usage,
     pub(crate) log_passthrough_errors: AtomicFlag,
     #[pin]
@@ -131,6 +144,9 @@ impl Head {
             paths <- Paths::new(),
             disk <- Disk::new(&ns.limits),
             requeue <- RequeueQueue::new(),
+            deadline <- IoDeadline::new(),
+            latency: Histogram::new()?,
+            history <- History::new(),
             usage: Usage::new(ns.info.used_blocks),
             log_passthrough_errors: AtomicFlag::new(false),
             requeue_work <- new_work!(&registry.workqueues.requeue),
@@ -179,6 +195,13 @@ impl Head {
     /// Acts on a change in any path's state or availability. Any context.
     pub(crate) fn kick_requeue(self: &Arc<Self>) {
         RequeueWork::start(self.as_arc_borrow());
+    }
+
+    /// Counts an I/O that has taken so long. Any context.
+    #[inline]
+    pub(super) fn record_latency(&self, nanoseconds: u64) {
+        self.latency
+            .record(doublings::bucket_of(nanoseconds), nanoseconds);
     }
 
     /// Changes how long I/O waits for a path, and the disk for its removal.
@@ -242,7 +265,7 @@ impl Head {
             });
         drop(paths);
         if !adopted && !found.covers(present) {
-            log_limited!(
+            event!(
                 pr_warn,
                 path,
                 "held back: its size differs from that on the other paths"
@@ -324,6 +347,12 @@ impl fmt::Display for Head {
     }
 }
 
+impl HasHistory for Head {
+    fn record(&self, event: fmt::Arguments<'_>) {
+        self.history.push(event);
+    }
+}
+
 impl Subject for Head {
     fn log_limit(&self) -> &RateLimit {
         &self.log_limit
@@ -351,6 +380,14 @@ impl WorkItem for DiskWork {
             return head.check_removal();
         }
         if head.disk.remove() {
+            event!(pr_info, head, "removed");
+            let (subsystem, name): (_, &Head) = (&head.subsystem, head);
+            let wwid = head.ids.wwid(&subsystem.info, head.nsid);
+            (subsystem.registry.interface.removed).add(
+                name,
+                format_args!("wwid {wwid}"),
+                &head.history,
+            );
             with_noio(|| head.subsystem.head_departed());
         }
     }

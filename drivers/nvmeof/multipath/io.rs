@@ -121,6 +121,6 @@ impl PathOperations for PathDriver {
     }
 
     fn timed_out(path: &Path, request: RequestId) {
-        path.controller.ops().timed_out(path.nsid, request);
+        path.controller.ops().timed_out(path, request);
     }
 }

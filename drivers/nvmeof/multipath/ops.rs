@@ -10,7 +10,11 @@ use super::{
         PassthruGuard, //
     },
     head::Head,
-    io::PathDriver,
+    io::{
+        PathDriver,
+        Request, //
+    },
+    path::Path,
     volume::Volume,
 };
 use crate::{
@@ -70,11 +74,21 @@ pub(crate) trait ControllerOps: Send + Sync {
     /// Reads the ANA log. Any context.
     fn reread_ana(self: ArcBorrow<'_, Self>);
 
-    /// Acts on a request to `nsid` that has outlasted `io_timeout`. Sleeps.
-    fn timed_out(&self, nsid: u32, request: RequestId);
+    /// Acts on a request on `path` that has outlasted `io_timeout`. Sleeps.
+    fn timed_out(&self, path: &Path, request: RequestId);
 
     /// Whether I/O with no other path should wait for this controller.
     fn is_worth_waiting_for(&self) -> bool;
+
+    /// When `fast_io_fail_tmo` and `ctrl_loss_tmo` end that, if they are set.
+    fn ends_of_waiting(&self) -> [Option<Instant>; 2];
+
+    /// Shows `visit` each request that a queue has. Sleeps.
+    fn for_each_request(&self, visit: &dyn Fn(&Request));
+
+    /// Drains the path to `nsid`, or every path, and waits for the I/O that they have; or undoes
+    /// that. Can be killed.
+    fn set_drained(&self, nsid: Option<u32>, is_drained: bool) -> Result;
 
     /// Whether the controller is being deleted, or has been.
     fn is_leaving(&self) -> bool;

@@ -25,9 +25,13 @@ use crate::base::{
     now,
     rate_limit,
     Counter,
+    HasHistory,
     Subject, //
 };
-use core::fmt;
+use core::{
+    fmt,
+    time::Duration, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -65,7 +69,8 @@ use nvmeof_proto::{
         multipath::{
             Availability,
             PathState,
-            Policy, //
+            Policy,
+            Rank, //
         },
         path::{
             ChangeCount,
@@ -152,7 +157,7 @@ impl Path {
             Self::disk_limits(limits),
             path.clone(),
         )?;
-        disk.set_timeout(controller.io_timeout());
+        disk.set_timeout(path.timeout());
         // The head's disk must not be left for this task to remove.
         drop(head_disk);
         head_ref.attach(Arc::new(disk, GFP_KERNEL)?)
@@ -193,6 +198,7 @@ impl Path {
             .store(ns.info.zeroes_deallocate, Relaxed);
         let adopted = this.head.adopt(this, ns)?;
         this.geometry.store(geometry.to_bits(), Relaxed);
+        this.head.refit_deadline();
 
         let group = ns.info.attributes.ana_group;
         if !association.has_ana() {
@@ -214,6 +220,7 @@ impl Path {
         });
         this.head.kick_requeue();
         if has_returned {
+            record!(this, "is back");
             this.head.announce_return();
         }
         Ok(())
@@ -377,7 +384,7 @@ impl Path {
             .health
             .update(|health| health.command_lost(transfer, loss, now))
         {
-            log_limited!(pr_info, self, "lost I/O: other paths go first for {secs} s");
+            event!(pr_info, self, "lost I/O: other paths go first for {secs} s");
         }
     }
 
@@ -404,13 +411,55 @@ impl Path {
         self.health.get().last_ana_state()
     }
 
-    /// Takes the state from an ANA log, or `None` if the path's group is not in it.
-    pub(crate) fn set_ana_state(&self, state: Option<AnaState>) {
-        let is_news = self.health.update(|health| health.set_ana_state(state));
-        if let Some(state) = state.filter(|_| is_news) {
-            self.trace_ana_state(state);
+    /// Takes the state from an ANA log, or `None` if the path's group is not in it. Tells whether it
+    /// differs from the last that was known.
+    pub(crate) fn set_ana_state(&self, state: Option<AnaState>) -> bool {
+        let update =
+            |health: &mut PathHealth| (health.known_ana_state(), health.set_ana_state(state));
+        let (before, is_news) = self.health.update(update);
+        let Some(state) = state.filter(|_| is_news) else {
+            return false;
+        };
+        self.trace_ana_state(state);
+        match before.map(AnaState::name).zip(Some(state.name())) {
+            Some((old, new)) if old == new => {}
+            Some((old, new)) => event!(pr_info, self, "ANA state {new}, was {old}"),
+            None if self.has_ana => record!(self, "ANA state {}", state.name()),
+            None => {}
+        }
+        self.head.kick_requeue();
+        before.is_some_and(|before| before != state)
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.health.get().is_drained()
+    }
+
+    pub(crate) fn set_drained(&self, is_drained: bool) {
+        if self.health.update(|health| health.set_drained(is_drained)) {
+            record!(self, "{}", if is_drained { "drained" } else { "undrained" });
             self.head.kick_requeue();
         }
+    }
+
+    /// How the head uses the path, or why it does not, in a word.
+    pub(crate) fn state_name(&self) -> &'static str {
+        let state = self.state();
+        match (state.rank(), state.ana) {
+            (Some(Rank::Silent), _) => "silent",
+            (Some(Rank::Faulty), _) => "demoted",
+            _ if self.controller.is_down() => "down",
+            _ if self.is_drained() => "drained",
+            _ if self.is_identified() && !self.fits_head() => "too-small",
+            (_, Some(ana)) if state.verified => ana.name(),
+            _ => "identifying",
+        }
+    }
+
+    /// How long a request may take.
+    pub(crate) fn timeout(&self) -> Duration {
+        let own = self.controller.io_timeout();
+        (self.head.deadline.get()).map_or(own, |deadline| deadline.timeout().min(own))
     }
 
     /// Traces a new ANA state, unless the controller does not report ANA.
@@ -468,5 +517,11 @@ impl fmt::Display for Path {
 impl Subject for Path {
     fn log_limit(&self) -> &RateLimit {
         &self.log_limit
+    }
+}
+
+impl HasHistory for Path {
+    fn record(&self, event: fmt::Arguments<'_>) {
+        self.head.record(format_args!("path {self}: {event}"));
     }
 }

@@ -126,6 +126,9 @@ pub(crate) struct Subsystem {
     exclusive_commands: Atomic<u32>,
     #[pin]
     members: Mutex<Members>,
+    /// Held to drain a path, so that two users cannot each drain the last but one.
+    #[pin]
+    pub(crate) draining: Mutex<()>,
     #[pin]
     departures: WaitQueue,
 }
@@ -145,6 +148,7 @@ impl Subsystem {
             policy: Atomic::new(params::iopolicy()),
             exclusive_commands: Atomic::new(0),
             members <- new_mutex!(Members::default()),
+            draining <- new_mutex!(()),
             departures <- WaitQueue::new(),
         });
         let this = Arc::try_pin_init(init, GFP_KERNEL)?;

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::base::{
     Cause,
+    Removed,
     UserOps,
     Workqueues, //
 };
@@ -48,6 +49,7 @@ pub(crate) struct SubsystemInterface {
     pub(crate) head_attributes: Arc<Groups<Head>>,
     pub(crate) path_attributes: Arc<Groups<Path>>,
     pub(crate) generic_attributes: Arc<Groups<Head>>,
+    pub(crate) removed: Arc<Removed>,
     /// For head disks and generic nodes.
     pub(crate) head_ops: UserOps<Head>,
 }
@@ -60,7 +62,7 @@ struct List {
 
 #[pin_data]
 pub(crate) struct Subsystems {
-    pub(super) interface: SubsystemInterface,
+    pub(crate) interface: SubsystemInterface,
     pub(super) workqueues: Arc<Workqueues>,
     pub(super) generic_minors: Arc<Ida>,
     #[pin]

@@ -26,6 +26,7 @@ use kernel::{
 };
 use kernel_ext::{
     block::{
+        Backlog,
         Openers,
         RequeueList,
         RequeuedBio, //
@@ -40,7 +41,10 @@ use kernel_ext::{
 };
 use nvmeof_proto::{
     host::{
-        fence::RangeUse,
+        fence::{
+            Forecast,
+            RangeUse, //
+        },
         ranges::Memory,
         requeue::SECOND_LOOK_DELAY,
         suspects::{
@@ -172,6 +176,20 @@ impl Volume {
     pub(crate) fn retry_ranges(self: &Arc<Self>, fence: u64, ranges: RangeUse) {
         self.update(|suspects| suspects.retry_ranges(fence, ranges));
         ReleaseWork::start(self.as_arc_borrow());
+    }
+
+    pub(crate) fn set_forecast(&self, fence: u64, forecast: Forecast) {
+        self.suspects.lock().set_forecast(fence, forecast);
+    }
+
+    /// The changes that are held, and when the last of the fences is expected to end.
+    pub(super) fn backlog(&self) -> (Backlog, Option<Forecast>) {
+        let suspects = self.suspects.lock();
+        let lists = suspects.lists().map(RequeueList::backlog);
+        (
+            lists.into_iter().fold(Backlog::NONE, Backlog::and),
+            suspects.forecast(),
+        )
     }
 
     pub(crate) fn fence_ended(self: &Arc<Self>, fence: u64) {

@@ -5,7 +5,8 @@
 
 use super::{
     bytes::Receiving,
-    gathering::Held, //
+    gathering::Held,
+    icresp::IcRespBuffer, //
 };
 use crate::{
     base::{
@@ -62,7 +63,6 @@ use nvmeof_proto::{
         gathering::Turnaround,
         pdu::{
             Digests,
-            IcResp,
             TermReq, //
         },
     },
@@ -143,8 +143,7 @@ impl<C: Core, O> State<C, O> {
         digests: Digests,
         held: Held,
     ) -> Result<(), Cause> {
-        let reply: IcResp = zerocopy::transmute!(icresp.bytes);
-        let max_data = reply.validate(digests).map_err(Violation::from);
+        let max_data = icresp.pdu().validate(digests).map_err(Violation::from);
         self.violation = max_data.err();
         self.connection
             .limit_data_pdus(max_data.map_err(Cause::Tcp)?);
@@ -177,35 +176,6 @@ impl<C: Core, O> State<C, O> {
         self.phase = Phase::Closed;
         self.held = Held::default();
         self.connection.termination(self.violation.take()?)
-    }
-}
-
-/// The bytes of the ICResp that have arrived.
-pub(super) struct IcRespBuffer {
-    bytes: [u8; IcResp::SIZE],
-    filled: usize,
-}
-
-impl IcRespBuffer {
-    pub(super) fn new() -> Self {
-        Self {
-            bytes: [0; IcResp::SIZE],
-            filled: 0,
-        }
-    }
-
-    /// Reads as much of `packet` as belongs to the ICResp.
-    pub(super) fn take(&mut self, packet: &mut Incoming<'_>) -> ControlFlow<()> {
-        let end = IcResp::SIZE.min(self.filled + packet.remaining() as usize);
-        let rest = self.bytes.get_mut(self.filled..end);
-        if rest.is_some_and(|rest| packet.read(rest).is_ok()) {
-            self.filled = end;
-        }
-        ControlFlow::Continue(())
-    }
-
-    pub(super) fn is_whole(&self) -> bool {
-        self.filled == IcResp::SIZE
     }
 }
 

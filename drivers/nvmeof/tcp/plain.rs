@@ -10,13 +10,13 @@ use super::{
     bytes::Sending,
     engine::{
         Engine,
-        IcRespBuffer,
         Phase,
         ReceiveBatch,
         State,
         SEND_BUDGET, //
     },
     gathering::Sender,
+    icresp::IcRespBuffer,
     queue::{
         initialize,
         wait_for_connection,

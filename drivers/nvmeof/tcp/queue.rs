@@ -5,7 +5,6 @@
 use super::{
     engine::{
         Engine,
-        IcRespBuffer,
         State, //
     },
     gathering::{
@@ -13,6 +12,7 @@ use super::{
         Sender,
         Timer, //
     },
+    icresp::IcRespBuffer,
 };
 use crate::{
     base::Cause,
@@ -124,10 +124,15 @@ pub(super) fn initialize<Q: SocketQueue>(queue: &Arc<Q>, limit: Duration) -> Res
         (received.is_err() || icresp.is_whole()).then_some(received)
     };
     let waiter = engine.core.waiter();
-    waiter.wait_for("the target's greeting", limit, received)??;
+    let received = waiter.wait_for("the target's greeting", limit, received);
+    (received.and_then(|received| received)).map_err(|cause| icresp.explain(cause))?;
+    let foreign = icresp
+        .foreign_protocol()
+        .map(|text| Cause::Other(text, EINVAL));
     let timer = Timer::new(queue.clone()).map_err(&failed)?;
     let mut locked = queue.lock();
-    Q::state(&mut locked).open(icresp, engine.digests(), Held::new(timer))
+    let opened = Q::state(&mut locked).open(icresp, engine.digests(), Held::new(timer));
+    opened.map_err(|cause| foreign.unwrap_or(cause))
 }
 
 impl<C: Core, Q: SocketQueue<Core = C>> Queue<C::Driver> for Q {

@@ -9,13 +9,13 @@ use super::{
     bytes::Sending,
     engine::{
         Engine,
-        IcRespBuffer,
         Phase,
         ReceiveBatch,
         State,
         SEND_BUDGET, //
     },
     gathering::Sender,
+    icresp::IcRespBuffer,
     queue::{
         initialize,
         SocketQueue,

@@ -41,8 +41,6 @@ pub(crate) fn new_statistics() -> Result<KBox<QueueStatistics>, AllocError> {
 
 pub(crate) struct Meter {
     pub(crate) counts: KBox<QueueStatistics>,
-    /// When the present batch of completions first needed the time, or 0.
-    batch_time_ns: u64,
     /// The last figure that `sent_in_all` was given.
     sends_noted: u64,
     controller: u32,
@@ -53,7 +51,6 @@ impl Meter {
     pub(crate) fn new(config: &QueueConfig<'_>) -> Result<Self, AllocError> {
         Ok(Self {
             counts: new_statistics()?,
-            batch_time_ns: 0,
             sends_noted: 0,
             controller: config.instance,
             queue: config.id,
@@ -130,7 +127,6 @@ impl Meter {
         let counts = &mut *self.counts;
         if done.is_empty() {
             counts.batches.count();
-            self.batch_time_ns = 0;
         }
         let (traffic, bytes) = match request.operation() {
             Operation::Read => (&mut counts.reads, request.bytes()),
@@ -141,12 +137,7 @@ impl Meter {
         };
         traffic.count(bytes);
         if let Some(start) = request.start_time_ns() {
-            if self.batch_time_ns == 0 {
-                self.batch_time_ns = uptime_ns();
-            }
-            traffic
-                .latency
-                .record(self.batch_time_ns.saturating_sub(start));
+            traffic.latency.record(done.time_ns().saturating_sub(start));
         }
     }
 

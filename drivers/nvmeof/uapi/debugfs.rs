@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files of a controller in debugfs.
+//! The files in debugfs.
 
-use crate::controller::Controller;
+use crate::{
+    base::Removed,
+    controller::Controller, //
+};
 use core::{
     fmt::{
         self,
@@ -19,6 +22,8 @@ pub(super) const FILES: &[File<Controller>] = &[
     (c"latency", show_latencies),
     (c"flows", show_flows),
 ];
+
+pub(super) const REMOVED_FILES: &[File<Removed>] = &[(c"history", Removed::show)];
 
 /// Gives `show` each QID, the commands in flight on its queue, and its statistics.
 fn for_each_queue(

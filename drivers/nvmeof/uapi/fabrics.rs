@@ -71,7 +71,7 @@ impl Session {
         }
     }
 
-    fn connect(&self, from: &mut IovIterSource<'_>) -> Result<Progress, Cause> {
+    fn read_request(from: &mut IovIterSource<'_>) -> Result<Wiped, Cause> {
         if from.len() > MAX_REQUEST {
             return Err(Cause::Options(OptionError::RequestTooLong));
         }
@@ -79,7 +79,11 @@ impl Session {
         if from.copy_from_iter(&mut request) != request.len() {
             return Err(Cause::System("read the request", EFAULT));
         }
-        let (options, secrets) = self.parse(&request)?;
+        Ok(request)
+    }
+
+    fn connect(&self, request: &[u8]) -> Result<Progress, Cause> {
+        let (options, secrets) = self.parse(request)?;
         names::load_stand_in(options.transport);
         params::follow_core().map_err(Cause::system("read the parameters of nvme_core"))?;
         let transport = transports::select(&options)?;
@@ -113,10 +117,16 @@ impl MiscDevice for Session {
             progress @ Progress::Unused => *progress = Progress::Connecting,
             _ => return Err(EINVAL),
         }
-        let connected = session.connect(from);
+        let request = Self::read_request(from);
+        let request = request.as_deref().map_err(|cause| *cause);
+        let connected = request.and_then(|request| session.connect(request));
         *session.progress.lock() = connected.unwrap_or(Progress::Unused);
         connected.map(|_| length).map_err(|cause| {
-            session.host.report_refusal(cause);
+            // The controller has taken the options with it.
+            let parsed = request.and_then(|request| session.parse(request)).ok();
+            session
+                .host
+                .report_refusal(cause, parsed.as_ref().map(|(options, _)| &**options));
             cause.errno()
         })
     }

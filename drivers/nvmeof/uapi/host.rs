@@ -18,6 +18,7 @@ use super::{
 use crate::{
     base::{
         Cause,
+        Removed,
         UserOps,
         Workqueues, //
     },
@@ -36,7 +37,10 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
-    debugfs::Root,
+    debugfs::{
+        Directory,
+        Root, //
+    },
     device::{
         Class,
         Device,
@@ -66,6 +70,7 @@ pub(super) struct Host {
     pub(super) workqueues: Arc<Workqueues>,
     pub(super) controllers: Arc<Controllers>,
     refusals: Arc<Refusals>,
+    _removed: Directory<Removed>,
 }
 
 impl Host {
@@ -79,7 +84,10 @@ impl Host {
         };
         let root = Device::add(root, &Groups::new(ROOT_ATTRIBUTES)?, refusals.clone())?;
         let workqueues = Workqueues::new()?;
+        let (directory, removed) = (Root::new(c"nvmeof")?, Removed::new()?);
+        let _removed = Directory::new(&directory, &"removed", debugfs::REMOVED_FILES, &removed)?;
         let subsystems = SubsystemInterface {
+            removed,
             subsystem_class: names.subsystems,
             generic_class: names.generic,
             subsystem_attributes: Groups::new(SUBSYSTEM_ATTRIBUTES)?,
@@ -100,7 +108,7 @@ impl Host {
                 ioctl: ioctl::on_controller,
                 uring_command: uring::on_controller,
             },
-            debugfs: Root::new(c"nvmeof")?,
+            debugfs: directory,
             debugfs_files: debugfs::FILES,
             root,
         };
@@ -109,6 +117,7 @@ impl Host {
             workqueues,
             controllers: Controllers::new(identity, subsystems, controllers)?,
             refusals,
+            _removed,
         };
         Ok(Arc::new(host, GFP_KERNEL)?)
     }
@@ -119,9 +128,9 @@ impl Host {
     }
 
     /// Says why a request to connect failed.
-    pub(super) fn report_refusal(&self, cause: Cause) {
+    pub(super) fn report_refusal(&self, cause: Cause, request: Option<&options::ConnectOptions>) {
         self.refusals
-            .report(self.controllers.interface.root.get(), cause);
+            .report(self.controllers.interface.root.get(), cause, request);
     }
 }
 

@@ -278,7 +278,11 @@ fn run_admin(
     let exclusive = exclusive.transpose()?;
     let mut send = || data.send(&*association, QueueKind::Admin, effects, limit);
     let reply = match keep_alive_change(command) {
-        Some(milliseconds) => association.change_keep_alive(milliseconds, send),
+        Some(milliseconds) => {
+            let reply = association.change_keep_alive(milliseconds, send);
+            controller.fence_time_changed(&association);
+            reply
+        }
         None => send(),
     };
     drop(exclusive);

@@ -19,7 +19,8 @@ pub(crate) use self::{
         HEAD_ATTRIBUTES,
         PATH_ATTRIBUTES, //
     },
-    subsystem::SUBSYSTEM_ATTRIBUTES, //
+    subsystem::SUBSYSTEM_ATTRIBUTES,
+    values::FENCING_VALUES, //
 };
 
 use self::values::show_or;

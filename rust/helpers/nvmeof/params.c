@@ -60,6 +60,41 @@ BOUNDED_PARAM(tls_handshake_timeout, 10, 1, 4294967, "Seconds to wait for a TLS 
 BOUNDED_PARAM(zero_copy_min, 4096, 512, 4294967295,
 	      "Smallest write, in bytes, that TCP sends without copying")
 
+/* These take what the files of the same names in sysfs take, so the driver's parser rules on them. */
+static DEFINE_SPINLOCK(text_lock);
+
+static int set_text(const char *text, const struct kernel_param *kp)
+{
+	if (strlen(text) >= NVMEOF_PARAM_TEXT_SIZE || !nvmeof_text_param_is_valid(kp->name, text))
+		return -EINVAL;
+	guard(spinlock)(&text_lock);
+	strscpy_pad(kp->arg, skip_spaces(text), NVMEOF_PARAM_TEXT_SIZE);
+	strim(kp->arg);
+	return 0;
+}
+
+static int get_text(char *buffer, const struct kernel_param *kp)
+{
+	guard(spinlock)(&text_lock);
+	return sysfs_emit(buffer, "%s\n", (const char *)kp->arg);
+}
+
+#define TEXT_PARAM(name, initial, description)				\
+	static char name[NVMEOF_PARAM_TEXT_SIZE] = initial;		\
+	module_param_call(name, set_text, get_text, name, 0644);	\
+	MODULE_PARM_DESC(name, description);				\
+	void nvmeof_param_##name(u8 *text)				\
+	{								\
+		guard(spinlock)(&text_lock);				\
+		memcpy(text, name, sizeof(name));			\
+	}
+
+TEXT_PARAM(delayed_removal_secs, "0", "Seconds that a new disk stays after its last path")
+TEXT_PARAM(fence_margin_ms, "1000", "Milliseconds that a new controller's fences allow without CQT")
+TEXT_PARAM(fencing, "auto", "Fences of new controllers: auto, range, strict, off or a time")
+TEXT_PARAM(inaccessible_tmo, "off", "Seconds that a new disk's I/O waits for inaccessible paths")
+TEXT_PARAM(io_deadline, "off", "Seconds within which each I/O of a new disk succeeds or fails")
+
 static bool fence_probes = true;
 module_param(fence_probes, bool, 0644);
 MODULE_PARM_DESC(fence_probes,

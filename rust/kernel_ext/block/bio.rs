@@ -34,7 +34,8 @@ use super::{
 use crate::{
     bindings,
     device::Ioctl,
-    memalloc::without_reclaim, //
+    memalloc::without_reclaim,
+    system::uptime_ns, //
 };
 use core::{
     marker::PhantomData,
@@ -71,6 +72,9 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
 
     /// A bio that was [tracked](RequeuedBio::track) is about to end. Must not sleep.
     fn tracked_bio_ended(this: &Arc<Self>);
+
+    /// A [`RequeuedBio`] that was submitted at this `uptime_ns` is about to end. Must not sleep.
+    fn requeued_bio_ended(this: &Arc<Self>, submitted_ns: u64);
 
     /// Someone has closed the disk or a partition. May sleep, but nobody can open it meanwhile.
     fn closed(this: &Arc<Self>, remaining: Openers<'_>);
@@ -271,7 +275,22 @@ impl<T: HeadOperations> RequeuedBio<T> {
     /// The driver's data, which a bio has once it has been forwarded from here.
     pub fn data_mut(&mut self) -> Option<&mut T::RetryData> {
         // SAFETY: We own the `BioClone` by the type invariant.
-        self.bio_clone().map(|clone| unsafe { &mut (*clone).data })
+        let clone = unsafe { &mut *self.bio_clone()? };
+        clone.was_forwarded.then_some(&mut clone.data)
+    }
+
+    /// The [`uptime_ns`] at which it was submitted, if that has been noted.
+    pub fn submitted_ns(&self) -> Option<u64> {
+        // SAFETY: We own the `BioClone` by the type invariant.
+        (self.bio_clone()).map(|clone| unsafe { (*clone).submitted_ns })
+    }
+
+    /// Notes when it was submitted, unless that is known or memory is short. Any context.
+    pub fn note_submitted(&mut self, submitted_ns: u64) {
+        if self.bio_clone().is_none() {
+            // The reserve is left to the bios that can be forwarded.
+            self.add_clone_from(bindings::ext_mempool_alloc_unreserved, submitted_ns);
+        }
     }
 
     /// The sector after its last.
@@ -369,6 +388,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
             (*clone).bi_opf &= !(bindings::REQ_NOWAIT | bindings::REQ_POLLED);
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
+            (*bio_clone).was_forwarded = true;
             mem::forget(self);
             if HeadPrivate::<T>::of(disk_of(original)).zoned.is_some() {
                 (*bio_clone).next = zoned::cut_to_fit(clone, (*bio_clone).done).unwrap_or(0);
@@ -391,17 +411,26 @@ impl<T: HeadOperations> RequeuedBio<T> {
     /// Allocates the [`BioClone`] of a bio that has none. Never sleeps: the mempool's reserve may
     /// be held by bios that only the caller can forward.
     fn add_clone(&mut self) -> Option<*mut BioClone<T::RetryData>> {
+        self.add_clone_from(bindings::ext_mempool_alloc_nowait, uptime_ns())
+    }
+
+    /// `allocate` is one of the helpers that give an element of a mempool, or null.
+    fn add_clone_from(
+        &mut self,
+        allocate: unsafe extern "C" fn(*mut bindings::mempool) -> *mut c_void,
+        submitted_ns: u64,
+    ) -> Option<*mut BioClone<T::RetryData>> {
         // SAFETY: The bio keeps its disk open, and the pool's elements are the size of a
         // `BioClone`.
         unsafe {
             let pool = HeadPrivate::<T>::of(disk_of(self.0)).clone_pool.as_ptr();
-            let bio_clone =
-                bindings::ext_mempool_alloc_nowait(pool).cast::<BioClone<T::RetryData>>();
+            let bio_clone = allocate(pool).cast::<BioClone<T::RetryData>>();
             if bio_clone.is_null() {
                 return None;
             }
             bio_clone.write_bytes(0, 1);
             (*bio_clone).original = self.0;
+            (*bio_clone).submitted_ns = submitted_ns;
             (&raw mut (*bio_clone).data).write(Default::default());
             Self::reset(bio_clone);
             // INVARIANT: `reset` has made the clone fit it.
@@ -481,6 +510,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
                 if (*bio_clone).is_tracked {
                     T::tracked_bio_ended(&head.data);
                 }
+                T::requeued_bio_ended(&head.data, (*bio_clone).submitted_ns);
                 bindings::mempool_free(bio_clone.cast(), head.clone_pool.as_ptr());
                 original
             });

@@ -9,6 +9,10 @@ use crate::bindings;
 pub(super) struct BioClone<D = ()> {
     pub(super) clone: bindings::bio,
     pub(super) original: *mut bindings::bio,
+    /// The `uptime_ns` at which the original was submitted, as far as that is known.
+    pub(super) submitted_ns: u64,
+    /// Whether a clone has been sent to a path disk yet.
+    pub(super) was_forwarded: bool,
     /// How many sectors of a zoned write earlier clones have written.
     pub(super) done: u32,
     /// Where the next clone starts if this one succeeds, or 0 if this is the last.

@@ -6,7 +6,11 @@ use super::request::{
     PathOperations,
     Request, //
 };
-use crate::bindings;
+use crate::{
+    bindings,
+    system::uptime_ns, //
+};
+use core::cell::Cell;
 use kernel::sync::rcu;
 
 /// Requests that succeeded. They end together when this is dropped, in any context.
@@ -15,13 +19,22 @@ use kernel::sync::rcu;
 ///
 /// We own the requests in the batch.
 #[derive(Default)]
-pub struct Completions(bindings::io_comp_batch);
+pub struct Completions(bindings::io_comp_batch, Cell<u64>);
 
 impl Completions {
     /// Whether no request waits here for its end.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.req_list.head.is_null()
+    }
+
+    /// The [`uptime_ns`] of the first call, which stands for the end of every request in the batch.
+    #[inline]
+    pub fn time_ns(&self) -> u64 {
+        if self.1.get() == 0 {
+            self.1.set(uptime_ns());
+        }
+        self.1.get()
     }
 
     /// Adds a request that succeeded, unless `rq_affinity` has it end on its submitter's CPU.

@@ -3,6 +3,7 @@
 //! The hidden blk-mq disks.
 
 use super::{
+    backlog::Backlog,
     bio::BioTarget,
     gendisk::{
         device_of,
@@ -165,6 +166,17 @@ impl<T: PathOperations> PathDisk<T> {
     pub fn set_read_only(&self, read_only: bool) {
         // SAFETY: The disk is valid by the type invariant.
         unsafe { bindings::set_disk_ro(self.disk, read_only) };
+    }
+
+    /// The requests that wait after [`Request::requeue`](super::Request::requeue).
+    pub fn requeued(&self) -> Backlog {
+        let mut oldest_ns = u64::MAX;
+        // SAFETY: The disk, and so its queue, is valid by the type invariant.
+        let count = unsafe { bindings::ext_blk_mq_requeued((*self.disk).queue, &mut oldest_ns) };
+        Backlog {
+            count: count.into(),
+            oldest_ns,
+        }
     }
 
     /// Sets how long a request may take before [`PathOperations::timed_out`] is called.

@@ -11,7 +11,11 @@ use super::{
         HeadOperations,
         TRY_AGAIN, //
     },
-    clone::original_of,
+    clone::{
+        is_clone,
+        original_of,
+        BioClone, //
+    },
     gendisk::SECTOR_SHIFT,
     head::HeadDisk,
     integrity::{
@@ -403,6 +407,38 @@ impl<T: PathOperations> Request<T> {
         (flags & bindings::RQF_IO_STAT != 0 || self.operation() == Operation::Flush).then_some(time)
     }
 
+    /// Whether it serves a [`RequeuedBio`](super::RequeuedBio), as every flush does.
+    #[inline]
+    pub fn is_requeued(&self) -> bool {
+        // SAFETY: We own the request, and so its bios.
+        unsafe { (*self.as_raw()).bio.is_null() || is_clone((*self.as_raw()).bio) }
+    }
+
+    /// As [`start_time_ns`](Self::start_time_ns), unless one of its bios is known to have been
+    /// submitted to the head disk earlier.
+    pub fn submitted_ns(&self) -> Option<u64> {
+        let mut oldest = self.start_time_ns();
+        // SAFETY: We own the request, and so its bios. One from the disk's `bio_split` is chained
+        // through `bi_private` to a parent that outlives it. A clone without a pool is no split,
+        // and so is that of a `BioClone`, whose time does not change while it is in flight.
+        unsafe {
+            let splits = &raw mut (*(*(*self.as_raw()).q).disk).bio_split;
+            let mut bio = (*self.as_raw()).bio;
+            while !bio.is_null() {
+                let mut whole = bio;
+                while is_clone(whole) && (*whole).bi_pool == splits {
+                    whole = (*whole).bi_private.cast();
+                }
+                if is_clone(whole) && (*whole).bi_pool.is_null() {
+                    let time = (*whole.cast::<BioClone>()).submitted_ns;
+                    oldest = Some(time.min(oldest.unwrap_or(time)));
+                }
+                bio = (*bio).bi_next;
+            }
+        }
+        oldest
+    }
+
     /// The block size that the range is aligned to, which cannot change while the request exists.
     #[inline]
     pub fn block_size(&self) -> u32 {
@@ -491,8 +527,9 @@ impl<T: PathOperations> Request<T> {
         }
         let path = self.path();
         // SAFETY: We own the request, and a path disk gets bios only from its head disk.
-        let (bios, any_split) =
-            unsafe { Stolen::from_request(self.0.as_ptr(), path.head.as_raw()) };
+        let (bios, any_split) = unsafe {
+            Stolen::from_request(self.0.as_ptr(), path.head.as_raw(), self.start_time_ns())
+        };
         if any_split {
             path.split_bio_stolen.store(true, Relaxed);
         }

@@ -56,8 +56,15 @@ impl TagSetShape {
     }
 
     fn to_bits(self) -> u64 {
-        let fields = [self.default_queues, self.read_queues, self.poll_queues, self.depth];
-        fields.into_iter().fold(0, |bits, field| (bits << 16) | u64::from(field))
+        let fields = [
+            self.default_queues,
+            self.read_queues,
+            self.poll_queues,
+            self.depth,
+        ];
+        fields
+            .into_iter()
+            .fold(0, |bits, field| (bits << 16) | u64::from(field))
     }
 
     fn from_bits(bits: u64) -> Self {
@@ -153,10 +160,13 @@ impl<T: PathOperations> TagSet<T> {
         let present = self.shape();
         if shape.queues() > present.queues() && shape.default_queues != 0 {
             let depth = present.depth;
-            self.shape.store(TagSetShape { depth, ..shape }.to_bits(), Relaxed);
+            self.shape
+                .store(TagSetShape { depth, ..shape }.to_bits(), Relaxed);
             // SAFETY: The set is allocated by the type invariant.
             // CAST: It is the sum of three `u16`.
-            unsafe { bindings::blk_mq_update_nr_hw_queues(self.set.get(), shape.queues() as c_int) };
+            unsafe {
+                bindings::blk_mq_update_nr_hw_queues(self.set.get(), shape.queues() as c_int)
+            };
         }
     }
 

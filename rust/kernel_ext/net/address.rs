@@ -119,6 +119,12 @@ impl SocketAddress {
         u16::from_be(unsafe { (*self.as_raw::<bindings::sockaddr_in>()).sin_port })
     }
 
+    /// Whether it is in `fe80::/10` and names no interface, without which it has no route.
+    pub fn lacks_scope(&self) -> bool {
+        // SAFETY: The storage is initialised.
+        unsafe { bindings::ext_sockaddr_lacks_scope(&self.0) }
+    }
+
     pub(crate) fn family(&self) -> u16 {
         // SAFETY: The storage is initialised, and any bytes are a valid family.
         unsafe { self.0.__bindgen_anon_1.__bindgen_anon_1.ss_family }

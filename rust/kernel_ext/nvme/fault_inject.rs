@@ -82,7 +82,8 @@ impl FaultInjector {
     #[inline]
     pub fn is_armed(&self) -> bool {
         // SAFETY: The structure is initialised by the type invariant.
-        let is_armed = |all: &Settings| unsafe { bindings::ext_fault_inject_is_armed(all.raw.get()) };
+        let is_armed =
+            |all: &Settings| unsafe { bindings::ext_fault_inject_is_armed(all.raw.get()) };
         Self::IS_AVAILABLE && self.0.as_deref().is_some_and(is_armed)
     }
 

@@ -42,3 +42,48 @@ parameters! {
     wq_unbound => nvmeof_param_wq_unbound,
     zero_copy_min => nvmeof_param_zero_copy_min,
 }
+
+/// The value of a parameter that is text, padded with zeros.
+pub type Text = [u8; bindings::NVMEOF_PARAM_TEXT_SIZE as usize];
+
+macro_rules! text_parameters {
+    ($($name:ident => $getter:ident,)*) => {$(
+        #[doc = concat!("The parameter `", stringify!($name), "`. Not for interrupt context.")]
+        pub fn $name() -> Text {
+            let mut text = Text::default();
+            // SAFETY: The getter writes `NVMEOF_PARAM_TEXT_SIZE` bytes.
+            unsafe { bindings::$getter(text.as_mut_ptr()) };
+            text
+        }
+    )*};
+}
+
+text_parameters! {
+    delayed_removal_secs => nvmeof_param_delayed_removal_secs,
+    fence_margin_ms => nvmeof_param_fence_margin_ms,
+    fencing => nvmeof_param_fencing,
+    inaccessible_tmo => nvmeof_param_inaccessible_tmo,
+    io_deadline => nvmeof_param_io_deadline,
+}
+
+/// Names the `fn(name: &str, value: &[u8]) -> bool` that rules on each new [`Text`]. It runs before
+/// the module's init function too, so it cannot be registered there.
+#[macro_export]
+macro_rules! check_text_parameters {
+    ($check:path) => {
+        /// # Safety
+        ///
+        /// Both arguments must be C strings.
+        #[no_mangle]
+        unsafe extern "C" fn nvmeof_text_param_is_valid(
+            name: *const ::kernel::ffi::c_char,
+            text: *const ::kernel::ffi::c_char,
+        ) -> bool {
+            // SAFETY: Both are C strings, which the caller keeps during the call.
+            let [name, text] = [name, text].map(|raw| unsafe {
+                <::core::ffi::CStr as ::kernel::str::CStrExt>::from_char_ptr(raw)
+            });
+            $check(name.to_str().unwrap_or_default(), text.to_bytes())
+        }
+    };
+}

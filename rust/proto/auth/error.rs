@@ -128,7 +128,10 @@ impl fmt::Display for AuthError {
             Self::ResponseSize(size) => {
                 write!(f, "a response of {size} bytes does not suit the hash")
             }
-            Self::NoProof => f.write_str("the controller does not prove itself"),
+            Self::NoProof => f.write_str(
+                "the controller does not prove itself: dhchap_ctrl_secret was given, but the target \
+                 seems to have no controller secret for this host",
+            ),
             Self::WrongProof => {
                 f.write_str("the controller's response does not match dhchap_ctrl_secret")
             }

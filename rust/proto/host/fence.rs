@@ -19,6 +19,7 @@ use crate::{
     },
     value::{
         self,
+        Unit,
         ValueError, //
     },
 };
@@ -32,7 +33,7 @@ use core::{
 pub const DEFAULT_MARGIN_MS: u32 = 1000;
 
 /// How long an orderly close waits for outstanding I/O.
-const DRAIN_TIME: Duration = seconds(2);
+pub(super) const DRAIN_TIME: Duration = seconds(2);
 
 /// How long [`Closing::Drain`] waits. The command that gave cause for it may be among the writes.
 const WRITE_DRAIN_TIME: Duration = seconds(1);
@@ -81,7 +82,7 @@ pub struct TargetTimers {
 }
 
 impl Fencing {
-    /// Parses `auto`, `on`, `off` or a number of milliseconds.
+    /// Parses `auto`, `on`, `off` or a [time](value::time), which without a unit is milliseconds.
     pub fn parse(text: &[u8]) -> Result<Self, ValueError> {
         if value::is_word(text, "auto") || value::is_word(text, "on") {
             return Ok(Self::Auto);
@@ -90,7 +91,8 @@ impl Fencing {
         if value::is_word(text, "off") {
             return Ok(Self::Off);
         }
-        value::unsigned(text).map(Self::Fixed)
+        let count = value::time(text, Unit::Milliseconds).or_else(|_| value::unsigned(text));
+        count.map(Self::Fixed)
     }
 
     /// The hold, counted from when the host can no longer reach the old controller.
@@ -242,6 +244,15 @@ pub fn longest_stall(io_timeout: Duration, timer: Duration) -> Duration {
     // others.
     let closing = seconds(1) + ABORT_TIME + WRITE_DRAIN_TIME + ABORT_TIME * 2;
     io_timeout.saturating_add(closing).saturating_add(timer)
+}
+
+/// When a fence ends at the latest, as things stand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Forecast {
+    /// The time.
+    pub end: Instant,
+    /// Whether packets or a witness hold the timer up, so that `ctrl_loss_tmo` is the limit.
+    pub is_overruled: bool,
 }
 
 /// The ruling that a request may still run. Only [`Fence::hold`] takes it.
@@ -520,6 +531,16 @@ impl<L: Default> Fence<L> {
         };
         self.phase = Phase::Ended;
         Action::Release(mem::take(&mut self.held), ending)
+    }
+
+    /// For a fence whose [`poll`](Self::poll) has just said to wait.
+    pub fn forecast(&self, settings: Settings, now: Instant) -> Forecast {
+        let by_timer = self.quiet_since.map(|since| since + self.timer(settings));
+        let by_timer = by_timer.filter(|end| now < *end);
+        Forecast {
+            end: by_timer.unwrap_or(self.closed_at.unwrap_or(now) + settings.overruling()),
+            is_overruled: by_timer.is_none(),
+        }
     }
 
     /// Whether [`Action::Release`] has been given.

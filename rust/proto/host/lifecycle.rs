@@ -156,6 +156,13 @@ impl Lifecycle {
                 .is_none_or(|end| now < end)
     }
 
+    /// When `fast_io_fail_tmo` and `ctrl_loss_tmo` run out. An outage that has not been reported
+    /// yet counts from `now`.
+    pub fn ends_of_waiting(&self, now: Instant) -> [Option<Instant>; 2] {
+        let since = self.lost_at.unwrap_or(now);
+        [self.timeouts.fast_fail, self.timeouts.loss].map(|limit| Some(since + limit?))
+    }
+
     /// Whether `fast_io_fail_tmo` has passed since the loss that the present connection made good.
     /// A namespace that has not come back with it is still in that outage.
     pub fn has_outlasted_fast_fail(&self, now: Instant) -> bool {

@@ -94,7 +94,7 @@ enum Search {
 pub struct Published {
     /// The epoch of the association that may carry I/O while it is live, or [`NO_EPOCH`].
     pub verified_on: u64,
-    /// The ANA state, unless it has to be read again.
+    /// The ANA state, unless it has to be read again or the path is drained.
     pub ana: Option<AnaState>,
     /// See [`is_faulty`].
     pub faulty_until: u64,
@@ -161,12 +161,28 @@ pub struct PathHealth {
     overruled: bool,
     ana_group: u32,
     last_ana: Option<AnaState>,
+    is_drained: bool,
 }
 
 impl PathHealth {
     /// What I/O reads.
     pub fn published(&self) -> Published {
-        self.published
+        Published {
+            ana: self.published.ana.filter(|_| !self.is_drained),
+            ..self.published
+        }
+    }
+
+    /// Keeps new I/O off the path, or lets it back, at the user's wish. Run the head's requeue
+    /// work. A path may be drained only if [another is
+    /// responsive](super::requeue::has_responsive_path). Tells whether this is a change.
+    pub fn set_drained(&mut self, is_drained: bool) -> bool {
+        mem::replace(&mut self.is_drained, is_drained) != is_drained
+    }
+
+    /// See [`set_drained`](Self::set_drained). It outlasts a reconnect.
+    pub fn is_drained(&self) -> bool {
+        self.is_drained
     }
 
     /// Stops I/O until a scan has verified the path again.
@@ -248,6 +264,11 @@ impl PathHealth {
     pub fn set_ana_state(&mut self, state: Option<AnaState>) -> bool {
         self.last_ana = state.or(self.last_ana);
         mem::replace(&mut self.published.ana, state) != state && state.is_some()
+    }
+
+    /// The last ANA state that was known, if any has been.
+    pub fn known_ana_state(&self) -> Option<AnaState> {
+        self.last_ana
     }
 
     /// The last ANA state that was known, for sysfs.

@@ -11,7 +11,10 @@
 //! The retry of a suspect stores the same data, so where only this host writes it need not wait.
 
 use super::{
-    fence::RangeUse,
+    fence::{
+        Forecast,
+        RangeUse, //
+    },
     ranges::{
         Memory,
         Ranges, //
@@ -86,6 +89,7 @@ struct Group<M: Memory> {
     is_retrying: bool,
     /// On what ground any has gone, so that a suspect may have been reported as done.
     retried: Option<Repeat>,
+    forecast: Option<Forecast>,
 }
 
 /// The suspects of one volume, and the changes that wait for them.
@@ -138,6 +142,7 @@ impl<C: Changes> Suspects<C> {
                 repeat,
                 is_retrying: false,
                 retried: None,
+                forecast: None,
             };
             C::try_push(&mut self.groups, group);
         }
@@ -163,6 +168,23 @@ impl<C: Changes> Suspects<C> {
             };
             group.retried = group.retried.or(group.is_retrying.then_some(group.repeat));
         }
+    }
+
+    /// Notes when `fence` is expected to end. It decides nothing.
+    pub fn set_forecast(&mut self, fence: u64, forecast: Forecast) {
+        for group in self.groups.iter_mut().filter(|group| group.fence == fence) {
+            group.forecast = Some(forecast);
+        }
+    }
+
+    /// That of the fence which is expected to end last.
+    pub fn forecast(&self) -> Option<Forecast> {
+        self.groups.iter().filter_map(|group| group.forecast).max()
+    }
+
+    /// The changes that are held.
+    pub fn lists(&self) -> [&C::List; 3] {
+        [&self.lost_again, &self.returned, &self.new]
     }
 
     /// Reports that `fence` has ended. Then call [`release`](Self::release).

@@ -77,7 +77,8 @@ impl fmt::Display for OptionError {
             Self::TakesNoValue(name) => write!(f, "option '{name}' takes no value"),
             Self::NotANumber(name) => write!(
                 f,
-                "option '{name}' must be a whole number without a unit (a leading 0 means octal)"
+                "option '{name}' must be a whole number (a leading 0 means octal); only a time may have a \
+                 unit, and must be whole seconds"
             ),
             Self::OutOfRange(name, min, max) => {
                 write!(f, "option '{name}' must be between {min} and {max}")

@@ -25,6 +25,11 @@ impl Baseline {
         driver.load()?;
         scratch::prepare()?;
         let parameters = [
+            "delayed_removal_secs",
+            "fence_margin_ms",
+            "fencing",
+            "inaccessible_tmo",
+            "io_deadline",
             "io_timeout",
             "admin_timeout",
             "shutdown_timeout",

@@ -185,7 +185,7 @@ impl<'a> Pass<'a> {
             path.mark_removed();
         }
         if self.strand(&path) {
-            log_limited!(
+            event!(
                 pr_warn,
                 self.controller,
                 "waiting for namespace {nsid}: {why}"
@@ -194,7 +194,7 @@ impl<'a> Pass<'a> {
     }
 
     fn remove(&self, nsid: u32, why: &dyn Display) {
-        log_limited!(
+        event!(
             pr_warn,
             self.controller,
             "not using namespace {nsid}: {why}"
@@ -239,7 +239,7 @@ impl<'a> Pass<'a> {
             (true, _) => self.verify(&disk, &ns, changes)?,
             (false, _) if !is_final => self.lose(ns.nsid, &"it is another volume"),
             (false, _) => {
-                log_limited!(
+                event!(
                     pr_warn,
                     self.controller,
                     "namespace {} is now another volume",

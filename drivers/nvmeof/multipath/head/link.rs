@@ -32,6 +32,7 @@ impl HeadRef {
             head.paths.insert(link.disk.clone())?;
             head.link(&layout, &link.disk);
         }
+        record!(link.data(), "added");
         Ok(link)
     }
 }
@@ -82,5 +83,6 @@ impl Deref for PathLink {
 impl Drop for PathLink {
     fn drop(&mut self) {
         self.withdraw();
+        event!(pr_info, self.data(), "removed");
     }
 }

@@ -136,6 +136,13 @@ impl Paths {
         has_responsive_path(self.read().iter().map(Choice))
     }
 
+    /// Whether `except` can be done without.
+    pub(crate) fn has_responsive_besides(&self, except: &Path) -> bool {
+        let paths = self.read();
+        let others = paths.iter().filter(|disk| !ptr::eq(&**disk.data(), except));
+        has_responsive_path(others.map(Choice))
+    }
+
     /// The best rank of the paths other than `except`.
     pub(crate) fn best_rank_without(&self, except: &Path) -> Option<Rank> {
         let paths = self.read();

@@ -2,7 +2,10 @@
 
 //! The bios of a head that wait for a path, and how long they and the head may wait.
 
-use super::Head;
+use super::{
+    waiting::Reason,
+    Head, //
+};
 use crate::base::{
     now,
     Counter, //
@@ -15,16 +18,30 @@ use kernel::{
         SpinLockIrq, //
     },
 };
-use kernel_ext::block::{
-    RequeueList,
-    RequeuedBio, //
+use kernel_ext::{
+    block::{
+        Backlog,
+        RequeueList,
+        RequeuedBio, //
+    },
+    nvme::params,
 };
-use nvmeof_proto::host::{
-    multipath::NoPathTimer,
-    requeue::{
-        Action,
-        Outlook,
-        Requeue, //
+use nvmeof_proto::{
+    host::{
+        multipath::NoPathTimer,
+        requeue::{
+            Action,
+            Outlook,
+            Requeue, //
+        },
+    },
+    time::{
+        seconds,
+        Instant, //
+    },
+    value::{
+        self,
+        Unit, //
     },
 };
 
@@ -32,6 +49,10 @@ struct State {
     bios: RequeueList<Head>,
     /// Its paths are the [`HeadRef`](super::HeadRef)s.
     machine: Requeue,
+    /// Why the bios wait for a path, and since when some have.
+    waiting: Option<(Reason, Instant)>,
+    /// From the last [`Action::Wait`].
+    until: Option<Instant>,
 }
 
 #[pin_data]
@@ -48,6 +69,10 @@ impl RequeueQueue {
     /// Counts the path for which the head is being made.
     pub(super) fn new() -> impl PinInit<Self> {
         let mut machine = Requeue::default();
+        let limit = value::time_or_off(&params::inaccessible_tmo(), Unit::Seconds);
+        machine.timer.inaccessible_limit = limit.unwrap_or_default().map(seconds);
+        let delay = value::time(&params::delayed_removal_secs(), Unit::Seconds);
+        machine.timer.removal_delay = seconds(delay.unwrap_or_default());
         machine.path_added(now());
         pin_init!(Self {
             requeues: Counter::new(),
@@ -55,6 +80,8 @@ impl RequeueQueue {
             state <- new_spinlock_irq!(State {
                 bios: RequeueList::default(),
                 machine,
+                waiting: None,
+                until: None,
             }),
         })
     }
@@ -106,12 +133,35 @@ impl RequeueQueue {
         !self.state.lock().bios.is_empty()
     }
 
+    pub(super) fn backlog(&self) -> Backlog {
+        self.state.lock().bios.backlog()
+    }
+
+    pub(super) fn wait_until(&self) -> Option<Instant> {
+        self.state.lock().until
+    }
+
+    /// Notes why bios wait for a path, if any do. Gives the reason before, and when the wait began.
+    pub(super) fn note_reason(&self, reason: Option<Reason>) -> Option<(Reason, Instant)> {
+        let waiting = &mut self.state.lock().waiting;
+        let since = waiting.map_or_else(now, |(_, since)| since);
+        mem::replace(waiting, reason.map(|reason| (reason, since)))
+    }
+
     /// Gives what to do with the bios, and takes them unless that is to wait and none `may_go`.
     pub(super) fn poll(&self, outlook: Outlook, may_go: bool) -> (Action, RequeueList<Head>) {
-        let State { bios, machine } = &mut *self.state.lock();
-        match machine.poll(outlook, bios.is_empty(), now()) {
-            action @ Action::Wait(_) if !may_go => (action, RequeueList::default()),
-            action => (action, mem::take(bios)),
+        let state = &mut *self.state.lock();
+        let action = state.machine.poll(outlook, state.bios.is_empty(), now());
+        if let Action::Wait(time) = action {
+            state.until = time.map(|time| now() + time);
         }
+        match action {
+            Action::Wait(_) if !may_go => (action, RequeueList::default()),
+            _ => (action, mem::take(&mut state.bios)),
+        }
+    }
+
+    pub(super) fn take(&self) -> RequeueList<Head> {
+        mem::take(&mut self.state.lock().bios)
     }
 }

@@ -37,12 +37,14 @@ use kernel_ext::{
     device::Ioctl,
     memalloc::with_noio,
     published::Members,
+    system::uptime_ns,
     work::{
         Work,
         WorkItem, //
     },
 };
 use nvmeof_proto::host::{
+    deadline::CHECK_INTERVAL,
     failover::{
         self,
         refusal_limit,
@@ -60,6 +62,9 @@ impl HeadOperations for Head {
 
     #[inline]
     fn submit(this: &Arc<Self>, bio: Bio<Self>) {
+        if this.deadline.is_set() {
+            return this.submit_with_deadline(bio);
+        }
         if this.volume.is_fenced() {
             return this.submit_beside_fence(bio);
         }
@@ -70,6 +75,9 @@ impl HeadOperations for Head {
         let Some(mut bio) = this.volume.admit(bio, Origin::Path) else {
             return;
         };
+        if this.is_overdue(&bio) {
+            return this.fail_overdue(bio);
+        }
         let transition_secs = this.subsystem.info.ana.map_or(0, |ana| ana.transition_secs);
         let limit = refusal_limit(this.requeue.timer().inaccessible_limit, transition_secs);
         match bio
@@ -79,7 +87,7 @@ impl HeadOperations for Head {
             None => this.park(bio, Duration::ZERO),
             Some(failover::Action::Requeue(delay)) => this.park(bio, delay),
             Some(failover::Action::Fail) => {
-                log_limited!(
+                event!(
                     pr_err,
                     this,
                     "failing I/O that the paths keep refusing: inaccessible_tmo has passed"
@@ -91,6 +99,10 @@ impl HeadOperations for Head {
 
     fn tracked_bio_ended(this: &Arc<Self>) {
         this.volume.tracked_bio_ended();
+    }
+
+    fn requeued_bio_ended(this: &Arc<Self>, submitted_ns: u64) {
+        this.record_latency(uptime_ns().saturating_sub(submitted_ns));
     }
 
     fn closed(this: &Arc<Self>, remaining: Openers<'_>) {
@@ -131,6 +143,51 @@ impl Head {
             self.route(bio);
         } else if let Some(bio) = self.volume.admit(bio.requeue(), Origin::Head) {
             self.park(bio, Duration::ZERO);
+        }
+    }
+
+    /// Only a clone has a place for the time, and the submitter may sleep long for a tag.
+    #[inline(never)]
+    fn submit_with_deadline(self: &Arc<Self>, bio: Bio<Self>) {
+        let Some(bio) = self.volume.admit(bio.requeue(), Origin::Head) else {
+            return;
+        };
+        let chosen = (self.choose(&self.paths.read())).map(|path| path.submitter());
+        let forwarded = match chosen {
+            Some(path) => bio.forward(&path),
+            None => {
+                self.requeue.requeues.count();
+                Err(bio)
+            }
+        };
+        if let Err(bio) = forwarded {
+            self.park(bio, Duration::ZERO);
+        }
+    }
+
+    fn is_overdue(&self, bio: &RequeuedBio<Self>) -> bool {
+        (self.deadline).has_passed(bio.submitted_ns(), !bio.changed_sectors().is_empty())
+    }
+
+    fn fail_overdue(self: &Arc<Self>, bio: RequeuedBio<Self>) {
+        event!(pr_err, self, "failing I/O to keep io_deadline");
+        self.fail(bio);
+    }
+
+    /// Fails the waiting bios that are overdue.
+    fn expire_waiting(self: &Arc<Self>) {
+        let oldest = Some(self.requeue.backlog().oldest_ns);
+        if [true, false]
+            .into_iter()
+            .any(|is_change| self.deadline.has_passed(oldest, is_change))
+        {
+            let mut bios = self.requeue.take();
+            while let Some(bio) = bios.pop() {
+                match self.is_overdue(&bio) {
+                    true => self.fail_overdue(bio),
+                    false => self.requeue.push(bio),
+                }
+            }
         }
     }
 
@@ -204,7 +261,7 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
 }
 
 fn fail_waiting(head: &Arc<Head>, mut bios: RequeueList<Head>) {
-    log_limited!(pr_warn, head, "no path: failing I/O");
+    event!(pr_warn, head, "no path: failing I/O");
     while let Some(bio) = bios.pop() {
         head.fail(bio);
     }
@@ -220,8 +277,12 @@ impl WorkItem for RequeueWork {
     }
 
     fn run(head: &Arc<Head>) {
-        let has_smaller_path = head.paths.has_smaller();
-        let (action, mut bios) = head.requeue.poll(head.paths.outlook(), has_smaller_path);
+        head.expire_waiting();
+        let (has_smaller_path, outlook) = (head.paths.has_smaller(), head.paths.outlook());
+        let (action, mut bios) = head.requeue.poll(outlook, has_smaller_path);
+        if !matches!(action, Action::Wait(_)) {
+            head.note_waiting(None);
+        }
         let mut again = None;
         if action == Action::Forward || has_smaller_path {
             again = with_noio(|| plugged(|| forward_waiting(head, &mut bios)));
@@ -240,8 +301,15 @@ impl WorkItem for RequeueWork {
         while let Some(bio) = bios.pop() {
             head.requeue.push(bio);
         }
-        if action != Action::Forward && head.requeue.has_bios() {
+        let has_bios = head.requeue.has_bios();
+        if matches!(action, Action::Wait(_)) {
+            head.note_waiting(has_bios.then_some(outlook));
+        }
+        if action != Action::Forward && has_bios {
             head.paths.for_each(Path::io_waits);
+        }
+        if has_bios && head.deadline.is_set() {
+            again = Some(again.map_or(CHECK_INTERVAL, |delay| delay.min(CHECK_INTERVAL)));
         }
         if let Some(delay) = again {
             Self::ensure_in(head.as_arc_borrow(), delay);

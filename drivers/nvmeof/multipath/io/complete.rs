@@ -28,6 +28,7 @@ use crate::{
         PendingCommand, //
     },
 };
+use core::time::Duration;
 use kernel::error::code::EACCES;
 use kernel_ext::{
     block::{
@@ -46,6 +47,7 @@ use kernel_ext::{
 use nvmeof_proto::{
     command::Outcome,
     host::{
+        deadline::CHECK_INTERVAL,
         path::{
             Loss,
             Transfer, //
@@ -181,9 +183,29 @@ pub(crate) fn complete(
         if request.disk().is_unproven() {
             note_success(&request);
         }
+        record_latency(&request, done);
         done.push(request);
     } else {
         recover(association, request, outcome, done);
+    }
+}
+
+/// Counts a request that ends its I/O. A requeued bio is counted when it ends, with its waits.
+#[inline(always)]
+fn record_latency(request: &Request, done: &Completions) {
+    if let Some(start) = request.start_time_ns().filter(|_| !request.is_requeued()) {
+        request
+            .disk()
+            .head
+            .record_latency(done.time_ns().saturating_sub(start));
+    }
+}
+
+/// Has `request` submitted again on its path. Under a deadline `prepare` must see it meanwhile.
+pub(super) fn retry_in(request: Request, delay: Duration) {
+    match request.disk().head.deadline.is_set() {
+        true => request.requeue(delay.min(CHECK_INTERVAL)),
+        false => request.requeue(delay),
     }
 }
 
@@ -254,12 +276,13 @@ fn recover(
                 path.head.volume.note_reservations();
             }
             path.errors.count();
+            record_latency(&request, done);
             request.fail(failure_for(error));
         }
         Action::Retry(time) => {
             path.retries.count();
             request.set_data(data);
-            request.requeue(time);
+            retry_in(request, time);
         }
         Action::FailOver => fail_over(request),
         Action::Reauthenticate => {
@@ -277,6 +300,7 @@ fn recover(
                 log_limited!(pr_warn, path, "failing an append of unknown outcome");
                 path.errors.count();
             }
+            record!(path, "a change got no answer, and is fenced");
             let suspect = suspect_of(&request);
             let mut bios = request.steal();
             bios.mark_unanswered();

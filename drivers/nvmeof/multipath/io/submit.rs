@@ -3,7 +3,10 @@
 //! Turning a request into a command.
 
 use super::{
-    complete::fail_over,
+    complete::{
+        fail_over,
+        retry_in, //
+    },
     special,
     PathDriver,
     Request,
@@ -17,14 +20,18 @@ use crate::{
         Submission, //
     },
 };
+use core::time::Duration;
 use kernel_ext::block::{
     Failure,
     Operation,
     SECTOR_SHIFT, //
 };
-use nvmeof_proto::command::{
-    Command,
-    DsmRange, //
+use nvmeof_proto::{
+    command::{
+        Command,
+        DsmRange, //
+    },
+    time::Instant,
 };
 
 /// The command for a request, and the length of its data.
@@ -74,6 +81,7 @@ pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command
         || !request.disk().is_verified_on(epoch)
         || request.data().retries.wait(now).is_some()
         || request.has_refused_peer_pages()
+        || request.disk().head.deadline.is_set()
         || special::applies_to(request)
     {
         return None;
@@ -95,12 +103,13 @@ pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command
 #[inline(always)]
 pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<PathDriver>> {
     // The request may have sat in a plug or a scheduler since before a reconnect.
-    if !request.disk().is_verified_on(epoch) && !was_admitted(epoch, &request) {
+    let is_stale = !request.disk().is_verified_on(epoch) && !was_admitted(epoch, &request);
+    if is_stale || is_overdue(&request) {
         fail_over(request);
         return None;
     }
     if let Some(time) = request.data().retries.wait(now) {
-        request.requeue(time);
+        retry_in(request, time);
         return None;
     }
     let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
@@ -141,4 +150,23 @@ fn was_admitted(epoch: u64, request: &Request) -> bool {
 #[cold]
 pub(super) fn opcode_of(request: &Request) -> Option<u8> {
     command_for(request).map(|(command, _)| command.opcode)
+}
+
+/// Whether `io_deadline` leaves no time to send `request`. The head then rules on each of its bios.
+fn is_overdue(request: &Request) -> bool {
+    let deadline = &request.disk().head.deadline;
+    match request.operation() {
+        _ if request.is_passthrough() => false,
+        // It has no bios to tell their age, so it goes back to them after one timeout.
+        Operation::Flush => {
+            deadline
+                .get()
+                .zip(request.start_time_ns())
+                .is_some_and(|(deadline, start)| {
+                    now() - Instant(Duration::from_nanos(start)) >= deadline.timeout()
+                })
+        }
+        _ if !deadline.is_set() => false,
+        operation => deadline.has_passed(request.submitted_ns(), operation != Operation::Read),
+    }
 }

@@ -3,14 +3,12 @@
 //! A controller's directory.
 
 use super::values::{
-    limit,
-    positive,
     show,
     show_limit,
     show_or,
     show_switch,
     store_switch,
-    valid, //
+    written, //
 };
 use crate::{
     controller::Controller,
@@ -20,22 +18,25 @@ use core::fmt::{
     Display,
     Write, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::Relaxed, //
+};
 use kernel_ext::sysfs::{
     Attribute,
     Group, //
 };
 use nvmeof_proto::{
-    host::fence::{
-        longest_stall,
-        Mode, //
-    },
+    host::fence::longest_stall,
     identify::ControllerInfo,
     time::{
         millis,
         seconds, //
     },
-    value, //
+    value::Unit::{
+        Milliseconds,
+        Seconds, //
+    },
 };
 
 pub(crate) const CONTROLLER_ATTRIBUTES: &[Group<Controller>] = &[
@@ -99,6 +100,15 @@ const CONNECTION: &[Attribute<Controller>] = &[
         let live = c.recovery.live_association();
         show_or(out, live.map(|live| live.fence_time().as_millis()), "none")
     }),
+    Attribute::read_only(c"fence_needed_ms", |c, out| {
+        let live = c.recovery.live_association();
+        show_or(
+            out,
+            live.map(|live| live.needed_fence_time().as_millis()),
+            "none",
+        )
+    }),
+    Attribute::read_only(c"history", |c, out| c.state.history.show(out)),
     Attribute::read_only(c"max_stall_ms", |c, out| {
         let timer = c.recovery.live_association().map(|live| live.fence_time());
         let stall = timer.map(|timer| longest_stall(c.state.io_timeout(), timer));
@@ -138,43 +148,63 @@ const SETTINGS: &[Attribute<Controller>] = &[
     Attribute::read_write(
         c"ctrl_loss_tmo",
         |c, out| show_limit(out, c.recovery.timeouts().loss),
-        |c, text| limit(text).map(|limit| c.change_timeouts(|all| all.loss = limit)),
+        |c, text| {
+            let limit = written(&**c, "ctrl_loss_tmo", text).limit();
+            limit.map(|limit| c.change_timeouts(|all| all.loss = limit))
+        },
     ),
     Attribute::read_write(
         c"fast_io_fail_tmo",
         |c, out| show_limit(out, c.recovery.timeouts().fast_fail),
-        |c, text| limit(text).map(|limit| c.change_timeouts(|all| all.fast_fail = limit)),
+        |c, text| {
+            let limit = written(&**c, "fast_io_fail_tmo", text).limit();
+            limit.map(|limit| c.change_timeouts(|all| all.fast_fail = limit))
+        },
     ),
     Attribute::read_write(
         c"reconnect_delay",
         |c, out| show(out, c.recovery.timeouts().reconnect_delay.as_secs()),
-        |c, text| positive(text).map(|n| c.change_timeouts(|all| all.reconnect_delay = seconds(n))),
+        |c, text| {
+            let count = written(&**c, "reconnect_delay", text).positive(Seconds);
+            count.map(|count| c.change_timeouts(|all| all.reconnect_delay = seconds(count)))
+        },
     ),
     Attribute::read_write(
         c"admin_timeout",
         |c, out| show(out, c.config.admin_timeout().as_millis()),
-        |c, text| positive(text).map(|count| c.config.set_admin_timeout_ms(count)),
+        |c, text| {
+            let count = written(&**c, "admin_timeout", text).positive(Milliseconds);
+            count.map(|count| c.config.set_admin_timeout_ms(count))
+        },
     ),
     Attribute::read_write(
         c"io_timeout",
         |c, out| show(out, c.state.io_timeout().as_millis()),
-        |c, text| positive(text).map(|count| c.set_io_timeout_ms(count)),
+        |c, text| {
+            let count = written(&**c, "io_timeout", text).positive(Milliseconds);
+            count.map(|count| c.set_io_timeout_ms(count))
+        },
     ),
     Attribute::read_write(
         c"fencing",
         |c, out| show(out, c.config.fence_settings().mode),
         |c, text| {
-            valid(Mode::parse(text))
-                .map(|mode| c.config.change_fence_settings(|all| all.mode = mode))
+            let mode = written(&**c, "fencing", text).fencing();
+            mode.map(|mode| c.change_fence_settings(|all| all.mode = mode))
         },
     ),
     Attribute::read_write(
         c"fence_margin_ms",
         |c, out| show(out, c.config.fence_settings().margin.as_millis()),
         |c, text| {
-            valid(value::unsigned(text))
-                .map(|n| c.config.change_fence_settings(|all| all.margin = millis(n)))
+            let count = written(&**c, "fence_margin_ms", text).time(Milliseconds);
+            count.map(|count| c.change_fence_settings(|all| all.margin = millis(count)))
         },
+    ),
+    Attribute::read_write(
+        c"drain",
+        |c, out| show(out, u8::from(c.state.is_drained.load(Relaxed))),
+        |c, text| c.set_drained(None, written(&**c, "drain", text).switch()?),
     ),
     Attribute::read_write(
         c"passthru_err_log_enabled",

@@ -3,13 +3,12 @@
 //! The directories of head disks and of path disks.
 
 use super::values::{
-    limit,
     show,
     show_limit,
     show_or,
     show_switch,
     store_switch,
-    valid, //
+    written, //
 };
 use crate::multipath::{
     Head,
@@ -24,8 +23,9 @@ use kernel_ext::sysfs::{
 };
 use nvmeof_proto::{
     host::multipath::Policy,
+    statistics::doublings,
     time::seconds,
-    value, //
+    value::Unit, //
 };
 
 pub(crate) const HEAD_ATTRIBUTES: &[Group<Head>] = &[
@@ -95,14 +95,35 @@ const WAITING: &[Attribute<Head>] = &[
         c"delayed_removal_secs",
         |h, out| show(out, h.requeue.timer().removal_delay.as_secs()),
         |h, text| {
-            valid(value::unsigned(text)).map(|n| h.change_timer(|p| p.removal_delay = seconds(n)))
+            let count = written(&**h, "delayed_removal_secs", text).time(Unit::Seconds);
+            count.map(|count| h.change_timer(|timer| timer.removal_delay = seconds(count)))
         },
     ),
     Attribute::read_write(
         c"inaccessible_tmo",
         |h, out| show_limit(out, h.requeue.timer().inaccessible_limit),
-        |h, text| limit(text).map(|limit| h.change_timer(|p| p.inaccessible_limit = limit)),
+        |h, text| {
+            let limit = written(&**h, "inaccessible_tmo", text).limit();
+            limit.map(|limit| h.change_timer(|timer| timer.inaccessible_limit = limit))
+        },
     ),
+    Attribute::read_write(
+        c"io_deadline",
+        |h, out| show_limit(out, h.deadline.limit()),
+        |h, text| {
+            let secs = written(&**h, "io_deadline", text).secs_or_off()?;
+            h.set_deadline(secs.filter(|secs| *secs != 0))
+        },
+    ),
+    Attribute::read_only(c"min_io_deadline", |h, out| {
+        show(out, h.shortest_deadline())
+    }),
+    Attribute::read_only(c"waiting", |h, out| h.show_waiting(out)),
+    Attribute::read_only(c"history", |h, out| h.history.show(out)),
+    Attribute::read_only(c"latency", |h, out| {
+        let (total_ns, counts) = h.latency.totals();
+        Ok(doublings::write(out, total_ns, &counts)?)
+    }),
 ];
 
 const HEAD_COUNTERS: &[Attribute<Head>] = &[
@@ -111,6 +132,15 @@ const HEAD_COUNTERS: &[Attribute<Head>] = &[
 ];
 
 const SELECTION: &[Attribute<Path>] = &[
+    Attribute::read_only(c"state", |p, out| show(out, p.state_name())),
+    Attribute::read_write(
+        c"drain",
+        |p, out| show(out, u8::from(p.is_drained())),
+        |p, text| {
+            let is_drained = written(&**p, "drain", text).switch()?;
+            p.controller.ops().set_drained(Some(p.nsid), is_drained)
+        },
+    ),
     Attribute::<Path>::read_only(c"ana_state", |p, out| show(out, p.last_ana_state().name()))
         .only_if(|p| p.has_ana),
     Attribute::<Path>::read_only(c"ana_grpid", |p, out| show(out, p.ana_group()))

@@ -2,7 +2,10 @@
 
 //! The forms that values take in sysfs.
 
-use crate::base::Counter;
+use crate::base::{
+    Counter,
+    Subject, //
+};
 use core::{
     fmt::{
         Display,
@@ -18,9 +21,11 @@ use kernel::{
     },
 };
 use nvmeof_proto::{
+    host::fence::Mode,
     time::seconds,
     value::{
         self,
+        Unit,
         ValueError, //
     },
 };
@@ -55,18 +60,54 @@ pub(super) fn valid<T>(parsed: Result<T, ValueError>) -> Result<T> {
     parsed.map_err(|_| EINVAL)
 }
 
-/// Parses a number above zero.
-pub(super) fn positive(text: &[u8]) -> Result<u32> {
-    value::unsigned(text)
-        .ok()
-        .filter(|number| *number != 0)
-        .ok_or(EINVAL)
+/// A write to the file `name` of `object`, which logs why it refuses a value.
+pub(super) struct Written<'a, S> {
+    object: &'a S,
+    name: &'static str,
+    text: &'a [u8],
 }
 
-/// Parses a limit in seconds, or `off`.
-pub(super) fn limit(text: &[u8]) -> Result<Option<Duration>> {
-    Ok(valid(value::unsigned_or_off(text))?.map(seconds))
+pub(super) fn written<'a, S>(object: &'a S, name: &'static str, text: &'a [u8]) -> Written<'a, S> {
+    Written { object, name, text }
 }
+
+impl<S: Subject> Written<'_, S> {
+    fn refuse(&self, why: impl Display) -> Error {
+        log_limited!(pr_warn, self.object, "{} not changed: {why}", self.name);
+        EINVAL
+    }
+
+    /// Parses a time, and counts it in `unit`.
+    pub(super) fn time(&self, unit: Unit) -> Result<u32> {
+        value::time(self.text, unit).map_err(|error| self.refuse(error))
+    }
+
+    /// Parses a time above zero.
+    pub(super) fn positive(&self, unit: Unit) -> Result<u32> {
+        let count = Some(self.time(unit)?).filter(|count| *count != 0);
+        count.ok_or_else(|| self.refuse("the time must be above zero"))
+    }
+
+    /// Parses a number of seconds, or `off`.
+    pub(super) fn secs_or_off(&self) -> Result<Option<u32>> {
+        value::time_or_off(self.text, Unit::Seconds).map_err(|error| self.refuse(error))
+    }
+
+    pub(super) fn limit(&self) -> Result<Option<Duration>> {
+        Ok(self.secs_or_off()?.map(seconds))
+    }
+
+    pub(super) fn switch(&self) -> Result<bool> {
+        value::boolean(self.text).map_err(|error| self.refuse(error))
+    }
+
+    pub(super) fn fencing(&self) -> Result<Mode> {
+        Mode::parse(self.text).map_err(|_| self.refuse(FENCING_VALUES))
+    }
+}
+
+pub(crate) const FENCING_VALUES: &str =
+    "the value is not auto, range, strict, off or a time, such as 5s or 500ms";
 
 pub(super) fn store_counter(counter: &Counter, text: &[u8]) -> Result {
     counter.set(valid(value::unsigned(text))?.into());

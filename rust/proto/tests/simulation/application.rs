@@ -60,6 +60,7 @@ pub(crate) enum Failure {
     Refused,
     NoPath,
     InDoubt,
+    Overdue,
 }
 
 /// What has happened to a task's request so far.
@@ -179,6 +180,7 @@ impl World {
         if request.is_tracked && self.suspects.ended() {
             self.start(Work::Release);
         }
+        self.check_io_deadline(request);
         match result {
             Ok(found) => self.check_success(request, found),
             Err(failure) => self.check_failure(request, failure),

@@ -36,7 +36,7 @@ const SLOTS: usize = 13;
 const RESERVED_SLOTS: u16 = 5;
 
 /// The default of the `shutdown_timeout` parameter.
-const SHUTDOWN_TIMEOUT: Duration = seconds(5);
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = seconds(5);
 
 /// How long a request waits for a slot that an abandoned read has.
 const FULL_QUEUE_DELAY: Duration = millis(50);
@@ -249,6 +249,7 @@ impl World {
     pub(crate) fn dispatch(&mut self, path: usize, request: Request) {
         let controller = &self.controllers[path];
         let is_verified = controller.path_state(self.now).verified;
+        let is_overdue = self.is_overdue(request);
         let Some(session) = controller.association else {
             return self.take_back(path, request);
         };
@@ -256,7 +257,7 @@ impl World {
         if association.in_flight >= self.plan.io_entries.into() {
             return association.without_tag.push(request);
         }
-        if !is_verified {
+        if !is_verified || is_overdue {
             return self.take_back(path, request);
         }
         let is_full = association.slots.free() <= RESERVED_SLOTS;
@@ -272,7 +273,11 @@ impl World {
         }
         association.in_flight += 1;
         self.check_send(path, session, request);
-        let limit = Some(self.plan.command_timeout);
+        let own = self.plan.command_timeout;
+        let limit = Some(
+            self.deadline()
+                .map_or(own, |deadline| deadline.timeout().min(own)),
+        );
         self.send(
             session,
             Order::Io(request.operation),

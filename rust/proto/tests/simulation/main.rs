@@ -19,6 +19,7 @@ mod routing;
 mod target;
 mod world;
 
+use plan::FIRST_STEERED;
 use referee::{Invariant, Referee, SIGHTS};
 use std::{env, panic};
 use world::{Sabotage, World};
@@ -58,12 +59,12 @@ fn every_schedule_keeps_the_invariants() {
     let schedules = number_from("NVMEOF_SCHEDULES").unwrap_or(DEFAULT_SCHEDULES);
     assert!(schedules > 0, "NVMEOF_SCHEDULES must be at least 1");
     let mut totals = [0; SIGHTS.len()];
-    for seed in 0..schedules {
+    for seed in (0..schedules).chain(FIRST_STEERED..FIRST_STEERED + schedules / 3) {
         for (total, count) in totals.iter_mut().zip(check(seed, false).seen.0) {
             *total += count;
         }
     }
-    println!("{schedules} schedules kept every invariant, and brought about:");
+    println!("{schedules} schedules, and a third as many steered, kept every invariant, and brought about:");
     for (sight, total) in SIGHTS.iter().zip(totals) {
         println!("{total:12} {sight:?}");
         assert!(total > 0 || schedules < DEFAULT_SCHEDULES, "no {sight:?}");

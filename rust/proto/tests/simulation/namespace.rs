@@ -32,6 +32,8 @@ const ANA_GROUP: u32 = 1;
 pub(crate) struct Path {
     pub(crate) health: PathHealth,
     pub(crate) service_time: u32,
+    /// For the referee.
+    pub(crate) is_drained: bool,
 }
 
 /// A work item that sleeps on a command. If it is started meanwhile, it runs again afterwards.

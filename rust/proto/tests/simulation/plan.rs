@@ -24,7 +24,10 @@ pub(crate) const START: Instant = Instant(millis(100));
 /// Every fault begins within this time of [`START`].
 pub(crate) const FAULT_WINDOW: Duration = seconds(3);
 
-pub(crate) const MARGIN: Duration = millis(DEFAULT_MARGIN_MS);
+/// From this seed on, the user [steers](Plan::steer).
+pub(crate) const FIRST_STEERED: u64 = 1 << 32;
+
+const MARGIN: Duration = millis(DEFAULT_MARGIN_MS);
 
 impl Random {
     pub(crate) fn one_in(&mut self, count: usize) -> bool {
@@ -87,6 +90,8 @@ pub(crate) enum Trouble {
         announced: bool,
     },
     UserReset,
+    /// The user drains the path until the fault ends.
+    UserDrain,
     /// The user disconnects, and may connect again when the fault ends.
     UserDelete {
         returns: bool,
@@ -127,6 +132,8 @@ pub(crate) struct Plan {
     pub(crate) transition_secs: u8,
     pub(crate) inaccessible_limit: Option<Duration>,
     pub(crate) removal_delay: Duration,
+    /// `io_deadline`.
+    pub(crate) deadline: Option<Duration>,
     pub(crate) faults: Vec<Fault>,
 }
 
@@ -168,10 +175,33 @@ impl Plan {
             transition_secs: random.pick(&[0, 1, 2]),
             inaccessible_limit,
             removal_delay: seconds(random.pick(&[0, 0, 3])),
+            deadline: None,
             faults: (0..1 + random.below(6))
                 .map(|_| Fault::new(random, paths))
                 .collect(),
         }
+    }
+
+    /// Adds a drain, and as a rule a deadline.
+    pub(crate) fn steer(&mut self, random: &mut Random) {
+        let spare = random.pick(&[None, Some(2), Some(2), Some(8), Some(20)]);
+        self.deadline = spare.map(|secs| self.recovery_time() + seconds(secs));
+        self.faults.push(Fault {
+            trouble: Trouble::UserDrain,
+            ..Fault::new(random, self.paths)
+        });
+    }
+
+    /// What `Documentation/fencing.md` promises.
+    pub(crate) fn fence_timer(&self) -> Duration {
+        let periods = if self.timers.traffic_based { 3 } else { 2 };
+        let stopping = Some(self.timers.quiesce).filter(|time| !time.is_zero());
+        self.timers.keep_alive * periods + stopping.unwrap_or(MARGIN)
+    }
+
+    /// That, and the time to close a connection.
+    pub(crate) fn recovery_time(&self) -> Duration {
+        self.fence_timer() + seconds(8)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     controller::Controller,
     fencing::sight_of,
     liveness::ProgressRecord,
-    plan::{MARGIN, MAX_PATHS},
+    plan::MAX_PATHS,
     target::OWN_VOLUME,
     world::World,
 };
@@ -61,6 +61,7 @@ pub(crate) enum Invariant {
     DisksOutlastShortTrouble,
     ConnectionsOutlastShortTrouble,
     IoAvoidsPathsThatLoseIt,
+    IoEndsByItsDeadline,
 }
 
 macro_rules! sights {
@@ -80,7 +81,7 @@ sights! {
     StuckConnect, CommandTimeout, WatchdogAlarm, LossTimeout, Relapse,
     ConnectAfterDelete, FailedByStatus, FailedByRefusals, FailedOutOfTime, FailedInaccessible,
     FailedInDoubt, FailedUnidentified, PacketsStuck, Aborted, Reauthentication, RemovedByScan,
-    UnreadableAnaLog, AnaTransitionTimeout, KeptInGrace, Demotion,
+    UnreadableAnaLog, AnaTransitionTimeout, KeptInGrace, Demotion, Drain, FailedByDeadline,
 }
 
 /// What the target has told the host on a path's present connection.
@@ -200,6 +201,8 @@ pub(crate) struct Referee {
     backoff_until: Instant,
     /// Until when the timer worker may not have noticed the deadlines that a reset has set.
     unnoticed_until: Instant,
+    /// For how long packets and witnesses have held fences up, which outranks `io_deadline`.
+    overruled_for: Duration,
 }
 
 impl Referee {
@@ -372,11 +375,10 @@ impl World {
 
     /// A fence ends, which must be no later than its proof, or than the target's timers require.
     pub(crate) fn check_release(&mut self, session: usize, ending: Ending) {
-        let ((closed, quiet), timers) = (self.target.ending(session), self.plan.timers);
+        let ((closed, quiet), timer) = (self.target.ending(session), self.plan.fence_timer());
         let association = &self.associations[session];
-        let periods = if timers.traffic_based { 3 } else { 2 };
-        let stopping = Some(timers.quiesce).filter(|time| !time.is_zero());
-        let by_timer = quiet + timers.keep_alive * periods + stopping.unwrap_or(MARGIN);
+        let by_timer = quiet + timer;
+        self.referee.overruled_for += self.now - (closed + timer);
         let by_witness = association.existed_at.map(|at| at + WITNESS_TIME);
         let due = match association.proved_at {
             Some(at) => at.max(closed),
@@ -408,7 +410,12 @@ impl World {
         };
         let ana = self.referee.paths[path].connection.ana;
         let is_served = matches!(ana, Some(AnaState::Optimized | AnaState::NonOptimized));
-        let is_fit = chosen.is_usable(now) && is_served && !is_outranked;
+        let is_drained = chosen
+            .namespace
+            .path
+            .as_ref()
+            .is_some_and(|own| own.is_drained);
+        let is_fit = chosen.is_usable(now) && is_served && !is_outranked && !is_drained;
         self.require(Invariant::OnlyFitPathsAreChosen, is_fit);
     }
 
@@ -476,6 +483,15 @@ impl World {
         }
     }
 
+    pub(crate) fn check_io_deadline(&mut self, request: Request) {
+        let age = self.now - self.tasks[request.task].history.submitted;
+        let is_kept = |limit| age <= limit + self.referee.overruled_for;
+        self.require(
+            Invariant::IoEndsByItsDeadline,
+            self.plan.deadline.is_none_or(is_kept),
+        );
+    }
+
     pub(crate) fn check_failure(&mut self, request: Request, failure: Failure) {
         let history = &self.tasks[request.task].history;
         let is_append = matches!(request.operation, Operation::Append { .. });
@@ -502,6 +518,14 @@ impl World {
                 Sight::FailedByStatus,
                 history.do_not_retry || history.other_errors > self.plan.rules.max_retries,
             ),
+            (Failure::Overdue, _) => {
+                let age = self.now - history.submitted;
+                let is_late = |limit| age >= (limit - self.plan.recovery_time()) / 2;
+                (
+                    Sight::FailedByDeadline,
+                    self.plan.deadline.is_some_and(is_late),
+                )
+            }
             (Failure::Refused, _) => {
                 let (limit, age) = (self.plan.inaccessible_limit, self.now - history.submitted);
                 let is_late = limit.is_some_and(|limit| age >= limit.max(self.transition_time()));

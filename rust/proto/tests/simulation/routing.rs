@@ -5,12 +5,15 @@
 use crate::{
     agenda::Work,
     application::{Failure, Request},
+    association::SHUTDOWN_TIMEOUT,
     controller::Controller,
     namespace::Path,
     plan::Plan,
+    referee::Sight,
     world::{Sabotage, World},
 };
 use nvmeof_proto::host::{
+    deadline::{recovery_time, Deadline, CHECK_INTERVAL},
     failover::{self, refusal_limit},
     lifecycle::State,
     multipath::{Availability, Candidate, PathState, Rank},
@@ -102,6 +105,29 @@ impl World {
         requeue::has_responsive_path(self.choices())
     }
 
+    pub(crate) fn set_drained(&mut self, path: usize, is_drained: bool) {
+        let others = self.choices().filter(|choice| choice.index != path);
+        let is_allowed = !is_drained || requeue::has_responsive_path(others);
+        if let Some(own) = (self.controllers[path].namespace.path.as_mut()).filter(|_| is_allowed) {
+            own.health.set_drained(is_drained);
+            own.is_drained = is_drained;
+            self.referee.saw(Sight::Drain);
+            self.start(Work::Requeue);
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Deadline> {
+        let recovery = recovery_time(self.plan.fence_timer(), SHUTDOWN_TIMEOUT);
+        Some(Deadline::new(self.plan.deadline?, recovery))
+    }
+
+    pub(crate) fn is_overdue(&self, request: Request) -> bool {
+        let age = self.now - self.tasks[request.task].history.submitted;
+        let has_passed =
+            |deadline: Deadline| deadline.has_passed(age, request.operation.is_write());
+        self.deadline().is_some_and(has_passed)
+    }
+
     /// Sends a request on the policy's path, and tells whether there was one.
     fn forward(&mut self, request: Request, has_waited: bool) -> bool {
         self.head.turn += 1;
@@ -131,6 +157,9 @@ impl World {
         let Some(mut request) = self.admit(request, Origin::Path) else {
             return;
         };
+        if self.is_overdue(request) {
+            return self.fail_request(request, Failure::Overdue);
+        }
         let limit = refusal_limit(self.plan.inaccessible_limit, self.plan.transition_secs);
         match request.failovers.returned(limit, self.now) {
             failover::Action::Requeue(delay) => self.park(request, delay),
@@ -155,6 +184,19 @@ impl World {
     }
 
     pub(crate) fn requeue(&mut self) {
+        for request in mem::take(&mut self.head.waiting) {
+            match self.is_overdue(request) {
+                true => self.fail_request(request, Failure::Overdue),
+                false => self.head.waiting.push(request),
+            }
+        }
+        self.poll_requeue();
+        if self.plan.deadline.is_some() && !self.head.waiting.is_empty() {
+            self.agenda.ensure(self.now + CHECK_INTERVAL, Work::Requeue);
+        }
+    }
+
+    fn poll_requeue(&mut self) {
         let (outlook, is_empty) = (Outlook::of(self.choices()), self.head.waiting.is_empty());
         match self.head.requeue.poll(outlook, is_empty, self.now) {
             Action::Forward => {

@@ -8,7 +8,7 @@ use crate::{
     association::Association,
     controller::Controller,
     fencing::Table,
-    plan::{Plan, Trouble, START},
+    plan::{Plan, Trouble, FIRST_STEERED, START},
     random::Random,
     referee::{Invariant, Referee, Sight},
     routing::Head,
@@ -72,7 +72,10 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         let mut random = Random(seed);
-        let (plan, now) = (Plan::new(&mut random), Instant::default());
+        let (mut plan, now) = (Plan::new(&mut random), Instant::default());
+        if seed >= FIRST_STEERED {
+            plan.steer(&mut random);
+        }
         let mut agenda = Agenda::default();
         for task in 0..TASKS {
             agenda.add(START, Event::Submit { task });
@@ -186,6 +189,7 @@ impl World {
         self.note_fault(fault);
         match fault.trouble {
             Trouble::UserReset => self.reset(fault.path),
+            Trouble::UserDrain => self.set_drained(fault.path, true),
             Trouble::UserDelete { .. } => {
                 self.referee.paths[fault.path].condemn(self.now);
                 self.delete(fault.path);
@@ -200,6 +204,7 @@ impl World {
         self.faults_left -= 1;
         match fault.trouble {
             Trouble::Ana { .. } => self.restore_ana(fault.path),
+            Trouble::UserDrain => self.set_drained(fault.path, false),
             Trouble::OtherVolume => self.restore_volume(fault.path),
             Trouble::NoNamespace => self.restore_namespace(fault.path),
             Trouble::UserDelete { returns } if returns && controller.state() == State::Dead => {

@@ -6,6 +6,7 @@ mod attributes;
 mod events;
 mod network;
 mod options;
+mod settings;
 mod tools;
 
 use crate::harness::Registry;
@@ -16,4 +17,5 @@ pub(super) fn register(tests: &mut Registry) {
     attributes::register(tests);
     events::register(tests);
     tools::register(tests);
+    settings::register(tests);
 }

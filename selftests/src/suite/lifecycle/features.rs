@@ -19,17 +19,26 @@ const ONCS: usize = 520;
 pub(super) fn register(tests: &mut Registry) {
     tests.ours("timestamp_is_set", timestamp);
     tests.tcp("shutdown_gets_rtd3e", slow_shutdown);
-    (tests.ours("more_queues_after_reconnect", more_queues).cpus(2)).debug();
+    (tests
+        .ours("more_queues_after_reconnect", more_queues)
+        .cpus(2))
+    .debug();
     (tests.tcp("hwmon", hwmon).needs(Feature::Hwmon)).debug();
-    tests.on(Backend::Nvmet, "hwmon_without_sensors", no_sensors).needs(Feature::Hwmon);
-    (tests.tcp("injected_errors", injected).needs(Feature::FaultInjection)).debug();
+    tests
+        .on(Backend::Nvmet, "hwmon_without_sensors", no_sensors)
+        .needs(Feature::Hwmon);
+    (tests
+        .tcp("injected_errors", injected)
+        .needs(Feature::FaultInjection))
+    .debug();
 }
 
 /// A target that refuses the feature is used all the same.
 fn timestamp(setup: Setup) -> Result<()> {
     let target = TestTarget::new(setup, 1)?;
-    let _offered =
-        CommandCounter::editing(&target.hooks(), is_identify_controller, |id| id[ONCS] |= 1 << 6);
+    let _offered = CommandCounter::editing(&target.hooks(), is_identify_controller, |id| {
+        id[ONCS] |= 1 << 6
+    });
     let (sender, times) = mpsc::channel();
     let _hook = target.hooks().on_command(move |request| {
         if request.kind() != Kind::SetFeatures(feature::TIMESTAMP) {
@@ -41,7 +50,11 @@ fn timestamp(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::on(target, Volume::new(1), "")?;
     connected.a().reset()?;
     let times: Vec<_> = times.try_iter().collect();
-    ensure!(times.len() == 2, "{} timestamps for two connects", times.len());
+    ensure!(
+        times.len() == 2,
+        "{} timestamps for two connects",
+        times.len()
+    );
     for (data, received) in times {
         let sent = Duration::from_millis(u64::from_le_bytes(data[..].try_into()?));
         let age = received.duration_since(SystemTime::UNIX_EPOCH + sent)?;
@@ -87,12 +100,17 @@ fn more_queues(setup: Setup) -> Result<()> {
     connected.shorten_fences()?;
     let mut load = Load::start(&connected.disk)?;
     for granted in [1, 2, 4] {
-        target.subsystem().configure(|all| all.io_queues = granted)?;
+        target
+            .subsystem()
+            .configure(|all| all.io_queues = granted)?;
         controller.reset()?;
         load.advance()?;
         controller.expect("queue_count", granted + 1)?;
         let contexts = sysfs::list(format!("/sys/block/{path}/mq")).len();
-        ensure!(contexts == granted.into(), "{contexts} hardware queues of {granted}");
+        ensure!(
+            contexts == granted.into(),
+            "{contexts} hardware queues of {granted}"
+        );
     }
     load.finish()?;
     let reads = CommandCounter::watching(&target.hooks(), is_probe_read);
@@ -100,7 +118,11 @@ fn more_queues(setup: Setup) -> Result<()> {
         machine::pin_to(cpu)?;
         connected.disk.read(PROBE, 4 * KIB)?;
     }
-    ensure!(reads.queues() == [2, 3].into(), "reads on {:?}", reads.queues());
+    ensure!(
+        reads.queues() == [2, 3].into(),
+        "reads on {:?}",
+        reads.queues()
+    );
     Ok(())
 }
 
@@ -142,7 +164,8 @@ fn hwmon(setup: Setup) -> Result<()> {
     let device = hwmon_of(controller)?;
     let files = files_of(&device);
     ensure!(
-        files == "temp1_alarm temp1_crit temp1_input temp1_label temp1_max temp1_min \
+        files
+            == "temp1_alarm temp1_crit temp1_input temp1_label temp1_max temp1_min \
                   temp3_input temp3_label temp3_max temp3_min",
         "the files are {files}"
     );
@@ -171,7 +194,10 @@ fn hwmon(setup: Setup) -> Result<()> {
     let reader = Task::spawn(move || sysfs::read(input));
     let _request = held.caught()?;
     controller.delete()?;
-    ensure!(reader.join("the reader")?.is_err(), "a temperature came from nowhere");
+    ensure!(
+        reader.join("the reader")?.is_err(),
+        "a temperature came from nowhere"
+    );
     ensure!(!device.exists(), "the hwmon device has stayed");
     Ok(())
 }
@@ -180,7 +206,10 @@ fn no_sensors(setup: Setup) -> Result<()> {
     let connected = ConnectedDisk::connect(setup, "")?;
     let device = hwmon_of(connected.a())?;
     let files = files_of(&device);
-    ensure!(files == "temp1_alarm temp1_input temp1_label", "the files are {files}");
+    ensure!(
+        files == "temp1_alarm temp1_input temp1_label",
+        "the files are {files}"
+    );
     sysfs::expect(device.join("temp1_alarm"), 0)
 }
 
@@ -223,5 +252,7 @@ fn injected(setup: Setup) -> Result<()> {
     ensure!(identify()?.status.success(), "a second command failed");
 
     drop(connected);
-    wait::until("the files to go", || directories.iter().all(|path| !path.exists()))
+    wait::until("the files to go", || {
+        directories.iter().all(|path| !path.exists())
+    })
 }

@@ -3,6 +3,8 @@
 //! Several paths to a namespace, and recovery when they fail.
 
 mod ana;
+mod deadline;
+mod drain;
 mod failover;
 mod namespaces;
 mod policies;
@@ -16,4 +18,6 @@ pub(super) fn register(tests: &mut Registry) {
     policies::register(tests);
     failover::register(tests);
     silence::register(tests);
+    deadline::register(tests);
+    drain::register(tests);
 }

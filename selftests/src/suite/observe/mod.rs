@@ -5,6 +5,7 @@
 mod counters;
 mod top;
 mod tracing;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use super::prelude::*;
 pub(super) fn register(tests: &mut Registry) {
     counters::register(tests);
     tracing::register(tests);
+    waits::register(tests);
     top::register(tests);
 }
 
