@@ -44,12 +44,13 @@ impl Line {
 
 impl Write for Line {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        for character in text.chars() {
-            let end = self.length + character.len_utf8();
-            character.encode_utf8(self.bytes.get_mut(self.length..end).ok_or(fmt::Error)?);
-            self.length = end;
-        }
-        Ok(())
+        let room = self.bytes.get_mut(self.length..).unwrap_or_default();
+        let fits = (0..=room.len().min(text.len())).rfind(|end| text.is_char_boundary(*end));
+        let fits = fits.unwrap_or(0);
+        let bytes = text.bytes().take(fits);
+        room.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
+        self.length += fits;
+        (fits == text.len()).then_some(()).ok_or(fmt::Error)
     }
 }
 

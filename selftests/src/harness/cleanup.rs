@@ -25,11 +25,6 @@ impl Baseline {
         driver.load()?;
         scratch::prepare()?;
         let parameters = [
-            "delayed_removal_secs",
-            "fence_margin_ms",
-            "fencing",
-            "inaccessible_tmo",
-            "io_deadline",
             "io_timeout",
             "admin_timeout",
             "shutdown_timeout",
@@ -37,8 +32,13 @@ impl Baseline {
             "iopolicy",
         ];
         let only_ours = [
+            "delayed_removal_secs",
+            "fence_margin_ms",
             "fence_probes",
+            "fencing",
             "gather_us",
+            "inaccessible_tmo",
+            "io_deadline",
             "netns_fallback",
             "softirq_budget",
             "zero_copy_min",

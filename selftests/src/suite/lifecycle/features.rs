@@ -2,7 +2,7 @@
 
 //! Optional things that a controller offers as it connects.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::SystemTime;
 
@@ -108,7 +108,7 @@ fn more_queues(setup: Setup) -> Result<()> {
         controller.expect("queue_count", granted + 1)?;
         let contexts = sysfs::list(format!("/sys/block/{path}/mq")).len();
         ensure!(
-            contexts == granted.into(),
+            contexts == usize::from(granted),
             "{contexts} hardware queues of {granted}"
         );
     }
@@ -132,7 +132,7 @@ fn hwmon_of(controller: Controller) -> Result<PathBuf> {
     Ok(controller.attribute(name.context("there is no hwmon device")?))
 }
 
-fn files_of(device: &PathBuf) -> String {
+fn files_of(device: &Path) -> String {
     let mut files = sysfs::list(device);
     files.retain(|name| name.starts_with("temp"));
     files.join(" ")
@@ -222,7 +222,7 @@ fn injected(setup: Setup) -> Result<()> {
     let directories = [controller.to_string(), controller.path(1)?.name()]
         .map(|name| PathBuf::from(format!("/sys/kernel/debug/{name}/fault_inject")));
     let [admin, io] = &directories;
-    let arm = |directory: &PathBuf, opcode: &str, dont_retry: &str| {
+    let arm = |directory: &Path, opcode: &str, dont_retry: &str| {
         [
             ("verbose", "0"),
             ("opcode", opcode),
