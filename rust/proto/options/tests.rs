@@ -116,7 +116,7 @@ fn refusals_name_the_option() {
         ("tls=0", TakesNoValue("tls")),
         ("keep_alive_tmo=500ms", NotANumber("keep_alive_tmo")),
         ("queue_size=32s", NotANumber("queue_size")),
-        ("ctrl_loss_tmo=off", NotANumber("ctrl_loss_tmo")),
+        ("ctrl_loss_tmo=of", NotANumber("ctrl_loss_tmo")),
         ("trsvcid=nvme", NotANumber("trsvcid")),
         ("trsvcid=65536", OutOfRange("trsvcid", 0, 65535)),
         ("queue_size=15", OutOfRange("queue_size", 16, 1024)),

@@ -27,7 +27,7 @@ pub(crate) const FAULT_WINDOW: Duration = seconds(3);
 /// From this seed on, the user [steers](Plan::steer).
 pub(crate) const FIRST_STEERED: u64 = 1 << 32;
 
-const MARGIN: Duration = millis(DEFAULT_MARGIN_MS);
+pub(crate) const MARGIN: Duration = millis(DEFAULT_MARGIN_MS);
 
 impl Random {
     pub(crate) fn one_in(&mut self, count: usize) -> bool {

@@ -107,7 +107,7 @@ impl World {
 
     pub(crate) fn set_drained(&mut self, path: usize, is_drained: bool) {
         let others = self.choices().filter(|choice| choice.index != path);
-        let is_allowed = !is_drained || requeue::has_responsive_path(others);
+        let is_allowed = requeue::has_responsive_path(others) || !is_drained;
         if let Some(own) = (self.controllers[path].namespace.path.as_mut()).filter(|_| is_allowed) {
             own.health.set_drained(is_drained);
             own.is_drained = is_drained;

@@ -265,7 +265,13 @@ impl World {
                 });
                 self.tell_port(fault.path, Answer::Reset);
             }
-            Trouble::Slowness => port.slow_until = until,
+            Trouble::Slowness => {
+                port.slow_until = until;
+                // A deadline may cut the timeout to less than a slow command takes.
+                if self.plan.deadline.is_some() {
+                    port.disturb(until);
+                }
+            }
             Trouble::Outage(status) => {
                 port.outage = Some((until, status));
                 port.disturb(self.now);
@@ -288,7 +294,9 @@ impl World {
                     self.tell_port(fault.path, Answer::AnaEvent);
                 }
             }
-            Trouble::UserReset | Trouble::UserDelete { .. } => unreachable!("not the target's"),
+            Trouble::UserReset | Trouble::UserDrain | Trouble::UserDelete { .. } => {
+                unreachable!("not the target's")
+            }
         }
     }
 
