@@ -9,11 +9,11 @@ mod command;
 mod endpoints;
 mod fallback;
 mod meter;
+mod ranges;
 mod waiter;
 
 pub(crate) use self::{
     command::{
-        discard_range,
         lba_range,
         view,
         Buffer,

@@ -17,6 +17,7 @@ mod bio;
 mod bio_list;
 mod clone;
 mod completions;
+mod discard;
 mod gendisk;
 mod head;
 mod head_private;
@@ -44,6 +45,7 @@ pub use self::{
         RequeuedBio, //
     },
     completions::Completions,
+    discard::Discarded,
     gendisk::SECTOR_SHIFT,
     head::HeadDisk,
     integrity::{

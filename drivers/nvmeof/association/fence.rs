@@ -15,7 +15,10 @@ use crate::{
         Volume, //
     },
 };
-use core::mem;
+use core::{
+    mem,
+    ops::Range, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -46,12 +49,12 @@ struct State {
 }
 
 impl State {
-    /// Has its volume list `suspect`, and tells whether there was memory for that.
-    fn list(&mut self, number: u64, suspect: Suspect) -> bool {
+    /// Has the volume of `suspect` list `sectors`, and tells whether there was memory for that.
+    fn list(&mut self, number: u64, suspect: &Suspect, sectors: Range<u64>) -> bool {
         let volume = &suspect.volume;
         let is_known = self.volumes.iter().any(|other| Arc::ptr_eq(other, volume));
         (is_known || (self.volumes.push(volume.clone(), GFP_ATOMIC | __GFP_NOWARN)).is_ok())
-            && volume.add_suspect(number, suspect.sectors, suspect.repeat)
+            && volume.add_suspect(number, sectors, suspect.repeat)
     }
 }
 
@@ -72,7 +75,14 @@ impl Fence {
     /// Any context.
     pub(super) fn hold(&self, number: u64, suspect: Suspect, commands: Unanswered) {
         let mut state = self.state.lock();
-        let is_listed = state.list(number, suspect);
+        let mut list = |sectors| state.list(number, &suspect, sectors);
+        let is_listed = match &commands {
+            // What lies between the ranges of a discard need not wait.
+            Unanswered::Bios(_, bios) if bios.discarded().next().is_some() => {
+                bios.discarded().fold(true, |all, range| list(range) & all)
+            }
+            _ => list(suspect.sectors.clone()),
+        };
         match commands {
             Unanswered::Bios(doubt, bios) => match state.machine.hold(doubt, is_listed) {
                 Some(list) => list.append(bios),
@@ -92,7 +102,7 @@ impl Fence {
     pub(super) fn hold_behind(&self, number: u64, suspect: Suspect) {
         let mut state = self.state.lock();
         if !state.machine.has_ended() {
-            state.list(number, suspect);
+            state.list(number, &suspect, suspect.sectors.clone());
         }
     }
 

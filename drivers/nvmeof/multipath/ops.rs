@@ -140,6 +140,7 @@ pub(crate) enum QueueKind<'a> {
 /// What a command of unknown outcome may still change.
 pub(crate) struct Suspect {
     pub(crate) volume: Arc<Volume>,
+    /// For a discard this spans all of its ranges, which its bios tell exactly.
     pub(crate) sectors: Range<u64>,
     pub(crate) repeat: Repeat,
 }
@@ -147,7 +148,7 @@ pub(crate) struct Suspect {
 /// Commands whose outcome is unknown, and which the target may therefore still run.
 #[must_use = "these must be held until the fence ends"]
 pub(crate) enum Unanswered {
-    /// The bios of a write or an append.
+    /// The bios of one request.
     Bios(InDoubt, Stolen<Head>),
     /// To be reported to the users who sent them.
     Passthrough(Withheld<PathDriver>),

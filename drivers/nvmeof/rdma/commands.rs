@@ -20,7 +20,6 @@ use super::{
 use crate::{
     base::Cause,
     transport::{
-        discard_range,
         Core,
         Meter,
         PendingCommand,
@@ -33,10 +32,7 @@ use core::{
     time::Duration, //
 };
 use kernel::{
-    alloc::{
-        flags::GFP_NOWAIT,
-        AllocError, //
-    },
+    alloc::AllocError,
     prelude::*,
     sync::Arc, //
 };
@@ -79,29 +75,15 @@ use nvmeof_proto::{
 /// A command's memory, and the rest of it unless the memory is the request itself.
 type Parts<D> = (Memory<D>, Option<PendingCommand<D>>);
 
-/// Separates a command from its memory. Gives it back if a Dataset Management range cannot be
-/// allocated.
+/// Separates a command from its memory.
 #[inline]
-fn split<D: PathOperations>(
-    pending: PendingCommand<D>,
-    direction: Direction,
-) -> Result<Parts<D>, PendingCommand<D>> {
+fn split<D: PathOperations>(pending: PendingCommand<D>, direction: Direction) -> Parts<D> {
     match pending {
         PendingCommand::Block(request) => match request.operation() {
             Operation::Read | Operation::Write { .. } | Operation::Append { .. } => {
-                Ok((Memory::Request(request), None))
+                (Memory::Request(request), None)
             }
-            Operation::Discard => {
-                let (range, mut bytes) = (discard_range(&request), KVVec::new());
-                match bytes.extend_from_slice(range.as_bytes(), GFP_NOWAIT | __GFP_NOWARN) {
-                    Ok(()) => Ok((
-                        Memory::Outgoing(bytes),
-                        Some(PendingCommand::Block(request)),
-                    )),
-                    Err(AllocError) => Err(PendingCommand::Block(request)),
-                }
-            }
-            _ => Ok((Memory::None, Some(PendingCommand::Block(request)))),
+            _ => (Memory::None, Some(PendingCommand::Block(request))),
         },
         PendingCommand::Sync(mut sync) => {
             let memory = match direction {
@@ -109,9 +91,9 @@ fn split<D: PathOperations>(
                 Direction::ToTarget => Memory::Outgoing(mem::take(&mut sync.data)),
                 Direction::ToHost => Memory::Incoming(mem::take(&mut sync.data)),
             };
-            Ok((memory, Some(PendingCommand::Sync(sync))))
+            (memory, Some(PendingCommand::Sync(sync)))
         }
-        PendingCommand::KeepAlive | PendingCommand::AsyncEvent => Ok((Memory::None, Some(pending))),
+        PendingCommand::KeepAlive | PendingCommand::AsyncEvent => (Memory::None, Some(pending)),
     }
 }
 
@@ -313,8 +295,8 @@ impl<C: Core> Commands<C> {
             pending: PendingCommand::Block(request),
         };
         self.submit_with(request_slots, submission, 0, |pending, _| match pending {
-            PendingCommand::Block(request) => Ok((Memory::Request(request), None)),
-            other => Err(other),
+            PendingCommand::Block(request) => (Memory::Request(request), None),
+            other => (Memory::None, Some(other)),
         })
     }
 
@@ -327,7 +309,7 @@ impl<C: Core> Commands<C> {
     ) -> Result<(), PendingCommand<C::Driver>> {
         let mut unused = copy;
         let result = self.submit_with(request_slots, submission, 0, |pending, _| {
-            Ok((mem::replace(&mut unused, Memory::None), Some(pending)))
+            (mem::replace(&mut unused, Memory::None), Some(pending))
         });
         join(unused, None, &self.bounce);
         result
@@ -339,10 +321,7 @@ impl<C: Core> Commands<C> {
         request_slots: Option<&mut RequestSlots<'_, C::Driver>>,
         submission: Submission<C::Driver>,
         spare: u16,
-        split: impl FnOnce(
-            PendingCommand<C::Driver>,
-            Direction,
-        ) -> Result<Parts<C::Driver>, PendingCommand<C::Driver>>,
+        split: impl FnOnce(PendingCommand<C::Driver>, Direction) -> Parts<C::Driver>,
     ) -> Result<(), PendingCommand<C::Driver>> {
         let (mut command, pending) = (submission.command, submission.pending);
         let Some(request_slots) = request_slots.filter(|_| self.phase == Phase::Open) else {
@@ -354,7 +333,7 @@ impl<C: Core> Commands<C> {
             return Err(pending);
         }
         self.meter.submitted(&command, submission.length, &pending);
-        let (memory, rest) = split(pending, command.direction_of(submission.length))?;
+        let (memory, rest) = split(pending, command.direction_of(submission.length));
         let id = match self
             .slots
             .insert(rest, |rest, _| Entry { rest, reply: None })

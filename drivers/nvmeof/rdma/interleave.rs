@@ -4,9 +4,10 @@
 //!
 //! The target wants extended LBAs, each block followed by its metadata, under one key, and the
 //! block layer keeps the two apart. A memory region cannot have such gaps, so the target is given a
-//! copy.
+//! copy. The ranges of a discard, which has no pages, take the same way.
 
 use crate::transport::{
+    Payload,
     PendingCommand,
     Submission,
     PORTABLE_BYTES_WITH_METADATA, //
@@ -29,6 +30,7 @@ use kernel::{
 };
 use kernel_ext::{
     block::{
+        Operation,
         PathOperations,
         Request, //
     },
@@ -51,7 +53,9 @@ pub(super) const MAX_BYTES: u32 = PORTABLE_BYTES_WITH_METADATA;
 #[inline]
 pub(super) fn applies_to<D: PathOperations>(pending: &PendingCommand<D>, bounces: bool) -> bool {
     matches!(pending, PendingCommand::Block(request)
-        if request.has_metadata() || (bounces && has_gap_when_bounced(request)))
+        if request.has_metadata()
+            || request.operation() == Operation::Discard
+            || (bounces && has_gap_when_bounced(request)))
 }
 
 /// Makes the copies for one controller.
@@ -95,19 +99,21 @@ impl BounceBuffer {
         submission: &Submission<D>,
     ) -> Result<Memory<D>> {
         let length = submission.length;
-        let request = submission.pending.request();
-        let request = request
-            .filter(|_| length <= self.largest.load(Relaxed))
-            .ok_or(EINVAL)?;
-        let mut copy = self.zeroes(length as usize)?;
-        match request.source().map(|source| source.copy_to(&mut copy)) {
-            None => Ok(Memory::Incoming(copy)),
-            Some(true) => Ok(Memory::Outgoing(copy)),
-            Some(false) => {
-                self.recycle(copy);
-                Err(EINVAL)
-            }
+        if length > self.largest.load(Relaxed) {
+            return Err(EINVAL);
         }
+        let mut copy = self.zeroes(length as usize)?;
+        let is_filled = match submission.pending.payload() {
+            Payload::Pages(pages) => pages.copy_to(&mut copy),
+            Payload::Ranges(ranges) => ranges.copy_to(&mut copy),
+            // A read sends nothing.
+            Payload::Bytes(_) => return Ok(Memory::Incoming(copy)),
+        };
+        if !is_filled {
+            self.recycle(copy);
+            return Err(EINVAL);
+        }
+        Ok(Memory::Outgoing(copy))
     }
 
     /// A target need not write all of a read, and must not leave an earlier one's data in it.

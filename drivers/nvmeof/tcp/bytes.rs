@@ -10,10 +10,7 @@ use crate::transport::{
     PendingCommand, //
 };
 use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::sync::Arc;
 use kernel_ext::{
     block::{
         Completions,
@@ -62,15 +59,18 @@ impl<'a, M: Gather<'a>, D: PathOperations> Output<'a, PendingCommand<D>> for Sen
                 self.0.push_pages(pages, range, lend);
             }
             Payload::Bytes(bytes) => self.0.push_bytes(part(bytes, range)),
-            Payload::Range(blocks) => self.0.push_bytes(part(blocks.as_bytes(), range)),
+            Payload::Ranges(ranges) => ranges.visit(range, &mut |bytes| self.0.push_bytes(bytes)),
         }
     }
 
-    fn crc32c(&self, crc: u32, pending: &PendingCommand<D>, range: Range<u32>) -> u32 {
+    fn crc32c(&self, mut crc: u32, pending: &PendingCommand<D>, range: Range<u32>) -> u32 {
         match pending.payload() {
             Payload::Pages(pages) => pages.crc32c(crc, range),
             Payload::Bytes(bytes) => crc32c(crc, part(bytes, range)),
-            Payload::Range(blocks) => crc32c(crc, part(blocks.as_bytes(), range)),
+            Payload::Ranges(ranges) => {
+                ranges.visit(range, &mut |bytes| crc = crc32c(crc, bytes));
+                crc
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 //! A command while it is in a queue: who waits for it, and where its data is.
 
+use super::ranges::DsmRanges;
 use crate::base::Cause;
 use kernel::{
     prelude::*,
@@ -22,7 +23,6 @@ use kernel_ext::block::{
 use nvmeof_proto::{
     command::{
         Command,
-        DsmRange,
         Outcome, //
     },
     tcp::connection::Priority, //
@@ -76,7 +76,7 @@ pub(crate) enum PendingCommand<D: PathOperations> {
 pub(crate) enum Payload<'a> {
     Pages(Source<'a>),
     Bytes(&'a [u8]),
-    Range(DsmRange),
+    Ranges(DsmRanges<'a>),
 }
 
 /// Where a command receives data.
@@ -110,7 +110,7 @@ impl<D: PathOperations> PendingCommand<D> {
     pub(crate) fn payload(&self) -> Payload<'_> {
         match self {
             Self::Block(request) if request.operation() == Operation::Discard => {
-                Payload::Range(discard_range(request))
+                Payload::Ranges(DsmRanges::of(request))
             }
             Self::Block(request) => request.source().map_or(Payload::Bytes(&[]), Payload::Pages),
             Self::Sync(call) => Payload::Bytes(&call.data),
@@ -136,10 +136,4 @@ pub(crate) fn lba_range<D: PathOperations>(request: &Request<D>) -> (u64, u32) {
         request.sector() >> (shift - SECTOR_SHIFT),
         request.bytes() >> shift,
     )
-}
-
-/// The data of the Dataset Management command for a discard.
-pub(crate) fn discard_range<D: PathOperations>(request: &Request<D>) -> DsmRange {
-    let (first, count) = lba_range(request);
-    DsmRange::new(first, count)
 }

@@ -4,6 +4,7 @@
 //!
 //! C header: `include/linux/bio.h`
 
+use super::discard::Discarded;
 use crate::bindings;
 use core::ptr::NonNull;
 
@@ -21,6 +22,11 @@ unsafe impl Send for BioList {}
 impl BioList {
     pub(super) fn is_empty(&self) -> bool {
         self.0.head.is_null()
+    }
+
+    pub(super) fn discarded(&self) -> Discarded<'_> {
+        // SAFETY: The list owns its bios by the type invariant, and is borrowed.
+        unsafe { Discarded::starting_at(self.0.head) }
     }
 
     /// # Safety

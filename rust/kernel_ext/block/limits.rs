@@ -78,8 +78,10 @@ pub struct Limits {
     pub max_segments: u16,
     /// If not 0, pieces of memory may meet only where these address bits are clear.
     pub virt_boundary_mask: usize,
-    /// The largest discard, or 0 for none. A discard request has one range.
+    /// The most sectors in all the ranges of a discard, or 0 for no discards.
     pub max_discard_sectors: u32,
+    /// The most ranges in a discard.
+    pub max_discard_ranges: u16,
     /// The smallest useful discard, in bytes.
     pub discard_granularity: u32,
     /// The largest write of zeroes, or 0 for none.
@@ -113,6 +115,7 @@ impl Limits {
             max_segments: self.max_segments.min(other.max_segments),
             virt_boundary_mask: self.virt_boundary_mask | other.virt_boundary_mask,
             max_discard_sectors: self.max_discard_sectors.min(other.max_discard_sectors),
+            max_discard_ranges: self.max_discard_ranges.min(other.max_discard_ranges),
             max_write_zeroes_sectors: self
                 .max_write_zeroes_sectors
                 .min(other.max_write_zeroes_sectors),
@@ -213,8 +216,7 @@ impl Limits {
             self.max_discard_sectors * u32::from(fits(self.physical_block_size));
         raw.discard_granularity =
             self.discard_granularity * u32::from(fits(self.discard_granularity));
-        // With more, `Request::changed_sectors` would miss some.
-        raw.max_discard_segments = 1;
+        raw.max_discard_segments = self.max_discard_ranges;
 
         let block_sectors = self.block_size >> SECTOR_SHIFT;
         raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors;

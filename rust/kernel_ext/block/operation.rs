@@ -26,7 +26,7 @@ pub enum Operation {
     Zone(ZoneOperation),
     /// Put completed writes on stable storage.
     Flush,
-    /// Forget the range.
+    /// Forget the [ranges](super::Request::discarded).
     Discard,
     /// Make the range read as zeroes.
     WriteZeroes {

@@ -12,6 +12,7 @@ use super::{
         TRY_AGAIN, //
     },
     clone::original_of,
+    discard::Discarded,
     gendisk::SECTOR_SHIFT,
     head::HeadDisk,
     integrity::{
@@ -260,16 +261,38 @@ impl<T: PathOperations> Request<T> {
     }
 
     /// Like [`Bio::changed_sectors`](super::Bio::changed_sectors). A passthrough request may change
-    /// any.
+    /// any. For a discard this includes the gaps between its [ranges](Self::discarded).
     pub fn changed_sectors(&self) -> Range<u64> {
         let flags = match self.operation() {
             _ if self.is_passthrough() => return 0..u64::MAX,
+            Operation::Discard => return self.discarded().span(),
             Operation::Zone(ZoneOperation::ResetAll) => bindings::REQ_OP_ZONE_RESET_ALL,
             // SAFETY: We own the request.
             _ => unsafe { (*self.as_raw()).cmd_flags },
         };
         let zones = self.path().head.private().zoned.as_deref();
         changed_by(flags, (self.sector(), self.bytes()), zones)
+    }
+
+    /// The ranges of a discard. Other requests have none.
+    #[inline]
+    pub fn discarded(&self) -> Discarded<'_> {
+        // SAFETY: We own the request, and its bios stay as they are while it is borrowed.
+        unsafe { Discarded::starting_at((*self.as_raw()).bio) }
+    }
+
+    /// Whether its disk takes these ranges in one discard. When an I/O scheduler joins two requests,
+    /// `req_attempt_discard_merge` counts only the first bio of the second.
+    pub fn fits_discard_limits(&self) -> bool {
+        // SAFETY: The request holds its queue, whose limits change only while it has none.
+        let (ranges, sectors) = unsafe {
+            let limits = &raw const (*(*self.as_raw()).q).limits;
+            (
+                (*limits).max_discard_segments,
+                (*limits).max_hw_discard_sectors,
+            )
+        };
+        self.discarded().fit(ranges, sectors)
     }
 
     /// Those who have its head disk open.

@@ -14,6 +14,7 @@ use super::{
         is_clone,
         BioClone, //
     },
+    discard::Discarded,
     head_private::HeadPrivate, //
 };
 use crate::bindings;
@@ -126,6 +127,11 @@ impl<T: HeadOperations> Stolen<T> {
                 self.0.push(bio);
             }
         }
+    }
+
+    /// What the discards among the bios cover.
+    pub fn discarded(&self) -> Discarded<'_> {
+        self.0.discarded()
     }
 
     /// Adds the bios of `other` at the end.

@@ -66,6 +66,7 @@ pub(super) fn queue_limits(
         max_segments: transfer.max_segments,
         virt_boundary_mask: transfer.virt_boundary_mask,
         max_discard_sectors: sectors(identity.nvm.max_discard(controller)),
+        max_discard_ranges: identity.nvm.discard_ranges,
         discard_granularity: sizes.discard_granularity,
         max_write_zeroes_sectors: per_command(identity.nvm.max_write_zeroes(controller)),
         zeroes_unmap: info.zeroes_deallocate,

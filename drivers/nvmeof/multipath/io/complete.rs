@@ -90,7 +90,7 @@ pub(crate) fn requeue(pending: PendingCommand<PathDriver>) {
             request.set_data(data);
             request.requeue(delay);
         }
-        NoRoomAction::Fail if !path.head.volume.may_still_change(request.changed_sectors()) => {
+        NoRoomAction::Fail if !may_still_change(&request) => {
             path.errors.count();
             request.fail(Failure::Io);
         }
@@ -132,6 +132,19 @@ pub(super) fn suspect_of(request: &Request) -> Suspect {
         volume: head.volume.clone(),
         sectors,
         repeat,
+    }
+}
+
+/// Whether `request` must not fail yet, as it overlaps a change that is in doubt.
+fn may_still_change(request: &Request) -> bool {
+    let volume = &request.disk().head.volume;
+    match request.operation() {
+        // Every range is asked about, as that also holds back the retries of what it overlaps.
+        Operation::Discard => {
+            let ranges = request.discarded();
+            ranges.fold(false, |found, range| volume.may_still_change(range) | found)
+        }
+        _ => volume.may_still_change(request.changed_sectors()),
     }
 }
 
@@ -243,9 +256,7 @@ fn recover(
             }
             _ => done.push(request),
         },
-        Action::Fail(_) if path.head.volume.may_still_change(request.changed_sectors()) => {
-            fail_over(request)
-        }
+        Action::Fail(_) if may_still_change(&request) => fail_over(request),
         Action::Fail(error) => {
             if error == BlockError::ReservationConflict {
                 path.head.volume.note_reservations();

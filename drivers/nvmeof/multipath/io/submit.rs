@@ -47,7 +47,14 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
         )),
         Operation::Zone(operation) => Some((special::zone_command(nsid, operation, first), 0)),
         Operation::Flush => Some((Command::flush(nsid), 0)),
-        Operation::Discard => Some((Command::deallocate(nsid, 1)?, DsmRange::SIZE as u32)),
+        Operation::Discard => {
+            let ranges = request.discarded().count();
+            // CAST: There are at most 256, or else there is no command.
+            Some((
+                Command::deallocate(nsid, ranges)?,
+                (ranges * DsmRange::SIZE) as u32,
+            ))
+        }
         Operation::WriteZeroes { may_unmap } => {
             let deallocate = may_unmap && path.zeroes_deallocate();
             Some((Command::write_zeroes(nsid, first, count, deallocate)?, 0))
@@ -103,6 +110,11 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
         request.requeue(time);
         return None;
     }
+    if request.operation() == Operation::Discard && !request.fits_discard_limits() {
+        // Its bios are merged anew on their way back.
+        request.steal().resubmit();
+        return None;
+    }
     let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
     let command = match command {
         Some((command, length)) if special::applies_to(&request) => {
@@ -132,6 +144,9 @@ fn was_admitted(epoch: u64, request: &Request) -> bool {
     let path = request.disk();
     match request.bytes() >> SECTOR_SHIFT {
         _ if request.is_passthrough() => path.was_seen_on(epoch),
+        _ if request.operation() == Operation::Discard => {
+            path.is_verified_up_to(epoch, request.changed_sectors().end)
+        }
         // A flush has no valid sector.
         0 => path.is_verified_up_to(epoch, 0),
         sectors => path.is_verified_up_to(epoch, request.sector().saturating_add(sectors.into())),
