@@ -42,10 +42,9 @@ impl AtomicWrites {
         if self.boundary.is_some_and(|bytes| !bytes.is_power_of_two()) {
             return Self::of_blocks(limits.block_size);
         }
-        let zone = limits
-            .zones
-            .map(|zones| zones.sectors.saturating_mul(1 << SECTOR_SHIFT));
-        let bounds = [self.boundary, zone].into_iter().flatten();
+        // `blk_validate_atomic_write_limits` warns of one that is larger than a chunk.
+        let chunk = (limits.chunk_sectors()).map(|chunk| chunk.saturating_mul(1 << SECTOR_SHIFT));
+        let bounds = [self.boundary, chunk].into_iter().flatten();
         Self {
             max_bytes: bounds.fold(self.max_bytes, u32::min).max(limits.block_size),
             ..self
@@ -74,6 +73,8 @@ pub struct Limits {
     pub io_opt: u32,
     /// The largest read or write.
     pub max_sectors: u32,
+    /// I/O is split at the multiples of this many sectors, a power of two. Zones take its place.
+    pub boundary_sectors: Option<u32>,
     /// The most pieces of memory in one request.
     pub max_segments: u16,
     /// If not 0, pieces of memory may meet only where these address bits are clear.
@@ -112,6 +113,10 @@ impl Limits {
         Self {
             physical_block_size: self.physical_block_size.min(other.physical_block_size),
             max_sectors: self.max_sectors.min(other.max_sectors),
+            boundary_sectors: [self.boundary_sectors, other.boundary_sectors]
+                .into_iter()
+                .flatten()
+                .min(),
             max_segments: self.max_segments.min(other.max_segments),
             virt_boundary_mask: self.virt_boundary_mask | other.virt_boundary_mask,
             max_discard_sectors: self.max_discard_sectors.min(other.max_discard_sectors),
@@ -136,6 +141,11 @@ impl Limits {
         }
     }
 
+    fn chunk_sectors(&self) -> Option<u32> {
+        let boundary = self.boundary_sectors.filter(|size| size.is_power_of_two());
+        self.zones.map(|zones| zones.sectors).or(boundary)
+    }
+
     /// The C form, for a new disk.
     pub(super) fn to_raw(self, is_head: bool) -> bindings::queue_limits {
         let mut raw = bindings::queue_limits {
@@ -144,9 +154,8 @@ impl Limits {
                 | bindings::BLK_FEAT_ATOMIC_WRITES,
             ..Default::default()
         };
-        if let Some(zones) = self.zones {
+        if self.zones.is_some() {
             raw.features |= bindings::BLK_FEAT_ZONED;
-            raw.chunk_sectors = zones.sectors;
         }
         if let Some(integrity) = self.integrity {
             integrity.write_to(&mut raw, is_head);
@@ -165,13 +174,14 @@ impl Limits {
         // SAFETY: The queue is valid. A disk's kind, its zones and its metadata never change.
         let (is_head, zone_sectors, interval_shift) = unsafe {
             let (limits, is_head) = (&raw const (*queue).limits, (*queue).mq_ops.is_null());
+            let is_zoned = (*limits).features & bindings::BLK_FEAT_ZONED != 0;
             (
                 is_head,
-                (*limits).chunk_sectors,
+                is_zoned.then(|| (*limits).chunk_sectors),
                 (*limits).integrity.interval_exp,
             )
         };
-        if self.zones.map_or(0, |zones| zones.sectors) != zone_sectors
+        if self.zones.map(|zones| zones.sectors) != zone_sectors
             || (interval_shift != 0 && self.block_size != 1 << interval_shift)
         {
             return Err(EINVAL);
@@ -204,6 +214,7 @@ impl Limits {
         raw.io_min = self.io_min;
         raw.io_opt = self.io_opt;
         raw.max_hw_sectors = self.max_sectors;
+        raw.chunk_sectors = self.chunk_sectors().unwrap_or(0);
         raw.max_segments = self.max_segments;
         raw.max_segment_size = u32::MAX;
         raw.virt_boundary_mask = self.virt_boundary_mask;

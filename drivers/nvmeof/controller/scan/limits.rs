@@ -63,6 +63,9 @@ pub(super) fn queue_limits(
         io_min: sizes.preferred_write,
         io_opt: sizes.optimal_write.unwrap_or(0),
         max_sectors: per_command(max_bytes),
+        boundary_sectors: (sizes.io_boundary)
+            .filter(|bytes| bytes.is_power_of_two())
+            .map(|bytes| bytes >> SECTOR_SHIFT),
         max_segments: transfer.max_segments,
         virt_boundary_mask: transfer.virt_boundary_mask,
         max_discard_sectors: sectors(identity.nvm.max_discard(controller)),
