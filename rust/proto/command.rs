@@ -5,6 +5,7 @@
 //! Constructors leave the command identifier and the data pointer for the transport to fill in.
 
 mod completion;
+mod hints;
 mod outcome;
 mod sgl;
 #[cfg(test)]
@@ -14,6 +15,7 @@ pub use completion::{
     Completion,
     Connected, //
 };
+pub use hints::Hints;
 pub use outcome::{
     Defect,
     Outcome,

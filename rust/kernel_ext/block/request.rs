@@ -375,6 +375,21 @@ impl<T: PathOperations> Request<T> {
         unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_POLLED != 0 }
     }
 
+    /// Whether its submitter wants no long recovery from a medium error, as for any read-ahead.
+    #[inline]
+    pub fn is_failfast(&self) -> bool {
+        const FAILFAST: u32 = bindings::REQ_FAILFAST_DEV | bindings::REQ_RAHEAD;
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & FAILFAST != 0 }
+    }
+
+    /// Whether nobody has asked for its data yet.
+    #[inline]
+    pub fn is_read_ahead(&self) -> bool {
+        // SAFETY: We own the request.
+        unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_RAHEAD != 0 }
+    }
+
     /// Whether others are likely to wait for it: it is part of a flush, or file system metadata.
     #[inline]
     pub fn is_urgent(&self) -> bool {

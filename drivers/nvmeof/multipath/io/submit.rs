@@ -17,6 +17,7 @@ use crate::{
         Submission, //
     },
 };
+use core::time::Duration;
 use kernel_ext::block::{
     Failure,
     Operation,
@@ -24,8 +25,31 @@ use kernel_ext::block::{
 };
 use nvmeof_proto::command::{
     Command,
-    DsmRange, //
+    DsmRange,
+    Hints, //
 };
+
+#[inline(always)]
+fn hints(request: &Request) -> Hints {
+    match request.is_failfast() {
+        false => Hints::default(),
+        true => (Hints::default().limited_retry(true)).prefetch(request.is_read_ahead()),
+    }
+}
+
+/// The command for a read or a write of the block layer, and `None` for any other operation.
+#[inline(always)]
+fn read_or_write(request: &Request) -> Option<Command> {
+    let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
+    let command = match request.operation() {
+        Operation::Read => Command::read(nsid, first, count)?,
+        Operation::Write { force_unit_access } => {
+            Command::write(nsid, first, count, force_unit_access)?
+        }
+        _ => return None,
+    };
+    Some(command.with_hints(hints(request)))
+}
 
 /// The command for a request, and the length of its data.
 #[inline(always)]
@@ -36,13 +60,11 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
     let path = request.disk();
     let (nsid, (first, count)) = (path.nsid, lba_range(request));
     match request.operation() {
-        Operation::Read => Some((Command::read(nsid, first, count)?, request.bytes())),
-        Operation::Write { force_unit_access } => Some((
-            Command::write(nsid, first, count, force_unit_access)?,
-            request.bytes(),
-        )),
+        Operation::Read | Operation::Write { .. } => {
+            Some((read_or_write(request)?, request.bytes()))
+        }
         Operation::Append { force_unit_access } => Some((
-            Command::append(nsid, first, count, force_unit_access)?,
+            Command::append(nsid, first, count, force_unit_access)?.with_hints(hints(request)),
             request.bytes(),
         )),
         Operation::Zone(operation) => Some((special::zone_command(nsid, operation, first), 0)),
@@ -73,26 +95,39 @@ fn start_metering(request: &mut Request) {
     }
 }
 
+/// Why a request cannot be sent as it is.
+enum Obstacle {
+    Unverified,
+    BackOff(Duration),
+    PeerPages,
+}
+
+/// `is_admitted` may let the request use a path that is not verified for all I/O.
+#[inline(always)]
+fn obstacle(epoch: u64, request: &Request, is_admitted: impl FnOnce() -> bool) -> Option<Obstacle> {
+    // The request may have sat in a plug or a scheduler since before a reconnect.
+    if !request.disk().is_verified_on(epoch) && !is_admitted() {
+        Some(Obstacle::Unverified)
+    } else if let Some(time) = request.data().retries.wait(now) {
+        Some(Obstacle::BackOff(time))
+    } else if request.has_refused_peer_pages() {
+        Some(Obstacle::PeerPages)
+    } else {
+        None
+    }
+}
+
 /// What [`prepare`] makes of a read or a write that needs nothing special. Other requests are left
 /// as they are.
 #[inline(always)]
 pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command> {
     if request.is_passthrough()
-        || !request.disk().is_verified_on(epoch)
-        || request.data().retries.wait(now).is_some()
-        || request.has_refused_peer_pages()
+        || obstacle(epoch, request, || false).is_some()
         || special::applies_to(request)
     {
         return None;
     }
-    let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
-    let command = match request.operation() {
-        Operation::Read => Command::read(nsid, first, count),
-        Operation::Write { force_unit_access } => {
-            Command::write(nsid, first, count, force_unit_access)
-        }
-        _ => None,
-    }?;
+    let command = read_or_write(request)?;
     start_metering(request);
     Some(command)
 }
@@ -101,13 +136,12 @@ pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command
 /// disposes of the request.
 #[inline(always)]
 pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<PathDriver>> {
-    // The request may have sat in a plug or a scheduler since before a reconnect.
-    if !request.disk().is_verified_on(epoch) && !was_admitted(epoch, &request) {
-        fail_over(request);
-        return None;
-    }
-    if let Some(time) = request.data().retries.wait(now) {
-        request.requeue(time);
+    if let Some(obstacle) = obstacle(epoch, &request, || was_admitted(epoch, &request)) {
+        match obstacle {
+            Obstacle::Unverified => fail_over(request),
+            Obstacle::BackOff(time) => request.requeue(time),
+            Obstacle::PeerPages => request.fail(Failure::NotSupported),
+        }
         return None;
     }
     if request.operation() == Operation::Discard && !request.fits_discard_limits() {
@@ -115,8 +149,7 @@ pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<Pat
         request.steal().resubmit();
         return None;
     }
-    let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
-    let command = match command {
+    let command = match command_for(&request) {
         Some((command, length)) if special::applies_to(&request) => {
             special::adjust(&request, command, length)
         }
