@@ -62,6 +62,14 @@ const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
 
 const WHAT: &str = "the reply to a command";
 
+/// See the fields of [`SyncCommand`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    ChangesMedium,
+    NeedsData,
+    Other,
+}
+
 /// A command that has been submitted. Dropping this leaves it in flight.
 pub(crate) struct Started {
     command: Command,
@@ -80,8 +88,22 @@ impl Association {
     pub(super) fn start_on(
         &self,
         index: usize,
-        (command, data): (Command, Data),
+        command: (Command, Data),
         may_change_medium: bool,
+        limit: Duration,
+    ) -> Result<Started, Cause> {
+        let kind = match may_change_medium {
+            true => Kind::ChangesMedium,
+            false => Kind::Other,
+        };
+        self.start_as(kind, index, command, limit)
+    }
+
+    fn start_as(
+        &self,
+        kind: Kind,
+        index: usize,
+        (command, data): (Command, Data),
         limit: Duration,
     ) -> Result<Started, Cause> {
         let deadline = now() + limit;
@@ -91,7 +113,8 @@ impl Association {
         let answer = answer.map_err(Cause::system("start a command"))?;
         let sync = SyncCommand {
             data,
-            may_change_medium,
+            may_change_medium: kind == Kind::ChangesMedium,
+            needs_data: kind == Kind::NeedsData,
             result: answer.clone(),
         };
         let mut pending = PendingCommand::Sync(KBox::new(sync, GFP_KERNEL)?);
@@ -161,8 +184,13 @@ impl Association {
         })
     }
 
-    pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {
+    pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, mut outcome: Outcome) {
         let command = KBox::into_inner(command);
+        // The buffer was zeroed, so what a target leaves out reads as zeroes.
+        let whole = outcome.allowing_less_data();
+        if whole != outcome && (!command.needs_data || command.data.iter().any(|byte| *byte != 0)) {
+            outcome = whole;
+        }
         if must_fence(outcome, command.may_change_medium) {
             self.fence.with(|fence| fence.require());
         }
@@ -226,7 +254,8 @@ impl Association {
     }
 
     fn start_admin(&self, command: Command, data: Data) -> Result<Started, Cause> {
-        self.start_on(ADMIN, (command, data), false, self.config.admin_timeout())
+        let limit = self.config.admin_timeout();
+        self.start_as(Kind::NeedsData, ADMIN, (command, data), limit)
     }
 
     fn finish_admin(
@@ -241,9 +270,7 @@ impl Association {
                 .as_ref()
                 .map_or(Command::default(), |sent| sent.command);
             let (reply, mut data) = self.wait_for_reply(started)?;
-            // No data at all would pass for a namespace that has gone.
-            let is_short = reply.allowing_less_data().status.is_success();
-            if reply.status.is_success() || (is_short && data.iter().any(|byte| *byte != 0)) {
+            if reply.status.is_success() {
                 return Ok((reply.result, data));
             }
             let delay = self.retry_rules().delay(reply.status, retries);

@@ -53,6 +53,9 @@ pub(crate) struct SyncCommand {
     pub(crate) data: Data,
     /// Whether an unknown outcome must be fenced.
     pub(crate) may_change_medium: bool,
+    /// Whether a short reply must have brought some data. None at all would pass for a namespace
+    /// that has gone.
+    pub(crate) needs_data: bool,
     pub(crate) result: Arc<SyncResult>,
 }
 

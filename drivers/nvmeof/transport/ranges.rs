@@ -46,7 +46,6 @@ impl<'a> DsmRanges<'a> {
     }
 
     /// Copies the start of the data to `bytes`, and tells whether there was enough to fill them.
-    #[cfg(CONFIG_NVMEOF_RDMA)]
     pub(crate) fn copy_to(self, bytes: &mut [u8]) -> bool {
         let length = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
         let mut rest = bytes.iter_mut();

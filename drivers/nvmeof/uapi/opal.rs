@@ -26,7 +26,6 @@ use nvmeof_proto::{
         Command,
         Outcome, //
     },
-    ioctl::reply_for_user,
     opcode::admin, //
 };
 
@@ -65,9 +64,7 @@ impl SecurityChannel<'_> {
             .association
             .execute(QueueKind::Admin, (command, data), is_send, limit)
         {
-            Ok((Outcome::Answered(reply), data)) => {
-                Ok((reply_for_user(&command, None, reply).status.value(), data))
-            }
+            Ok((Outcome::Answered(reply), data)) => Ok((reply.status.value(), data)),
             Ok((outcome, mut data)) => {
                 wipe(&mut data);
                 Err(if outcome == Outcome::NotSent {

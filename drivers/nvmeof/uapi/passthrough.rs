@@ -56,7 +56,6 @@ use nvmeof_proto::{
     identify::MAX_TRANSFER,
     ioctl::{
         keep_alive_change,
-        reply_for_user,
         Passthrough, //
     },
     opcode::admin,
@@ -231,7 +230,7 @@ fn run_copied<'issue>(
 
     let reply = data.send(&*association, QueueKind::Io(&head.volume), effects, limit)?;
     drop(guard);
-    let reply = note_user_reply(&path, &*association, &user.command, reply);
+    note_user_reply(&path, &*association, &user.command, reply);
     follow_up(controller, effects);
     data.give_back()?;
     Ok(answer_for(reply))
@@ -283,7 +282,7 @@ fn run_admin(
     };
     drop(exclusive);
 
-    let reply = reply_for_user(command, None, reply?);
+    let reply = reply?;
     if !reply.status.is_success() {
         controller.management.errors.count();
         let wanted = controller.management.log_passthrough_errors.load(Relaxed);

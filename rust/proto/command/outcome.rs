@@ -91,3 +91,14 @@ pub enum Outcome {
     /// The target may have run the command, and may yet run it.
     Unknown,
 }
+
+impl Outcome {
+    /// See [`Reply::allowing_less_data`].
+    #[inline]
+    pub const fn allowing_less_data(self) -> Self {
+        match self {
+            Self::Answered(reply) => Self::Answered(reply.allowing_less_data()),
+            _ => self,
+        }
+    }
+}

@@ -42,10 +42,7 @@ use nvmeof_proto::{
         Transaction,
         RECEIVE_SIZE, //
     },
-    command::{
-        Command,
-        Defect, //
-    },
+    command::Command, //
 };
 
 /// How long to wait for the target to take the news of a failure. It may just hang up.
@@ -248,8 +245,7 @@ impl<'a> Exchange<'a> {
     fn transfer(&self, name: &'static str, command: (Command, Data)) -> Result<Data, Cause> {
         let limit = self.association.config.admin_timeout();
         let (reply, data) = self.association.exchange(self.queue, command, limit)?;
-        // Some targets send just the message, and not all the bytes that there is room for.
-        if reply.status.is_success() || reply.defect == Some(Defect::MissingData) {
+        if reply.status.is_success() {
             Ok(data)
         } else {
             Err(Cause::Command(name, reply))

@@ -122,9 +122,6 @@ fn execute_once(
         !only_reads,
         limit,
     ) {
-        Ok((Outcome::Answered(reply), data)) if only_reads => {
-            Ok((Outcome::Answered(reply.allowing_less_data()), data))
-        }
         Ok(ended) => Ok(ended),
         Err(cause)
             if association.waiter().failure().is_some() || matches!(cause, Cause::Timeout(_)) =>

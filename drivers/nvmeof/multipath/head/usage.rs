@@ -85,7 +85,9 @@ fn read_nuse(path: &Path) -> Option<u64> {
         .ok()?
     {
         (Outcome::Answered(reply), data) if reply.status.is_success() => {
-            Some(view::<IdentifyNamespace>(&data).ok()?.nuse.get())
+            // A reply without data reads as an inactive namespace, which tells nothing.
+            let raw = view::<IdentifyNamespace>(&data).ok()?;
+            (raw.ncap != 0).then(|| raw.nuse.get())
         }
         _ => None,
     }
