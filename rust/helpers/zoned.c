@@ -20,6 +20,15 @@ const struct queue_limits *ext_bio_limits(struct bio *bio)
 	return bdev_limits(bio->bi_bdev);
 }
 
+bool ext_bio_fits_append(struct bio *bio, struct block_device *bdev)
+{
+	const struct queue_limits *limits = bdev_limits(bdev);
+	unsigned int segments;
+
+	return !bio_split_rw_at(bio, limits, &segments,
+				limits->max_zone_append_sectors << SECTOR_SHIFT);
+}
+
 int ext_bio_split_rw_at(struct bio *bio, unsigned int max_sectors)
 {
 	unsigned int segments;

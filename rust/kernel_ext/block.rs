@@ -102,6 +102,7 @@ pub use self::{
         TagSetShape, //
     },
     zoned::{
+        Append,
         ZoneCondition,
         ZoneLimits,
         ZoneOperation,

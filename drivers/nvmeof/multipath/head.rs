@@ -5,6 +5,7 @@
 //! This file holds its life. Its state is in parts that know nothing of each other: [`Format`],
 //! [`Paths`], [`Disk`], [`RequeueQueue`] and [`Usage`].
 
+mod appends;
 mod disk;
 mod execute;
 mod format;
@@ -347,6 +348,10 @@ impl WorkItem for DiskWork {
             }
             if head.disk.take_path_returned() {
                 head.disk.get().inspect(|disk| disk.announce_change());
+            }
+            if head.format.zones.is_some() {
+                // If this fails the limit stays, and the next close tries again.
+                let _ = with_noio(|| head.disk.lock().settle_append_limit());
             }
             return head.check_removal();
         }

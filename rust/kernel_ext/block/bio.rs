@@ -27,6 +27,7 @@ use super::{
     zone_order::ZoneOrder,
     zoned::{
         self,
+        Append,
         ZoneOperation,
         ZoneReports, //
     },
@@ -64,6 +65,9 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
 
     /// Takes a new bio. May sleep, but runs in reclaim.
     fn submit(this: &Arc<Self>, bio: Bio<Self>);
+
+    /// As [`submit`](Self::submit), for an [`Append`].
+    fn submit_append(this: &Arc<Self>, bio: Bio<Self>);
 
     /// Takes back a bio that a path disk could not finish, or takes a zoned write or zone
     /// management that may start now. Must not sleep.
@@ -163,6 +167,12 @@ impl<T: HeadOperations> Bio<T> {
         unsafe { changed_sectors::<T>(self.0) }
     }
 
+    /// The bio, if it is an append.
+    pub fn as_append(&self) -> Option<Append<'_>> {
+        // SAFETY: We own the bio by the type invariant, and it is borrowed.
+        unsafe { Append::of(self.0) }
+    }
+
     /// Sends the bio to `path`, or fails it if that is not below its disk. Sleeps.
     ///
     /// Gives the bio back when memory is short; trying again later will succeed.
@@ -204,6 +214,9 @@ impl<T: HeadOperations> Bio<T> {
     pub(super) unsafe fn submit_zoned(self, head: &HeadPrivate<T>, order: &ZoneOrder) {
         // SAFETY: The bio is valid by the type invariant.
         let (bucket, flags) = unsafe { (order.bucket_of(self.0), (*self.0).bi_opf) };
+        if self.as_append().is_some() {
+            return T::submit_append(&head.data, self);
+        }
         if bucket.is_none() && ZoneOperation::from_flags(flags).is_none() {
             return T::submit(&head.data, self);
         }
@@ -289,6 +302,12 @@ impl<T: HeadOperations> RequeuedBio<T> {
         unsafe { changed_sectors::<T>(original_of(self.0)) }
     }
 
+    /// Like [`Bio::as_append`].
+    pub fn as_append(&self) -> Option<Append<'_>> {
+        // SAFETY: By the type invariant we own the original, and a clone is not a split.
+        unsafe { Append::of(original_of(self.0)) }
+    }
+
     /// Whether its end will be reported to [`HeadOperations::tracked_bio_ended`].
     pub fn is_tracked(&self) -> bool {
         // SAFETY: We own the `BioClone` by the type invariant.
@@ -345,7 +364,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
         Some(self)
     }
 
-    /// Like [`Bio::forward`].
+    /// Like [`Bio::forward`]. An append that `path` cannot take returns to the head disk.
     pub fn forward(mut self, path: &impl BioTarget) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
         let Some(device) = path.block_device_for(unsafe { disk_of(self.0) }) else {
@@ -376,7 +395,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
             if zoned::adapt(clone) {
                 bindings::ext_submit_bio_now(clone, device);
             } else {
-                end(clone, bindings::BLK_STS_INVAL);
+                end(clone, TRY_AGAIN);
             }
         }
         Ok(())

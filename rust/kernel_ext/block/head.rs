@@ -18,7 +18,7 @@ use super::{
     sectors::Openers,
     zone_order::ZoneOrder,
     zoned::{
-        is_oversized_append,
+        Append,
         ZoneReport, //
     },
 };
@@ -197,6 +197,12 @@ impl<T: HeadOperations> HeadDisk<T> {
         }
     }
 
+    /// Those who have it open.
+    pub fn openers(&self) -> Openers<'_> {
+        // SAFETY: The disk is valid by the type invariant.
+        unsafe { Openers::of(self.disk) }
+    }
+
     /// Changes the limits. Sleeps until no bio is being submitted.
     pub fn set_limits(&self, limits: Limits) -> Result {
         // SAFETY: The disk, and so its queue, is valid by the type invariant.
@@ -267,11 +273,12 @@ impl<T: HeadOperations> HeadDisk<T> {
         // split, it lies within a zone and its metadata fits one buffer.
         unsafe {
             let head = HeadPrivate::<T>::of((*(*bio).bi_bdev).bd_disk);
-            // An append may have been built for limits that have narrowed since.
-            if is_oversized_append(bio) {
-                return Bio::<T>::new(bio).fail();
-            }
-            let bio = bindings::bio_split_to_limits(bio);
+            // `blk_check_zone_append` has checked the size of an append. The rest of the limits
+            // may have narrowed since it was built, and are left to the choice of a path.
+            let bio = match Append::of(bio) {
+                Some(_) => bio,
+                None => bindings::bio_split_to_limits(bio),
+            };
             if bio.is_null() {
                 return;
             }

@@ -43,8 +43,9 @@ impl AtomicWrites {
             return Self::of_blocks(limits.block_size);
         }
         // `blk_validate_atomic_write_limits` warns of one that is larger than a chunk.
-        let chunk = (limits.chunk_sectors()).map(|chunk| chunk.saturating_mul(1 << SECTOR_SHIFT));
-        let bounds = [self.boundary, chunk].into_iter().flatten();
+        let sectors = [limits.chunk_sectors(), Some(limits.max_sectors)];
+        let [chunk, most] = sectors.map(|size| Some(size?.saturating_mul(1 << SECTOR_SHIFT)));
+        let bounds = [self.boundary, chunk, most].into_iter().flatten();
         Self {
             max_bytes: bounds.fold(self.max_bytes, u32::min).max(limits.block_size),
             ..self
@@ -236,6 +237,9 @@ impl Limits {
             raw.max_active_zones = zones.max_active;
             // At 0, the block layer would emulate appends with zone write plugs.
             raw.max_hw_zone_append_sectors = zones.max_append_sectors.max(block_sectors);
+            // `max_hw_sectors` would limit appends too, which `max_dev_sectors` does not.
+            raw.max_hw_sectors = self.max_sectors.max(zones.max_append_sectors);
+            raw.max_dev_sectors = self.max_sectors;
             if !is_head {
                 // Zone management arrives as `REQ_OP_WRITE_ZEROES`, which 0 would refuse.
                 raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors.max(block_sectors);

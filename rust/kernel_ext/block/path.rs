@@ -14,7 +14,8 @@ use super::{
         PathOperations,
         PathPrivate, //
     },
-    tag_set::TagSet, //
+    tag_set::TagSet,
+    zoned::Append, //
 };
 use crate::{
     bindings,
@@ -141,6 +142,12 @@ impl<T: PathOperations> PathDisk<T> {
             head: self.path.head.as_raw(),
             tags,
         }
+    }
+
+    /// Whether `append` is within its limits.
+    pub fn takes(&self, append: Append<'_>) -> bool {
+        // SAFETY: The disk, and so its block device, is valid by the type invariant.
+        unsafe { append.fits((*self.disk).part0) }
     }
 
     /// The disk's directory in sysfs.

@@ -12,7 +12,10 @@
 
 use super::gendisk::SECTOR_SHIFT;
 use crate::bindings;
-use core::ops::Range;
+use core::{
+    marker::PhantomData,
+    ops::Range, //
+};
 use kernel::{
     error::to_result,
     prelude::*, //
@@ -29,7 +32,7 @@ pub struct ZoneLimits {
     pub max_open: u32,
     /// How many may be open or closed, or 0 for all.
     pub max_active: u32,
-    /// The largest append.
+    /// The largest append, whatever the limit on reads and writes.
     pub max_append_sectors: u32,
 }
 
@@ -178,7 +181,7 @@ pub trait ZoneReports {
 ///
 /// The caller must own `clone`, which is that of a `BioClone`.
 pub(super) unsafe fn adapt(clone: *mut bindings::bio) -> bool {
-    // SAFETY: The clone is the caller's.
+    // SAFETY: The clone is the caller's, and keeps its disk.
     unsafe {
         let flags = (*clone).bi_opf;
         if ZoneOperation::from_flags(flags).is_some() {
@@ -186,22 +189,36 @@ pub(super) unsafe fn adapt(clone: *mut bindings::bio) -> bool {
                 | bindings::REQ_OP_WRITE_ZEROES
                 | bindings::REQ_NOMERGE;
         }
-        !is_oversized_append(clone)
+        Append::of(clone).is_none_or(|append| append.fits((*clone).bi_bdev))
     }
 }
 
-/// Whether `bio` is a `REQ_OP_ZONE_APPEND` that exceeds the limits of its disk, for which
-/// `bio_split_zone_append` would warn.
+/// A `REQ_OP_ZONE_APPEND` bio. It cannot be split, so not every path disk may take it.
 ///
-/// # Safety
+/// # Invariants
 ///
-/// The caller must own `bio`.
-pub(super) unsafe fn is_oversized_append(bio: *mut bindings::bio) -> bool {
-    // SAFETY: The bio is the caller's, and keeps its disk.
-    unsafe {
-        let most = (*bindings::ext_bio_limits(bio)).max_zone_append_sectors;
-        (*bio).bi_opf & bindings::REQ_OP_MASK == bindings::REQ_OP_ZONE_APPEND
-            && bindings::ext_bio_split_rw_at(bio, most) != 0
+/// The bio is an append that stays with its owner, on this thread, throughout `'a`.
+#[derive(Clone, Copy)]
+pub struct Append<'a>(*mut bindings::bio, PhantomData<&'a ()>);
+
+impl Append<'_> {
+    /// # Safety
+    ///
+    /// The caller must own `bio` for as long as the result is used.
+    pub(super) unsafe fn of(bio: *mut bindings::bio) -> Option<Self> {
+        // SAFETY: The bio is the caller's.
+        let operation = unsafe { (*bio).bi_opf } & bindings::REQ_OP_MASK;
+        (operation == bindings::REQ_OP_ZONE_APPEND).then_some(Self(bio, PhantomData))
+    }
+
+    /// Whether it is within the limits of `device`. If not, `bio_split_zone_append` would warn.
+    ///
+    /// # Safety
+    ///
+    /// `device` must be valid.
+    pub(super) unsafe fn fits(self, device: *mut bindings::block_device) -> bool {
+        // SAFETY: The bio is valid by the type invariant, and so is the device.
+        unsafe { bindings::ext_bio_fits_append(self.0, device) }
     }
 }
 

@@ -82,7 +82,8 @@ pub(super) fn queue_limits(
             count: zones.count,
             max_open: zones.max_open.unwrap_or(0),
             max_active: zones.max_active.unwrap_or(0),
-            max_append_sectors: per_command(max_append.unwrap_or(max_bytes)).min(max_unsplit),
+            max_append_sectors: per_command(max_append.unwrap_or(u32::MAX).min(max_bytes))
+                .min(max_unsplit),
         }),
         integrity,
         write_cache: controller.has_write_cache && !info.attributes.no_write_cache,

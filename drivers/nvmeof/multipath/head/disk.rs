@@ -47,6 +47,8 @@ pub(super) struct Layout {
     disk: Option<Arc<HeadDisk<Head>>>,
     node: Option<GenericNode>,
     limits: Limits,
+    /// The largest append that every path takes. That in `limits` may be larger.
+    common_append_sectors: u32,
     visibility: Visibility,
 }
 
@@ -58,11 +60,28 @@ impl Layout {
     pub(super) fn set_limits(&mut self, mut limits: Limits) -> Result {
         // A path that has gone may have left writes in its volatile write cache.
         limits.write_cache |= self.limits.write_cache;
+        let disk = self.disk.as_ref().ok_or(ENODEV)?;
+        if let Some((zones, before)) = limits.zones.as_mut().zip(self.limits.zones) {
+            self.common_append_sectors = zones.max_append_sectors;
+            // Whoever has the disk open may have read the limit, and cannot split an append.
+            if !disk.openers().is_empty() {
+                zones.max_append_sectors = zones.max_append_sectors.max(before.max_append_sectors);
+            }
+        }
         if limits != self.limits {
-            self.disk.as_ref().ok_or(ENODEV)?.set_limits(limits)?;
+            disk.set_limits(limits)?;
             self.limits = limits;
         }
         Ok(())
+    }
+
+    /// Lowers the limit on appends to that of every path, unless the disk is open.
+    pub(super) fn settle_append_limit(&mut self) -> Result {
+        let mut limits = self.limits;
+        if let Some(zones) = &mut limits.zones {
+            zones.max_append_sectors = self.common_append_sectors;
+        }
+        self.set_limits(limits)
     }
 
     pub(super) fn set_visible(&mut self) {
@@ -107,6 +126,7 @@ impl Disk {
                 disk: None,
                 node: None,
                 limits: *limits,
+                common_append_sectors: limits.zones.map_or(0, |zones| zones.max_append_sectors),
                 visibility: Visibility::Hidden,
             }),
         })

@@ -18,7 +18,10 @@ use kernel::{
     },
 };
 use kernel_ext::{
-    block::Submitter,
+    block::{
+        Append,
+        Submitter, //
+    },
     percpu::Sequence,
     published::{
         Members,
@@ -102,6 +105,21 @@ impl Paths {
                 .find(|disk| disk.data().is_usable_up_to(end_sector))
         };
         chosen.map(|choice| choice.0).or_else(smaller)
+    }
+
+    /// `chosen` if it takes `append`, and else the best of the `paths` that do.
+    pub(super) fn choose_for_append<'a>(
+        &self,
+        policy: Policy,
+        paths: &'a Members<'_, PathDisk>,
+        chosen: Option<ArcBorrow<'a, PathDisk>>,
+        append: Append<'_>,
+    ) -> Option<ArcBorrow<'a, PathDisk>> {
+        chosen.filter(|disk| disk.takes(append)).or_else(|| {
+            let wider = paths.iter().filter(|disk| disk.takes(append));
+            let chosen = policy.select(wider.map(Choice), || self.turn.advance());
+            chosen.map(|choice| choice.0)
+        })
     }
 
     pub(crate) fn any(&self, test: impl Fn(&Path) -> bool) -> bool {

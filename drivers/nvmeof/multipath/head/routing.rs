@@ -3,6 +3,7 @@
 //! A head's I/O: choosing a path for each bio, and requeueing those that have none.
 
 use super::{
+    appends,
     zones,
     DiskWork,
     Head, //
@@ -66,6 +67,22 @@ impl HeadOperations for Head {
         this.route(bio);
     }
 
+    fn submit_append(this: &Arc<Self>, bio: Bio<Self>) {
+        let is_clear = !this.volume.is_fenced() || this.volume.is_clear(bio.changed_sectors());
+        let append = bio.as_append().filter(|_| is_clear);
+        let kept = match append.and_then(|append| appends::first_path(this, append)) {
+            Some(path) => bio.forward(&path).err(),
+            None if is_clear => {
+                this.requeue.requeues.count();
+                Some(bio.requeue())
+            }
+            None => this.volume.admit(bio.requeue(), Origin::Head),
+        };
+        if let Some(bio) = kept {
+            this.park(bio, Duration::ZERO);
+        }
+    }
+
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
         let Some(mut bio) = this.volume.admit(bio, Origin::Path) else {
             return;
@@ -96,6 +113,9 @@ impl HeadOperations for Head {
     fn closed(this: &Arc<Self>, remaining: Openers<'_>) {
         if this.volume.is_fenced() {
             this.volume.wait_after_close(remaining);
+        }
+        if this.format.zones.is_some() && remaining.is_empty() {
+            DiskWork::start(this.as_arc_borrow());
         }
     }
 
@@ -175,17 +195,14 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
     let mut soonest = None;
     while let Some(bio) = waiting.pop() {
         let admitted = head.volume.admit(bio, Origin::Head);
+        let admitted = admitted.and_then(|bio| appends::fail_if_too_large(head, bio));
         let Some(mut bio) = admitted.and_then(|bio| zones::skip_what_landed(head, bio)) else {
             continue;
         };
         let wait = bio
             .data_mut()
             .map_or(Duration::ZERO, |failovers| failovers.wait(started));
-        let (policy, end) = (head.subsystem.policy(), bio.end_sector());
-        let choose = || {
-            let paths = head.paths.read();
-            (head.paths.choose_again(policy, &paths, end)).map(|path| path.submitter())
-        };
+        let choose = || appends::next_path(head, &bio);
         let kept = match wait.is_zero().then(choose) {
             Some(Some(_)) if bio.unanswered_sectors().is_some() => Some(bio),
             Some(Some(path)) => bio.forward(&path).err(),
