@@ -23,6 +23,7 @@ mod keep_alive;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod keys;
 mod ops;
+mod placement;
 mod probe;
 mod proof;
 mod queues;

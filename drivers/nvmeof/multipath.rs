@@ -41,6 +41,7 @@ pub(crate) use self::{
         AssociationOps,
         ControllerOps,
         ControllerRef,
+        Placement,
         QueueKind,
         Suspect,
         Unanswered, //

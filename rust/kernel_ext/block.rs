@@ -57,6 +57,7 @@ pub use self::{
     limits::{
         AtomicWrites,
         Limits,
+        WriteStreams,
         MAX_BLOCK_SIZE, //
     },
     operation::{

@@ -27,6 +27,7 @@ pub mod ioctl;
 pub mod metadata;
 pub mod opcode;
 pub mod options;
+pub mod placement;
 pub mod rdma;
 pub mod registers;
 pub mod reservation;

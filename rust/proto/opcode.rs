@@ -50,6 +50,7 @@ pub mod nvm {
         RESERVATION_REGISTER = 0x0d, "Reservation Register.";
         RESERVATION_REPORT = 0x0e, "Reservation Report.";
         RESERVATION_ACQUIRE = 0x11, "Reservation Acquire.";
+        IO_MANAGEMENT_RECEIVE = 0x12, "I/O Management Receive.";
         RESERVATION_RELEASE = 0x15, "Reservation Release.";
         CANCEL = 0x18, "Cancel.";
         ZONE_MANAGEMENT_SEND = 0x79, "Zone Management Send.";
@@ -112,6 +113,7 @@ pub mod feature {
         HOST_MEMORY_BUFFER = 0x0d, "Host Memory Buffer.";
         KEEP_ALIVE_TIMER = 0x0f, "Keep Alive Timer.";
         HOST_BEHAVIOR = 0x16, "Host Behavior Support.";
+        FLEXIBLE_DATA_PLACEMENT = 0x1d, "Flexible Data Placement.";
     }
 }
 
@@ -127,6 +129,7 @@ pub mod log {
         CONTROLLER_TELEMETRY = 0x08, "Telemetry Controller-Initiated.";
         ANA = 0x0c, "Asymmetric Namespace Access.";
         CROSS_CONTROLLER_RESET = 0x1e, "Cross-Controller Reset.";
+        FDP_CONFIGURATIONS = 0x20, "FDP Configurations.";
         DISCOVERY = 0x70, "Discovery.";
         RESERVATION = 0x80, "Reservation Notification.";
     }

@@ -46,6 +46,8 @@ pub(crate) struct ControllerIdentity {
     pub(super) instance: Instance,
     /// Whether it takes Cross-Controller Reset.
     pub(super) offers_reset: bool,
+    /// Whether it has Flexible Data Placement.
+    pub(super) offers_placement: bool,
     /// The transport's limits, lowered to MDTS.
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.

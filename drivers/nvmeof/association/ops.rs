@@ -13,6 +13,7 @@ use crate::{
         io,
         AssociationOps,
         PathDriver,
+        Placement,
         QueueKind,
         Suspect,
         Unanswered, //
@@ -135,6 +136,13 @@ impl AssociationOps for Association {
                 .identity
                 .as_ref()
                 .map_or([0; 3], |d| d.info.retry_delays_ms),
+        }
+    }
+
+    fn placement(&self, nsid: u32) -> Result<Placement, Cause> {
+        match self.identity.as_ref() {
+            Some(identity) if identity.offers_placement => self.read_placement(identity, nsid),
+            _ => Ok(Placement::Disabled),
         }
     }
 

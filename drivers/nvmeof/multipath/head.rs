@@ -3,7 +3,7 @@
 //! A head: the disk of one namespace, which outlives any one of the paths to it.
 //!
 //! This file holds its life. Its state is in parts that know nothing of each other: [`Format`],
-//! [`Paths`], [`Disk`], [`RequeueQueue`] and [`Usage`].
+//! [`Paths`], [`Disk`], [`RequeueQueue`], [`Streams`] and [`Usage`].
 
 mod appends;
 mod disk;
@@ -15,6 +15,7 @@ mod paths;
 mod requeue;
 mod reservations;
 mod routing;
+mod streams;
 mod usage;
 mod zones;
 
@@ -39,6 +40,7 @@ use self::{
     },
     requeue::RequeueQueue,
     routing::RequeueWork,
+    streams::Streams,
     usage::Usage, //
 };
 use super::{
@@ -106,6 +108,7 @@ pub(crate) struct Head {
     pub(super) disk: Disk,
     #[pin]
     pub(crate) requeue: RequeueQueue,
+    pub(super) streams: Streams,
     usage: Usage,
     pub(crate) log_passthrough_errors: AtomicFlag,
     #[pin]
@@ -132,6 +135,7 @@ impl Head {
             paths <- Paths::new(),
             disk <- Disk::new(&ns.limits),
             requeue <- RequeueQueue::new(),
+            streams: Streams::new(),
             usage: Usage::new(ns.info.used_blocks),
             log_passthrough_errors: AtomicFlag::new(false),
             requeue_work <- new_work!(&registry.workqueues.requeue),
@@ -236,7 +240,7 @@ impl Head {
         let others = || paths.iter().filter(|other| !ptr::eq(&**other.data(), path));
         let adopted = found == present
             || report.prevails(present, others().map(|other| other.data().as_peer()));
-        let limits = others()
+        let mut limits = others()
             .filter(|other| other.data().geometry().block_shift == found.block_shift)
             .fold(path.limits(), |limits, other| {
                 limits.shared_with(other.data().limits())
@@ -250,6 +254,7 @@ impl Head {
             );
             return Ok(false);
         }
+        limits.write_streams = self.streams.limits();
         layout.set_limits(limits)?;
         disk.set_read_only(ns.info.attributes.write_protected);
         self.usage.set(ns.info.used_blocks);
@@ -261,6 +266,13 @@ impl Head {
             self.paths.rescan_unlike(path, found);
         }
         Ok(adopted)
+    }
+
+    /// Takes in the Reclaim Unit Handle Status that a path has read. The disk shows the streams
+    /// after the next [`adopt`](Self::adopt).
+    pub(super) fn learn_streams(&self, status: &[u8], unit_bytes: u64) -> Result {
+        let _one_at_a_time = self.disk.lock();
+        self.streams.learn(status, unit_bytes)
     }
 
     /// The head is still of use without the link.

@@ -154,6 +154,19 @@ pub(crate) enum Unanswered {
     Passthrough(Withheld<PathDriver>),
 }
 
+/// What a controller says about Flexible Data Placement in one namespace.
+pub(crate) enum Placement {
+    Disabled,
+    /// It is enabled, but the namespace cannot be reached for its identifiers now.
+    Unlisted,
+    Listed {
+        /// The Reclaim Unit Handle Status.
+        status: Data,
+        /// The size of a reclaim unit.
+        unit_bytes: u64,
+    },
+}
+
 /// The association that a command was sent on, or is to be.
 pub(crate) trait AssociationOps: Send + Sync {
     /// Tells this association from the controller's others. Never 0.
@@ -170,6 +183,9 @@ pub(crate) trait AssociationOps: Send + Sync {
 
     /// Any context.
     fn retry_rules(&self) -> RetryRules;
+
+    /// Asks about Flexible Data Placement in `nsid`, if the controller has that. Sleeps.
+    fn placement(&self, nsid: u32) -> Result<Placement, Cause>;
 
     /// Whether the controller has a `dhchap_secret`. Any context.
     fn has_secret(&self) -> bool;

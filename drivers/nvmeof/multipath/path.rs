@@ -5,8 +5,12 @@
 //! What the I/O path reads here is atomic, and is written only when something changes.
 
 mod health;
+mod placement;
 
-use self::health::Health;
+use self::{
+    health::Health,
+    placement::PlacementState, //
+};
 use super::{
     head::{
         Head,
@@ -101,6 +105,7 @@ pub(crate) struct Path {
     pub(crate) has_ana: bool,
     service_time: ServiceTime,
     zeroes_deallocate: AtomicFlag,
+    placement: PlacementState,
     pub(crate) retries: Counter,
     pub(crate) errors: Counter,
     pub(crate) failovers: Counter,
@@ -130,6 +135,7 @@ impl Path {
             has_ana,
             service_time: ServiceTime::new()?,
             zeroes_deallocate: AtomicFlag::new(false),
+            placement: PlacementState::new(),
             retries: Counter::new(),
             errors: Counter::new(),
             failovers: Counter::new(),
@@ -173,8 +179,11 @@ impl Path {
         ns: &NsInfo,
         changes: ChangeCount,
     ) -> Result {
-        let (this, limits) = (disk.data(), ns.limits);
+        let (this, mut limits) = (disk.data(), ns.limits);
         let geometry = ns.geometry();
+        if geometry.sectors != 0 {
+            limits.write_streams = this.find_streams(association);
+        }
 
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
@@ -404,6 +413,9 @@ impl Path {
         let is_news = self.health.update(|health| health.set_ana_state(state));
         if let Some(state) = state.filter(|_| is_news) {
             self.trace_ana_state(state);
+            if state.is_usable() && self.owes_streams() {
+                self.controller.ops().rescan();
+            }
             self.head.kick_requeue();
         }
     }

@@ -61,6 +61,15 @@ impl AtomicWrites {
     }
 }
 
+/// The streams by which a writer can keep data of different lifetimes apart. The default is none.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct WriteStreams {
+    /// How many there are.
+    pub count: u8,
+    /// The bytes of one stream that are best discarded together.
+    pub granularity: u32,
+}
+
 /// The shape of the I/O that a disk takes. The block layer refuses limits that contradict.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -92,6 +101,8 @@ pub struct Limits {
     pub zeroes_unmap: bool,
     /// What is written atomically.
     pub atomic_writes: AtomicWrites,
+    /// The write streams.
+    pub write_streams: WriteStreams,
     /// The zones. A disk keeps the size and the count that it was made with.
     pub zones: Option<ZoneLimits>,
     /// The metadata. A disk keeps what it was made with, and then its block size too.
@@ -220,6 +231,8 @@ impl Limits {
         raw.max_segment_size = u32::MAX;
         raw.virt_boundary_mask = self.virt_boundary_mask;
         raw.dma_alignment = DMA_ALIGNMENT;
+        raw.max_write_streams = self.write_streams.count.into();
+        raw.write_stream_granularity = self.write_streams.granularity;
 
         // The block layer does not split a discard at all if the limit is below
         // `discard_granularity`, which `blk_validate_limits` raises to a physical block.

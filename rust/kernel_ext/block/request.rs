@@ -390,6 +390,20 @@ impl<T: PathOperations> Request<T> {
         unsafe { (*self.as_raw()).cmd_flags & bindings::REQ_RAHEAD != 0 }
     }
 
+    /// The write stream, from 1, or 0 for none. The block layer merges only bios of one stream.
+    #[inline]
+    pub fn write_stream(&self) -> u8 {
+        // SAFETY: We own the request, and so its bios.
+        unsafe {
+            let bio = (*self.as_raw()).bio;
+            if bio.is_null() {
+                0
+            } else {
+                (*bio).bi_write_stream
+            }
+        }
+    }
+
     /// Whether others are likely to wait for it: it is part of a flush, or file system metadata.
     #[inline]
     pub fn is_urgent(&self) -> bool {

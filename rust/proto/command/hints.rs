@@ -6,6 +6,7 @@ use super::{
     flag,
     Command, //
 };
+use crate::placement;
 
 /// In dword 12: the controller is to give up early on a medium error (LR).
 const LIMITED_RETRY: u32 = 1 << 31;
@@ -32,6 +33,16 @@ impl Hints {
     #[inline]
     pub fn prefetch(mut self, wanted: bool) -> Self {
         self.cdw13 |= flag(wanted, PREFETCH);
+        self
+    }
+
+    /// Returns the hints, with the Placement Identifier `id` of a Write if there is one.
+    #[inline]
+    pub fn placement(mut self, id: Option<u16>) -> Self {
+        if let Some(id) = id {
+            self.cdw12 |= u32::from(placement::DIRECTIVE) << 20;
+            self.cdw13 |= u32::from(id) << 16;
+        }
         self
     }
 }

@@ -15,7 +15,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::UNIX_EPOCH;
 
-use nvmeof_target::{Namespace, Pdu, PortConfig, Referral, Target, Transport};
+use nvmeof_target::{Namespace, Pdu, Placement, PortConfig, Referral, Target, Transport};
 
 use control::Server;
 use options::{Backing, Invocation, Options, DEFAULT_NQN};
@@ -91,7 +91,10 @@ impl Server<'_> {
         let namespaces = (1..).zip(backings);
         let namespaces = namespaces.map(|(nsid, backing)| namespace(options, nqn, nsid, backing));
         let namespaces = namespaces.collect::<io::Result<Vec<_>>>()?;
+        let placement = (options.placement).map(|(count, unit)| Placement::new(0..count, unit));
+        let placement = placement.transpose()?;
         let subsystem = self.target.add_subsystem_with(nqn, config, namespaces)?;
+        subsystem.set_placement(placement);
         subsystem.configure_recovery(|recovery| *recovery = options.recovery);
         self.subsystems.insert(nqn.into(), subsystem);
         let plural = if count == 1 { "" } else { "s" };

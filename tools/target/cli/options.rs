@@ -36,6 +36,8 @@ pub(crate) struct Options {
     pub(crate) block_size: Option<u32>,
     pub(crate) new_file_size: Option<u64>,
     pub(crate) read_only: bool,
+    /// The handles of each namespace, and the bytes in a reclaim unit.
+    pub(crate) placement: Option<(u16, u64)>,
     pub(crate) delay: Duration,
     pub(crate) trickle: Option<Duration>,
     pub(crate) verbose: bool,
@@ -95,6 +97,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             "-s" | "--size" => options.new_file_size = Some(value.parse(size)?),
             "-b" | "--block-size" => options.block_size = Some(value.parse(size)?),
             "--read-only" => options.read_only = true,
+            "--fdp" => options.placement = Some(value.parse(values::placement)?),
             "-n" | "--nqn" => {
                 if subsystem.nqn.is_some() {
                     options.subsystems.push(std::mem::take(&mut subsystem));

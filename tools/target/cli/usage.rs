@@ -15,6 +15,8 @@ What to serve:
   -s, --size SIZE            create files that are missing, with this size
   -b, --block-size SIZE      logical block size of every namespace [512]
       --read-only            write-protect every namespace
+      --fdp N[,SIZE]         give every namespace N handles for Flexible Data
+                             Placement, with reclaim units of SIZE [64M]
   -n, --nqn NQN              name the subsystem [nqn.2026-01.org.nvmeof:target];
                              again, start another for the namespaces that follow
       --allow-host NQN       admit only the hosts so named [all]

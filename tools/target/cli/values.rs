@@ -83,6 +83,14 @@ pub(crate) fn gather(text: &str) -> Parsed<Gather> {
     })
 }
 
+pub(crate) fn placement(text: &str) -> Parsed<(u16, u64)> {
+    let (handles, unit) = text.split_once(',').unwrap_or((text, "64M"));
+    match size(unit)? {
+        0 => Err("a reclaim unit cannot be empty".into()),
+        bytes => Ok((number(handles, 1, 8192)?, bytes)),
+    }
+}
+
 /// Reads one configured key, or a list from `nvme tls-key --export`.
 pub(crate) fn key_file(path: &str, keys: &TlsKeys) -> Parsed<()> {
     let added = std::fs::read_to_string(path).and_then(|text| match text.trim() {
@@ -142,6 +150,15 @@ mod tests {
             assert!(size::<u64>(text).is_err(), "{text}");
         }
         assert_eq!(counted_size("100x1M"), Ok((100, 1 << 20)));
+    }
+
+    #[test]
+    fn placements() {
+        assert_eq!(placement("8"), Ok((8, 64 << 20)));
+        assert_eq!(placement("2,1G"), Ok((2, 1 << 30)));
+        for text in ["", "0", "8193", "4,0", "4,"] {
+            assert!(placement(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod key_value;
 mod logs;
 mod management;
 mod nvm;
+mod placement;
 mod stopping;
 
 use std::time::Instant;

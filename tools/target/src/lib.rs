@@ -56,6 +56,7 @@ mod medium;
 mod metadata;
 mod namespace;
 mod pdu;
+mod placement;
 mod port;
 mod queue;
 #[cfg(feature = "rdma")]
@@ -87,6 +88,7 @@ pub use medium::Medium;
 pub use metadata::Metadata;
 pub use namespace::{Identity, Namespace};
 pub use pdu::Pdu;
+pub use placement::Placement;
 pub use port::Port;
 pub use queue::{Ending, Queue};
 pub use request::{Kind, Reply, Request};

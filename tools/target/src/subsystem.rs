@@ -11,7 +11,7 @@ use crate::controller::WeakController;
 use crate::events::Notice;
 use crate::sync::Shared;
 use crate::target::Core;
-use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Port, DISCOVERY_NQN};
+use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Placement, Port, DISCOVERY_NQN};
 
 const MAX_CONTROLLER_ID: u16 = 0xffef;
 
@@ -66,6 +66,7 @@ struct State {
     namespaces: BTreeMap<u32, PerPort<Option<Arc<Namespace>>>>,
     ana: BTreeMap<u32, PerPort<Option<AnaState>>>,
     ana_changes: u64,
+    placement: PerPort<Option<Arc<Placement>>>,
     controllers: Vec<Controller>,
     /// Those whose admin queue has closed. Their queues and commands keep them.
     ended: Vec<WeakController>,
@@ -175,6 +176,17 @@ impl Subsystem {
         let mut recovery = self.recovery();
         change(&mut recovery);
         self.inner.state.lock().recovery = recovery;
+    }
+
+    /// Enables Flexible Data Placement in every namespace, or takes it away. No event is sent: hosts
+    /// see it when they next connect.
+    pub fn set_placement(&self, placement: Option<Placement>) {
+        let mut state = self.inner.state.lock();
+        state.placement.set(self.port, placement.map(Arc::new));
+    }
+
+    pub(crate) fn placement(&self) -> Option<Arc<Placement>> {
+        self.inner.state.lock().placement.get(self.port).clone()
     }
 
     /// Returns the description of a namespace, which includes its medium.

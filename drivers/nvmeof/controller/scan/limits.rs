@@ -11,6 +11,7 @@ use kernel_ext::block::{
     Guard,
     Integrity,
     Limits,
+    WriteStreams,
     ZoneLimits,
     SECTOR_SHIFT, //
 };
@@ -77,6 +78,8 @@ pub(super) fn queue_limits(
             max_bytes: sizes.atomic_write.min(max_unsplit << SECTOR_SHIFT),
             boundary: sizes.atomic_boundary,
         },
+        // A path asks for these when it is verified.
+        write_streams: WriteStreams::default(),
         zones: zones.map(|zones| ZoneLimits {
             sectors: zones.blocks << sector_shift,
             count: zones.count,

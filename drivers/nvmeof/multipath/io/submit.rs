@@ -44,7 +44,12 @@ fn read_or_write(request: &Request) -> Option<Command> {
     let command = match request.operation() {
         Operation::Read => Command::read(nsid, first, count)?,
         Operation::Write { force_unit_access } => {
+            let placement = match request.write_stream() {
+                0 => None,
+                stream => request.disk().placement_of(stream),
+            };
             Command::write(nsid, first, count, force_unit_access)?
+                .with_hints(Hints::default().placement(placement))
         }
         _ => return None,
     };

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{expect_len, Outcome, INVALID_FIELD, OUT_OF_SEQUENCE};
+use super::{expect_len, placement, Outcome, INVALID_FIELD, OUT_OF_SEQUENCE};
 use crate::proto::command::HostBehavior;
 use crate::proto::opcode::feature;
 use crate::{Controller, Reply, Request, Status};
@@ -15,6 +15,9 @@ const SAVE: u32 = 1 << 31;
 pub(super) fn get(request: &Request, controller: &Controller, id: u8) -> Outcome {
     if request.command().cdw10.get() & SELECT != 0 {
         return Err(INVALID_FIELD);
+    }
+    if id == feature::FLEXIBLE_DATA_PLACEMENT {
+        return placement::get_feature(request, controller);
     }
     let state = controller.state();
     Ok(Reply::result(match id {

@@ -7,7 +7,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::fabrics::version;
 use super::stopping::RESET_LIMIT;
 use super::{
-    expect_len, key_value, management, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE,
+    expect_len, key_value, management, placement, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE,
 };
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::events::{Notice, MAX_EVENT_REQUESTS};
@@ -104,6 +104,7 @@ pub(super) fn run(request: &Request, controller: &Controller, cns: u8) -> Outcom
         _ => return Err(INVALID_FIELD),
     };
     data.resize(IDENTIFY_SIZE, 0);
+    placement::describe_namespace(controller, nsid, cns, &mut data);
     Ok(Reply::with_data(data))
 }
 
@@ -165,6 +166,7 @@ fn describe_controller(request: &Request, controller: &Controller) -> IdentifyCo
     id.vwc = VWC_FLUSH_ALL | (u8::from(config.write_cache) * Id::VWC_PRESENT);
     id.ioccsz = (((Command::SIZE + port.in_capsule_data) / 16) as u32).into();
     id.iorcsz = 1.into();
+    placement::describe_controller(controller, &mut id);
     if controller.subsystem().recovery().cross_controller_reset {
         controller.instance().describe(RESET_LIMIT, &mut id);
     }

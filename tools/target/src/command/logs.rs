@@ -2,7 +2,7 @@
 
 //! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
 
-use super::{expect_len, key_value, management, put_text, stopping, Outcome, INVALID_FIELD};
+use super::{expect_len, key_value, management, placement, put_text, stopping, Outcome, INVALID_FIELD};
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::proto::opcode::{admin, csi, log, nvm};
 use crate::{discovery, Command, Controller, Reply, Request, Status, Subsystem};
@@ -29,6 +29,7 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
     drop(state);
 
     let offset = usize::try_from(offset).unwrap_or(usize::MAX);
+    let has_placement = controller.subsystem().placement().is_some();
     let page = match (id, controller.subsystem().is_discovery()) {
         (log::DISCOVERY, true) => {
             let start = offset.min(usize::MAX - len);
@@ -39,7 +40,7 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
         (log::SMART, false) => health(controller),
         (log::FIRMWARE_SLOT, false) => firmware(controller),
         (log::CHANGED_NAMESPACES, false) => changed_namespaces(&changed),
-        (log::COMMAND_EFFECTS, false) => effects(command.cdw14.to_bytes()[3]),
+        (log::COMMAND_EFFECTS, false) => effects(command.cdw14.to_bytes()[3], has_placement),
         (log::HOST_TELEMETRY | log::CONTROLLER_TELEMETRY, false) => {
             management::telemetry(request, controller, id)
         }
@@ -48,6 +49,7 @@ pub(super) fn run(request: &Request, controller: &Controller, id: u8) -> Outcome
         {
             stopping::reset_log(controller, (cdw10 >> 8) as u8)
         }
+        (log::FDP_CONFIGURATIONS, false) if has_placement => placement::log(request, controller)?,
         (log::ANA, false) if controller.config().ana => {
             ana(controller.subsystem(), cdw10 & ANA_GROUPS_ONLY != 0)
         }
@@ -119,7 +121,7 @@ fn changed_namespaces(nsids: &[u32]) -> Vec<u8> {
     page
 }
 
-fn effects(command_set: u8) -> Vec<u8> {
+fn effects(command_set: u8, has_placement: bool) -> Vec<u8> {
     const SUPPORTED: u8 = 1 << 0;
     const CHANGES_BLOCKS: u8 = 1 << 1;
     const IO_ENTRIES: usize = 1024;
@@ -162,6 +164,9 @@ fn effects(command_set: u8) -> Vec<u8> {
         (nvm::ZONE_APPEND, CHANGES_BLOCKS),
     ] {
         page[IO_ENTRIES + 4 * usize::from(opcode)] = SUPPORTED | effects;
+    }
+    if has_placement {
+        page[IO_ENTRIES + 4 * usize::from(nvm::IO_MANAGEMENT_RECEIVE)] = SUPPORTED;
     }
     page
 }

@@ -7,8 +7,9 @@ use std::{io, iter};
 
 use zerocopy::FromBytes;
 
-use super::{expect_len, Outcome, INVALID_NAMESPACE, INVALID_OPCODE};
+use super::{expect_len, placement, Outcome, INVALID_NAMESPACE, INVALID_OPCODE};
 use crate::proto::command::{DsmRange, NSID_ALL};
+use crate::proto::opcode::nvm;
 use crate::{AnaState, Command, Controller, Kind, Namespace, Reply, Request, Reservations, Status};
 
 pub(super) fn run(request: &Request, controller: &Controller) -> Outcome {
@@ -26,6 +27,10 @@ pub(super) fn run(request: &Request, controller: &Controller) -> Outcome {
     }
     if let Some(store) = &namespace.key_value {
         return super::key_value::run(request, &namespace, store);
+    }
+    if request.command().opcode == nvm::IO_MANAGEMENT_RECEIVE {
+        let status = placement::receive(request, controller, &namespace)?;
+        return reply_with(request, request.command().cdw11.get(), status);
     }
     let mut reservations = namespace.reservations.as_ref().map(Reservations::lock);
     let (command, host) = (request.command(), &controller.host_id());
@@ -73,6 +78,10 @@ fn access(request: &Request, controller: &Controller, namespace: &Namespace) -> 
             extent(namespace, command.lba(), 1)?;
             let report = zones.report(command, namespace.blocks(), request.transfer_len())?;
             return reply_with(request, command.cdw12.get(), report);
+        }
+        Kind::Write => {
+            let write = || change(request, controller, namespace).map(Reply::result);
+            return placement::write(request, controller, namespace, write);
         }
         _ => return change(request, controller, namespace).map(Reply::result),
     }
