@@ -57,7 +57,11 @@ pub(super) fn fail_if_too_large(head: &Head, bio: RequeuedBio<Head>) -> Option<R
     if bio.as_append().is_none_or(has_path) {
         return Some(bio);
     }
-    log_limited!(pr_err, head, "failing an append that no path is able to take");
+    log_limited!(
+        pr_err,
+        head,
+        "failing an append that no path is able to take"
+    );
     head.requeue.failures.count();
     bio.fail();
     None

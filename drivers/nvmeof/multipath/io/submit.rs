@@ -23,37 +23,38 @@ use kernel_ext::block::{
     Operation,
     SECTOR_SHIFT, //
 };
-use nvmeof_proto::command::{
-    Command,
-    DsmRange,
-    Hints, //
+use nvmeof_proto::{
+    command::{
+        Command,
+        DsmRange,
+        Hints, //
+    },
+    opcode::nvm,
 };
 
 #[inline(always)]
 fn hints(request: &Request) -> Hints {
-    match request.is_failfast() {
-        false => Hints::default(),
-        true => (Hints::default().limited_retry(true)).prefetch(request.is_read_ahead()),
-    }
+    let placement = match (request.operation(), request.write_stream()) {
+        (Operation::Write { .. }, stream @ 1..) => request.disk().placement_of(stream),
+        _ => None,
+    };
+    Hints::default()
+        .limited_retry(request.is_failfast())
+        .prefetch(request.is_read_ahead())
+        .placement(placement)
 }
 
-/// The command for a read or a write of the block layer, and `None` for any other operation.
+/// The command for a read or a write of the block layer, without its [`hints`].
 #[inline(always)]
 fn read_or_write(request: &Request) -> Option<Command> {
     let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
-    let command = match request.operation() {
-        Operation::Read => Command::read(nsid, first, count)?,
+    match request.operation() {
+        Operation::Read => Command::read(nsid, first, count),
         Operation::Write { force_unit_access } => {
-            let placement = match request.write_stream() {
-                0 => None,
-                stream => request.disk().placement_of(stream),
-            };
-            Command::write(nsid, first, count, force_unit_access)?
-                .with_hints(Hints::default().placement(placement))
+            Command::write(nsid, first, count, force_unit_access)
         }
-        _ => return None,
-    };
-    Some(command.with_hints(hints(request)))
+        _ => None,
+    }
 }
 
 /// The command for a request, and the length of its data.
@@ -66,7 +67,8 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
     let (nsid, (first, count)) = (path.nsid, lba_range(request));
     match request.operation() {
         Operation::Read | Operation::Write { .. } => {
-            Some((read_or_write(request)?, request.bytes()))
+            let command = read_or_write(request)?.with_hints(hints(request));
+            Some((command, request.bytes()))
         }
         Operation::Append { force_unit_access } => Some((
             Command::append(nsid, first, count, force_unit_access)?.with_hints(hints(request)),
@@ -122,17 +124,22 @@ fn obstacle(epoch: u64, request: &Request, is_admitted: impl FnOnce() -> bool) -
     }
 }
 
-/// What [`prepare`] makes of a read or a write that needs nothing special. Other requests are left
-/// as they are.
+/// What [`prepare`] makes of a read or a write that has no hints and needs nothing special. Other
+/// requests are left as they are.
 #[inline(always)]
 pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command> {
     if request.is_passthrough()
         || obstacle(epoch, request, || false).is_some()
+        || request.is_failfast()
         || special::applies_to(request)
     {
         return None;
     }
     let command = read_or_write(request)?;
+    // Looking only now spares a read the test.
+    if command.opcode == nvm::WRITE && request.write_stream() != 0 {
+        return None;
+    }
     start_metering(request);
     Some(command)
 }

@@ -13,13 +13,10 @@ use crate::{
         Placement, //
     },
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{
-        Atomic,
-        AtomicFlag,
-        Relaxed, //
-    },
+use kernel::sync::atomic::{
+    Atomic,
+    AtomicFlag,
+    Relaxed, //
 };
 use kernel_ext::block::WriteStreams;
 
@@ -76,7 +73,6 @@ impl Path {
     }
 
     /// The Placement Identifier for a write of `stream`. Any context.
-    #[inline(never)]
     pub(crate) fn placement_of(&self, stream: u8) -> Option<u16> {
         let is_enabled = self.placement.is_enabled.load(Relaxed);
         is_enabled.then(|| self.head.streams.identifier(stream))?
