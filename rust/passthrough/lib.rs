@@ -6,6 +6,7 @@
 //! ioctl can be made as a 64-bit or, on x86-64, as a 32-bit program would make it.
 
 mod abi;
+mod block;
 mod region;
 mod ring;
 
@@ -17,6 +18,7 @@ use nvmeof_proto::ioctl::{self, Passthrough, Passthrough32, Passthrough64, UserI
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use abi::Abi;
+pub use block::{run_together, BlockIo};
 pub use region::Region;
 pub use ring::{on_small_ring, Ring};
 

@@ -221,6 +221,13 @@ impl Path {
         self.first_field("inflight")
     }
 
+    /// How many discard commands the path has completed.
+    pub(crate) fn discards(&self) -> Result<u64> {
+        let statistics = sysfs::read(self.directory.join("stat"))?;
+        let field = statistics.split_whitespace().nth(11);
+        Ok(field.unwrap_or("").parse()?)
+    }
+
     /// How many reads and writes the path has been given.
     pub(crate) fn started(&self) -> Result<u64> {
         const READS_WRITES_IN_FLIGHT: [usize; 3] = [0, 4, 8];

@@ -11,7 +11,9 @@ use crate::controller::WeakController;
 use crate::events::Notice;
 use crate::sync::Shared;
 use crate::target::Core;
-use crate::{invalid, AnaState, Controller, ControllerConfig, Namespace, Placement, Port, DISCOVERY_NQN};
+use crate::{
+    invalid, AnaState, Controller, ControllerConfig, Namespace, Placement, Port, DISCOVERY_NQN,
+};
 
 const MAX_CONTROLLER_ID: u16 = 0xffef;
 

@@ -4,6 +4,8 @@
 
 mod commands;
 mod cpus;
+mod discards;
+mod hints;
 mod layout;
 mod packets;
 mod priorities;
@@ -17,6 +19,8 @@ use crate::harness::Registry;
 pub(super) fn register(tests: &mut Registry) {
     transfers::register(tests);
     commands::register(tests);
+    discards::register(tests);
+    hints::register(tests);
     layout::register(tests);
     workloads::register(tests);
     priorities::register(tests);

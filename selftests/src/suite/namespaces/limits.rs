@@ -26,7 +26,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.both("write_protection_changes", write_protection);
 }
 
-fn write_atomically(disk: &Disk, offset: usize, data: &[u8]) -> io::Result<usize> {
+pub(super) fn write_atomically(disk: &Disk, offset: usize, data: &[u8]) -> io::Result<usize> {
     const ATOMIC: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x40);
 
     let data = Aligned::copy_of(data);
@@ -38,7 +38,7 @@ fn write_atomically(disk: &Disk, offset: usize, data: &[u8]) -> io::Result<usize
     )?)
 }
 
-fn expect_queue(disk: &Disk, limits: &[(&str, usize)]) -> Result<()> {
+pub(super) fn expect_queue(disk: &Disk, limits: &[(&str, usize)]) -> Result<()> {
     let expect = |(name, value): &(&str, usize)| {
         sysfs::expect(disk.attribute(&format!("queue/{name}")), value)
     };
@@ -46,7 +46,7 @@ fn expect_queue(disk: &Disk, limits: &[(&str, usize)]) -> Result<()> {
 }
 
 /// Has the namespace report NAWUPF and NABSPF, here in blocks.
-fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> CommandCounter {
+pub(super) fn report_atomics(hooks: &Hooks, unit: u8, boundary: u8) -> CommandCounter {
     CommandCounter::editing(hooks, is_identify_namespace, move |id| {
         (id[24], id[36], id[44]) = (id[24] | 0b10, unit - 1, boundary - 1);
     })

@@ -2,11 +2,14 @@
 
 //! What a namespace can have besides plain blocks: reservations, zones, metadata and limits.
 
+mod appends;
 mod attributes;
+mod boundary;
 mod limits;
 mod metadata;
 mod python;
 mod reservations;
+mod streams;
 mod zoned;
 
 use nvmeof_target::Namespace;
@@ -16,8 +19,11 @@ use crate::suite::prelude::*;
 pub(super) fn register(tests: &mut Registry) {
     reservations::register(tests);
     zoned::register(tests);
+    appends::register(tests);
     metadata::register(tests);
     limits::register(tests);
+    boundary::register(tests);
+    streams::register(tests);
     attributes::register(tests);
 }
 

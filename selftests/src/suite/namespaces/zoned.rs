@@ -12,8 +12,8 @@ use crate::host::fio;
 use crate::suite::prelude::*;
 use crate::system::scratch;
 
-const BLOCK: usize = 4 * KIB;
-const ZONE: usize = MIB;
+pub(super) const BLOCK: usize = 4 * KIB;
+pub(super) const ZONE: usize = MIB;
 const ZONES: usize = 16;
 
 pub(super) fn register(tests: &mut Registry) {
@@ -173,7 +173,7 @@ fn narrower_path(setup: Setup) -> Result<()> {
         .configure(|config| config.mdts = 2)?;
     connected.b().reset()?;
     wait::until("the disk to narrow", || {
-        sysfs::expect(connected.disk.attribute("queue/max_hw_sectors_kb"), 12).is_ok()
+        sysfs::expect(connected.disk.attribute("queue/max_sectors_kb"), 12).is_ok()
     })?;
     let hooks = connected.target.port(1).hooks();
     let slow = CommandCounter::once(&hooks, is_probe_write, Action::Delay(millis(300)));
@@ -185,10 +185,10 @@ fn narrower_path(setup: Setup) -> Result<()> {
 
 /// User space cannot submit `REQ_OP_ZONE_APPEND`. So nvmet exports the disk, and turns a Zone
 /// Append command into one.
-struct Appender(ConnectedDisk);
+pub(super) struct Appender(ConnectedDisk);
 
 impl Appender {
-    fn new(disk: &Disk) -> Result<Self> {
+    pub(super) fn new(disk: &Disk) -> Result<Self> {
         let setup = Setup {
             backend: Backend::Nvmet,
             ..Setup::DEFAULT
@@ -199,6 +199,11 @@ impl Appender {
             "nr_io_queues=1",
         )
         .map(Self)
+    }
+
+    /// Makes nvmet close the disk.
+    pub(super) fn close(self) -> Result<()> {
+        self.0.target.remove(&self.0.volume)
     }
 
     /// Returns the offset at which the data is, or `None` if the append has failed.
@@ -220,7 +225,7 @@ impl Appender {
         }
     }
 
-    fn expect(&self, zone: usize, data: &[u8], offset: Option<usize>) -> Result<()> {
+    pub(super) fn expect(&self, zone: usize, data: &[u8], offset: Option<usize>) -> Result<()> {
         let found = self.append(zone, data)?;
         ensure!(
             found == offset,
@@ -266,7 +271,7 @@ fn landed_write(setup: Setup) -> Result<()> {
     connected.disk.expect(ZONE, &data)
 }
 
-fn is_append(request: &Request) -> bool {
+pub(super) fn is_append(request: &Request) -> bool {
     request.kind() == Kind::Append
 }
 

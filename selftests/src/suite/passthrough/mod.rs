@@ -6,6 +6,7 @@ mod calls;
 mod effects;
 mod management;
 mod namespaces;
+mod short_data;
 mod teardown;
 
 use std::fs::File;
@@ -29,6 +30,7 @@ pub(super) fn register(tests: &mut Registry) {
     namespaces::register(tests);
     effects::register(tests);
     management::register(tests);
+    short_data::register(tests);
     teardown::register(tests);
 }
 

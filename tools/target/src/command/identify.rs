@@ -7,7 +7,8 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::fabrics::version;
 use super::stopping::RESET_LIMIT;
 use super::{
-    expect_len, key_value, management, placement, put_text, Outcome, INVALID_FIELD, INVALID_NAMESPACE,
+    expect_len, key_value, management, placement, put_text, Outcome, INVALID_FIELD,
+    INVALID_NAMESPACE,
 };
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::events::{Notice, MAX_EVENT_REQUESTS};

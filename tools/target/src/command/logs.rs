@@ -2,7 +2,9 @@
 
 //! The Get Log Page command. Each log is built whole, and the part asked for is cut from it.
 
-use super::{expect_len, key_value, management, placement, put_text, stopping, Outcome, INVALID_FIELD};
+use super::{
+    expect_len, key_value, management, placement, put_text, stopping, Outcome, INVALID_FIELD,
+};
 use crate::controller::ERROR_LOG_ENTRIES;
 use crate::proto::opcode::{admin, csi, log, nvm};
 use crate::{discovery, Command, Controller, Reply, Request, Status, Subsystem};

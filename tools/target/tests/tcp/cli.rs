@@ -93,3 +93,14 @@ fn mistakes_are_named() {
         assert!(message.contains(cause), "{arguments}: {message}");
     }
 }
+
+#[test]
+fn fdp_is_announced_only_when_asked_for() {
+    for (arguments, wanted) in [(&["-m", "1M", "--fdp", "4,1M"][..], 1), (&["-m", "1M"], 0)] {
+        let (_server, address) = Server::start(arguments);
+        let (mut admin, _io) = Host::default().connect(address);
+        let ctratt = dword(&admin.identify(cns::CONTROLLER, 0), 96);
+        let group = dword(&admin.identify(cns::NAMESPACE, 1), 100) >> 16;
+        assert_eq!([(ctratt >> 19) & 1, group], [wanted; 2]);
+    }
+}
