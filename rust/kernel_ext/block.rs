@@ -18,6 +18,7 @@ mod bio;
 mod bio_list;
 mod clone;
 mod completions;
+mod discard;
 mod gendisk;
 mod head;
 mod head_private;
@@ -46,6 +47,7 @@ pub use self::{
         RequeuedBio, //
     },
     completions::Completions,
+    discard::Discarded,
     gendisk::SECTOR_SHIFT,
     head::HeadDisk,
     integrity::{
@@ -57,6 +59,7 @@ pub use self::{
     limits::{
         AtomicWrites,
         Limits,
+        WriteStreams,
         MAX_BLOCK_SIZE, //
     },
     operation::{
@@ -102,6 +105,7 @@ pub use self::{
         TagSetShape, //
     },
     zoned::{
+        Append,
         ZoneCondition,
         ZoneLimits,
         ZoneOperation,

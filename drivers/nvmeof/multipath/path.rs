@@ -5,8 +5,12 @@
 //! What the I/O path reads here is atomic, and is written only when something changes.
 
 mod health;
+mod placement;
 
-use self::health::Health;
+use self::{
+    health::Health,
+    placement::PlacementState, //
+};
 use super::{
     head::{
         Head,
@@ -110,6 +114,7 @@ pub(crate) struct Path {
     service_time: ServiceTime,
     zeroes_deallocate: AtomicFlag,
     pub(super) faults: FaultInjector,
+    placement: PlacementState,
     pub(crate) retries: Counter,
     pub(crate) errors: Counter,
     pub(crate) failovers: Counter,
@@ -140,6 +145,7 @@ impl Path {
             service_time: ServiceTime::new()?,
             zeroes_deallocate: AtomicFlag::new(false),
             faults: FaultInjector::new()?,
+            placement: PlacementState::new(),
             retries: Counter::new(),
             errors: Counter::new(),
             failovers: Counter::new(),
@@ -183,8 +189,11 @@ impl Path {
         ns: &NsInfo,
         changes: ChangeCount,
     ) -> Result {
-        let (this, limits) = (disk.data(), ns.limits);
+        let (this, mut limits) = (disk.data(), ns.limits);
         let geometry = ns.geometry();
+        if geometry.sectors != 0 {
+            limits.write_streams = this.find_streams(association);
+        }
 
         if limits != this.limits() {
             // Requests that were built for another block size must not be sent.
@@ -421,6 +430,9 @@ impl Path {
             return false;
         };
         self.trace_ana_state(state);
+        if state.is_usable() && self.owes_streams() {
+            self.controller.ops().rescan();
+        }
         match before.map(AnaState::name).zip(Some(state.name())) {
             Some((old, new)) if old == new => {}
             Some((old, new)) => event!(pr_info, self, "ANA state {new}, was {old}"),

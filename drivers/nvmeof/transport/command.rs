@@ -2,6 +2,7 @@
 
 //! A command while it is in a queue: who waits for it, and where its data is.
 
+use super::ranges::DsmRanges;
 use crate::base::Cause;
 use kernel::{
     prelude::*,
@@ -22,7 +23,6 @@ use kernel_ext::block::{
 use nvmeof_proto::{
     command::{
         Command,
-        DsmRange,
         Outcome, //
     },
     tcp::connection::Priority, //
@@ -71,6 +71,9 @@ pub(crate) struct SyncCommand {
     pub(crate) admin_opcode: Option<u8>,
     /// Whether an unknown outcome must be fenced.
     pub(crate) may_change_medium: bool,
+    /// Whether a short reply must have brought some data. None at all would pass for a namespace
+    /// that has gone.
+    pub(crate) needs_data: bool,
     pub(crate) result: Arc<SyncResult>,
 }
 
@@ -94,7 +97,7 @@ pub(crate) enum PendingCommand<D: PathOperations> {
 pub(crate) enum Payload<'a> {
     Pages(Source<'a>),
     Bytes(&'a [u8]),
-    Range(DsmRange),
+    Ranges(DsmRanges<'a>),
 }
 
 /// Where a command receives data.
@@ -128,7 +131,7 @@ impl<D: PathOperations> PendingCommand<D> {
     pub(crate) fn payload(&self) -> Payload<'_> {
         match self {
             Self::Block(request) if request.operation() == Operation::Discard => {
-                Payload::Range(discard_range(request))
+                Payload::Ranges(DsmRanges::of(request))
             }
             Self::Block(request) => request.source().map_or(Payload::Bytes(&[]), Payload::Pages),
             Self::Sync(call) => Payload::Bytes(&call.data.0),
@@ -154,10 +157,4 @@ pub(crate) fn lba_range<D: PathOperations>(request: &Request<D>) -> (u64, u32) {
         request.sector() >> (shift - SECTOR_SHIFT),
         request.bytes() >> shift,
     )
-}
-
-/// The data of the Dataset Management command for a discard.
-pub(crate) fn discard_range<D: PathOperations>(request: &Request<D>) -> DsmRange {
-    let (first, count) = lba_range(request);
-    DsmRange::new(first, count)
 }

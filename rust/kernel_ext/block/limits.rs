@@ -42,10 +42,10 @@ impl AtomicWrites {
         if self.boundary.is_some_and(|bytes| !bytes.is_power_of_two()) {
             return Self::of_blocks(limits.block_size);
         }
-        let zone = limits
-            .zones
-            .map(|zones| zones.sectors.saturating_mul(1 << SECTOR_SHIFT));
-        let bounds = [self.boundary, zone].into_iter().flatten();
+        // `blk_validate_atomic_write_limits` warns of one that is larger than a chunk.
+        let sectors = [limits.chunk_sectors(), Some(limits.max_sectors)];
+        let [chunk, most] = sectors.map(|size| Some(size?.saturating_mul(1 << SECTOR_SHIFT)));
+        let bounds = [self.boundary, chunk, most].into_iter().flatten();
         Self {
             max_bytes: bounds.fold(self.max_bytes, u32::min).max(limits.block_size),
             ..self
@@ -61,6 +61,15 @@ impl AtomicWrites {
     }
 }
 
+/// The streams by which a writer can keep data of different lifetimes apart. The default is none.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct WriteStreams {
+    /// How many there are.
+    pub count: u8,
+    /// The bytes of one stream that are best discarded together.
+    pub granularity: u32,
+}
+
 /// The shape of the I/O that a disk takes. The block layer refuses limits that contradict.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -74,12 +83,16 @@ pub struct Limits {
     pub io_opt: u32,
     /// The largest read or write.
     pub max_sectors: u32,
+    /// I/O is split at the multiples of this many sectors, a power of two. Zones take its place.
+    pub boundary_sectors: Option<u32>,
     /// The most pieces of memory in one request.
     pub max_segments: u16,
     /// If not 0, pieces of memory may meet only where these address bits are clear.
     pub virt_boundary_mask: usize,
-    /// The largest discard, or 0 for none. A discard request has one range.
+    /// The most sectors in all the ranges of a discard, or 0 for no discards.
     pub max_discard_sectors: u32,
+    /// The most ranges in a discard.
+    pub max_discard_ranges: u16,
     /// The smallest useful discard, in bytes.
     pub discard_granularity: u32,
     /// The largest write of zeroes, or 0 for none.
@@ -88,6 +101,8 @@ pub struct Limits {
     pub zeroes_unmap: bool,
     /// What is written atomically.
     pub atomic_writes: AtomicWrites,
+    /// The write streams.
+    pub write_streams: WriteStreams,
     /// The zones. A disk keeps the size and the count that it was made with.
     pub zones: Option<ZoneLimits>,
     /// The metadata. A disk keeps what it was made with, and then its block size too.
@@ -110,9 +125,14 @@ impl Limits {
         Self {
             physical_block_size: self.physical_block_size.min(other.physical_block_size),
             max_sectors: self.max_sectors.min(other.max_sectors),
+            boundary_sectors: [self.boundary_sectors, other.boundary_sectors]
+                .into_iter()
+                .flatten()
+                .min(),
             max_segments: self.max_segments.min(other.max_segments),
             virt_boundary_mask: self.virt_boundary_mask | other.virt_boundary_mask,
             max_discard_sectors: self.max_discard_sectors.min(other.max_discard_sectors),
+            max_discard_ranges: self.max_discard_ranges.min(other.max_discard_ranges),
             max_write_zeroes_sectors: self
                 .max_write_zeroes_sectors
                 .min(other.max_write_zeroes_sectors),
@@ -133,6 +153,11 @@ impl Limits {
         }
     }
 
+    fn chunk_sectors(&self) -> Option<u32> {
+        let boundary = self.boundary_sectors.filter(|size| size.is_power_of_two());
+        self.zones.map(|zones| zones.sectors).or(boundary)
+    }
+
     /// The C form, for a new disk.
     pub(super) fn to_raw(self, is_head: bool) -> bindings::queue_limits {
         let mut raw = bindings::queue_limits {
@@ -141,9 +166,8 @@ impl Limits {
                 | bindings::BLK_FEAT_ATOMIC_WRITES,
             ..Default::default()
         };
-        if let Some(zones) = self.zones {
+        if self.zones.is_some() {
             raw.features |= bindings::BLK_FEAT_ZONED;
-            raw.chunk_sectors = zones.sectors;
         }
         if let Some(integrity) = self.integrity {
             integrity.write_to(&mut raw, is_head);
@@ -162,13 +186,14 @@ impl Limits {
         // SAFETY: The queue is valid. A disk's kind, its zones and its metadata never change.
         let (is_head, zone_sectors, interval_shift) = unsafe {
             let (limits, is_head) = (&raw const (*queue).limits, (*queue).mq_ops.is_null());
+            let is_zoned = (*limits).features & bindings::BLK_FEAT_ZONED != 0;
             (
                 is_head,
-                (*limits).chunk_sectors,
+                is_zoned.then(|| (*limits).chunk_sectors),
                 (*limits).integrity.interval_exp,
             )
         };
-        if self.zones.map_or(0, |zones| zones.sectors) != zone_sectors
+        if self.zones.map(|zones| zones.sectors) != zone_sectors
             || (interval_shift != 0 && self.block_size != 1 << interval_shift)
         {
             return Err(EINVAL);
@@ -201,10 +226,13 @@ impl Limits {
         raw.io_min = self.io_min;
         raw.io_opt = self.io_opt;
         raw.max_hw_sectors = self.max_sectors;
+        raw.chunk_sectors = self.chunk_sectors().unwrap_or(0);
         raw.max_segments = self.max_segments;
         raw.max_segment_size = u32::MAX;
         raw.virt_boundary_mask = self.virt_boundary_mask;
         raw.dma_alignment = DMA_ALIGNMENT;
+        raw.max_write_streams = self.write_streams.count.into();
+        raw.write_stream_granularity = self.write_streams.granularity;
 
         // The block layer does not split a discard at all if the limit is below
         // `discard_granularity`, which `blk_validate_limits` raises to a physical block.
@@ -213,8 +241,7 @@ impl Limits {
             self.max_discard_sectors * u32::from(fits(self.physical_block_size));
         raw.discard_granularity =
             self.discard_granularity * u32::from(fits(self.discard_granularity));
-        // With more, `Request::changed_sectors` would miss some.
-        raw.max_discard_segments = 1;
+        raw.max_discard_segments = self.max_discard_ranges;
 
         let block_sectors = self.block_size >> SECTOR_SHIFT;
         raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors;
@@ -223,6 +250,9 @@ impl Limits {
             raw.max_active_zones = zones.max_active;
             // At 0, the block layer would emulate appends with zone write plugs.
             raw.max_hw_zone_append_sectors = zones.max_append_sectors.max(block_sectors);
+            // `max_hw_sectors` would limit appends too, which `max_dev_sectors` does not.
+            raw.max_hw_sectors = self.max_sectors.max(zones.max_append_sectors);
+            raw.max_dev_sectors = self.max_sectors;
             if !is_head {
                 // Zone management arrives as `REQ_OP_WRITE_ZEROES`, which 0 would refuse.
                 raw.max_write_zeroes_sectors = self.max_write_zeroes_sectors.max(block_sectors);

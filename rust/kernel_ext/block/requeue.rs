@@ -15,6 +15,7 @@ use super::{
         is_clone,
         BioClone, //
     },
+    discard::Discarded,
     head_private::HeadPrivate, //
 };
 use crate::{
@@ -156,6 +157,11 @@ impl<T: HeadOperations> Stolen<T> {
                 self.bios.push(bio);
             }
         }
+    }
+
+    /// What the discards among the bios cover.
+    pub fn discarded(&self) -> Discarded<'_> {
+        self.0.discarded()
     }
 
     /// Adds the bios of `other` at the end.

@@ -29,10 +29,37 @@ use kernel_ext::block::{
 use nvmeof_proto::{
     command::{
         Command,
-        DsmRange, //
+        DsmRange,
+        Hints, //
     },
+    opcode::nvm,
     time::Instant,
 };
+
+#[inline(always)]
+fn hints(request: &Request) -> Hints {
+    let placement = match (request.operation(), request.write_stream()) {
+        (Operation::Write { .. }, stream @ 1..) => request.disk().placement_of(stream),
+        _ => None,
+    };
+    Hints::default()
+        .limited_retry(request.is_failfast())
+        .prefetch(request.is_read_ahead())
+        .placement(placement)
+}
+
+/// The command for a read or a write of the block layer, without its [`hints`].
+#[inline(always)]
+fn read_or_write(request: &Request) -> Option<Command> {
+    let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
+    match request.operation() {
+        Operation::Read => Command::read(nsid, first, count),
+        Operation::Write { force_unit_access } => {
+            Command::write(nsid, first, count, force_unit_access)
+        }
+        _ => None,
+    }
+}
 
 /// The command for a request, and the length of its data.
 #[inline(always)]
@@ -43,18 +70,24 @@ fn command_for(request: &Request) -> Option<(Command, u32)> {
     let path = request.disk();
     let (nsid, (first, count)) = (path.nsid, lba_range(request));
     match request.operation() {
-        Operation::Read => Some((Command::read(nsid, first, count)?, request.bytes())),
-        Operation::Write { force_unit_access } => Some((
-            Command::write(nsid, first, count, force_unit_access)?,
-            request.bytes(),
-        )),
+        Operation::Read | Operation::Write { .. } => {
+            let command = read_or_write(request)?.with_hints(hints(request));
+            Some((command, request.bytes()))
+        }
         Operation::Append { force_unit_access } => Some((
-            Command::append(nsid, first, count, force_unit_access)?,
+            Command::append(nsid, first, count, force_unit_access)?.with_hints(hints(request)),
             request.bytes(),
         )),
         Operation::Zone(operation) => Some((special::zone_command(nsid, operation, first), 0)),
         Operation::Flush => Some((Command::flush(nsid), 0)),
-        Operation::Discard => Some((Command::deallocate(nsid, 1)?, DsmRange::SIZE as u32)),
+        Operation::Discard => {
+            let ranges = request.discarded().count();
+            // CAST: There are at most 256, or else there is no command.
+            Some((
+                Command::deallocate(nsid, ranges)?,
+                (ranges * DsmRange::SIZE) as u32,
+            ))
+        }
         Operation::WriteZeroes { may_unmap } => {
             let deallocate = may_unmap && path.zeroes_deallocate();
             Some((Command::write_zeroes(nsid, first, count, deallocate)?, 0))
@@ -73,27 +106,45 @@ fn start_metering(request: &mut Request) {
     }
 }
 
-/// What [`prepare`] makes of a read or a write that needs nothing special. Other requests are left
-/// as they are.
+/// Why a request cannot be sent as it is.
+enum Obstacle {
+    Unverified,
+    BackOff(Duration),
+    PeerPages,
+}
+
+/// `is_admitted` may let the request use a path that is not verified for all I/O.
+#[inline(always)]
+fn obstacle(epoch: u64, request: &Request, is_admitted: impl FnOnce() -> bool) -> Option<Obstacle> {
+    // The request may have sat in a plug or a scheduler since before a reconnect.
+    if !request.disk().is_verified_on(epoch) && !is_admitted() {
+        Some(Obstacle::Unverified)
+    } else if let Some(time) = request.data().retries.wait(now) {
+        Some(Obstacle::BackOff(time))
+    } else if request.has_refused_peer_pages() {
+        Some(Obstacle::PeerPages)
+    } else {
+        None
+    }
+}
+
+/// What [`prepare`] makes of a read or a write that has no hints and needs nothing special. Other
+/// requests are left as they are.
 #[inline(always)]
 pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command> {
     if request.is_passthrough()
-        || !request.disk().is_verified_on(epoch)
-        || request.data().retries.wait(now).is_some()
-        || request.has_refused_peer_pages()
+        || obstacle(epoch, request, || false).is_some()
+        || request.is_failfast()
         || request.disk().head.deadline.is_set()
         || special::applies_to(request)
     {
         return None;
     }
-    let (nsid, (first, count)) = (request.disk().nsid, lba_range(request));
-    let command = match request.operation() {
-        Operation::Read => Command::read(nsid, first, count),
-        Operation::Write { force_unit_access } => {
-            Command::write(nsid, first, count, force_unit_access)
-        }
-        _ => None,
-    }?;
+    let command = read_or_write(request)?;
+    // Looking only now spares a read the test.
+    if command.opcode == nvm::WRITE && request.write_stream() != 0 {
+        return None;
+    }
     start_metering(request);
     Some(command)
 }
@@ -102,18 +153,24 @@ pub(crate) fn prepare_plain(epoch: u64, request: &mut Request) -> Option<Command
 /// disposes of the request.
 #[inline(always)]
 pub(crate) fn prepare(epoch: u64, mut request: Request) -> Option<Submission<PathDriver>> {
-    // The request may have sat in a plug or a scheduler since before a reconnect.
-    let is_stale = !request.disk().is_verified_on(epoch) && !was_admitted(epoch, &request);
-    if is_stale || is_overdue(&request) {
+    if is_overdue(&request) {
         fail_over(request);
         return None;
     }
-    if let Some(time) = request.data().retries.wait(now) {
-        retry_in(request, time);
+    if let Some(obstacle) = obstacle(epoch, &request, || was_admitted(epoch, &request)) {
+        match obstacle {
+            Obstacle::Unverified => fail_over(request),
+            Obstacle::BackOff(time) => retry_in(request, time),
+            Obstacle::PeerPages => request.fail(Failure::NotSupported),
+        }
         return None;
     }
-    let command = command_for(&request).filter(|_| !request.has_refused_peer_pages());
-    let command = match command {
+    if request.operation() == Operation::Discard && !request.fits_discard_limits() {
+        // Its bios are merged anew on their way back.
+        request.steal().resubmit();
+        return None;
+    }
+    let command = match command_for(&request) {
         Some((command, length)) if special::applies_to(&request) => {
             special::adjust(&request, command, length)
         }
@@ -141,6 +198,9 @@ fn was_admitted(epoch: u64, request: &Request) -> bool {
     let path = request.disk();
     match request.bytes() >> SECTOR_SHIFT {
         _ if request.is_passthrough() => path.was_seen_on(epoch),
+        _ if request.operation() == Operation::Discard => {
+            path.is_verified_up_to(epoch, request.changed_sectors().end)
+        }
         // A flush has no valid sector.
         0 => path.is_verified_up_to(epoch, 0),
         sectors => path.is_verified_up_to(epoch, request.sector().saturating_add(sectors.into())),
