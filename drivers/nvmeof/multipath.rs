@@ -43,6 +43,7 @@ pub(crate) use self::{
         AssociationOps,
         ControllerOps,
         ControllerRef,
+        Placement,
         QueueKind,
         Suspect,
         Unanswered, //

@@ -52,6 +52,8 @@ pub(crate) struct ControllerIdentity {
     /// RTD3E.
     pub(super) shutdown_time: Duration,
     pub(crate) temperatures: temperature::Limits,
+    /// Whether it has Flexible Data Placement.
+    pub(super) offers_placement: bool,
     /// The transport's limits, lowered to MDTS.
     pub(crate) transfer: TransferLimits,
     /// The entries of each I/O queue.

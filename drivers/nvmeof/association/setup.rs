@@ -51,6 +51,7 @@ use nvmeof_proto::{
         feature,
         log, //
     },
+    placement,
     registers::{
         Capabilities,
         Configuration,
@@ -294,6 +295,7 @@ impl Association {
             nvm,
             instance: Instance::of(raw.get()?),
             offers_reset: reset::is_offered(raw.get()?),
+            offers_placement: placement::is_offered(raw.get()?),
             has_timestamp: timestamp::is_offered(raw.get()?),
             shutdown_time: shutdown::time_needed(raw.get()?),
             temperatures: temperature::Limits::of(raw.get()?),

@@ -3,8 +3,9 @@
 //! A head: the disk of one namespace, which outlives any one of the paths to it.
 //!
 //! This file holds its life. Its state is in parts that know nothing of each other: [`Format`],
-//! [`Paths`], [`Disk`], [`RequeueQueue`], [`IoDeadline`] and [`Usage`].
+//! [`Paths`], [`Disk`], [`RequeueQueue`], [`IoDeadline`], [`Streams`] and [`Usage`].
 
+mod appends;
 mod deadline;
 mod disk;
 mod execute;
@@ -15,6 +16,7 @@ mod paths;
 mod requeue;
 mod reservations;
 mod routing;
+mod streams;
 mod usage;
 mod waiting;
 mod zones;
@@ -41,6 +43,7 @@ use self::{
     },
     requeue::RequeueQueue,
     routing::RequeueWork,
+    streams::Streams,
     usage::Usage, //
 };
 use super::{
@@ -118,6 +121,7 @@ pub(crate) struct Head {
     pub(crate) latency: Histogram<{ doublings::BUCKETS }>,
     #[pin]
     pub(crate) history: History,
+    pub(super) streams: Streams,
     usage: Usage,
     pub(crate) log_passthrough_errors: AtomicFlag,
     #[pin]
@@ -147,6 +151,7 @@ impl Head {
             deadline <- IoDeadline::new(),
             latency: Histogram::new()?,
             history <- History::new(),
+            streams: Streams::new(),
             usage: Usage::new(ns.info.used_blocks),
             log_passthrough_errors: AtomicFlag::new(false),
             requeue_work <- new_work!(&registry.workqueues.requeue),
@@ -258,7 +263,7 @@ impl Head {
         let others = || paths.iter().filter(|other| !ptr::eq(&**other.data(), path));
         let adopted = found == present
             || report.prevails(present, others().map(|other| other.data().as_peer()));
-        let limits = others()
+        let mut limits = others()
             .filter(|other| other.data().geometry().block_shift == found.block_shift)
             .fold(path.limits(), |limits, other| {
                 limits.shared_with(other.data().limits())
@@ -272,6 +277,7 @@ impl Head {
             );
             return Ok(false);
         }
+        limits.write_streams = self.streams.limits();
         layout.set_limits(limits)?;
         disk.set_read_only(ns.info.attributes.write_protected);
         self.usage.set(ns.info.used_blocks);
@@ -283,6 +289,13 @@ impl Head {
             self.paths.rescan_unlike(path, found);
         }
         Ok(adopted)
+    }
+
+    /// Takes in the Reclaim Unit Handle Status that a path has read. The disk shows the streams
+    /// after the next [`adopt`](Self::adopt).
+    pub(super) fn learn_streams(&self, status: &[u8], unit_bytes: u64) -> Result {
+        let _one_at_a_time = self.disk.lock();
+        self.streams.learn(status, unit_bytes)
     }
 
     /// The head is still of use without the link.
@@ -376,6 +389,10 @@ impl WorkItem for DiskWork {
             }
             if head.disk.take_path_returned() {
                 head.disk.get().inspect(|disk| disk.announce_change());
+            }
+            if head.format.zones.is_some() {
+                // If this fails the limit stays, and the next close tries again.
+                let _ = with_noio(|| head.disk.lock().settle_append_limit());
             }
             return head.check_removal();
         }

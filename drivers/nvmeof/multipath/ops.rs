@@ -154,6 +154,7 @@ pub(crate) enum QueueKind<'a> {
 /// What a command of unknown outcome may still change.
 pub(crate) struct Suspect {
     pub(crate) volume: Arc<Volume>,
+    /// For a discard this spans all of its ranges, which its bios tell exactly.
     pub(crate) sectors: Range<u64>,
     pub(crate) repeat: Repeat,
 }
@@ -161,10 +162,23 @@ pub(crate) struct Suspect {
 /// Commands whose outcome is unknown, and which the target may therefore still run.
 #[must_use = "these must be held until the fence ends"]
 pub(crate) enum Unanswered {
-    /// The bios of a write or an append.
+    /// The bios of one request.
     Bios(InDoubt, Stolen<Head>),
     /// To be reported to the users who sent them.
     Passthrough(Withheld<PathDriver>),
+}
+
+/// What a controller says about Flexible Data Placement in one namespace.
+pub(crate) enum Placement {
+    Disabled,
+    /// It is enabled, but the namespace cannot be reached for its identifiers now.
+    Unlisted,
+    Listed {
+        /// The Reclaim Unit Handle Status.
+        status: Data,
+        /// The size of a reclaim unit.
+        unit_bytes: u64,
+    },
 }
 
 /// The association that a command was sent on, or is to be.
@@ -183,6 +197,9 @@ pub(crate) trait AssociationOps: Send + Sync {
 
     /// Any context.
     fn retry_rules(&self) -> RetryRules;
+
+    /// Asks about Flexible Data Placement in `nsid`, if the controller has that. Sleeps.
+    fn placement(&self, nsid: u32) -> Result<Placement, Cause>;
 
     /// Whether the controller has a `dhchap_secret`. Any context.
     fn has_secret(&self) -> bool;

@@ -11,6 +11,7 @@ use kernel_ext::block::{
     Guard,
     Integrity,
     Limits,
+    WriteStreams,
     ZoneLimits,
     SECTOR_SHIFT, //
 };
@@ -63,9 +64,13 @@ pub(super) fn queue_limits(
         io_min: sizes.preferred_write,
         io_opt: sizes.optimal_write.unwrap_or(0),
         max_sectors: per_command(max_bytes),
+        boundary_sectors: (sizes.io_boundary)
+            .filter(|bytes| bytes.is_power_of_two())
+            .map(|bytes| bytes >> SECTOR_SHIFT),
         max_segments: transfer.max_segments,
         virt_boundary_mask: transfer.virt_boundary_mask,
         max_discard_sectors: sectors(identity.nvm.max_discard(controller)),
+        max_discard_ranges: identity.nvm.discard_ranges,
         discard_granularity: sizes.discard_granularity,
         max_write_zeroes_sectors: per_command(identity.nvm.max_write_zeroes(controller)),
         zeroes_unmap: info.zeroes_deallocate,
@@ -73,12 +78,15 @@ pub(super) fn queue_limits(
             max_bytes: sizes.atomic_write.min(max_unsplit << SECTOR_SHIFT),
             boundary: sizes.atomic_boundary,
         },
+        // A path asks for these when it is verified.
+        write_streams: WriteStreams::default(),
         zones: zones.map(|zones| ZoneLimits {
             sectors: zones.blocks << sector_shift,
             count: zones.count,
             max_open: zones.max_open.unwrap_or(0),
             max_active: zones.max_active.unwrap_or(0),
-            max_append_sectors: per_command(max_append.unwrap_or(max_bytes)).min(max_unsplit),
+            max_append_sectors: per_command(max_append.unwrap_or(u32::MAX).min(max_bytes))
+                .min(max_unsplit),
         }),
         integrity,
         write_cache: controller.has_write_cache && !info.attributes.no_write_cache,
