@@ -18,6 +18,7 @@ pub(crate) use self::{
         view,
         Buffer,
         Data,
+        LeastData,
         LentData,
         Payload,
         PendingCommand,

@@ -56,6 +56,16 @@ void ext_blk_mq_dispatch_unlock(struct blk_mq_tag_set *set, int section)
 	srcu_read_unlock(set->srcu, section);
 }
 
+unsigned int ext_blk_mq_nr_hw_queues(const struct blk_mq_tag_set *set)
+{
+	return READ_ONCE(set->nr_hw_queues);
+}
+
+bool ext_blk_mq_has_poll_queues(const struct blk_mq_tag_set *set)
+{
+	return READ_ONCE(set->map[HCTX_TYPE_POLL].nr_queues);
+}
+
 /* Whether @cpu submits some type of request to the hardware queue @index. */
 bool ext_blk_mq_maps(const struct blk_mq_tag_set *set, unsigned int cpu, unsigned int index)
 {

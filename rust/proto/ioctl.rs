@@ -235,11 +235,11 @@ pub fn keep_alive_change(command: &Command) -> Option<u32> {
 /// Returns `reply` as the sender of `command` is to see it. An I/O command has a `command_set`.
 ///
 /// A buffer may be longer than the answer, as for a value of unknown size. Missing data stays an
-/// error only for the commands that are known to fill theirs.
+/// error only for a read of blocks.
 pub fn reply_for_user(command: &Command, command_set: Option<u8>, reply: Reply) -> Reply {
     let fills_buffer = matches!(
         (command_set, command.opcode),
-        (None, admin::IDENTIFY | admin::GET_LOG_PAGE) | (Some(csi::NVM | csi::ZONED), nvm::READ)
+        (Some(csi::NVM | csi::ZONED), nvm::READ)
     );
     if reply.defect == Some(Defect::MissingData) && !fills_buffer {
         return Reply::new(Status::SUCCESS, reply.result);
@@ -302,7 +302,7 @@ mod tests {
         let value = Some(csi::KEY_VALUE);
         assert_eq!(seen(2, value, short), Reply::new(Status::SUCCESS, 5));
         assert_eq!(seen(nvm::READ, Some(csi::NVM), short), short);
-        assert_eq!(seen(admin::GET_LOG_PAGE, None, short), short);
+        assert!(seen(admin::GET_LOG_PAGE, None, short).status.is_success());
         let corrupt = Reply::defective(Defect::DataDigest);
         assert_eq!(seen(2, value, corrupt), corrupt);
     }

@@ -11,7 +11,10 @@ use crate::{
         now,
         Cause, //
     },
-    multipath::io,
+    multipath::{
+        io,
+        Path, //
+    },
 };
 use core::cell::Cell;
 use kernel::{
@@ -34,6 +37,7 @@ use nvmeof_proto::{
             reports_immediate,
             was_immediate,
             Overdue,
+            Turns,
             ABORT_TIME, //
         },
         fence::POLL_INTERVAL,
@@ -44,7 +48,7 @@ use nvmeof_proto::{
 pub(super) struct Aborts {
     /// Held throughout an abort. Every controller allows one at a time, and need allow no more.
     #[pin]
-    turn: Mutex<()>,
+    turn: Mutex<Turns>,
     #[pin]
     current: SpinLockIrq<Option<RequestId>>,
     /// Those that were aborted immediately and had not completed when the association failed. No
@@ -56,7 +60,7 @@ pub(super) struct Aborts {
 impl Aborts {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            turn <- new_mutex!(()),
+            turn <- new_mutex!(Turns::default()),
             current <- new_spinlock_irq!(None),
             stopped <- new_spinlock_irq!(KVec::new()),
         })
@@ -81,15 +85,16 @@ impl Aborts {
 
 impl Identified {
     /// Gets `request` back from the target, or else fails the association. Sleeps.
-    pub(crate) fn time_out(&self, nsid: u32, request: RequestId) {
-        let _turn = self.aborts.turn.lock();
+    pub(crate) fn time_out(&self, path: &Path, request: RequestId) {
+        let mut turn = self.aborts.turn.lock();
         // Without a queue it has just completed, or waits behind the fence of an earlier
         // association.
-        let found = self.locate(nsid, request);
+        let found = self.locate(path.nsid, request);
         let Some((overdue, queue)) = found.filter(|_| self.failure().is_none()) else {
             return;
         };
-        let (id, qid, deadline) = (overdue.id, overdue.queue, now() + ABORT_TIME);
+        let (id, qid) = (overdue.id, overdue.queue);
+        let deadline = turn.begin(path.head.deadline.is_set(), now());
         event!(
             pr_warn,
             self.controller,
@@ -101,7 +106,7 @@ impl Identified {
         while was_immediate.is_ok() && now() < deadline {
             if !queue.has_request(&|own| own.id() == request) {
                 *self.aborts.current.lock() = None;
-                return;
+                return turn.ended(now());
             } else if self.waiter.sleep(POLL_INTERVAL).is_err() {
                 break;
             }

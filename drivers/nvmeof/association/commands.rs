@@ -19,6 +19,7 @@ use crate::{
     transport::{
         view,
         Data,
+        LeastData,
         LentData,
         PendingCommand,
         Submission,
@@ -47,6 +48,7 @@ use nvmeof_proto::{
     },
     host::retry::must_fence,
     identify::IDENTIFY_SIZE,
+    opcode::nvm,
     registers::Property,
     time::Instant,
 };
@@ -63,14 +65,6 @@ const RESERVED_ADMIN_ENTRIES: u16 = 2;
 const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(4);
 
 const WHAT: &str = "the reply to a command";
-
-/// See the fields of [`SyncCommand`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    ChangesMedium,
-    NeedsData,
-    Other,
-}
 
 /// A command that has been submitted. Dropping this leaves it in flight.
 pub(crate) struct Started {
@@ -95,17 +89,18 @@ impl Association {
         may_change_medium: bool,
         limit: Duration,
     ) -> Result<Started, Cause> {
-        let kind = match may_change_medium {
-            true => Kind::ChangesMedium,
-            false => Kind::Other,
+        // Only the caller knows whether the namespace has blocks. See `note_user_reply`.
+        let least_data = match index != ADMIN && command.0.opcode == nvm::READ {
+            true => LeastData::All,
+            false => LeastData::None,
         };
-        self.start_as(kind, index, command, limit)
+        self.start_with(index, (may_change_medium, least_data), command, limit)
     }
 
-    fn start_as(
+    fn start_with(
         &self,
-        kind: Kind,
         index: usize,
+        (may_change_medium, least_data): (bool, LeastData),
         (command, data): (Command, Data),
         limit: Duration,
     ) -> Result<Started, Cause> {
@@ -117,8 +112,8 @@ impl Association {
         let sync = SyncCommand {
             data,
             admin_opcode: (index == ADMIN).then_some(command.opcode),
-            may_change_medium: kind == Kind::ChangesMedium,
-            needs_data: kind == Kind::NeedsData,
+            may_change_medium,
+            least_data,
             result: answer.clone(),
         };
         let mut pending = PendingCommand::Sync(KBox::new(sync, GFP_KERNEL)?);
@@ -188,13 +183,14 @@ impl Association {
         })
     }
 
-    pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, mut outcome: Outcome) {
+    pub(super) fn complete_sync(&self, command: KBox<SyncCommand>, outcome: Outcome) {
         let command = KBox::into_inner(command);
-        // The buffer was zeroed, so what a target leaves out reads as zeroes.
-        let whole = outcome.allowing_less_data();
-        if whole != outcome && (!command.needs_data || command.data.0.iter().any(|byte| *byte != 0)) {
-            outcome = whole;
-        }
+        let outcome = match command.least_data {
+            LeastData::All => outcome,
+            _ if outcome == outcome.allowing_less_data() => outcome,
+            LeastData::Some if command.data.0.iter().all(|byte| *byte == 0) => outcome,
+            _ => outcome.allowing_less_data(),
+        };
         let outcome = inject_fault(&self.config.faults, || command.admin_opcode, outcome);
         if must_fence(outcome, command.may_change_medium) {
             self.fence.with(|fence| fence.require());
@@ -258,9 +254,29 @@ impl Association {
         self.finish_admin(name, self.start_admin(command, data))
     }
 
+    /// Runs an admin command once. A timeout fails the association, and no signal ends the wait.
+    pub(crate) fn admin_unkillably(
+        &self,
+        command: Command,
+        data: Data,
+    ) -> Result<(Outcome, Data), Cause> {
+        let started = self.start_admin(command, data)?;
+        let ended = || {
+            started
+                .take_result()
+                .map(Ok)
+                .or_else(|| self.failure().map(Err))
+        };
+        let ended = self.waiter.wait_unkillably(started.deadline - now(), ended);
+        ended.unwrap_or_else(|_| {
+            self.fail(Cause::Timeout(WHAT));
+            Err(Cause::Timeout(WHAT))
+        })
+    }
+
     fn start_admin(&self, command: Command, data: Data) -> Result<Started, Cause> {
         let limit = self.config.admin_timeout();
-        self.start_as(Kind::NeedsData, ADMIN, (command, data), limit)
+        self.start_with(ADMIN, (false, LeastData::Some), (command, data), limit)
     }
 
     fn finish_admin(

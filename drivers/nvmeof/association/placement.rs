@@ -60,6 +60,8 @@ impl Association {
             Ok((Outcome::Answered(reply), _)) if !may_pass(reply.status) => {
                 Err(Cause::Command("I/O Management Receive", reply))
             }
+            // It stays in its queue, so asking again would use that up.
+            Err(Cause::Timeout(_)) => Err(Cause::Unsupported("the target does not list them")),
             _ => Ok(Placement::Unlisted),
         }
     }

@@ -91,7 +91,7 @@ impl ControllerOps for Controller {
         let is_due =
             |live: &Identified| path.head.deadline.is_set() || !live.events.is_activating();
         if let Some(association) = association.filter(is_due) {
-            association.time_out(path.nsid, request);
+            association.time_out(path, request);
         }
     }
 

@@ -22,7 +22,11 @@ use kernel_ext::hwmon::{
     CHANNELS, //
 };
 use nvmeof_proto::{
-    command::Command,
+    command::{
+        Command,
+        LogRequest,
+        Outcome, //
+    },
     temperature::{
         from_millicelsius,
         to_millicelsius,
@@ -41,9 +45,8 @@ pub(super) struct Temperatures {
     is_fitted: [bool; SENSORS],
 }
 
-fn read_health<R>(association: &Identified, f: impl FnOnce(&HealthLog) -> R) -> Result<R, Cause> {
-    let log = association.read_log(HealthLog::request(association.identity().info.version))?;
-    view(&log).map(f)
+fn request_for(association: &Identified) -> LogRequest {
+    HealthLog::request(association.identity().info.version)
 }
 
 /// Adds the device, if the controller gives its health log. It works as well without.
@@ -52,15 +55,17 @@ pub(super) fn register(controller: &Arc<Controller>, association: &Identified) {
         return;
     }
     let fitted = |log: &HealthLog| core::array::from_fn(|sensor| log.temperature(sensor) != 0);
-    let added = read_health(association, fitted).and_then(|is_fitted| {
-        let sensors = Temperatures {
-            controller: controller.clone(),
-            limits: association.identity().temperatures,
-            is_fitted,
-        };
-        let parent = controller.handles.device().ok_or(Cause::CLOSED)?;
-        Hwmon::register(parent.get(), sensors).map_err(Cause::system("add a hwmon device"))
-    });
+    let added = association
+        .read_log(request_for(association))
+        .and_then(|log| {
+            let sensors = Temperatures {
+                controller: controller.clone(),
+                limits: association.identity().temperatures,
+                is_fitted: view(&log).map(fitted)?,
+            };
+            let parent = controller.handles.device().ok_or(Cause::CLOSED)?;
+            Hwmon::register(parent.get(), sensors).map_err(Cause::system("add a hwmon device"))
+        });
     match added {
         Ok(hwmon) => controller.handles.add_hwmon(hwmon),
         Err(_) if association.failure().is_some() => {}
@@ -69,17 +74,37 @@ pub(super) fn register(controller: &Arc<Controller>, association: &Identified) {
 }
 
 impl Temperatures {
-    fn association(&self) -> Result<Identified> {
-        self.controller.recovery.live_association().ok_or(EAGAIN)
+    /// Runs `command`, which fills `length` bytes. Anyone may read the files, so the wait cannot be
+    /// killed: that would leave command after command in the admin queue.
+    fn ask(
+        &self,
+        command: impl FnOnce(&Identified) -> Option<Command>,
+        length: usize,
+    ) -> Result<(u64, Data)> {
+        let association = self.controller.recovery.live_association().ok_or(EAGAIN)?;
+        let (command, data) = (
+            command(&association).ok_or(EINVAL)?,
+            Data::from_elem(0, length, GFP_KERNEL)?,
+        );
+        match association
+            .admin_unkillably(command, data)
+            .map_err(|cause| cause.errno())?
+        {
+            (Outcome::Answered(reply), data) if reply.status.is_success() => {
+                Ok((reply.result, data))
+            }
+            _ => Err(EIO),
+        }
     }
 
     fn health<R>(&self, f: impl FnOnce(&HealthLog) -> R) -> Result<R> {
-        read_health(&self.association()?, f).map_err(|cause| cause.errno())
+        let command = |live: &Identified| Command::get_log_page(request_for(live));
+        let (_, log) = self.ask(command, HealthLog::SIZE)?;
+        view(&log).map(f).map_err(|cause| cause.errno())
     }
 
-    fn feature(&self, name: &'static str, command: Command) -> Result<u64> {
-        let reply = self.association()?.admin(name, command, Data::new());
-        Ok(reply.map_err(|cause| cause.errno())?.0)
+    fn feature(&self, command: Command) -> Result<u64> {
+        Ok(self.ask(|_| Some(command), 0)?.0)
     }
 }
 
@@ -121,13 +146,13 @@ impl Sensors for Temperatures {
             Attribute::Critical => self.limits.critical,
             // CAST: The threshold is the result's low 16 bits.
             Attribute::Min | Attribute::Max => {
-                self.feature("Get Features", threshold(channel, attribute)?.get())? as u16
+                self.feature(threshold(channel, attribute)?.get())? as u16
             }
         }))
     }
 
     fn write(&self, channel: usize, attribute: Attribute, value: i64) -> Result {
         let command = threshold(channel, attribute)?.set(from_millicelsius(value));
-        self.feature("Set Features", command).map(drop)
+        self.feature(command).map(drop)
     }
 }

@@ -192,6 +192,18 @@ impl Volume {
         )
     }
 
+    /// See [`Suspects::take_harmless`].
+    pub(super) fn take_harmless(
+        self: &Arc<Self>,
+        is_wanted: impl Fn(&RequeuedBio<Head>) -> bool,
+    ) -> RequeueList<Head> {
+        let taken = self.update(|suspects| suspects.take_harmless(is_wanted));
+        if !taken.is_empty() {
+            ReleaseWork::start(self.as_arc_borrow());
+        }
+        taken
+    }
+
     pub(crate) fn fence_ended(self: &Arc<Self>, fence: u64) {
         self.update(|suspects| suspects.remove(fence));
         ReleaseWork::start(self.as_arc_borrow());

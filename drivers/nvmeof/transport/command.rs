@@ -64,6 +64,15 @@ where
     parsed.map_err(|_| Cause::Other("a buffer is too short", EINVAL))
 }
 
+/// How much of its buffer a command must have filled to succeed. The rest reads as zeroes.
+#[derive(Clone, Copy)]
+pub(crate) enum LeastData {
+    None,
+    /// None at all would pass for a namespace that has gone.
+    Some,
+    All,
+}
+
 /// A command that a task waits for. It owns its data, so the task need not stay until the end.
 pub(crate) struct SyncCommand {
     pub(crate) data: LentData,
@@ -71,9 +80,7 @@ pub(crate) struct SyncCommand {
     pub(crate) admin_opcode: Option<u8>,
     /// Whether an unknown outcome must be fenced.
     pub(crate) may_change_medium: bool,
-    /// Whether a short reply must have brought some data. None at all would pass for a namespace
-    /// that has gone.
-    pub(crate) needs_data: bool,
+    pub(crate) least_data: LeastData,
     pub(crate) result: Arc<SyncResult>,
 }
 

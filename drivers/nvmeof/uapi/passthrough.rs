@@ -230,7 +230,7 @@ fn run_copied<'issue>(
 
     let reply = data.send(&*association, QueueKind::Io(&head.volume), effects, limit)?;
     drop(guard);
-    note_user_reply(&path, &*association, &user.command, reply);
+    let reply = note_user_reply(&path, &*association, &user.command, reply);
     follow_up(controller, effects);
     data.give_back()?;
     Ok(answer_for(reply))

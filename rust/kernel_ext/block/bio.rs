@@ -77,6 +77,10 @@ pub trait HeadOperations: Reservations + ZoneReports + Send + Sync + Sized + 'st
     /// A bio that was [tracked](RequeuedBio::track) is about to end. Must not sleep.
     fn tracked_bio_ended(this: &Arc<Self>);
 
+    /// Whether a bio whose clone has failed must come back instead, as a part of it may still land.
+    /// Must not sleep.
+    fn must_not_fail(this: &Arc<Self>, bio: &RequeuedBio<Self>) -> bool;
+
     /// A [`RequeuedBio`] that was submitted at this `uptime_ns` is about to end. Must not sleep.
     fn requeued_bio_ended(this: &Arc<Self>, submitted_ns: u64);
 
@@ -204,6 +208,12 @@ impl<T: HeadOperations> Bio<T> {
         Ok(())
     }
 
+    /// As [`forward`](Self::forward), but always as a clone, which has a place for the time. So
+    /// [`submitted_ns`](super::Request::submitted_ns) includes the submitter's sleep for a tag.
+    pub fn forward_timed(self, path: &impl BioTarget) -> Result<(), RequeuedBio<T>> {
+        self.requeue().forward_without(bindings::REQ_POLLED, path)
+    }
+
     /// Ends the bio with `BLK_STS_IOERR`.
     pub fn fail(self) {
         // SAFETY: We own the bio, and give it up.
@@ -226,7 +236,9 @@ impl<T: HeadOperations> Bio<T> {
         }
         // Only clones of a requeued bio are forwarded. So it ends in `RequeuedBio::finish`, which
         // frees its bucket, with `bi_iter` unchanged.
-        let bio = self.requeue().into_raw();
+        let mut bio = self.requeue();
+        bio.note_submitted(uptime_ns());
+        let bio = bio.into_raw();
         // SAFETY: The bio is ours and on no list, and stays ours unless the bucket takes it.
         unsafe {
             if bucket.is_none_or(|bucket| order.start_or_queue(bucket, bio)) {
@@ -384,7 +396,13 @@ impl<T: HeadOperations> RequeuedBio<T> {
     }
 
     /// Like [`Bio::forward`]. An append that `path` cannot take returns to the head disk.
-    pub fn forward(mut self, path: &impl BioTarget) -> Result<(), Self> {
+    pub fn forward(self, path: &impl BioTarget) -> Result<(), Self> {
+        // `submit_bio` has returned, so nobody polls for the clone or handles `BLK_STS_AGAIN`.
+        self.forward_without(bindings::REQ_NOWAIT | bindings::REQ_POLLED, path)
+    }
+
+    /// Forwards a clone that lacks `flags`.
+    fn forward_without(mut self, flags: u32, path: &impl BioTarget) -> Result<(), Self> {
         // SAFETY: The bio is valid by the type invariant.
         let Some(device) = path.block_device_for(unsafe { disk_of(self.0) }) else {
             self.fail();
@@ -403,8 +421,7 @@ impl<T: HeadOperations> RequeuedBio<T> {
                 Self::reset(bio_clone);
                 return Err(self);
             }
-            // `submit_bio` has returned, so nobody polls for the clone or handles `BLK_STS_AGAIN`.
-            (*clone).bi_opf &= !(bindings::REQ_NOWAIT | bindings::REQ_POLLED);
+            (*clone).bi_opf &= !flags;
             (*clone).bi_opf |= bindings::REQ_DRV;
             (*clone).bi_end_io = Some(Self::clone_ended);
             (*bio_clone).was_forwarded = true;
@@ -496,7 +513,11 @@ impl<T: HeadOperations> RequeuedBio<T> {
         };
         // INVARIANT: `reset` has made the clone fit it, and the bio has stayed counted.
         let this = Self(clone, PhantomData);
-        if status == TRY_AGAIN {
+        // SAFETY: The bio keeps its disk open.
+        let head = unsafe { HeadPrivate::<T>::of(disk_of(clone)) };
+        // The error of one split hides the `TRY_AGAIN` of another. An append is never split.
+        let may_hide = status != bindings::BLK_STS_OK && this.as_append().is_none();
+        if status == TRY_AGAIN || (may_hide && T::must_not_fail(&head.data, &this)) {
             this.give_back();
         } else {
             // SAFETY: `this` is not used or dropped afterwards.

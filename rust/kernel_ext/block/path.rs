@@ -228,7 +228,7 @@ unsafe impl<T: PathOperations> BioTarget for Submitter<'_, T> {
     }
 
     fn can_poll(&self) -> bool {
-        self.tags.shape().poll_queues != 0
+        self.tags.can_poll()
     }
 }
 

@@ -161,7 +161,7 @@ impl<T: HeadOperations> Stolen<T> {
 
     /// What the discards among the bios cover.
     pub fn discarded(&self) -> Discarded<'_> {
-        self.0.discarded()
+        self.bios.discarded()
     }
 
     /// Adds the bios of `other` at the end.

@@ -155,10 +155,12 @@ impl<T: PathOperations> TagSet<T> {
     }
 
     /// Takes the queues of `shape`, if they are more. The depth stays. Sleeps until no disk of the
-    /// set has a request. If memory is short, blk-mq goes on with fewer.
+    /// set has a request. If memory is short, blk-mq goes on with fewer until the next call.
     pub fn grow(&self, shape: TagSetShape) {
         let present = self.shape();
-        if shape.queues() > present.queues() && shape.default_queues != 0 {
+        // SAFETY: The set is allocated by the type invariant.
+        let allocated = unsafe { bindings::ext_blk_mq_nr_hw_queues(self.set.get()) };
+        if shape.queues() >= present.queues().max(allocated + 1) && shape.default_queues != 0 {
             let depth = present.depth;
             self.shape
                 .store(TagSetShape { depth, ..shape }.to_bits(), Relaxed);
@@ -168,6 +170,12 @@ impl<T: PathOperations> TagSet<T> {
                 bindings::blk_mq_update_nr_hw_queues(self.set.get(), shape.queues() as c_int)
             };
         }
+    }
+
+    /// Whether there is a poll queue.
+    pub(super) fn can_poll(&self) -> bool {
+        // SAFETY: The set is allocated by the type invariant.
+        unsafe { bindings::ext_blk_mq_has_poll_queues(self.set.get()) }
     }
 
     /// The CPUs that submit to hardware queue `index`.

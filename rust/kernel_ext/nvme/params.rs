@@ -83,7 +83,9 @@ macro_rules! check_text_parameters {
             let [name, text] = [name, text].map(|raw| unsafe {
                 <::core::ffi::CStr as ::kernel::str::CStrExt>::from_char_ptr(raw)
             });
-            $check(name.to_str().unwrap_or_default(), text.to_bytes())
+            // The type keeps it from holding on to the texts.
+            let check: fn(&str, &[u8]) -> bool = $check;
+            check(name.to_str().unwrap_or_default(), text.to_bytes())
         }
     };
 }

@@ -16,12 +16,43 @@ use crate::{
     },
     opcode::nvm,
     registers::Version,
-    time::millis, //
+    time::{
+        millis,
+        Instant, //
+    },
 };
 use core::time::Duration;
 
 /// How long the target has to answer the Abort or Cancel and to complete the command.
 pub const ABORT_TIME: Duration = millis(500);
+
+/// The aborts of one association, which go one at a time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turns {
+    /// When the first of those that have followed each other without a pause began.
+    since: Instant,
+    last_ended: Option<Instant>,
+}
+
+impl Turns {
+    /// Tells by when an abort that begins `now` must have worked. If the command's disk
+    /// `has_deadline`, that leaves [`ABORT_TIME`] for all that have timed out together.
+    pub fn begin(&mut self, has_deadline: bool, now: Instant) -> Instant {
+        if !has_deadline
+            || self
+                .last_ended
+                .is_none_or(|time| now - time >= ABORT_TIME / 5)
+        {
+            self.since = now;
+        }
+        self.since + ABORT_TIME
+    }
+
+    /// Reports that an abort has worked.
+    pub fn ended(&mut self, now: Instant) {
+        self.last_ended = Some(now);
+    }
+}
 
 /// A command that has timed out.
 #[derive(Clone, Copy, Debug)]

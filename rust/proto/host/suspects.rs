@@ -275,6 +275,23 @@ impl<C: Changes> Suspects<C> {
         free
     }
 
+    /// Takes the held changes that are wanted and overlap no suspect, so that they can be failed
+    /// without waiting for their turn. Then call [`release`](Self::release).
+    pub fn take_harmless(&mut self, is_wanted: impl Fn(&C::Change) -> bool) -> C::List {
+        let mut taken = C::List::default();
+        for kept in [&mut self.lost_again, &mut self.returned, &mut self.new] {
+            let mut list = mem::take(kept);
+            while let Some(change) = C::pop(&mut list) {
+                let may_land = |group: &Group<C>| group.sectors.overlaps(&C::sectors(&change));
+                match is_wanted(&change) && !self.groups.iter().any(may_land) {
+                    true => C::push(&mut taken, change),
+                    false => C::push(kept, change),
+                }
+            }
+        }
+        taken
+    }
+
     /// Gives the changes of `list` that stay.
     fn release_from(
         &mut self,

@@ -85,6 +85,7 @@ impl Head {
             let state = path.state();
             let is_undecided = match path.availability() {
                 Availability::Failed => false,
+                Availability::Inaccessible if path.is_drained() => false,
                 Availability::Inaccessible => state.ana.is_none() || state.rank().is_some(),
                 Availability::Reconnecting => true,
             };
@@ -115,7 +116,7 @@ fn execute_once(
     command: (Command, Data),
     only_reads: bool,
 ) -> Result<(Outcome, Data)> {
-    let limit = path.controller.io_timeout();
+    let limit = path.timeout();
     match association.execute(
         QueueKind::Io(&path.head.volume),
         command,

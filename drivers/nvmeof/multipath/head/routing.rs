@@ -29,6 +29,7 @@ use kernel::{
 use kernel_ext::{
     block::{
         plugged,
+        Backlog,
         Bio,
         HeadOperations,
         Openers,
@@ -63,9 +64,6 @@ impl HeadOperations for Head {
 
     #[inline]
     fn submit(this: &Arc<Self>, bio: Bio<Self>) {
-        if this.deadline.is_set() {
-            return this.submit_with_deadline(bio);
-        }
         if this.volume.is_fenced() {
             return this.submit_beside_fence(bio);
         }
@@ -76,12 +74,13 @@ impl HeadOperations for Head {
         let is_clear = !this.volume.is_fenced() || this.volume.is_clear(bio.changed_sectors());
         let append = bio.as_append().filter(|_| is_clear);
         let kept = match append.and_then(|append| appends::first_path(this, append)) {
+            Some(path) if this.deadline.is_set() => bio.forward_timed(&path).err(),
             Some(path) => bio.forward(&path).err(),
             None if is_clear => {
                 this.requeue.requeues.count();
                 Some(bio.requeue())
             }
-            None => this.volume.admit(bio.requeue(), Origin::Head),
+            None => this.admit(bio.requeue(), Origin::Head),
         };
         if let Some(bio) = kept {
             this.park(bio, Duration::ZERO);
@@ -89,7 +88,7 @@ impl HeadOperations for Head {
     }
 
     fn returned(this: &Arc<Self>, bio: RequeuedBio<Self>) {
-        let Some(mut bio) = this.volume.admit(bio, Origin::Path) else {
+        let Some(mut bio) = this.admit(bio, Origin::Path) else {
             return;
         };
         if this.is_overdue(&bio) {
@@ -116,6 +115,10 @@ impl HeadOperations for Head {
 
     fn tracked_bio_ended(this: &Arc<Self>) {
         this.volume.tracked_bio_ended();
+    }
+
+    fn must_not_fail(this: &Arc<Self>, bio: &RequeuedBio<Self>) -> bool {
+        this.volume.may_still_change(bio.changed_sectors())
     }
 
     fn requeued_bio_ended(this: &Arc<Self>, submitted_ns: u64) {
@@ -146,6 +149,7 @@ impl Head {
     fn route(self: &Arc<Self>, bio: Bio<Self>) {
         let chosen = (self.choose(&self.paths.read())).map(|path| path.submitter());
         let forwarded = match chosen {
+            Some(path) if self.deadline.is_set() => bio.forward_timed(&path),
             Some(path) => bio.forward(&path),
             None => {
                 self.requeue.requeues.count();
@@ -161,28 +165,22 @@ impl Head {
     fn submit_beside_fence(self: &Arc<Self>, bio: Bio<Self>) {
         if self.volume.is_clear(bio.changed_sectors()) {
             self.route(bio);
-        } else if let Some(bio) = self.volume.admit(bio.requeue(), Origin::Head) {
+        } else if let Some(bio) = self.admit(bio.requeue(), Origin::Head) {
             self.park(bio, Duration::ZERO);
         }
     }
 
-    /// Only a clone has a place for the time, and the submitter may sleep long for a tag.
-    #[inline(never)]
-    fn submit_with_deadline(self: &Arc<Self>, bio: Bio<Self>) {
-        let Some(bio) = self.volume.admit(bio.requeue(), Origin::Head) else {
-            return;
-        };
-        let chosen = (self.choose(&self.paths.read())).map(|path| path.submitter());
-        let forwarded = match chosen {
-            Some(path) => bio.forward(&path),
-            None => {
-                self.requeue.requeues.count();
-                Err(bio)
-            }
-        };
-        if let Err(bio) = forwarded {
-            self.park(bio, Duration::ZERO);
+    /// Gives `bio` back unless the volume holds it.
+    fn admit(
+        self: &Arc<Self>,
+        bio: RequeuedBio<Self>,
+        origin: Origin,
+    ) -> Option<RequeuedBio<Self>> {
+        let admitted = self.volume.admit(bio, origin);
+        if admitted.is_none() && self.deadline.is_set() {
+            RequeueWork::ensure_in(self.as_arc_borrow(), CHECK_INTERVAL);
         }
+        admitted
     }
 
     fn is_overdue(&self, bio: &RequeuedBio<Self>) -> bool {
@@ -194,13 +192,14 @@ impl Head {
         self.fail(bio);
     }
 
-    /// Fails the waiting bios that are overdue.
+    /// Fails the waiting bios that are overdue, except those that may still land.
     fn expire_waiting(self: &Arc<Self>) {
-        let oldest = Some(self.requeue.backlog().oldest_ns);
-        if [true, false]
-            .into_iter()
-            .any(|is_change| self.deadline.has_passed(oldest, is_change))
-        {
+        let may_have_overdue = |backlog: Backlog| {
+            let has_passed =
+                |is_change| self.deadline.has_passed(Some(backlog.oldest_ns), is_change);
+            has_passed(true) || has_passed(false)
+        };
+        if may_have_overdue(self.requeue.backlog()) {
             let mut bios = self.requeue.take();
             while let Some(bio) = bios.pop() {
                 match self.is_overdue(&bio) {
@@ -209,12 +208,18 @@ impl Head {
                 }
             }
         }
+        if self.volume.is_fenced() && may_have_overdue(self.volume.backlog().0) {
+            let mut bios = self.volume.take_harmless(|bio| self.is_overdue(bio));
+            while let Some(bio) = bios.pop() {
+                self.fail_overdue(bio);
+            }
+        }
     }
 
     /// Fails a bio that no path takes, or holds it for as long as it could still land.
     fn fail(self: &Arc<Self>, bio: RequeuedBio<Self>) {
         let bio = match self.volume.may_still_change(bio.changed_sectors()) {
-            true => self.volume.admit(bio, Origin::Path),
+            true => self.admit(bio, Origin::Path),
             false => Some(bio),
         };
         if let Some(bio) = bio {
@@ -309,7 +314,7 @@ impl WorkItem for RequeueWork {
             Action::Forward => {}
             Action::Wait(time) => again = [again, time].into_iter().flatten().min(),
             Action::Fail if bios.is_empty() => {}
-            Action::Fail => return fail_waiting(head, bios),
+            Action::Fail => fail_waiting(head, mem::take(&mut bios)),
         }
         if action == Action::Forward && !bios.is_empty() {
             // The path that the outlook counted on may have gone.
@@ -325,7 +330,7 @@ impl WorkItem for RequeueWork {
         if action != Action::Forward && has_bios {
             head.paths.for_each(Path::io_waits);
         }
-        if has_bios && head.deadline.is_set() {
+        if head.deadline.is_set() && (has_bios || head.volume.is_fenced()) {
             again = Some(again.map_or(CHECK_INTERVAL, |delay| delay.min(CHECK_INTERVAL)));
         }
         if let Some(delay) = again {

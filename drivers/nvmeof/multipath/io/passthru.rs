@@ -39,6 +39,7 @@ use nvmeof_proto::{
         must_fence,
         PathFault, //
     },
+    ioctl::reply_for_user,
 };
 
 /// A user's command, while it is a request.
@@ -93,18 +94,16 @@ impl block::PassthruData for PassthruData {
 pub(super) fn complete_passthru(
     association: &impl AssociationOps,
     mut request: Request,
-    outcome: Outcome,
+    mut outcome: Outcome,
     done: &mut Completions,
 ) {
-    // The pages are the user's own, or a copy that the block layer or the transport has zeroed.
-    let outcome = outcome.allowing_less_data();
     let (path, mut fenced) = (request.disk(), false);
     if let Some(PassthruData {
         command, effects, ..
     }) = request.passthru()
     {
-        if let Outcome::Answered(reply) = outcome {
-            note_user_reply(path, association, command, reply);
+        if let Outcome::Answered(reply) = &mut outcome {
+            *reply = note_user_reply(path, association, command, *reply);
             if effects.needs_scan() {
                 path.controller.ops().rescan();
             }
@@ -125,13 +124,15 @@ pub(super) fn complete_passthru(
     }
 }
 
-/// Takes note of the reply to an I/O command. Any context.
+/// Takes note of the reply to an I/O command, and gives it as the user is to see it. Any context.
 pub(crate) fn note_user_reply(
     path: &Path,
     association: &(impl AssociationOps + ?Sized),
     command: &Command,
     reply: Reply,
-) {
+) -> Reply {
+    // The pages are the user's own, or a copy that the block layer or the transport has zeroed.
+    let reply = reply_for_user(command, Some(path.head.ids.csi), reply);
     if !reply.status.is_success() {
         path.errors.count();
         let wanted = path.head.log_passthrough_errors.load(Relaxed);
@@ -140,6 +141,7 @@ pub(crate) fn note_user_reply(
     if reply.status.is_ana_error() {
         path.command_failed(PathFault::Ana, association);
     }
+    reply
 }
 
 pub(crate) fn log_user_failure(

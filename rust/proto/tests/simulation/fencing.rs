@@ -13,6 +13,7 @@ use crate::{
     world::{Sabotage, World},
 };
 use nvmeof_proto::host::{
+    deadline::CHECK_INTERVAL,
     fence::{Action, Ending, Fencing, InDoubt, Mode, Outstanding, Proof, RangeUse, Settings},
     proof::{Answer, Condition, Peer, Question, Step},
     ranges::Memory,
@@ -94,6 +95,9 @@ impl World {
         let admitted = self.suspects.admit(request, origin);
         if admitted.is_none() {
             self.start(Work::Release);
+            if self.plan.deadline.is_some() {
+                self.agenda.ensure(self.now + CHECK_INTERVAL, Work::Requeue);
+            }
         }
         admitted
     }

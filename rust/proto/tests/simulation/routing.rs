@@ -190,8 +190,16 @@ impl World {
                 false => self.head.waiting.push(request),
             }
         }
+        let mut suspects = mem::take(&mut self.suspects);
+        let overdue = suspects.take_harmless(|request| self.is_overdue(*request));
+        self.suspects = suspects;
+        for request in overdue {
+            self.start(Work::Release);
+            self.fail_request(request, Failure::Overdue);
+        }
         self.poll_requeue();
-        if self.plan.deadline.is_some() && !self.head.waiting.is_empty() {
+        let has_waiting = !self.head.waiting.is_empty() || self.suspects.is_active();
+        if self.plan.deadline.is_some() && has_waiting {
             self.agenda.ensure(self.now + CHECK_INTERVAL, Work::Requeue);
         }
     }

@@ -2,8 +2,10 @@
 
 //! `io_deadline`: whatever goes wrong, each I/O ends in time, and no write lands after its failure.
 
+use nvmeof_target::{Holder, Kind};
 use rustix::io::Errno;
 
+use crate::suite::namespaces::zoned::connect_zoned;
 use crate::suite::prelude::*;
 
 const BLOCK: usize = 4 * KIB;
@@ -17,6 +19,8 @@ pub(super) fn register(tests: &mut Registry) {
     tests
         .ours("deadline_with_stuck_commands", stuck_commands)
         .debug();
+    tests.tcp("deadline_with_slow_aborts", slow_aborts);
+    tests.tcp("deadline_in_one_zone", one_zone);
     tests.tcp("deadline_with_long_retry_delays", retry_delays);
     tests.tcp("deadline_leaves_time_to_fail_over", fail_over);
     tests.both("deadline_under_load", under_load).debug();
@@ -104,6 +108,43 @@ fn stuck_commands(setup: Setup) -> Result<()> {
     expect_failures(&connected.disk, 40)?;
     drop(stuck);
     connected.disk.exercise()
+}
+
+/// Each abort would work, but there is no time for one after another.
+fn slow_aborts(setup: Setup) -> Result<()> {
+    let connected = with_deadline(ConnectedDisk::connect(setup, "nr_io_queues=1")?)?;
+    let (hooks, holder) = (connected.target.hooks(), Holder::new());
+    let own = holder.clone();
+    let _stuck =
+        CommandCounter::applying(&hooks, Request::is_io, move || Action::Hold(own.clone()));
+    let mut held = Vec::new();
+    let _aborts = hooks.on_command(move |abort| {
+        if abort.kind() != Kind::Abort {
+            return Action::Pass;
+        }
+        held.extend(holder.take_all());
+        let id = (abort.command().cdw10.get() >> 16) as u16;
+        if let Some(index) = held.iter().rposition(|request| request.id() == id) {
+            held.swap_remove(index).reply(Status::ABORT_REQUESTED);
+        }
+        Action::Delay(millis(400))
+    });
+    expect_failures(&connected.disk, 50)
+}
+
+/// The writes of a zone go one at a time, and must not each start the time anew.
+fn one_zone(setup: Setup) -> Result<()> {
+    let connected = with_deadline(connect_zoned(setup, 1, None)?)?;
+    connected.set_ana(0, Ana::Inaccessible)?;
+    let write = |index| connected.disk.start_write(index * BLOCK, &[1; BLOCK]);
+    for writer in (0..8).map(write).collect::<Vec<_>>() {
+        let (result, took) = writer.finish_timed(secs(8 * DEADLINE), "a write")?;
+        ensure!(
+            result.is_err() && took <= secs(DEADLINE),
+            "{result:?} after {took:?}"
+        );
+    }
+    Ok(())
 }
 
 fn retry_delays(setup: Setup) -> Result<()> {

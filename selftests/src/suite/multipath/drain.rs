@@ -89,6 +89,9 @@ fn keeps_a_path(setup: Setup) -> Result<()> {
         !reader.ends_within(secs(1)),
         "the read took the drained path"
     );
+    let flush = format!("nvme flush {}", disk.node().display());
+    let flushed = Task::spawn(move || command::attempt(&flush)).join("an ioctl")??;
+    ensure!(!flushed.status.success(), "an ioctl took the drained path");
     let waiting = sysfs::read(disk.attribute("waiting"))?;
     ensure!(
         waiting.starts_with("reason=drain "),

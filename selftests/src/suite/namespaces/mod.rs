@@ -10,7 +10,7 @@ mod metadata;
 mod python;
 mod reservations;
 mod streams;
-mod zoned;
+pub(super) mod zoned;
 
 use nvmeof_target::Namespace;
 

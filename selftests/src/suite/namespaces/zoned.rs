@@ -34,7 +34,11 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("zones_change", resized);
 }
 
-fn connect_zoned(setup: Setup, paths: usize, metadata: Option<Metadata>) -> Result<ConnectedDisk> {
+pub(in crate::suite) fn connect_zoned(
+    setup: Setup,
+    paths: usize,
+    metadata: Option<Metadata>,
+) -> Result<ConnectedDisk> {
     let target = target_with(setup, paths)?;
     let volume = match setup.backend {
         Backend::Nvmet => target.add(Volume::on_device(null_blk::zoned(ZONES, ZONE)?))?,

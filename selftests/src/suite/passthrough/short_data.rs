@@ -58,8 +58,13 @@ fn succeeds(setup: Setup) -> Result<()> {
                         .start_io(&namespace, &order)
                         .map(|()| reap(&mut ring))??,
                 };
-                succeeded(ended).context(case.clone())?;
                 short.expect_injected("the short reply")?;
+                // The C driver lets even a read of blocks succeed.
+                if !is_admin && length < BLOCK && Driver::current() == Driver::Rust {
+                    ensure!(succeeded(ended).is_err(), "blocks were missing: {case}");
+                    continue;
+                }
+                succeeded(ended).context(case.clone())?;
                 let found = buffer.read();
                 expect_same(&found[..length], &data).context(case.clone())?;
                 let is_clean = [0, OWN].map(|clean| found[length..].iter().all(|b| *b == clean));
