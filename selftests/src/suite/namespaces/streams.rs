@@ -7,7 +7,7 @@ use std::io;
 use nvmeof_passthrough::{run_together, BlockIo, Region};
 use nvmeof_target::proto::opcode::{feature, log, nvm};
 use nvmeof_target::proto::placement::directive_of;
-use nvmeof_target::{Kind, Placement};
+use nvmeof_target::{Hooks, Kind, Placement};
 use rustix::io::Errno;
 
 use super::limits::expect_queue;
@@ -121,9 +121,9 @@ fn is_status(request: &Request) -> bool {
     request.is_io() && request.command().opcode == nvm::IO_MANAGEMENT_RECEIVE
 }
 
-type Fault = fn(&nvmeof_target::Hooks) -> CommandCounter;
+type Fault = fn(&Hooks) -> CommandCounter;
 
-fn edit_log(hooks: &nvmeof_target::Hooks, offset: usize, value: u8) -> CommandCounter {
+fn edit_log(hooks: &Hooks, offset: usize, value: u8) -> CommandCounter {
     CommandCounter::editing(hooks, is_log, move |log| {
         log.iter_mut()
             .skip(offset)
@@ -132,7 +132,7 @@ fn edit_log(hooks: &nvmeof_target::Hooks, offset: usize, value: u8) -> CommandCo
     })
 }
 
-fn report_feature(hooks: &nvmeof_target::Hooks, value: u64) -> CommandCounter {
+fn report_feature(hooks: &Hooks, value: u64) -> CommandCounter {
     let reply = move || Action::Reply(nvmeof_target::Reply::result(value));
     CommandCounter::applying(hooks, is_feature, reply)
 }
@@ -190,11 +190,18 @@ fn failover(setup: Setup) -> Result<()> {
     expect_streams(&connected.disk, 3, UNIT)
 }
 
-/// The plain path would refuse the directive. It may come first or last.
+/// The target's own refusal is `EOPNOTSUPP`, after which io_uring sends the write again for ever.
+fn refuse_directives(hooks: &Hooks) -> CommandCounter {
+    let has_directive = |r: &Request| is_write(r) && directive_of(r.command()).0 != 0;
+    CommandCounter::failing(hooks, has_directive, FINAL)
+}
+
+/// The plain path may come first or last.
 fn plain_path(setup: Setup) -> Result<()> {
     for plain in [1, 0] {
         let target = target_with_fdp(setup, 2)?;
         target.view(plain).set_placement(None);
+        let _refusal = refuse_directives(&target.port(plain).hooks());
         let volume = target.add(Volume::new(1))?;
         let connected = connect(target, volume, "")?;
         expect_streams(&connected.disk, 3, UNIT)?;
@@ -219,7 +226,9 @@ fn reconnect(setup: Setup) -> Result<()> {
     expect_placed(&connected, 1, Some(5))?;
     expect_placed(&connected, 3, None)?;
     restart_with(None)?;
+    let refusal = refuse_directives(&connected.target.hooks());
     expect_placed(&connected, 1, None)?;
+    drop(refusal);
     restart_with(Some(&[1, 2, 3, 4]))?;
     expect_placed(&connected, 4, Some(4))
 }
