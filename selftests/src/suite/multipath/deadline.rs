@@ -134,7 +134,8 @@ fn slow_aborts(setup: Setup) -> Result<()> {
 
 /// The writes of a zone go one at a time, and must not each start the time anew.
 fn one_zone(setup: Setup) -> Result<()> {
-    let connected = with_deadline(connect_zoned(setup, 1, None)?)?;
+    let connected = connect_zoned(setup, 1, None)?;
+    sysfs::write(connected.disk.attribute("io_deadline"), DEADLINE)?;
     connected.set_ana(0, Ana::Inaccessible)?;
     let write = |index| connected.disk.start_write(index * BLOCK, &[1; BLOCK]);
     for writer in (0..8).map(write).collect::<Vec<_>>() {

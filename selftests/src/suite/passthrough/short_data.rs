@@ -7,6 +7,7 @@ use nvmeof_target::proto::opcode::log;
 use nvmeof_target::{Kind, Reply};
 
 use super::*;
+use crate::fixture::Transport;
 
 /// What the user's buffer holds beforehand.
 const OWN: u8 = 0xa5;
@@ -34,6 +35,9 @@ fn succeeds(setup: Setup) -> Result<()> {
             || request.kind() == Kind::GetLog(log::ERROR)
             || is_probe_read(request)
     };
+    // The C driver lets even a read of blocks succeed. Over RDMA no host can count the data.
+    let sees_missing_blocks =
+        Driver::current() == Driver::Rust && setup.transport == Transport::Tcp;
     let (room, mut ring) = (Region::new(2 * BLOCK), Ring::new()?);
     // At an odd address the data goes through the kernel's memory. A whole reply comes first, and
     // leaves its bytes there.
@@ -59,8 +63,7 @@ fn succeeds(setup: Setup) -> Result<()> {
                         .map(|()| reap(&mut ring))??,
                 };
                 short.expect_injected("the short reply")?;
-                // The C driver lets even a read of blocks succeed.
-                if !is_admin && length < BLOCK && Driver::current() == Driver::Rust {
+                if !is_admin && length < BLOCK && sees_missing_blocks {
                     ensure!(succeeded(ended).is_err(), "blocks were missing: {case}");
                     continue;
                 }
