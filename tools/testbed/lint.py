@@ -10,6 +10,10 @@ from .sandbox import Sandbox
 
 KERNEL_CRATES = ("drivers/nvmeof/nvmeof.rs", "rust/kernel_ext/lib.rs", "rust/bindings/lib.rs")
 CARGO_CLIPPY = ("cargo", "clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings")
+PROMTOOL = {
+    "syntax": ("promtool", "check", "rules", "--lint-fatal", "tools/top/alerts/nvmeof.rules.yml"),
+    "each alert fires and ends": ("promtool", "test", "rules", "tools/top/alerts/nvmeof.test.yml"),
+}
 PYTHON_LINTERS = ("mypy==2.4.1", "ruff==0.17.5")
 VENV = "/build/venv"
 NOT_SOURCES = (".git", "__pycache__")

@@ -67,6 +67,11 @@ def _mypy(stage: Stage) -> None:
     stage.command("types", lint.python_sandbox(), lint.mypy())
 
 
+def _alerts(stage: Stage) -> None:
+    for name, command in lint.PROMTOOL.items():
+        stage.command(name, buildroot.sandbox(), command)
+
+
 def _python_tests(stage: Stage) -> None:
     command = ["python3", "-m", "unittest", "discover", "--verbose", "--start-directory", "tools"]
     stage.unit_tests(buildroot.sandbox(), command, results.python_tests)
@@ -143,6 +148,7 @@ WITHOUT_KERNEL: Stages = {
     "ruff": _ruff,
     "mypy": _mypy,
     "layers": _layers,
+    "alerts": _alerts,
     "python-tests": _python_tests,
     "cargo-clippy": _cargo_clippy,
     "cargo-tests": _cargo_tests,

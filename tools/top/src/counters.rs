@@ -9,11 +9,30 @@ use nvmeof_proto::statistics::{bucket_of, upper_bound, Histogram, BUCKETS};
 /// The kinds of command that have a histogram.
 pub(crate) const OPERATIONS: [&str; 3] = ["read", "write", "other"];
 
+const SECTOR_SIZE: u64 = 512;
+
 /// Totals by name. One that is absent is zero.
 #[derive(Clone, Default)]
 pub(crate) struct Counters(pub(crate) BTreeMap<String, u64>);
 
 impl Counters {
+    /// Those in a `stat` file, and the requests in flight. The fields are those of the kernel's
+    /// Documentation/block/stat.rst.
+    pub(crate) fn of_block_device(stat: &str) -> Option<(Self, u64)> {
+        let stat: Vec<u64> = (stat.split_whitespace().map_while(|n| n.parse().ok())).collect();
+        let field = |index: usize| stat.get(index).copied();
+        let counters = [
+            ("reads", field(0)?),
+            ("read_bytes", field(2)?.saturating_mul(SECTOR_SIZE)),
+            ("writes", field(4)?),
+            ("write_bytes", field(6)?.saturating_mul(SECTOR_SIZE)),
+            // The request for a flush is among the writes already.
+            ("others", field(11)?),
+        ];
+        let counters = counters.map(|(name, value)| (name.into(), value));
+        Some((Self(counters.into()), field(8)?))
+    }
+
     pub(crate) fn get(&self, name: &str) -> u64 {
         self.0.get(name).copied().unwrap_or(0)
     }
@@ -97,13 +116,18 @@ pub(crate) fn samples(histogram: &Histogram) -> u64 {
 /// The nanoseconds under which `per_mille` thousandths of the latencies lie: the end of their
 /// bucket, or the start of the last, which has no end.
 pub(crate) fn percentile(histogram: &Histogram, per_mille: u16) -> Option<u64> {
-    let rank = (u128::from(samples(histogram)) * u128::from(per_mille)).div_ceil(1000);
+    upper_bound(bucket_at(&histogram.counts, per_mille)?.min(BUCKETS - 2))
+}
+
+/// The first bucket by whose end `per_mille` thousandths of the samples have been counted.
+pub(crate) fn bucket_at(counts: &[u64], per_mille: u16) -> Option<usize> {
+    let samples: u128 = counts.iter().map(|count| u128::from(*count)).sum();
+    let rank = (samples * u128::from(per_mille)).div_ceil(1000);
     let mut seen = 0;
-    let bucket = histogram.counts.iter().position(|count| {
+    counts.iter().position(|count| {
         seen += u128::from(*count);
         seen >= rank.max(1)
-    })?;
-    upper_bound(bucket.min(BUCKETS - 2))
+    })
 }
 
 /// Parses a controller's two files. An error is the line that makes no sense.

@@ -8,7 +8,8 @@ use nvmeof_proto::statistics::Histogram;
 use serde_json::{json, Map, Value};
 
 use crate::counters::{percentile, samples, Counters, Queue, OPERATIONS};
-use crate::interval::{Change, Interval};
+use crate::interval::{Change, DiskChange, Interval};
+use crate::waiting::Wait;
 
 pub(crate) fn render(interval: &Interval<'_>) -> String {
     let time = SystemTime::now().duration_since(UNIX_EPOCH);
@@ -17,6 +18,7 @@ pub(crate) fn render(interval: &Interval<'_>) -> String {
         "time": time.unwrap_or_default().as_secs_f64(),
         "interval": interval.seconds,
         "controllers": Value::from_iter(controllers.map(|change| controller(interval, change))),
+        "disks": Value::from_iter(interval.disks.iter().map(|change| disk(interval, change))),
     });
     format!("{report}\n")
 }
@@ -30,8 +32,10 @@ fn controller(interval: &Interval<'_>, change: &Change<'_>) -> Value {
     });
     let paths = change.paths.iter().map(|(path, counted)| {
         let mut object = traffic(interval, &path.counters, counted, path.in_flight);
-        object["name"] = json!(path.name);
-        object["disk"] = json!(path.disk);
+        object["name"] = json!(path.name.to_string());
+        object["disk"] = json!(path.name.disk.to_string());
+        object["wwid"] = json!(path.wwid);
+        object["state"] = json!(path.state.0);
         object["nsid"] = json!(path.nsid);
         object["ana_state"] = json!(path.ana_state);
         object
@@ -41,9 +45,9 @@ fn controller(interval: &Interval<'_>, change: &Change<'_>) -> Value {
         Queue::sum_of_io(&change.queues),
     );
     json!({
-        "name": now.name,
+        "name": now.name.to_string(),
         "state": now.state,
-        "last_error": (now.last_error != "none").then_some(&now.last_error),
+        "last_error": now.error(),
         "transport": now.transport,
         "traddr": now.traddr,
         "trsvcid": now.trsvcid,
@@ -56,6 +60,40 @@ fn controller(interval: &Interval<'_>, change: &Change<'_>) -> Value {
         "io": queue(interval, &total, &counted),
         "queues": Value::from_iter(queues),
         "paths": Value::from_iter(paths),
+    })
+}
+
+fn disk(interval: &Interval<'_>, change: &DiskChange<'_>) -> Value {
+    let (now, latency) = (change.now, &change.latency);
+    let paths = now.paths.iter().map(|path| {
+        json!({
+            "name": path.name.to_string(),
+            "controller": path.name.controller.to_string(),
+            "state": path.state.0,
+            "drain": path.is_drained,
+        })
+    });
+    let mut object = traffic(interval, &now.counters, &change.counted, now.at_target());
+    object["name"] = json!(now.name.to_string());
+    object["wwid"] = json!(now.wwid);
+    object["state"] = json!(now.state());
+    object["paths"] = paths.collect();
+    object["usable_paths"] = json!(now.usable_paths());
+    object["waiting"] = now.waits.iter().map(wait).collect();
+    object["latency_ns"] = summary(latency.samples(), latency.total_ns, |share| {
+        latency.percentile(share)
+    });
+    object["latency_ns"]["max"] = json!(latency.percentile(1000));
+    object
+}
+
+fn wait(wait: &Wait) -> Value {
+    json!({
+        "reason": wait.reason,
+        "count": wait.count,
+        "oldest_ms": wait.oldest.as_millis(),
+        "limit": wait.limit,
+        "ends_ms": wait.ends.map(|left| left.as_millis()),
     })
 }
 
@@ -83,12 +121,18 @@ fn queue(interval: &Interval<'_>, total: &Queue, counted: &Queue) -> Value {
 }
 
 fn latency(histogram: &Histogram) -> Value {
+    summary(samples(histogram), histogram.total_ns, |share| {
+        percentile(histogram, share)
+    })
+}
+
+fn summary(samples: u64, total_ns: u64, percentile: impl Fn(u16) -> Option<u64>) -> Value {
     json!({
-        "samples": samples(histogram),
-        "mean": histogram.total_ns.checked_div(samples(histogram)),
-        "p50": percentile(histogram, 500),
-        "p90": percentile(histogram, 900),
-        "p99": percentile(histogram, 990),
-        "p99_9": percentile(histogram, 999),
+        "samples": samples,
+        "mean": total_ns.checked_div(samples),
+        "p50": percentile(500),
+        "p90": percentile(900),
+        "p99": percentile(990),
+        "p99_9": percentile(999),
     })
 }

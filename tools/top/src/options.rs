@@ -8,12 +8,22 @@ use std::time::Duration;
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::{Error, Parser, ValueExt};
 
-const USAGE: &str = "\
-Usage: nvmeof-top [OPTION]... [CONTROLLER]...
+use crate::names::Name;
 
-Shows the controllers and paths of the nvmeof driver, with their states, rates
-and latencies, until it is interrupted. A CONTROLLER is a name such as nvme0.
-It reads debugfs, which usually only root can.
+const USAGE: &str = "\
+Usage: nvmeof-top [OPTION]... [NAME]...
+   or: nvmeof-top why|history|check [OPTION]... [NAME]...
+
+Shows the disks, controllers and paths of the nvmeof driver, with their states,
+rates and latencies, until it is interrupted. For that it reads debugfs, which
+usually only root can.
+
+  why      say what I/O waits for, until when, and which setting changes that
+  history  list the latest events, also of disks and controllers that are gone
+  check    look for weak paths and settings; the status is 3 if there are any
+
+A NAME is a controller, such as nvme0, or a disk: nvme0n1, /dev/nvme0n1, one of
+its partitions, its wwid or by-id name, or a device on top of it.
 
   -o, --output FORMAT     table; json, one object on a line for each report; or
                           prometheus, the totals once and at once [table]
@@ -21,6 +31,7 @@ It reads debugfs, which usually only root can.
   -n, --count N           stop after N reports, and leave the screen as it is
   -q, --queues            table: add a row for each queue
   -a, --all-paths         table: show every path, not 8 of each controller
+      --no-probe          check: do not ping the targets to test their MTU
       --debugfs DIR       where debugfs is mounted [/sys/kernel/debug]
       --sysfs DIR         where sysfs is mounted [/sys]
   -h, --help              show this text
@@ -28,8 +39,16 @@ It reads debugfs, which usually only root can.
 ";
 
 pub(crate) enum Invocation {
-    Watch(Options),
+    Run(Options),
     Print(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    Watch,
+    Why,
+    History,
+    Check,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,21 +59,17 @@ pub(crate) enum Format {
 }
 
 pub(crate) struct Options {
+    pub(crate) action: Action,
     pub(crate) format: Format,
     pub(crate) interval: Duration,
     pub(crate) count: Option<u64>,
     pub(crate) queues: bool,
     pub(crate) all_paths: bool,
+    pub(crate) probe: bool,
     pub(crate) debugfs: PathBuf,
     pub(crate) sysfs: PathBuf,
-    /// Empty for all.
-    pub(crate) controllers: Vec<String>,
-}
-
-/// The N of `nvmeN`.
-pub(crate) fn controller_number(name: &str) -> Option<u32> {
-    let digits = name.strip_prefix("nvme")?;
-    digits.parse().ok().filter(|_| !digits.starts_with('+'))
+    /// Disks and controllers, as they were typed. Empty for all.
+    pub(crate) names: Vec<String>,
 }
 
 fn format(text: &str) -> Result<Format, &'static str> {
@@ -81,24 +96,30 @@ fn count(text: &str) -> Result<u64, &'static str> {
     (text.parse().ok().filter(|count| *count != 0)).ok_or("the count is a number from 1")
 }
 
-fn controller(text: &str) -> Result<String, &'static str> {
-    controller_number(text.strip_prefix("/dev/").unwrap_or(text))
-        .map(|number| format!("nvme{number}"))
-        .ok_or("expected a controller, such as nvme0")
+/// A wwid has a dot, a by-id name a dash, and a file a slash. Any other word is a slip.
+fn name(text: &str) -> Result<String, &'static str> {
+    (Name::parse(text).is_some() || text.contains(['.', '-', '/']))
+        .then(|| text.into())
+        .ok_or(
+            "expected why, history, check, a controller such as nvme0, or a disk such as nvme0n1",
+        )
 }
 
 pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
     let mut options = Options {
+        action: Action::Watch,
         format: Format::Table,
         interval: Duration::from_secs(1),
         count: None,
         queues: false,
         all_paths: false,
+        probe: true,
         debugfs: "/sys/kernel/debug".into(),
         sysfs: "/sys".into(),
-        controllers: Vec::new(),
+        names: Vec::new(),
     };
     while let Some(argument) = parser.next()? {
+        let is_first = options.action == Action::Watch && options.names.is_empty();
         match argument {
             Short('o') | Long("output") => options.format = parser.value()?.parse_with(format)?,
             Short('i') | Long("interval") => {
@@ -107,6 +128,7 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
             Short('n') | Long("count") => options.count = Some(parser.value()?.parse_with(count)?),
             Short('q') | Long("queues") => options.queues = true,
             Short('a') | Long("all-paths") => options.all_paths = true,
+            Long("no-probe") => options.probe = false,
             Long("debugfs") => options.debugfs = parser.value()?.into(),
             Long("sysfs") => options.sysfs = parser.value()?.into(),
             Short('h') | Long("help") => return Ok(Invocation::Print(USAGE)),
@@ -114,12 +136,26 @@ pub(crate) fn parse(mut parser: Parser) -> Result<Invocation, Error> {
                 let version = concat!("nvmeof-top ", env!("CARGO_PKG_VERSION"), "\n");
                 return Ok(Invocation::Print(version));
             }
-            Value(name) => options.controllers.push(name.parse_with(controller)?),
+            Value(word) if is_first && word == "why" => options.action = Action::Why,
+            Value(word) if is_first && word == "history" => options.action = Action::History,
+            Value(word) if is_first && word == "check" => options.action = Action::Check,
+            Value(word) => options.names.push(word.parse_with(name)?),
             _ => return Err(argument.unexpected()),
         }
     }
     if options.format == Format::Prometheus && options.count.is_some_and(|count| count > 1) {
         return Err("the prometheus output is printed once, so --count cannot be above 1".into());
     }
-    Ok(Invocation::Watch(options))
+    match (options.action, options.format) {
+        (Action::Why, Format::Json | Format::Prometheus) => {
+            Err("why prints only words; without it, that output has the waits".into())
+        }
+        (Action::History | Action::Check, Format::Prometheus) => {
+            Err("the output of history and check is table or json".into())
+        }
+        (Action::Why | Action::History | Action::Check, _) if options.count > Some(1) => {
+            Err("why, history and check print once, so --count cannot be above 1".into())
+        }
+        _ => Ok(Invocation::Run(options)),
+    }
 }

@@ -2,12 +2,17 @@
 
 //! The totals, in version 0.0.4 of Prometheus's text format.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use nvmeof_proto::statistics::upper_bound;
 
-use crate::counters::{samples, Queue, OPERATIONS};
-use crate::sample::{Controller, Sample};
+use crate::controller::{Controller, Path};
+use crate::counters::{Queue, OPERATIONS};
+use crate::disk::{Disk, PathState};
+use crate::latency;
+use crate::sample::Sample;
+use crate::waiting::{Wait, REASONS};
 
 const STATES: [&str; 5] = ["connecting", "live", "resetting", "deleting", "dead"];
 
@@ -46,6 +51,34 @@ const PATH_COUNTERS: [(&str, &str); 8] = [
 
 type Labels<'a> = [(&'a str, &'a str)];
 
+/// What a sample is about.
+trait Owner {
+    /// The labels that come first.
+    fn labels(&self) -> Vec<(&'static str, String)>;
+}
+
+impl Owner for Controller {
+    fn labels(&self) -> Vec<(&'static str, String)> {
+        vec![("controller", self.name.to_string())]
+    }
+}
+
+impl Owner for Path {
+    fn labels(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("controller", self.name.controller.to_string()),
+            ("path", self.name.to_string()),
+            ("wwid", self.wwid.clone()),
+        ]
+    }
+}
+
+impl Owner for Disk {
+    fn labels(&self) -> Vec<(&'static str, String)> {
+        vec![("disk", self.name.to_string()), ("wwid", self.wwid.clone())]
+    }
+}
+
 /// The text so far, and the metric whose samples are being written.
 #[derive(Default)]
 struct Page {
@@ -61,24 +94,56 @@ impl Page {
     }
 
     /// Writes a sample about `owner`, under the metric's name followed by `suffix`.
-    fn put(&mut self, suffix: &str, owner: &Controller, labels: &Labels<'_>, value: impl Display) {
-        let (text, metric) = (&mut self.text, &self.metric);
+    fn put(&mut self, suffix: &str, owner: &impl Owner, labels: &Labels<'_>, value: impl Display) {
+        let own = owner.labels();
+        let own = own.iter().map(|(name, value)| (*name, value.as_str()));
+        // A sample's text has no newline, which is the only other thing to escape.
+        let label = |(name, value): (&str, &str)| {
+            format!(
+                "{name}=\"{}\"",
+                value.replace('\\', r"\\").replace('"', "\\\"")
+            )
+        };
+        let labels: Vec<_> = own.chain(labels.iter().copied()).map(label).collect();
+        let (metric, labels) = (&self.metric, labels.join(","));
         // Writing to a string cannot fail.
-        let _ = write!(text, "{metric}{suffix}{{controller=\"{}\"", owner.name);
-        for (name, value) in labels {
-            // A sample's text has no newline, which is the only other thing to escape.
-            let value = value.replace('\\', r"\\").replace('"', "\\\"");
-            let _ = write!(text, ",{name}=\"{value}\"");
+        let _ = writeln!(self.text, "{metric}{suffix}{{{labels}}} {value}");
+    }
+
+    /// Writes the buckets that end at a power of two: all of a queue's would be too many series.
+    fn put_histogram(
+        &mut self,
+        owner: &impl Owner,
+        labels: &Labels<'_>,
+        (counts, total_ns): (&[u64], u64),
+        upper_bound: fn(usize) -> Option<u64>,
+    ) {
+        let mut seen = 0u64;
+        for (bucket, count) in counts.iter().enumerate() {
+            seen = seen.saturating_add(*count);
+            let bound = match upper_bound(bucket) {
+                Some(bound) if bound.is_power_of_two() => (bound as f64 / 1e9).to_string(),
+                Some(_) => continue,
+                None => "+Inf".into(),
+            };
+            self.put(
+                "_bucket",
+                owner,
+                &[labels, &[("le", &bound)]].concat(),
+                seen,
+            );
         }
-        let _ = writeln!(text, "}} {value}");
+        self.put("_sum", owner, labels, total_ns as f64 / 1e9);
+        self.put("_count", owner, labels, seen);
     }
 }
 
 pub(crate) fn render(sample: &Sample) -> String {
     let mut page = Page::default();
-    for part in [controllers, queues, latencies, paths] {
+    for part in [controllers, fences, queues, latencies, paths] {
         part(&mut page, &sample.controllers);
     }
+    disks(&mut page, &sample.disks);
     page.text
 }
 
@@ -112,6 +177,21 @@ fn controllers(page: &mut Page, all: &[Controller]) {
     }
 }
 
+fn fences(page: &mut Page, all: &[Controller]) {
+    // A discovery controller has no writes to fence.
+    let each = || all.iter().filter(|owner| !owner.is_discovery);
+    let help = "The fence's timer, while the controller is live.";
+    page.begin("controller_fence_seconds", "gauge", help);
+    for (owner, time) in each().filter_map(|owner| Some((owner, owner.timers.fence?))) {
+        page.put("", owner, &[], time.as_secs_f64());
+    }
+    let help = "The timer that the target needs, while the controller is live.";
+    page.begin("controller_fence_needed_seconds", "gauge", help);
+    for (owner, time) in each().filter_map(|owner| Some((owner, owner.timers.fence_needed?))) {
+        page.put("", owner, &[], time.as_secs_f64());
+    }
+}
+
 fn queues(page: &mut Page, all: &[Controller]) {
     let each = |page: &mut Page, value: &dyn Fn(&Queue) -> u64| {
         for owner in all {
@@ -128,57 +208,83 @@ fn queues(page: &mut Page, all: &[Controller]) {
     }
 }
 
-/// One histogram for each controller, with a bucket for each doubling: those of every queue in full
-/// would be thousands of series.
+/// One histogram for each controller: those of every queue would be thousands of series.
 fn latencies(page: &mut Page, all: &[Controller]) {
     let help = "Time from the making of a block request to its reply.";
     page.begin("latency_seconds", "histogram", help);
     for owner in all {
         let sum = Queue::sum_of_io(&owner.queues);
         for (op, histogram) in OPERATIONS.into_iter().zip(&sum.latencies) {
-            let mut seen = 0u64;
-            for (bucket, count) in histogram.counts.iter().enumerate() {
-                seen = seen.saturating_add(*count);
-                let bound = match upper_bound(bucket) {
-                    Some(bound) if bound.is_power_of_two() => (bound as f64 / 1e9).to_string(),
-                    Some(_) => continue,
-                    None => "+Inf".into(),
-                };
-                page.put("_bucket", owner, &[("op", op), ("le", &bound)], seen);
-            }
-            let seconds = histogram.total_ns as f64 / 1e9;
-            page.put("_sum", owner, &[("op", op)], seconds);
-            page.put("_count", owner, &[("op", op)], samples(histogram));
+            let samples = (&histogram.counts[..], histogram.total_ns);
+            page.put_histogram(owner, &[("op", op)], samples, upper_bound);
         }
     }
 }
 
 fn paths(page: &mut Page, all: &[Controller]) {
-    let each = || {
-        all.iter()
-            .flat_map(|owner| owner.paths.iter().map(move |path| (owner, path)))
-    };
+    let each = || all.iter().flat_map(|owner| &owner.paths);
     page.begin("path_info", "gauge", "What a path leads to.");
-    for (owner, path) in each() {
-        let nsid = path.nsid.to_string();
-        let labels = [("path", &*path.name), ("disk", &path.disk), ("nsid", &nsid)];
-        page.put("", owner, &labels, 1);
+    for path in each() {
+        let (disk, nsid) = (path.name.disk.to_string(), path.nsid.to_string());
+        page.put("", path, &[("disk", &disk), ("nsid", &nsid)], 1);
     }
-    page.begin("path_ana_state", "gauge", "1 for the present ANA state.");
-    for (owner, path) in each().filter(|(_, path)| path.ana_state.is_some()) {
+    page.begin("path_state", "gauge", "1 for the present state.");
+    for (path, state) in each().flat_map(|path| PathState::ALL.map(|state| (path, state))) {
+        page.put(
+            "",
+            path,
+            &[("state", state)],
+            u8::from(path.state.0 == state),
+        );
+    }
+    let help = "1 for the ANA state that the target last reported.";
+    page.begin("path_ana_state", "gauge", help);
+    for path in each().filter(|path| path.ana_state.is_some()) {
         for state in ANA_STATES {
             let value = u8::from(path.ana_state.as_deref() == Some(state));
-            page.put("", owner, &[("path", &path.name), ("state", state)], value);
+            page.put("", path, &[("state", state)], value);
         }
     }
     page.begin("path_in_flight", "gauge", "Requests that the path has.");
-    for (owner, path) in each() {
-        page.put("", owner, &[("path", &path.name)], path.in_flight);
+    for path in each() {
+        page.put("", path, &[], path.in_flight);
     }
     for (name, help) in PATH_COUNTERS {
         page.begin(&format!("path_{name}_total"), "counter", help);
-        for (owner, path) in each() {
-            page.put("", owner, &[("path", &path.name)], path.counters.get(name));
+        for path in each() {
+            page.put("", path, &[], path.counters.get(name));
         }
+    }
+}
+
+fn disks(page: &mut Page, all: &[Disk]) {
+    page.begin("disk_paths", "gauge", "Paths that the disk has.");
+    for disk in all {
+        page.put("", disk, &[], disk.paths.len());
+    }
+    page.begin("disk_usable_paths", "gauge", "Paths that can take I/O.");
+    for disk in all {
+        page.put("", disk, &[], disk.usable_paths());
+    }
+    // A reason that has no I/O reads 0, so that its series has no gaps.
+    let each_reason = |page: &mut Page, value: fn(&Wait) -> f64| {
+        for disk in all {
+            let found = disk.waits.iter().map(|wait| wait.reason.as_str());
+            for reason in BTreeSet::from_iter(found.chain(REASONS.map(|(name, _)| name))) {
+                let wait = disk.waits.iter().find(|wait| wait.reason == reason);
+                page.put("", disk, &[("reason", reason)], wait.map_or(0.0, value));
+            }
+        }
+    };
+    page.begin("disk_waiting", "gauge", "I/Os that wait for this reason.");
+    each_reason(page, |wait| wait.count as f64);
+    let help = "Age of the oldest I/O that waits for this reason.";
+    page.begin("disk_waiting_oldest_seconds", "gauge", help);
+    each_reason(page, |wait| wait.oldest.as_secs_f64());
+    let help = "Latency as the application sees it, waits included.";
+    page.begin("disk_latency_seconds", "histogram", help);
+    for disk in all {
+        let samples = (&disk.latency.counts[..], disk.latency.total_ns);
+        page.put_histogram(disk, &[], samples, latency::upper_bound);
     }
 }

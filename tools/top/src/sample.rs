@@ -1,98 +1,162 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One reading of debugfs and sysfs.
+//! One reading of sysfs, and of debugfs where that is needed.
 //!
-//! All text is escaped as it is read, so nothing that is printed can end a line or steer a
-//! terminal. Controllers and paths may go at any moment, and are then left out.
+//! Controllers, disks and paths may go at any moment, and are then left out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path as FsPath;
+use std::path::Path;
 use std::time::Instant;
 
-use nvmeof_proto::text::Escaped;
-
-use crate::counters::{self, Counters, Queue};
-use crate::options::{controller_number, Options};
+use crate::controller::Controller;
+use crate::counters::{self, Queue};
+use crate::disk::Disk;
+use crate::names::{ControllerName, DiskName, Name, PathName};
+use crate::options::Options;
+use crate::selection::Selection;
+use crate::sysfs::{self, unreadable};
 
 /// What debugfs gives for a file that was removed while it was open.
 const EIO: i32 = 5;
 
-const SECTOR_SIZE: u64 = 512;
+const NOT_LOADED: &str = "the nvmeof module is not loaded";
 
+/// The selected controllers and disks, with the disks and controllers that they are joined to.
 pub(crate) struct Sample {
     pub(crate) taken: Instant,
+    /// In the order of their names, as are the disks.
     pub(crate) controllers: Vec<Controller>,
-}
-
-pub(crate) struct Controller {
-    pub(crate) name: String,
-    /// The inode of its sysfs directory, which tells it from an earlier one of the same name.
-    pub(crate) inode: u64,
-    pub(crate) state: String,
-    pub(crate) last_error: String,
-    pub(crate) transport: String,
-    pub(crate) traddr: String,
-    pub(crate) trsvcid: String,
-    pub(crate) nqn: String,
-    pub(crate) model: String,
-    pub(crate) serial: String,
-    pub(crate) firmware: String,
-    pub(crate) resets: u64,
-    pub(crate) reconnects: u64,
-    pub(crate) queues: BTreeMap<u16, Queue>,
-    pub(crate) paths: Vec<Path>,
-}
-
-pub(crate) struct Path {
-    pub(crate) name: String,
-    /// The inode of its sysfs directory, which tells it from an earlier one of the same name.
-    pub(crate) inode: u64,
-    /// The disk that it leads to.
-    pub(crate) disk: String,
-    pub(crate) nsid: u64,
-    pub(crate) ana_state: Option<String>,
-    pub(crate) in_flight: u64,
-    pub(crate) counters: Counters,
+    pub(crate) disks: Vec<Disk>,
 }
 
 impl Sample {
-    pub(crate) fn take(options: &Options) -> io::Result<Self> {
+    /// With the counters of the queues, which are in debugfs.
+    pub(crate) fn take(options: &Options, selection: &Selection) -> io::Result<Self> {
         let (taken, root) = (Instant::now(), options.debugfs.join("nvmeof"));
-        let mut names = list(&root).map_err(|error| explain(options, &error))?;
-        names.retain(|name| {
-            controller_number(name).is_some()
-                && (options.controllers.is_empty() || options.controllers.contains(name))
-        });
-        names.sort_by_key(|name| controller_number(name));
-
+        let names = sysfs::names(&root, ControllerName::parse)
+            .map_err(|error| explain_debugfs(options, &error))?;
         let class = options.sysfs.join("class/nvme");
         if !names.is_empty() {
             fs::metadata(&class).map_err(|error| unreadable(&class, &error))?;
         }
+        let disks = read_disks(options, selection);
         let mut controllers = Vec::new();
-        for name in names {
-            let queues = read_queues(&root.join(&name))?;
-            let read = |queues| Controller::read(&class.join(&name), name, queues);
-            controllers.extend(queues.and_then(read));
+        for name in selected(names, selection, &disks) {
+            let queues = read_queues(&root.join(name.to_string()))?;
+            controllers.extend(queues.and_then(|queues| {
+                let found = Controller::read(&class.join(name.to_string()), name, selection)?;
+                Some(Controller { queues, ..found })
+            }));
         }
-        Ok(Self { taken, controllers })
+        Ok(Self {
+            taken,
+            controllers,
+            disks,
+        })
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.controllers.iter().any(|found| found.name == name)
+    /// Without the counters of the queues, so any user can take it.
+    pub(crate) fn of_sysfs(options: &Options, selection: &Selection) -> io::Result<Self> {
+        if !is_loaded(options) {
+            return Err(io::Error::other(NOT_LOADED));
+        }
+        let (taken, class) = (Instant::now(), options.sysfs.join("class/nvme"));
+        let names = sysfs::names(&class, ControllerName::parse)
+            .map_err(|error| unreadable(&class, &error))?;
+        let disks = read_disks(options, selection);
+        let mut controllers = Vec::new();
+        for name in selected(names, selection, &disks) {
+            let directory = class.join(name.to_string());
+            // An older module would look like one on which nothing ever waits.
+            if !directory.join("history").exists() && directory.join("fencing").exists() {
+                return Err(io::Error::other(
+                    "the nvmeof module that is loaded is older than this program, and does not \
+                     report waits or histories",
+                ));
+            }
+            controllers.extend(Controller::read(&directory, name, selection));
+        }
+        Ok(Self {
+            taken,
+            controllers,
+            disks,
+        })
+    }
+
+    pub(crate) fn controller(&self, name: ControllerName) -> Option<&Controller> {
+        let index = self.controllers.binary_search_by_key(&name, |c| c.name);
+        self.controllers.get(index.ok()?)
+    }
+
+    /// The controllers of a disk's paths.
+    pub(crate) fn controllers_of(&self, disk: &Disk) -> Vec<&Controller> {
+        let names = disk.paths.iter().map(|path| path.name.controller);
+        names.filter_map(|name| self.controller(name)).collect()
+    }
+
+    /// Fails unless everything that was named is there.
+    pub(crate) fn expect(&self, selection: &Selection) -> io::Result<()> {
+        let absent = selection.0.iter().find_map(|name| match *name {
+            Name::Controller(name) if self.controller(name).is_none() => {
+                Some((name.to_string(), "controller"))
+            }
+            Name::Disk(name) if !self.disks.iter().any(|disk| disk.name == name) => {
+                Some((name.to_string(), "disk"))
+            }
+            _ => None,
+        });
+        absent.map_or(Ok(()), |(name, kind)| {
+            Err(io::Error::other(format!(
+                "{name} is not a {kind} of the nvmeof driver; if it has been removed, see \
+                 'nvmeof-top history {name}'"
+            )))
+        })
     }
 }
 
-/// Says why the driver's directory in debugfs cannot be listed, and what to do about it.
-fn explain(options: &Options, error: &io::Error) -> io::Error {
+fn is_loaded(options: &Options) -> bool {
+    options.sysfs.join("module/nvmeof").exists()
+}
+
+fn read_disks(options: &Options, selection: &Selection) -> Vec<Disk> {
+    let block = options.sysfs.join("block");
+    let mut disks: BTreeMap<DiskName, Vec<PathName>> = BTreeMap::new();
+    for name in sysfs::list(&block).unwrap_or_default() {
+        if let Some(path) = PathName::parse(&name) {
+            disks.entry(path.disk).or_default().push(path);
+        } else if let Some(disk) = DiskName::parse(&name) {
+            disks.entry(disk).or_default();
+        }
+    }
+    disks.retain(|name, paths| {
+        paths.sort();
+        selection.has(Name::Disk(*name)) || paths.iter().any(|path| selection.has_path(*path))
+    });
+    let read = |(name, paths): (DiskName, Vec<_>)| Disk::read(&block, name, &paths);
+    disks.into_iter().filter_map(read).collect()
+}
+
+/// Those of `names` that were named, or that lead to a disk that was.
+fn selected(
+    mut names: Vec<ControllerName>,
+    selection: &Selection,
+    disks: &[Disk],
+) -> Vec<ControllerName> {
+    let paths = disks.iter().flat_map(|disk| &disk.paths);
+    let paths = paths.filter(|path| selection.has_path(path.name));
+    let joined: BTreeSet<_> = paths.map(|path| path.name.controller).collect();
+    names.retain(|name| selection.has(Name::Controller(*name)) || joined.contains(name));
+    names
+}
+
+/// Says why the driver's directory in debugfs cannot be read, and what to do about it.
+pub(crate) fn explain_debugfs(options: &Options, error: &io::Error) -> io::Error {
     let debugfs = options.debugfs.display();
-    let is_loaded = options.sysfs.join("module/nvmeof").exists();
-    let is_mounted = list(&options.debugfs).is_ok_and(|names| !names.is_empty());
+    let is_mounted = sysfs::list(&options.debugfs).is_ok_and(|names| !names.is_empty());
     io::Error::other(match error.kind() {
-        ErrorKind::NotFound if !is_loaded => "the nvmeof module is not loaded".into(),
+        ErrorKind::NotFound if !is_loaded(options) => NOT_LOADED.into(),
         ErrorKind::NotFound if !is_mounted => format!(
             "debugfs is not mounted on {debugfs}; run 'mount -t debugfs none {debugfs}', or give \
              --debugfs. The kernel needs CONFIG_DEBUG_FS"
@@ -105,23 +169,8 @@ fn explain(options: &Options, error: &io::Error) -> io::Error {
     })
 }
 
-fn unreadable(path: &FsPath, error: &io::Error) -> io::Error {
-    let remedy = match error.kind() {
-        ErrorKind::PermissionDenied => "; run this as root",
-        _ => "",
-    };
-    io::Error::other(format!("cannot read {}: {error}{remedy}", path.display()))
-}
-
-fn list(directory: &FsPath) -> io::Result<Vec<String>> {
-    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-    fs::read_dir(directory)?
-        .map(|entry| entry.map(name))
-        .collect()
-}
-
 /// Gives `None` if the controller has gone.
-fn read_queues(directory: &FsPath) -> io::Result<Option<BTreeMap<u16, Queue>>> {
+fn read_queues(directory: &Path) -> io::Result<Option<BTreeMap<u16, Queue>>> {
     let read = |name| {
         let path = directory.join(name);
         match fs::read_to_string(&path) {
@@ -139,86 +188,4 @@ fn read_queues(directory: &FsPath) -> io::Result<Option<BTreeMap<u16, Queue>>> {
         io::Error::other(format!("cannot understand {line:?} in {directory}"))
     })?;
     Ok(Some(queues))
-}
-
-/// An attribute, without its padding and its newline.
-fn text(directory: &FsPath, name: &str) -> Option<String> {
-    let bytes = fs::read(directory.join(name)).ok()?;
-    Some(Escaped(bytes.trim_ascii_end()).to_string())
-}
-
-fn number(directory: &FsPath, name: &str) -> Option<u64> {
-    text(directory, name)?.parse().ok()
-}
-
-impl Controller {
-    fn read(directory: &FsPath, name: String, queues: BTreeMap<u16, Queue>) -> Option<Self> {
-        let address = text(directory, "address")?;
-        let part = |key| {
-            let mut parts = address.split(',');
-            let value = parts.find_map(|part| part.strip_prefix(key));
-            value.unwrap_or_default().to_owned()
-        };
-        let names = list(directory).ok()?.into_iter();
-        let paths = names.filter_map(|name| Path::read(&directory.join(&name), name));
-        let mut paths: Vec<_> = paths.collect();
-        paths.sort_by_key(|path| path.nsid);
-        Some(Self {
-            name,
-            inode: fs::metadata(directory).ok()?.ino(),
-            state: text(directory, "state")?,
-            last_error: text(directory, "last_error")?,
-            transport: text(directory, "transport")?,
-            traddr: part("traddr="),
-            trsvcid: part("trsvcid="),
-            nqn: text(directory, "subsysnqn")?,
-            model: text(directory, "model")?,
-            serial: text(directory, "serial")?,
-            firmware: text(directory, "firmware_rev")?,
-            resets: number(directory, "diag/reset_count")?,
-            reconnects: number(directory, "diag/reconnect_count")?,
-            queues,
-            paths,
-        })
-    }
-}
-
-/// Turns `nvmeScCnH` into `nvmeSnH`.
-fn disk_of(path: &str) -> Option<String> {
-    let (subsystem, rest) = path.split_once('c')?;
-    let (controller, head) = rest.split_once('n')?;
-    controller.parse::<u32>().ok()?;
-    let (subsystem, head) = (controller_number(subsystem)?, head.parse::<u32>().ok()?);
-    Some(format!("nvme{subsystem}n{head}"))
-}
-
-impl Path {
-    fn read(directory: &FsPath, name: String) -> Option<Self> {
-        let disk = disk_of(&name)?;
-        // The fields are those of the kernel's Documentation/block/stat.rst.
-        let stat = text(directory, "stat")?;
-        let stat: Vec<u64> = (stat.split_whitespace().map_while(|n| n.parse().ok())).collect();
-        let field = |index: usize| stat.get(index).copied();
-        let diag = |name| number(&directory.join("diag"), name);
-        let counters = [
-            ("reads", field(0)?),
-            ("read_bytes", field(2)?.saturating_mul(SECTOR_SIZE)),
-            ("writes", field(4)?),
-            ("write_bytes", field(6)?.saturating_mul(SECTOR_SIZE)),
-            // The request for a flush is among the writes already.
-            ("others", field(11)?),
-            ("errors", diag("command_error_count")?),
-            ("retries", diag("command_retries_count")?),
-            ("failovers", diag("multipath_failover_count")?),
-        ];
-        Some(Self {
-            name,
-            inode: fs::metadata(directory).ok()?.ino(),
-            disk,
-            nsid: number(directory, "nsid")?,
-            ana_state: text(directory, "ana_state").filter(|state| !state.is_empty()),
-            in_flight: field(8)?,
-            counters: Counters(counters.map(|(name, value)| (name.into(), value)).into()),
-        })
-    }
 }

@@ -5,8 +5,9 @@
 use std::cmp::Reverse;
 
 use crate::counters::{percentile, Counters, Queue};
-use crate::interval::{Change, Interval};
+use crate::interval::{Change, DiskChange, Interval};
 use crate::options::Options;
+use crate::words::duration;
 
 /// How many paths of a controller are shown, unless all are asked for.
 const PATHS_SHOWN: usize = 8;
@@ -14,6 +15,11 @@ const PATHS_SHOWN: usize = 8;
 const HEADINGS: [&str; 11] = [
     "NAME", "STATE", "IOPS", "READ/s", "WRITE/s", "FLIGHT", "P50", "P99", "P99.9", "ERRORS",
     "IO/SEND",
+];
+
+const DISK_HEADINGS: [&str; 12] = [
+    "DISK", "STATE", "PATHS", "IOPS", "READ/s", "WRITE/s", "FLIGHT", "HELD", "OLDEST", "P50",
+    "P99", "MAX",
 ];
 
 /// The columns that hold names, and so are aligned on the left.
@@ -26,14 +32,43 @@ enum Line {
 }
 
 pub(crate) fn render(interval: &Interval<'_>, options: &Options) -> String {
-    if interval.controllers.is_empty() {
-        return "no controllers\n".into();
-    }
     let mut lines = vec![Line::Cells(HEADINGS.map(String::from).into())];
     for change in &interval.controllers {
         describe(&mut lines, interval, change, options);
     }
-    align(&lines)
+    let controllers = match interval.controllers.is_empty() {
+        true => "no controllers\n".into(),
+        false => align(&lines),
+    };
+    // The disks come last, where they stay on the screen. An empty line would end the report.
+    let mut lines = vec![Line::Cells(DISK_HEADINGS.map(String::from).into())];
+    for change in &interval.disks {
+        describe_disk(&mut lines, interval, change);
+    }
+    match interval.disks.is_empty() {
+        true => controllers,
+        false => controllers + &align(&lines),
+    }
+}
+
+fn describe_disk(lines: &mut Vec<Line>, interval: &Interval<'_>, change: &DiskChange<'_>) {
+    let now = change.now;
+    let paths = format!("{}/{}", now.usable_paths(), now.paths.len());
+    let mut cells = vec![now.name.to_string(), now.state().into(), paths];
+    cells.extend(rates(interval, &change.counted, now.at_target()));
+    cells.push(now.held().to_string());
+    let oldest = now.oldest().and_then(|age| age.as_nanos().try_into().ok());
+    let latencies = [500, 990, 1000].map(|share| change.latency.percentile(share));
+    let times = [oldest].into_iter().chain(latencies);
+    cells.extend(times.map(|nanoseconds| nanoseconds.map_or("-".into(), time)));
+    lines.push(Line::Cells(cells));
+    lines.push(Line::Note(format!("  {}", now.wwid)));
+    for wait in now.stalls() {
+        let (summary, age, name) = (wait.summary(), duration(wait.oldest), now.name);
+        lines.push(Line::Note(format!(
+            "  {summary}, {age} so far; see nvmeof-top why {name}"
+        )));
+    }
 }
 
 fn describe(
@@ -47,13 +82,19 @@ fn describe(
         Line::Cells([name, state.into()].into_iter().chain(figures).collect())
     };
     let sum = Queue::sum_of_io(&change.queues);
-    lines.push(row(now.name.clone(), &now.state, of_queue(interval, &sum)));
+    lines.push(row(
+        now.name.to_string(),
+        &now.state,
+        of_queue(interval, &sum),
+    ));
     lines.push(Line::Note(format!(
-        "  {} {} port {}, {}, {}",
-        now.transport, now.traddr, now.trsvcid, now.nqn, now.model
+        "  {}, {}, {}",
+        now.address(),
+        now.nqn,
+        now.model
     )));
-    if now.state != "live" && now.last_error != "none" {
-        lines.push(Line::Note(format!("  last error: {}", now.last_error)));
+    if let Some(error) = now.error().filter(|_| !now.is_live()) {
+        lines.push(Line::Note(format!("  last error: {error}")));
     }
     for (id, queue) in change.queues.iter().filter(|_| options.queues) {
         lines.push(row(format!("  queue {id}"), "", of_queue(interval, queue)));
@@ -71,8 +112,7 @@ fn describe(
         let mut figures = rates(interval, counted, path.in_flight);
         figures.extend(["", "", ""].map(String::from));
         figures.push(counted.get("errors").to_string());
-        let state = path.ana_state.as_deref().unwrap_or("-");
-        lines.push(row(format!("  {}", path.name), state, figures));
+        lines.push(row(format!("  {}", path.name), &path.state.0, figures));
     }
     match change.paths.len() - paths.len() {
         0 => {}
@@ -121,7 +161,7 @@ fn time(nanoseconds: u64) -> String {
 }
 
 fn align(lines: &[Line]) -> String {
-    let mut widths = [0; HEADINGS.len()];
+    let mut widths = [0; DISK_HEADINGS.len()];
     for line in lines {
         if let Line::Cells(cells) = line {
             for (width, cell) in widths.iter_mut().zip(cells) {
