@@ -2,6 +2,9 @@
 
 //! `nvmeof-top` on the real driver, and what becomes of hostile text on its way there.
 
+mod check;
+mod why;
+
 use std::fs;
 use std::os::unix::process::CommandExt;
 
@@ -16,6 +19,47 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("top_shows_load", shows_load);
     tests.tcp("top_says_what_it_lacks", says_what_it_lacks);
     tests.tcp("hostile_text", hostile_text);
+    why::register(tests);
+    check::register(tests);
+}
+
+/// What a run of `nvmeof-top` has printed.
+struct Printed {
+    text: String,
+    status: Option<i32>,
+}
+
+impl Printed {
+    fn by(arguments: &str) -> Result<Self> {
+        Self::for_user(0, arguments)
+    }
+
+    fn for_user(user: u32, arguments: &str) -> Result<Self> {
+        let mut top = command::prepare(&format!("nvmeof-top {arguments}"));
+        let output = top.uid(user).gid(user).output()?;
+        let status = output.status.code();
+        // 3 is that of a review with findings.
+        ensure!(
+            matches!(status, Some(0 | 3)),
+            "`nvmeof-top {arguments}` said {}",
+            command::text(&output)
+        );
+        let text = expect_text(arguments, &output.stdout)?;
+        Ok(Self { text, status })
+    }
+
+    /// Wherever the lines are broken.
+    fn has(&self, phrase: &str) -> bool {
+        let words = Vec::from_iter(self.text.split_whitespace());
+        words.join(" ").contains(phrase)
+    }
+
+    fn expect(&self, phrases: &[&str]) -> Result<&Self> {
+        match phrases.iter().find(|phrase| !self.has(phrase)) {
+            Some(phrase) => bail!("no {phrase:?} in\n{}", self.text),
+            None => Ok(self),
+        }
+    }
 }
 
 fn shows_load(setup: Setup) -> Result<()> {
@@ -43,6 +87,15 @@ fn shows_load(setup: Setup) -> Result<()> {
             && busy["paths"][0]["disk"] == connected.disk.name,
         "the busy controller is {busy}"
     );
+    let disk = &report["disks"][0];
+    let slowest = disk["latency_ns"]["max"].as_u64();
+    ensure!(
+        disk["name"] == connected.disk.name
+            && disk["usable_paths"] == 2
+            && positive(&disk["iops"])
+            && slowest.map(Duration::from_nanos) > Some(DELAY),
+        "the disk is {disk}"
+    );
     ensure!(
         standby["io"]["totals"]["writes"] == 0
             && standby["paths"][0]["ana_state"] == "non-optimized",
@@ -56,9 +109,10 @@ fn shows_load(setup: Setup) -> Result<()> {
         format!("\"{controller}\""),
     );
     let (writes, bytes) = (served.writes, served.bytes_written);
+    let labels = format!("path=\"{path}\",wwid=\"{}\"", connected.volume.wwid());
     for line in [
         format!("nvmeof_latency_seconds_count{{controller={owner},op=\"write\"}} {writes}"),
-        format!("nvmeof_path_write_bytes_total{{controller={owner},path=\"{path}\"}} {bytes}"),
+        format!("nvmeof_path_write_bytes_total{{controller={owner},{labels}}} {bytes}"),
     ] {
         let is_there = metrics.lines().any(|found| found == line);
         ensure!(is_there, "no {line} in {metrics}");
@@ -69,11 +123,13 @@ fn shows_load(setup: Setup) -> Result<()> {
         let error = controller.get("last_error").unwrap_or_default();
         error.contains("refused") || error.contains("rejected")
     })?;
-    let table = command::run("nvmeof-top -n 1 -i 0.01")?;
-    for words in ["connecting", "last error: ", &path, "non-optimized"] {
-        ensure!(table.contains(words), "no {words:?} in {table}");
-    }
-    Ok(())
+    let (path, disk) = (
+        format!("{path} down"),
+        format!("{} degraded 1/2", connected.disk.name),
+    );
+    Printed::by("-n 1 -i 0.01")?
+        .expect(&["connecting", "last error: ", &path, "non-optimized", &disk])
+        .map(drop)
 }
 
 fn says_what_it_lacks(_setup: Setup) -> Result<()> {
@@ -142,6 +198,9 @@ fn hostile_text(setup: Setup) -> Result<()> {
     };
     let (table, metrics) = (top("--queues")?, top("-o prometheus")?);
     let report: serde_json::Value = serde_json::from_str(&top("-o json")?)?;
+    for action in ["why", "history", "check"] {
+        Printed::by(&format!("{action} {}", connected.disk.name))?;
+    }
     ensure!(table.contains(MODEL_SHOWN), "the table is {table}");
     for (attribute, key, wanted) in shown {
         for file in [controller.attribute(attribute), subsystem.join(attribute)] {
