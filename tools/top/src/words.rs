@@ -22,11 +22,11 @@ pub(crate) fn duration(time: Duration) -> String {
     };
     match time.as_micros() {
         0 => "0 s".into(),
-        micros @ ..1000 => format!("{micros} us"),
-        ..1_000_000 => format!("{} ms", time.as_millis()),
-        ..120_000_000 if tenths % 10 == 0 => format!("{} s", tenths / 10),
-        ..120_000_000 => format!("{}.{} s", tenths / 10, tenths % 10),
-        ..7_200_000_000 => two(seconds / 60, "min", seconds % 60, "s"),
+        micros @ 1..1000 => format!("{micros} us"),
+        1000..1_000_000 => format!("{} ms", time.as_millis()),
+        1_000_000..120_000_000 if tenths % 10 == 0 => format!("{} s", tenths / 10),
+        1_000_000..120_000_000 => format!("{}.{} s", tenths / 10, tenths % 10),
+        120_000_000..7_200_000_000 => two(seconds / 60, "min", seconds % 60, "s"),
         _ => two(seconds / 3600, "h", seconds / 60 % 60, "min"),
     }
 }
