@@ -233,7 +233,8 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
     event!(
         pr_info,
         controller,
-        "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
+        "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queue{}",
+        if queues == 1 { "" } else { "s" }
     );
     if is_first && association.identity().info.is_io {
         controller.warn_of_short_fence(association);

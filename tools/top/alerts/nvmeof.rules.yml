@@ -62,7 +62,7 @@ groups:
       - alert: NvmeofPathUnwell
         expr: >-
           sum without (state)
-          (nvmeof_path_state{state=~"demoted|silent|persistent-loss|change|identifying"}) > 0
+          (nvmeof_path_state{state=~"demoted|silent|too-small|persistent-loss|change|identifying"}) > 0
         for: 5m
         labels:
           severity: warning

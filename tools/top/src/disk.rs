@@ -34,12 +34,13 @@ pub(crate) struct DiskPath {
 pub(crate) struct PathState(pub(crate) String);
 
 impl PathState {
-    pub(crate) const ALL: [&'static str; 10] = [
+    pub(crate) const ALL: [&'static str; 11] = [
         "optimized",
         "non-optimized",
         "demoted",
         "silent",
         "drained",
+        "too-small",
         "inaccessible",
         "persistent-loss",
         "change",

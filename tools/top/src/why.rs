@@ -5,7 +5,6 @@
 mod advice;
 
 use std::path::Path;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -89,9 +88,7 @@ fn stall(root: &Path, disk: &Disk, wait: &Wait) -> String {
     };
     let advice = advice::about(wait);
     let (start, age) = (clock(now.checked_sub(wait.oldest)), duration(wait.oldest));
-    // That is how the driver shows a fence whose timer is not running.
-    let is_unknown = |left: &Duration| left.is_zero() && wait.reason == "fence";
-    let limit = match wait.ends.filter(|left| !is_unknown(left)) {
+    let limit = match wait.ends {
         Some(left) => {
             let (end, left) = (clock(now.checked_add(left)), duration(left));
             format!("{end}, in {left}, {}", advice::at_limit(wait))

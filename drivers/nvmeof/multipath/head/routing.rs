@@ -54,6 +54,7 @@ use nvmeof_proto::host::{
     },
     requeue::{
         Action,
+        Outlook,
         SECOND_LOOK_DELAY, //
     },
     suspects::Origin,
@@ -282,8 +283,8 @@ fn forward_waiting(head: &Head, bios: &mut RequeueList<Head>) -> Option<Duration
     soonest
 }
 
-fn fail_waiting(head: &Arc<Head>, mut bios: RequeueList<Head>) {
-    event!(pr_warn, head, "no path: failing I/O");
+fn fail_waiting(head: &Arc<Head>, outlook: Outlook, mut bios: RequeueList<Head>) {
+    head.note_failing(outlook);
     while let Some(bio) = bios.pop() {
         head.fail(bio);
     }
@@ -302,7 +303,7 @@ impl WorkItem for RequeueWork {
         head.expire_waiting();
         let (has_smaller_path, outlook) = (head.paths.has_smaller(), head.paths.outlook());
         let (action, mut bios) = head.requeue.poll(outlook, has_smaller_path);
-        if !matches!(action, Action::Wait(_)) {
+        if action == Action::Forward {
             head.note_waiting(None);
         }
         let mut again = None;
@@ -314,7 +315,7 @@ impl WorkItem for RequeueWork {
             Action::Forward => {}
             Action::Wait(time) => again = [again, time].into_iter().flatten().min(),
             Action::Fail if bios.is_empty() => {}
-            Action::Fail => fail_waiting(head, mem::take(&mut bios)),
+            Action::Fail => fail_waiting(head, outlook, mem::take(&mut bios)),
         }
         if action == Action::Forward && !bios.is_empty() {
             // The path that the outlook counted on may have gone.

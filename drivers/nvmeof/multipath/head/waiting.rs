@@ -108,6 +108,16 @@ impl Head {
         }
     }
 
+    /// Logs that the bios on the requeue list fail, which ends their wait.
+    pub(super) fn note_failing(&self, outlook: Outlook) {
+        let why = match self.reason(outlook) {
+            Reason::Ana | Reason::Drain | Reason::Identify => "inaccessible_tmo has passed",
+            _ => "every path has been deleted or is past fast_io_fail_tmo",
+        };
+        self.requeue.note_reason(None);
+        event!(pr_warn, self, "no path: failing I/O, as {why}");
+    }
+
     fn limit_of(&self, reason: Reason, outlook: Outlook) -> Limit {
         let until = self.requeue.wait_until();
         let is_reconnecting = |best| best == Availability::Reconnecting;
@@ -176,7 +186,7 @@ impl Head {
         let fence_limit = match forecast {
             Some(forecast) if forecast.is_overruled => ("ctrl_loss_tmo", Some(forecast.end)),
             // Without one, the connection is still closing or the suspects are being sent again.
-            forecast => ("fencing", Some(forecast.map_or(now(), |known| known.end))),
+            forecast => ("fencing", forecast.map(|known| known.end)),
         };
         let mut retried = Backlog::NONE;
         for disk in self.paths.read().iter() {

@@ -311,7 +311,7 @@ fn recover(
                 log_limited!(pr_warn, path, "failing an append of unknown outcome");
                 path.errors.count();
             }
-            record!(path, "a change got no answer, and is fenced");
+            record!(path, "a write got no answer, and is fenced");
             let suspect = suspect_of(&request);
             let mut bios = request.steal();
             bios.mark_unanswered();

@@ -64,6 +64,7 @@ fn ailment(state: &str) -> Option<&'static str> {
         "demoted" => "It is demoted: it has lately failed or lost I/O, so other paths go first.",
         "silent" => "It is silent: it is connected, but the target has stopped answering.",
         "persistent-loss" => "The target reports that it has lost the volume for good on it.",
+        "too-small" => "The target reports a smaller size on it than on the disk's other paths.",
         "identifying" | "down" => {
             "Its controller is live, but the namespace is missing there or has not been identified."
         }

@@ -32,7 +32,7 @@ fn each_wait_has_its_end_and_its_setting() {
         (
             "fence",
             "fencing",
-            "0",
+            "never",
             ["a fence", "timer is not running", "nvme0/kato = 5"],
         ),
         (
