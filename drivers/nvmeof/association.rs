@@ -22,6 +22,7 @@ mod io_queues;
 mod keep_alive;
 #[cfg(CONFIG_NVMEOF_TLS)]
 mod keys;
+mod oddities;
 mod ops;
 mod placement;
 mod probe;
@@ -42,6 +43,7 @@ pub(crate) use self::{
         ControllerIdentity,
         Identified, //
     },
+    oddities::Oddity,
 };
 
 use self::{

@@ -72,7 +72,7 @@ pub struct AnaLimits {
     pub capabilities: u8,
     /// The highest group ID (ANAGRPMAX).
     pub max_group_id: u32,
-    /// The most groups (NANAGRPID).
+    /// The most groups (NANAGRPID, or else ANAGRPMAX).
     pub max_groups: u32,
     /// The most namespaces (MNAN, or else NN).
     pub max_namespaces: u32,
@@ -180,6 +180,8 @@ pub struct AnaLog<'a> {
     /// See [`AnaLogHeader::change_count`].
     pub change_count: u64,
     unknown_state: Option<AnaError>,
+    /// The number of groups, if that is more than announced.
+    excess: Option<u16>,
     remaining: u16,
     bytes: &'a [u8],
 }
@@ -190,9 +192,6 @@ impl<'a> AnaLog<'a> {
         let (header, bytes) =
             AnaLogHeader::ref_from_prefix(log).map_err(|_| AnaError::Truncated)?;
         let count = header.groups.get();
-        if u32::from(count) > limits.max_groups {
-            return Err(AnaError::TooManyGroups(count));
-        }
         let (mut unchecked, mut unknown_state) = (bytes, None);
         for _ in 0..count {
             let id = match AnaGroup::take(&mut unchecked) {
@@ -210,6 +209,7 @@ impl<'a> AnaLog<'a> {
         Ok(Self {
             change_count: header.change_count.get(),
             unknown_state,
+            excess: (u32::from(count) > limits.max_groups).then_some(count),
             remaining: count,
             bytes,
         })
@@ -218,6 +218,11 @@ impl<'a> AnaLog<'a> {
     /// The first group that is left out, as an [`AnaError::State`].
     pub fn unknown_state(&self) -> Option<AnaError> {
         self.unknown_state
+    }
+
+    /// [`AnaError::TooManyGroups`], if that applies. They all fit in the log, and are used.
+    pub fn excess_groups(&self) -> Option<AnaError> {
+        self.excess.map(AnaError::TooManyGroups)
     }
 }
 
@@ -281,9 +286,18 @@ mod tests {
     }
 
     #[test]
+    fn more_groups_than_announced_are_used() {
+        let (bytes, mut limits) = (log(|_| ()), LIMITS);
+        limits.max_groups = 1;
+        let log = AnaLog::parse(&bytes, &limits).unwrap();
+        assert_eq!(log.excess_groups(), Some(AnaError::TooManyGroups(2)));
+        assert_eq!(log.count(), 2);
+    }
+
+    #[test]
     fn one_bad_group_refuses_the_whole_log() {
         for (index, value, error) in [
-            (2, 3, AnaError::TooManyGroups(3)),
+            (2, 3, AnaError::Truncated),
             (14, 0, AnaError::GroupId(0)),
             (14, 129, AnaError::GroupId(129)),
             (15, 1, AnaError::Truncated),

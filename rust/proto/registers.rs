@@ -23,6 +23,9 @@ pub enum Property {
 /// The value that [`Property::SubsystemReset`] acts on.
 pub const SUBSYSTEM_RESET: u32 = u32::from_be_bytes(*b"NVMe");
 
+/// The offset of the property [`ReadyTimeouts`].
+pub const READY_TIMEOUTS: u32 = 0x68;
+
 impl Property {
     /// Returns the offset by which commands name the property.
     pub const fn offset(self) -> u32 {
@@ -78,6 +81,27 @@ impl Capabilities {
     /// Returns whether the controller may have command sets other than NVM.
     pub const fn has_command_sets(self) -> bool {
         self.0 & Self::COMMAND_SETS != 0
+    }
+
+    /// Returns whether the controller has [`ReadyTimeouts`] (CRWMS).
+    pub const fn has_ready_timeouts(self) -> bool {
+        self.field(59, 1) != 0
+    }
+
+    /// Returns whether the controller can be ready before its namespaces are (CRIMS).
+    pub const fn may_be_ready_without_media(self) -> bool {
+        self.field(60, 1) != 0
+    }
+}
+
+/// The controller's ready timeouts (CRTO), which can be longer than CAP.TO has room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ReadyTimeouts(pub u32);
+
+impl ReadyTimeouts {
+    /// As [`Capabilities::ready_timeout_ms`], by CRWMT.
+    pub const fn with_media_ms(self) -> u32 {
+        ((self.0 & 0xffff) + 1) * 500
     }
 }
 

@@ -34,7 +34,7 @@ pub enum ZoneError {
     Unstable,
     /// The size of a zone is not a power of two, or is too large.
     Size,
-    /// The namespace is not 1 to [`MAX_ZONES`] whole zones.
+    /// The namespace does not have 1 to [`MAX_ZONES`] whole zones.
     Count,
     /// A report holds no zone.
     EmptyReport,
@@ -56,7 +56,7 @@ impl ZoneError {
         match self {
             Self::Unstable => "its zones may shrink or fill by themselves",
             Self::Size => "its zone size is not a power of two up to 1 TiB",
-            Self::Count => "it is not made of 1 to 2097152 whole zones",
+            Self::Count => "it does not have 1 to 2097152 whole zones",
             Self::EmptyReport => "the report holds no zone",
             Self::Start => "a zone is out of place",
             Self::Type => "a zone is of an unknown type",
@@ -166,7 +166,8 @@ pub struct Zones {
 }
 
 impl Zones {
-    /// Checks the zones of `namespace`, whose blocks have 2 to the power `shift` bytes.
+    /// Checks the zones of `namespace`, whose blocks have 2 to the power `shift` bytes. Blocks
+    /// after the last whole zone are left out.
     pub fn parse(
         raw: &IdentifyNamespaceZoned,
         namespace: &IdentifyNamespace,
@@ -186,7 +187,7 @@ impl Zones {
         let total = namespace.nsze.get();
         let count = u32::try_from(total >> blocks.trailing_zeros())
             .ok()
-            .filter(|count| (1..=MAX_ZONES).contains(count) && total & u64::from(blocks - 1) == 0)
+            .filter(|count| (1..=MAX_ZONES).contains(count))
             .ok_or(ZoneError::Count)?;
         let limit = |zero_based: u32| zero_based.checked_add(1).filter(|most| *most < count);
         let max_active = limit(raw.mar.get());
@@ -196,6 +197,11 @@ impl Zones {
             max_open: limit(raw.mor.get()).map(|open| open.min(max_active.unwrap_or(open))),
             max_active,
         })
+    }
+
+    /// Returns the blocks in all the zones.
+    pub fn total_blocks(&self) -> u64 {
+        self.start_of(self.count)
     }
 
     fn start_of(&self, zone: u32) -> u64 {

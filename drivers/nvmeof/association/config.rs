@@ -6,6 +6,7 @@
 use super::keys::Keys;
 use super::{
     credentials::Credentials,
+    oddities::Oddities,
     statistics::Totals,
     Association, //
 };
@@ -51,6 +52,7 @@ pub(crate) struct Config {
     admin_timeout_ms: Atomic<u32>,
     /// The KATO of the options, until a user sets the Keep Alive Timer feature.
     keep_alive_secs: Atomic<u32>,
+    pub(super) oddities: Oddities,
     #[pin]
     fence: SpinLock<Settings>,
     #[pin]
@@ -78,6 +80,7 @@ impl Config {
             credentials,
             workqueues: workqueues.clone(),
             admin_timeout_ms: Atomic::new(params::admin_timeout().saturating_mul(1000)),
+            oddities: Oddities::new(),
             fence <- new_spinlock!(Settings { loss, ..Settings::default() }),
             totals <- Totals::new(),
         });

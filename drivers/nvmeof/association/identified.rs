@@ -2,7 +2,10 @@
 
 //! An association whose controller has been identified.
 
-use super::Association;
+use super::{
+    Association,
+    Oddity, //
+};
 use crate::{
     base::{
         now,
@@ -43,6 +46,8 @@ pub(crate) struct ControllerIdentity {
     pub(crate) info: ControllerInfo,
     pub(crate) capabilities: Capabilities,
     pub(crate) nvm: NvmLimits,
+    /// Whether VS or CAP, and not VER alone, says that Identify has descriptor lists.
+    pub(crate) promises_descriptors: bool,
     pub(super) instance: Instance,
     /// Whether it takes Cross-Controller Reset.
     pub(super) offers_reset: bool,
@@ -109,8 +114,14 @@ impl Identified {
         loop {
             // Only a Property Get that was sent after the deadline shows that the time is up.
             let is_late = now() > deadline;
-            // CAST: The property has 32 bits.
-            let status = ControllerStatus(self.property(Property::Status)? as u32);
+            let status = match self.property(Property::Status) {
+                Err(cause @ Cause::Command(..)) => {
+                    self.tolerate(Oddity::StatusRefused, format_args!("{cause}"));
+                    return Ok(());
+                }
+                // CAST: The property has 32 bits.
+                status => ControllerStatus(status? as u32),
+            };
             if status.is_fatal() {
                 return Err(Cause::Other("the firmware activation failed", EIO));
             } else if !status.is_paused() {

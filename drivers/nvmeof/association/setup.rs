@@ -13,7 +13,8 @@ use super::{
         QueueRef,
         ADMIN, //
     },
-    Association, //
+    Association,
+    Oddity, //
 };
 use crate::{
     base::{
@@ -43,18 +44,22 @@ use nvmeof_proto::{
     event::WANTED_NOTICES,
     identify::{
         ControllerInfo,
+        IdentifyController,
         NvmLimits, //
     },
     opcode::{
         cns,
         log, //
     },
+    placement,
     registers::{
         Capabilities,
         Configuration,
         ControllerStatus,
         Property,
-        Version, //
+        ReadyTimeouts,
+        Version,
+        READY_TIMEOUTS, //
     },
     reset::{
         self,
@@ -62,7 +67,10 @@ use nvmeof_proto::{
     },
     status::ConnectFailure,
     tcp::pdu::ADMIN_IN_CAPSULE_SIZE,
-    time::millis, //
+    time::{
+        millis,
+        Instant, //
+    },
 };
 
 /// The queue to connect.
@@ -217,22 +225,44 @@ impl Association {
         (!is_demanded).then_some(()).ok_or(Cause::NO_SECRET)
     }
 
-    /// Sets CC.EN, and waits for CSTS.RDY for as long as CAP.TO says.
+    /// Sets CC.EN, and waits for CSTS.RDY for as long as CAP.TO or CRTO says.
     fn enable(&self, capabilities: Capabilities) -> Result<(), Cause> {
         let configuration = Configuration::new(capabilities).enable();
         self.set_property(Property::Configuration, configuration.0)?;
-        let deadline = now() + millis(capabilities.ready_timeout_ms());
+        let began = now();
+        if self.is_ready_by(began + millis(capabilities.ready_timeout_ms()))? {
+            return Ok(());
+        }
+        if capabilities.has_ready_timeouts() {
+            let question = Command {
+                cdw11: READY_TIMEOUTS.into(),
+                ..Command::property_get(Property::Status)
+            };
+            // CAST: The property has 32 bits, like CSTS.
+            let timeouts = ReadyTimeouts(self.ask("Property Get", question)? as u32);
+            if self.is_ready_by(began + millis(timeouts.with_media_ms()))? {
+                return Ok(());
+            }
+        }
+        Err(Cause::Other("the controller does not become ready", ENODEV))
+    }
+
+    fn is_ready_by(&self, deadline: Instant) -> Result<bool, Cause> {
+        const FATAL: &str = "the controller reports a fatal error";
+
         loop {
             // CAST: The property has 32 bits.
             let status = ControllerStatus(self.property(Property::Status)? as u32);
-            if status.is_fatal() {
-                return Err(Cause::Other("the controller reports a fatal error", ENODEV));
-            } else if status.is_ready() {
-                return Ok(());
-            } else if now() >= deadline {
-                return Err(Cause::Other("the controller does not become ready", ENODEV));
+            match (status.is_ready(), status.is_fatal()) {
+                (true, false) => return Ok(true),
+                (true, true) => {
+                    self.tolerate(Oddity::FatalStatus, format_args!("{FATAL}, but is ready"));
+                    return Ok(true);
+                }
+                (false, true) => return Err(Cause::Other(FATAL, ENODEV)),
+                (false, false) if now() >= deadline => return Ok(false),
+                (false, false) => self.waiter.sleep(READY_POLL_INTERVAL)?,
             }
-            self.waiter.sleep(READY_POLL_INTERVAL)?;
         }
     }
 
@@ -243,6 +273,13 @@ impl Association {
         let raw = self.identify(cns::CONTROLLER, 0)?;
         let info = ControllerInfo::parse(raw.get()?, id, capabilities, options);
         let mut info = info.map_err(Cause::Controller)?;
+        let described: &IdentifyController = raw.get()?;
+        if info.is_io && described.cntrltype == IdentifyController::TYPE_DISCOVERY {
+            self.tolerate(
+                Oddity::ControllerType,
+                format_args!("the controller has namespaces, but claims to be for discovery"),
+            );
+        }
         // Some targets leave VER at 0, and give their version only in VS.
         // CAST: The property has 32 bits.
         let property = optional(self.property(Property::Version))?.unwrap_or(0) as u32;
@@ -281,8 +318,11 @@ impl Association {
             info,
             capabilities,
             nvm,
+            promises_descriptors: Version(property) >= Version::new(1, 3, 0)
+                || capabilities.has_command_sets(),
             instance: Instance::of(raw.get()?),
             offers_reset: reset::is_offered(raw.get()?),
+            offers_placement: placement::is_offered(raw.get()?),
             transfer,
             effects,
         })
@@ -290,14 +330,24 @@ impl Association {
 }
 
 impl Identified {
-    /// Enables those of the events in OAES that the driver acts on, and asks for the first. A
-    /// controller that offers none may not have the request either.
+    /// Those of the events in OAES that the driver acts on.
+    fn wanted_events(&self) -> u32 {
+        self.identity().info.optional_events & WANTED_NOTICES
+    }
+
     pub(crate) fn enable_events(&self) -> Result<(), Cause> {
-        let wanted = self.identity().info.optional_events & WANTED_NOTICES;
+        let wanted = self.wanted_events();
         if wanted != 0 {
             optional(self.ask("Set Features", Command::set_async_events(wanted)))?;
-            request_event(self);
         }
         Ok(())
+    }
+
+    /// Asks for the first event, once the association is live: an event that came sooner could not
+    /// pause its I/O. A controller that offers none may not have the request either.
+    pub(crate) fn request_first_event(&self) {
+        if self.wanted_events() != 0 {
+            request_event(self);
+        }
     }
 }

@@ -4,7 +4,10 @@
 
 use super::Controller;
 use crate::{
-    association::Identified,
+    association::{
+        Identified,
+        Oddity, //
+    },
     base::{
         now,
         Cause, //
@@ -14,10 +17,6 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
         new_spinlock,
         Arc,
         SpinLock, //
@@ -36,7 +35,10 @@ use nvmeof_proto::{
         AnaLog,
         AnaLogHeader, //
     },
-    command::LogRequest,
+    command::{
+        LogRequest,
+        NSID_ALL, //
+    },
     host::ana::{
         Action,
         AnaReads, //
@@ -46,8 +48,6 @@ use nvmeof_proto::{
 
 #[pin_data]
 pub(super) struct AnaReader {
-    /// Of a group with an unknown state.
-    has_warned: AtomicFlag,
     #[pin]
     machine: SpinLock<AnaReads>,
 }
@@ -55,7 +55,6 @@ pub(super) struct AnaReader {
 impl AnaReader {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            has_warned: AtomicFlag::new(false),
             machine <- new_spinlock!(AnaReads::default()),
         })
     }
@@ -68,6 +67,8 @@ fn read(association: &Identified, limits: &AnaLimits) -> Result<Data, Cause> {
     let piece = |offset: u32, len, retain_event| {
         association.read_log(LogRequest {
             log: log::ANA,
+            // What the C driver sends, and so what targets are tested with.
+            nsid: NSID_ALL,
             retain_event,
             offset: offset.into(),
             len,
@@ -128,9 +129,10 @@ impl WorkItem for AnaWork {
             let log = read(&association, &limits)?;
             let log = AnaLog::parse(&log, &limits).map_err(Cause::Ana)?;
             if let Some(oddity) = log.unknown_state() {
-                if !controller.ana.has_warned.xchg(true, Relaxed) {
-                    log_limited!(pr_warn, controller, "{oddity}, and gets no I/O");
-                }
+                association.tolerate(Oddity::AnaState, format_args!("{oddity}, and gets no I/O"));
+            }
+            if let Some(oddity) = log.excess_groups() {
+                association.tolerate(Oddity::AnaGroupCount, format_args!("{oddity}"));
             }
             Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
         });

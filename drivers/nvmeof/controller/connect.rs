@@ -233,6 +233,7 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
         announce(controller, Uevent::Rediscover);
     }
     announce(controller, Uevent::Connected);
+    association.request_first_event();
     controller.namespaces.kick_requeue();
     controller.rescan();
     controller.reread_ana();

@@ -62,9 +62,10 @@ pub(super) fn acknowledge(
         EventKind::NamespacesChanged => {
             let nsids = log.iter().flatten().flat_map(|list| list.chunks_exact(4));
             let nsids = nsids.filter_map(|nsid| Some(u32::from_le_bytes(nsid.try_into().ok()?)));
-            match log {
-                Ok(_) => controller.namespaces.mark_changed(nsids),
-                Err(_) => controller.namespaces.mark_changed([NSID_ALL].into_iter()),
+            // Reading the list empties it, and user space may have done that first.
+            match nsids.clone().next() {
+                Some(1..) => controller.namespaces.mark_changed(nsids),
+                _ => controller.namespaces.mark_changed([NSID_ALL].into_iter()),
             }
             if controller.state.resume_io(association.epoch()) {
                 controller.namespaces.kick_requeue();

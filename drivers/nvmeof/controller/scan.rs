@@ -5,6 +5,7 @@
 //! A path is removed only on a definite answer, and not in the grace period after a reconnect.
 //! Otherwise it keeps waiting, and the scan is repeated.
 
+mod active;
 mod generic_only;
 mod identify;
 mod limits;

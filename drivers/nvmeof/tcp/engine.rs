@@ -63,6 +63,7 @@ use nvmeof_proto::{
         pdu::{
             Digests,
             IcResp,
+            PduError,
             TermReq, //
         },
     },
@@ -100,6 +101,8 @@ pub(super) struct State<C: Core, O> {
     pub(super) turnaround: Turnaround,
     /// The fatal transport error to report in an H2CTermReq.
     violation: Option<Violation>,
+    /// The controller's number and the QID, until a harmless fault in a PDU has been logged.
+    unwarned: Option<(u32, u16)>,
     pub(super) meter: Meter,
 }
 
@@ -132,6 +135,7 @@ impl<C: Core, O> State<C, O> {
             held: Held::default(),
             turnaround: Turnaround::default(),
             violation: None,
+            unwarned: Some((config.instance, config.id)),
             meter: Meter::new(config)?,
         })
     }
@@ -149,7 +153,20 @@ impl<C: Core, O> State<C, O> {
         self.connection
             .limit_data_pdus(max_data.map_err(Cause::Tcp)?);
         (self.phase, self.held) = (Phase::Open, held);
+        if let Some(oddity) = reply.oddity() {
+            self.warn_once(oddity);
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn warn_once(&mut self, oddity: PduError) {
+        if let Some((instance, id)) = self.unwarned.take() {
+            pr_warn!(
+                "{}",
+                format_args!("nvme{instance}: queue {id}: {oddity}; going on\n")
+            );
+        }
     }
 
     /// Whether a PDU waits to be sent, and the socket is not known to be full.
@@ -392,6 +409,9 @@ impl<C: Core> Engine<C> {
     /// before TCP had let go of their data. Then ends the batch's requests. Does not sleep.
     #[inline]
     pub(super) fn end_batch<O>(&self, state: &mut State<C, O>, mut batch: ReceiveBatch) {
+        if let Some(oddity) = state.connection.oddity() {
+            state.warn_once(oddity);
+        }
         if let Some(violation) = state.violation {
             self.fail(state, Cause::Tcp(violation));
         } else if state.connection.has_answered_jobs() {

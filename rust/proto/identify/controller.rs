@@ -163,7 +163,9 @@ impl ControllerInfo {
         use IdentifyController as Raw;
 
         let subsystem = Nqn::from_field(&raw.subnqn).unwrap_or(options.nqn);
-        let is_discovery = raw.cntrltype == Raw::TYPE_DISCOVERY || subsystem.is_discovery();
+        // A discovery controller has no NSIDs, so one that has is of another type than it says.
+        let is_discovery = subsystem.is_discovery()
+            || (raw.cntrltype == Raw::TYPE_DISCOVERY && (options.discovery || raw.nn == 0));
         let is_io = !is_discovery && raw.cntrltype != Raw::TYPE_ADMIN;
         let has_ana = is_io && raw.cmic & Raw::CMIC_ANA != 0;
         let needed_sgls = match options.transport {
@@ -192,7 +194,7 @@ impl ControllerInfo {
         if is_io && raw.icdoff != 0 {
             return Err(ControllerError::InCapsuleOffset);
         }
-        if has_ana && (raw.anagrpmax == 0 || raw.nanagrpid == 0) {
+        if has_ana && raw.anagrpmax == 0 {
             return Err(ControllerError::NoAnaGroups);
         }
 
@@ -252,7 +254,7 @@ impl ControllerInfo {
                 transition_secs: raw.anatt,
                 capabilities: raw.anacap,
                 max_group_id: raw.anagrpmax.get(),
-                max_groups: raw.nanagrpid.get(),
+                max_groups: nonzero(raw.nanagrpid.get()).unwrap_or(raw.anagrpmax.get()),
                 max_namespaces: nonzero(raw.mnan.get()).unwrap_or(raw.nn.get()),
             }),
         })
@@ -279,7 +281,8 @@ impl NvmLimits {
         let unlimited = Self::default();
         Self {
             discard_ranges: nonzero(raw.dmrl.into()).unwrap_or(unlimited.discard_ranges),
-            discard_range_blocks: nonzero(raw.dmrsl.get())
+            // The largest value is kept for a limit that is not reported.
+            discard_range_blocks: nonzero(raw.dmrsl.get().min(u32::MAX - 1))
                 .unwrap_or(unlimited.discard_range_blocks),
             discard_blocks: nonzero(raw.dmsl.get()).unwrap_or(unlimited.discard_blocks),
             write_zeroes_bytes: page_power(raw.wzsl, capabilities),

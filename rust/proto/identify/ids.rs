@@ -45,6 +45,57 @@ pub enum Identifier {
     Eui64([u8; 8]),
 }
 
+/// What a Namespace Identification Descriptor list holds.
+#[derive(Default)]
+struct Descriptors {
+    uuid: Option<[u8; 16]>,
+    nguid: Option<[u8; 16]>,
+    eui64: Option<[u8; 8]>,
+    command_set: Option<[u8; 1]>,
+    oddity: Option<NamespaceError>,
+}
+
+impl Descriptors {
+    fn read(mut list: &[u8]) -> Self {
+        let mut found = Self::default();
+        while let Ok((header, rest)) = DescriptorHeader::read_from_prefix(list) {
+            if header.nidl == 0 {
+                break;
+            }
+            let parts = rest.split_at_checked(header.nidl.into());
+            match parts.and_then(|(value, rest)| found.take(header.nidt, value).map(|()| rest)) {
+                Some(rest) => list = rest,
+                None => {
+                    found.oddity = Some(NamespaceError::DescriptorLength(header.nidt));
+                    break;
+                }
+            }
+        }
+        found
+    }
+
+    /// Gives `None` if `value` has a wrong length for its `kind`.
+    fn take(&mut self, kind: u8, value: &[u8]) -> Option<()> {
+        /// Tells whether another value was there.
+        fn replace<const N: usize>(slot: &mut Option<[u8; N]>, value: &[u8]) -> Option<bool> {
+            let earlier = slot.replace(value.try_into().ok()?);
+            Some(earlier.is_some_and(|earlier| earlier != value))
+        }
+
+        let conflicts = match kind {
+            DescriptorHeader::UUID => replace(&mut self.uuid, value)?,
+            DescriptorHeader::NGUID => replace(&mut self.nguid, value)?,
+            DescriptorHeader::EUI64 => replace(&mut self.eui64, value)?,
+            DescriptorHeader::CSI => replace(&mut self.command_set, value)?,
+            _ => false,
+        };
+        if conflicts {
+            self.oddity = Some(NamespaceError::DescriptorConflict(kind));
+        }
+        Some(())
+    }
+}
+
 /// A namespace's identifiers. The default has none and the NVM command set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NamespaceIds {
@@ -59,51 +110,27 @@ pub struct NamespaceIds {
 }
 
 impl NamespaceIds {
-    /// Checks a namespace's descriptor list. Descriptors of unknown types are skipped.
-    pub fn parse(mut list: &[u8], capabilities: Capabilities) -> Result<Self, NamespaceError> {
-        fn store<const N: usize>(
-            slot: &mut Option<[u8; N]>,
-            kind: u8,
-            value: &[u8],
-        ) -> Result<(), NamespaceError> {
-            let value = value
-                .try_into()
-                .map_err(|_| NamespaceError::DescriptorLength(kind))?;
-            if *slot.get_or_insert(value) != value {
-                return Err(NamespaceError::DescriptorConflict(kind));
-            }
-            Ok(())
-        }
-
-        let (mut uuid, mut nguid, mut eui64, mut command_set) = (None, None, None, None);
-        while let Ok((header, rest)) = DescriptorHeader::read_from_prefix(list) {
-            if header.nidt == 0 || header.nidl == 0 {
-                break;
-            }
-            let (value, rest) = rest
-                .split_at_checked(header.nidl.into())
-                .ok_or(NamespaceError::DescriptorLength(header.nidt))?;
-            match header.nidt {
-                DescriptorHeader::UUID => store(&mut uuid, header.nidt, value)?,
-                DescriptorHeader::NGUID => store(&mut nguid, header.nidt, value)?,
-                DescriptorHeader::EUI64 => store(&mut eui64, header.nidt, value)?,
-                DescriptorHeader::CSI => store(&mut command_set, header.nidt, value)?,
-                _ => {}
-            }
-            list = rest;
-        }
+    /// Decodes a namespace's descriptor list. Descriptors of unknown types are skipped, one of a
+    /// wrong length ends the list, and of two with the same type the later counts.
+    pub fn parse(list: &[u8], capabilities: Capabilities) -> Result<Self, NamespaceError> {
+        let found = Descriptors::read(list);
         Ok(Self {
-            uuid: uuid.and_then(nonzero).map(Uuid),
-            nguid: nguid.and_then(nonzero).map(Uuid),
-            eui64: eui64.and_then(nonzero).map(Eui64),
-            csi: match command_set {
+            uuid: found.uuid.and_then(nonzero).map(Uuid),
+            nguid: found.nguid.and_then(nonzero).map(Uuid),
+            eui64: found.eui64.and_then(nonzero).map(Eui64),
+            csi: match found.command_set {
                 Some([csi]) => csi,
                 None if capabilities.has_command_sets() => {
-                    return Err(NamespaceError::NoCommandSet)
+                    return Err(found.oddity.unwrap_or(NamespaceError::NoCommandSet))
                 }
                 None => csi::NVM,
             },
         })
+    }
+
+    /// Returns a fault in `list` that [`parse`](Self::parse) overlooks.
+    pub fn oddity(list: &[u8]) -> Option<NamespaceError> {
+        Descriptors::read(list).oddity
     }
 
     /// Adds the identifiers that only Identify Namespace gives, as on targets before NVMe 1.3.

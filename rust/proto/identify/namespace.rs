@@ -98,7 +98,6 @@ impl BlockFormat {
         let format = raw
             .lbaf
             .get(usize::from(index))
-            .filter(|_| index <= raw.nlbaf.saturating_add(raw.nulbaf))
             .ok_or(NamespaceError::FormatIndex(index))?;
         if !(9..=16).contains(&format.lbads) {
             return Err(NamespaceError::BlockSize(format.lbads));
@@ -152,6 +151,7 @@ impl IoSizes {
         let atomic_boundary = bytes_if(raw.nabspf != 0, raw.nabspf);
         // Atomicity is claimed only if the boundaries that limit it can be expressed.
         let atomic = raw.nsfeat & IdentifyNamespace::NSFEAT_ATOMICS != 0
+            && raw.nawupf != 0
             && raw.nabo == 0
             && (raw.nabspf == 0 || atomic_boundary.is_some());
         let has_npdg = raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED != 0;
@@ -281,7 +281,12 @@ impl NamespaceInfo {
         type Nvm = IdentifyNamespaceNvm;
 
         if has_large_sizes(raw, controller.version) {
-            let blocks = nvm.npdgl.get().max(nvm.npdal.get());
+            // A long field that is 0 leaves its size to the short one.
+            let has_npdg = raw.nsfeat & IdentifyNamespace::NSFEAT_PREFERRED != 0;
+            let npdg = u32::from(has_npdg) * (u32::from(raw.npdg.get()) + 1);
+            let granularity = nonzero(nvm.npdgl.get()).unwrap_or(npdg);
+            let alignment = nonzero(nvm.npdal.get()).unwrap_or(u32::from(raw.npda.get()) + 1);
+            let blocks = granularity.max(alignment);
             let bytes = blocks.checked_mul(self.format.size()).and_then(nonzero);
             self.sizes.discard_granularity = bytes.unwrap_or(self.sizes.discard_granularity);
         }
@@ -336,29 +341,49 @@ impl NamespaceInfo {
 
 /// One page of the list of active namespaces. Within it they may be in any order, and repeated.
 #[derive(Clone, Copy, Debug)]
-pub struct ActiveNamespaces<'a>(&'a [U32; IDENTIFY_SIZE / 4]);
+pub struct ActiveNamespaces<'a> {
+    page: &'a [U32; IDENTIFY_SIZE / 4],
+    after: u32,
+}
 
 impl<'a> ActiveNamespaces<'a> {
-    /// Checks the page that lists the NSIDs above `after`, which is 0 for the first page.
+    /// Checks the page that lists the NSIDs above `after`, which is 0 for the first page. Fails if
+    /// it is full and has none of those, as the rest of the list is then out of reach.
     pub fn parse(page: &'a [u8; IDENTIFY_SIZE], after: u32) -> Result<Self, NamespaceError> {
-        let list = Self(zerocopy::transmute_ref!(page));
-        match list
-            .nsids()
-            .find(|nsid| *nsid <= after || *nsid == NSID_ALL)
-        {
-            Some(nsid) => Err(NamespaceError::ListOrder(nsid)),
-            None => Ok(list),
+        let page = zerocopy::transmute_ref!(page);
+        let list = Self { page, after };
+        match list.oddity() {
+            Some(error) if list.is_full() && list.nsids().next().is_none() => Err(error),
+            _ => Ok(list),
         }
     }
 
-    /// Returns the NSIDs on this page.
+    fn entries(&self) -> impl Iterator<Item = u32> + 'a {
+        self.page.iter().map_while(|nsid| nonzero(nsid.get()))
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries().count() == self.page.len()
+    }
+
+    fn belongs(self, nsid: u32) -> bool {
+        nsid > self.after && nsid != NSID_ALL
+    }
+
+    /// Returns the NSIDs on this page, but for any that do not belong there.
     pub fn nsids(&self) -> impl Iterator<Item = u32> + 'a {
-        self.0.iter().map_while(|nsid| nonzero(nsid.get()))
+        let list = *self;
+        self.entries().filter(move |nsid| list.belongs(*nsid))
+    }
+
+    /// Returns the first entry that [`nsids`](Self::nsids) leaves out.
+    pub fn oddity(&self) -> Option<NamespaceError> {
+        let misplaced = self.entries().find(|nsid| !self.belongs(*nsid));
+        misplaced.map(NamespaceError::ListOrder)
     }
 
     /// Returns `after` for the next page, or `None` if this page is the last.
     pub fn next_page(&self) -> Option<u32> {
-        let is_full = self.nsids().count() == self.0.len();
-        (self.nsids().max()).filter(|highest| is_full && *highest < NSID_ALL - 1)
+        (self.nsids().max()).filter(|highest| self.is_full() && *highest < NSID_ALL - 1)
     }
 }

@@ -316,6 +316,11 @@ impl IdentifyNamespace {
     pub const fn format_index(&self) -> u8 {
         (self.flbas & 0x0f) | ((self.flbas & 0x60) >> 1)
     }
+
+    /// Returns whether NLBAF and NULBAF count the block format in use.
+    pub const fn offers_its_format(&self) -> bool {
+        self.format_index() <= self.nlbaf.saturating_add(self.nulbaf)
+    }
 }
 
 wire_struct! {
@@ -355,9 +360,9 @@ wire_struct! {
     /// What precedes each identifier in a namespace's descriptor list.
     #[derive(Copy, Debug, Default, PartialEq, Eq)]
     pub struct DescriptorHeader[4] {
-        /// The identifier's type; 0 ends the list.
+        /// The identifier's type.
         pub nidt: u8,
-        /// The identifier's length.
+        /// The identifier's length; 0 ends the list.
         pub nidl: u8,
         /// Reserved, or of no use to this host.
         pub unused2: [u8; 2],

@@ -192,7 +192,7 @@ fn the_format_index_has_two_parts() {
 #[test]
 fn unusable_namespaces() {
     let cases: [(Edits<'_>, _); 7] = [
-        (&[(26, &[1])], NamespaceError::FormatIndex(1)),
+        (&[(26, &[1])], NamespaceError::BlockSize(0)),
         (&[(130, &[8])], NamespaceError::BlockSize(8)),
         (&[(130, &[17])], NamespaceError::BlockSize(17)),
         (&[(130, &[255])], NamespaceError::BlockSize(255)),
@@ -251,6 +251,7 @@ fn io_sizes() {
         (None, None)
     );
     assert_eq!(sizes(&[(24, &[0x12]), (42, &[1])]).atomic_write, 4096);
+    assert_eq!(sizes(&[(24, &[0x12]), (36, &[0])]).atomic_boundary, None);
     assert_eq!(
         sizes(&[(24, &[0x12]), (130, &[16]), (44, &[255, 255])]).atomic_write,
         1 << 16
@@ -273,10 +274,8 @@ fn the_active_list_must_advance() {
     assert_eq!(list(&[5, 1, 5], 0), Ok((3, None)));
     let reversed: Vec<_> = full(2000).into_iter().rev().collect();
     assert_eq!(list(&reversed, 0), Ok((1024, Some(2000))));
-    assert_eq!(
-        list(&[u32::MAX], 0),
-        Err(NamespaceError::ListOrder(u32::MAX))
-    );
+    assert_eq!(list(&[u32::MAX, 3], 0), Ok((1, None)));
+    assert_eq!(list(&full(2047), 1024), Ok((1023, Some(2047))));
 }
 
 fn ids(descriptors: &[(u8, &[u8])]) -> Result<NamespaceIds, NamespaceError> {
@@ -325,16 +324,16 @@ fn descriptors() {
 
 #[test]
 fn bad_descriptors() {
-    assert_eq!(
-        ids(&[(3, &[1; 15])]),
-        Err(NamespaceError::DescriptorLength(3))
-    );
-    assert_eq!(
-        ids(&[(1, &[1; 8]), (1, &[2; 8])]),
-        Err(NamespaceError::DescriptorConflict(1))
-    );
-    let overrun = NamespaceIds::parse(&[9, 2, 0, 0, 1], CAPABILITIES);
-    assert_eq!(overrun, Err(NamespaceError::DescriptorLength(9)));
+    let (first, second): (&[u8], &[u8]) = (&[1; 8], &[2; 8]);
+    let cut_short = ids(&[(1, first), (3, &[1; 15]), (2, &[2; 16])]);
+    assert_eq!(cut_short, ids(&[(1, first)]));
+    assert_eq!(ids(&[(1, first), (1, second)]), ids(&[(1, second)]));
+    assert_eq!(ids(&[(0, first), (1, second)]), ids(&[(1, second)]));
+    let overrun = [9, 2, 0, 0, 1];
+    let error = NamespaceError::DescriptorLength(9);
+    assert_eq!(NamespaceIds::oddity(&overrun), Some(error));
+    let lost = NamespaceIds::parse(&overrun, Capabilities(Capabilities::COMMAND_SETS));
+    assert_eq!(lost, Err(error));
     let silent = NamespaceIds::parse(&[0; 8], Capabilities(Capabilities::COMMAND_SETS));
     assert_eq!(silent, Err(NamespaceError::NoCommandSet));
 }
@@ -367,6 +366,7 @@ fn a_reported_limit_implies_its_command() {
     assert_eq!(limits(parse(&[]), 0), (0, 0));
     assert_eq!(limits(parse(&[]), 0b1100), (u32::MAX.into(), MAX_TRANSFER));
     assert_eq!(limits(parse(&[(1, &[3, 0, 0, 9])]), 0), (9, 32 << 10));
+    assert_ne!(limits(parse(&[(4, &[0xff; 4])]), 0).0, 0);
 }
 
 #[test]

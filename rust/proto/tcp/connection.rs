@@ -34,6 +34,7 @@ use super::pdu::{
     CapsuleCmd,
     Digests,
     Header,
+    PduError,
     PduType, //
 };
 use crate::{
@@ -148,6 +149,7 @@ pub struct Connection<S> {
     early_replies: u16,
     abandoned: u16,
     expecting: receive::Expecting,
+    oddity: Option<PduError>,
 }
 
 impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
@@ -167,6 +169,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             early_replies: 0,
             abandoned: 0,
             expecting: Default::default(),
+            oddity: None,
         }
     }
 

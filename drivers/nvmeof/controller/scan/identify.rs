@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Identify commands of a scan: which namespaces there are, and whether each can be a disk.
+//! The Identify commands of a scan that tell whether a namespace can be a disk.
 
 use super::{
     limits::queue_limits,
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     association::{
         Association,
-        Identified, //
+        Oddity, //
     },
     base::Cause,
     multipath::NsInfo,
@@ -30,10 +30,10 @@ use kernel_ext::block::{
 use nvmeof_proto::{
     command::Command,
     identify::{
-        ActiveNamespaces,
         IdentifyControllerZoned,
         IdentifyNamespace,
         NamespaceAttributes,
+        NamespaceError,
         NamespaceIds,
         NamespaceInfo,
         IDENTIFY_SIZE, //
@@ -46,54 +46,64 @@ use nvmeof_proto::{
     zoned::Zones, //
 };
 
-/// The most namespaces on one controller.
-const MAX_NAMESPACES: usize = 65536;
-
-/// The active NSIDs, in ascending order.
-pub(super) fn active_nsids(association: &Identified) -> Result<KVVec<u32>, Cause> {
-    // It may have been an I/O controller before a reconnect.
-    let (mut nsids, mut next) = (KVVec::new(), association.identity().info.is_io.then_some(0));
-    while let Some(after) = next {
-        let page = association.identify::<[u8; IDENTIFY_SIZE]>(cns::ACTIVE_NAMESPACES, after)?;
-        let page = ActiveNamespaces::parse(page.get()?, after).map_err(Cause::Namespace)?;
-        for nsid in page.nsids() {
-            // Pages are in order, so this moves at most one page of NSIDs, and as a rule none.
-            if let Err(place) = nsids.binary_search(&nsid) {
-                nsids.reserve(1, GFP_KERNEL)?;
-                // There is room, so this cannot fail.
-                let _ = nsids.insert_within_capacity(place, nsid);
-            }
-        }
-        if nsids.len() > MAX_NAMESPACES {
-            return Err(Cause::Other(
-                "the controller has more than 65536 namespaces",
-                E2BIG,
-            ));
-        }
-        next = page.next_page();
-    }
-    Ok(nsids)
-}
-
 /// Reads the Namespace Identification Descriptor list, if the controller has one.
 pub(super) fn descriptors(lookup: &mut Lookup<'_>) -> Result<NamespaceIds, Cause> {
-    let identity = lookup.association.identity();
+    let (association, nsid) = (lookup.association, lookup.nsid);
+    let identity = association.identity();
     if !lookup.may_ask(cns::NAMESPACE_DESCRIPTORS) {
         return Ok(NamespaceIds::default());
     }
-    let list = lookup.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS)?;
-    NamespaceIds::parse(list.get()?, identity.capabilities).map_err(Cause::Namespace)
+    let list = match lookup.identify::<[u8; IDENTIFY_SIZE]>(cns::NAMESPACE_DESCRIPTORS) {
+        Err(Cause::Command(_, reply))
+            if reply.status.is_refusal() && !identity.promises_descriptors =>
+        {
+            return Ok(NamespaceIds::default())
+        }
+        list => list?,
+    };
+    let list = list.get()?;
+    let ids = NamespaceIds::parse(list, identity.capabilities).map_err(Cause::Namespace)?;
+    if let Some(oddity) = NamespaceIds::oddity(list) {
+        association.tolerate(
+            Oddity::Descriptors,
+            format_args!("namespace {nsid}: {oddity}"),
+        );
+    }
+    Ok(ids)
 }
 
-/// Reads an Identify structure of the command set `csi`, which the controller has said that it has.
+/// Reads an Identify structure of the command set `csi`.
 fn identify(association: &Association, cns: u8, nsid: u32, csi: u8) -> Result<Data, Cause> {
     let data = Data::from_elem(0, IDENTIFY_SIZE, GFP_KERNEL)?;
-    match association.admin("Identify", Command::identify(cns, nsid, csi), data) {
-        Ok((_, data)) => Ok(data),
-        Err(Cause::Command(_, reply)) if reply.status.kind() == Status::INVALID_FIELD => Err(
-            Cause::Unsupported("the target refuses to describe its format"),
-        ),
-        Err(cause) => Err(cause),
+    let command = Command::identify(cns, nsid, csi);
+    Ok(association.admin("Identify", command, data)?.1)
+}
+
+/// For a structure without which the layout of the medium is unknown.
+fn required<T>(result: Result<T, Cause>) -> Result<T, Cause> {
+    result.map_err(|cause| match cause {
+        Cause::Command(_, reply) if reply.status.kind() == Status::INVALID_FIELD => {
+            Cause::Unsupported("the target refuses to describe its format")
+        }
+        _ => cause,
+    })
+}
+
+/// For the structure `cns`, without which a disk can do.
+fn dispensable<T>(
+    association: &Association,
+    cns: u8,
+    result: Result<T, Cause>,
+) -> Result<Option<T>, Cause> {
+    match result {
+        Err(Cause::Command(_, reply)) => {
+            association.tolerate(
+                Oddity::StructureRefused,
+                format_args!("Identify CNS {cns:02x}h failed: {reply}"),
+            );
+            Ok(None)
+        }
+        result => result.map(Some),
     }
 }
 
@@ -119,27 +129,45 @@ pub(super) fn describe(lookup: &mut Lookup<'_>) -> Result<Option<NsInfo>, Cause>
     else {
         return Ok(None);
     };
+    if !raw.offers_its_format() {
+        let oddity = NamespaceError::FormatIndex(raw.format_index());
+        association.tolerate(
+            Oddity::FormatIndex,
+            format_args!("namespace {nsid}: {oddity}"),
+        );
+    }
     if lookup.may_ask(cns::INDEPENDENT_NAMESPACE) {
-        info.attributes = attributes(lookup)?.unwrap_or(info.attributes);
+        let found = dispensable(association, cns::INDEPENDENT_NAMESPACE, attributes(lookup))?;
+        info.attributes = found.flatten().unwrap_or(info.attributes);
     }
     if info.needs_refining(raw, controller) {
-        let nvm = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::NVM)?;
-        let refined = info.refine(raw, view(&nvm)?, controller);
-        info = refined.ok_or(Cause::Unsupported(
-            "its kind of protection information is not supported",
-        ))?;
+        let nvm = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::NVM);
+        let nvm = match controller.has_extended_formats && info.format.protection_type != 0 {
+            true => Some(required(nvm)?),
+            false => dispensable(association, cns::COMMAND_SET_NAMESPACE, nvm)?,
+        };
+        if let Some(nvm) = nvm {
+            let refined = info.refine(raw, view(&nvm)?, controller);
+            info = refined.ok_or(Cause::Unsupported(
+                "its kind of protection information is not supported",
+            ))?;
+        }
     }
     let (mut zones, mut max_append) = (None, None);
     if ids.csi == csi::ZONED {
-        if !ZoneLimits::IS_AVAILABLE {
-            return Err(Cause::Unsupported("this kernel lacks CONFIG_BLK_DEV_ZONED"));
+        let found = describe_zones(association, nsid, raw, info.format.shift)?;
+        (info.blocks, zones) = (found.total_blocks(), Some(found));
+        let limits = match identify(association, cns::COMMAND_SET_CONTROLLER, 0, csi::ZONED) {
+            // A limit that is missed makes appends fail, so one that may yet come is waited for.
+            Err(cause @ Cause::Command(_, reply)) if !reply.status.is_refusal() => {
+                return Err(cause)
+            }
+            limits => limits,
+        };
+        if let Some(limits) = dispensable(association, cns::COMMAND_SET_CONTROLLER, limits)? {
+            let limits: &IdentifyControllerZoned = view(&limits)?;
+            max_append = limits.max_append(identity.capabilities);
         }
-        let zoned = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::ZONED)?;
-        let parsed = Zones::parse(view(&zoned)?, raw, info.format.shift);
-        zones = Some(parsed.map_err(|error| Cause::Unsupported(error.words()))?);
-        let limits = identify(association, cns::COMMAND_SET_CONTROLLER, 0, csi::ZONED)?;
-        let limits: &IdentifyControllerZoned = view(&limits)?;
-        max_append = limits.max_append(identity.capabilities);
     }
     let ns = NsInfo {
         nsid,
@@ -150,6 +178,27 @@ pub(super) fn describe(lookup: &mut Lookup<'_>) -> Result<Option<NsInfo>, Cause>
     };
     check(&ns).map_err(Cause::Unsupported)?;
     Ok(Some(ns))
+}
+
+fn describe_zones(
+    association: &Association,
+    nsid: u32,
+    raw: &IdentifyNamespace,
+    block_shift: u8,
+) -> Result<Zones, Cause> {
+    if !ZoneLimits::IS_AVAILABLE {
+        return Err(Cause::Unsupported("this kernel lacks CONFIG_BLK_DEV_ZONED"));
+    }
+    let zoned = identify(association, cns::COMMAND_SET_NAMESPACE, nsid, csi::ZONED);
+    let zones = Zones::parse(view(&required(zoned)?)?, raw, block_shift);
+    let zones = zones.map_err(|error| Cause::Unsupported(error.words()))?;
+    if raw.nsze != zones.total_blocks() {
+        association.tolerate(
+            Oddity::PartialZone,
+            format_args!("namespace {nsid} ends in part of a zone, which is left out"),
+        );
+    }
+    Ok(zones)
 }
 
 fn check(ns: &NsInfo) -> Result<(), &'static str> {

@@ -17,12 +17,27 @@ use nvmeof_proto::{
     registers::Version, //
 };
 
-/// What nearly every namespace needs, and the version that brought it.
-const STRUCTURES: [(u8, Version); 3] = [
-    (cns::NAMESPACE_DESCRIPTORS, Version::new(1, 3, 0)),
-    (cns::NAMESPACE, Version::new(0, 0, 0)),
-    (cns::INDEPENDENT_NAMESPACE, Version::new(2, 0, 0)),
+/// What nearly every namespace needs.
+const STRUCTURES: [u8; 3] = [
+    cns::NAMESPACE_DESCRIPTORS,
+    cns::NAMESPACE,
+    cns::INDEPENDENT_NAMESPACE,
 ];
+
+/// Whether the controller's version has the structure `cns`, or CAP has a feature that needs it.
+fn may_ask(association: &Identified, cns: u8) -> bool {
+    let identity = association.identity();
+    let (version, capabilities) = (identity.info.version, identity.capabilities);
+    match cns {
+        cns::NAMESPACE_DESCRIPTORS => {
+            version >= Version::new(1, 3, 0) || capabilities.has_command_sets()
+        }
+        cns::INDEPENDENT_NAMESPACE => {
+            version >= Version::new(2, 0, 0) || capabilities.may_be_ready_without_media()
+        }
+        _ => true,
+    }
+}
 
 /// How many lookups are under way at once. They leave two entries of the admin queue to others.
 pub(super) const WINDOW: usize = 9;
@@ -40,9 +55,7 @@ pub(super) struct Lookup<'a> {
 
 impl<'a> Lookup<'a> {
     pub(super) fn start(association: &'a Identified, namespaces: &Namespaces, nsid: u32) -> Self {
-        let version = association.identity().info.version;
-        let start =
-            |(cns, since)| (version >= since).then(|| association.start_identify(cns, nsid));
+        let start = |cns| may_ask(association, cns).then(|| association.start_identify(cns, nsid));
         Self {
             association,
             nsid,
@@ -52,19 +65,15 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// Whether the controller's version has the structure `cns`.
     pub(super) fn may_ask(&self, cns: u8) -> bool {
-        let version = self.association.identity().info.version;
-        STRUCTURES
-            .iter()
-            .any(|(known, since)| *known == cns && version >= *since)
+        may_ask(self.association, cns)
     }
 
     /// Gives the structure `cns`: the one that was asked for ahead, and after that a new one.
     pub(super) fn identify<T>(&mut self, cns: u8) -> Result<IdentifyData<T>, Cause> {
         let mut structures = STRUCTURES.iter().zip(&mut self.started);
         match structures
-            .find(|((known, _), _)| *known == cns)
+            .find(|(known, _)| **known == cns)
             .and_then(|(_, started)| started.take())
         {
             Some(started) => self.association.finish_identify(started),

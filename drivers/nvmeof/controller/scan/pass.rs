@@ -3,6 +3,7 @@
 //! One pass over a controller's namespaces.
 
 use super::{
+    active,
     generic_only,
     identify,
     lookup::{
@@ -129,9 +130,10 @@ impl<'a> Pass<'a> {
     }
 
     fn plan(&self) -> Result<(Order, KVec<Lookup<'a>>), Cause> {
-        let active = identify::active_nsids(self.association)?;
+        let known = self.namespaces.nsids()?;
+        let active = active::nsids(self.association, &known)?;
         // Gone ones give their identifiers back before new ones ask for them.
-        for nsid in self.namespaces.nsids()? {
+        for nsid in known {
             if active.binary_search(&nsid).is_err() {
                 self.lose(nsid, &"it has gone");
             }

@@ -21,6 +21,7 @@ use crate::{
         DataHeader,
         Header,
         Layout,
+        PduError,
         PduType,
         TermReq,
         TermStatus,
@@ -149,7 +150,14 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             match *part {
                 Part::Header if gather(header, filled, input)? => {
                     let common: DataHeader = transmute!(*header);
-                    let layout = common.header.validate(self.settings.digests)?;
+                    let layout = match common.header.validate(self.settings.digests) {
+                        Ok(layout) => layout,
+                        Err(fault) => {
+                            let layout = common.header.validate_leniently(self.settings.digests)?;
+                            self.oddity = Some(fault);
+                            layout
+                        }
+                    };
                     if layout.digests.header {
                         *part = Part::HeaderDigest(layout);
                     } else {
@@ -172,6 +180,12 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             }
         }
         Ok(())
+    }
+
+    /// The last fault in a header that [`Header::validate_leniently`] has let pass.
+    #[inline]
+    pub fn oddity(&self) -> Option<PduError> {
+        self.oddity
     }
 
     /// Whether some job waits for [`release_answered`](Self::release_answered).
@@ -220,6 +234,9 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
                 let reply = Reply::new(completion.status(), completion.result.get());
                 self.answer(completion.command_id.get(), reply, acknowledged, input)
             }
+            PduType::C2hData if layout.data_len == 0 => {
+                self.take_empty_data(&transmute!(bytes), layout, input)
+            }
             PduType::C2hData => self.begin_transfer(&transmute!(bytes), layout),
             PduType::R2t => self.solicit(&transmute!(bytes)),
             _ => {
@@ -244,6 +261,32 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             crc: !0,
             is_success: header.header.flags & Header::SUCCESS != 0,
         });
+        Ok(())
+    }
+
+    /// Such a PDU still has a data digest, and may complete its command.
+    #[cold]
+    fn take_empty_data(
+        &mut self,
+        header: &DataHeader,
+        layout: Layout,
+        input: &mut impl Input<T>,
+    ) -> Result<(), Violation> {
+        header.validate(layout)?;
+        let id = header.command_id.get();
+        if self.in_flight(id)?.direction != Direction::ToHost {
+            return Err(Violation::UnexpectedData(id));
+        }
+        let transfer = Transfer {
+            id,
+            left: 0,
+            crc: !0,
+            is_success: header.header.flags & Header::SUCCESS != 0,
+        };
+        if !layout.digests.data {
+            return self.end_transfer(transfer, input);
+        }
+        self.expecting.part = Part::DataDigest(transfer);
         Ok(())
     }
 

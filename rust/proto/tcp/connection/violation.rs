@@ -25,7 +25,7 @@ pub enum Violation {
     UnexpectedData(u16),
     /// An R2T came for a command with no data left to send, or with an R2T outstanding.
     UnexpectedR2t(u16),
-    /// Data or an R2T is empty, out of order or past the command's end.
+    /// Data or an R2T is out of order or past the command's end, or an R2T is empty.
     Range(u16),
     /// A write succeeded before all of its data was sent.
     EarlySuccess(u16),

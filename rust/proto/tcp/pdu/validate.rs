@@ -100,7 +100,8 @@ pub struct Layout {
     pub pdu_type: PduType,
     /// The digests that this PDU carries.
     pub digests: Digests,
-    /// The bytes of data, which follow the header and its digest directly. Above 0 for `C2hData`.
+    /// The bytes of data, which follow the header and its digest directly. Above 0 for `C2hData`,
+    /// unless it comes from [`Header::validate_leniently`].
     pub data_len: u32,
 }
 
@@ -141,6 +142,27 @@ impl Header {
             data_len,
         })
     }
+
+    /// As [`validate`](Self::validate), but takes faults that leave no doubt where the PDU ends: the
+    /// flag of a digest for which PLEN has no room, a PLEN that does not even cover the header of a
+    /// PDU without data, and a C2HData PDU that is empty.
+    #[cold]
+    pub fn validate_leniently(mut self, negotiated: Digests) -> Result<Layout, PduError> {
+        let kind = PduType::from_wire(self.pdu_type).ok_or(PduError::Type(self.pdu_type))?;
+        let is_data = kind == PduType::C2hData;
+        let digests = kind.digests(negotiated, is_data);
+        self.flags &= digests.bits() | !(Self::HEADER_DIGEST | Self::DATA_DIGEST);
+        let overhead = u32::from(kind.header_len() + digests.header_len() + digests.data_len());
+        let is_empty = is_data && self.plen == overhead;
+        if is_empty {
+            self.plen.set(overhead + 1);
+        } else if !is_data {
+            self.plen.set(overhead.max(self.plen.get()));
+        }
+        let mut layout = self.validate(negotiated)?;
+        layout.data_len -= u32::from(is_empty);
+        Ok(layout)
+    }
 }
 
 impl DataHeader {
@@ -157,18 +179,11 @@ impl DataHeader {
 impl IcResp {
     /// Checks the answer to an ICReq that asked for `digests`, and returns MAXH2CDATA.
     pub fn validate(&self, digests: Digests) -> Result<u32, PduError> {
-        let Header {
-            pdu_type,
-            hlen,
-            plen,
-            ..
-        } = self.header;
+        let Header { pdu_type, plen, .. } = self.header;
         let max_data = self.maxh2cdata.get();
         if pdu_type != PduType::IcResp as u8 {
             Err(PduError::Type(pdu_type))
-        } else if usize::from(hlen) != Self::SIZE {
-            Err(PduError::HeaderLength(hlen))
-        } else if plen != u32::from(hlen) {
+        } else if plen != Self::SIZE as u32 {
             Err(PduError::Length(plen.get()))
         } else if self.pfv != 0 {
             Err(PduError::Version(self.pfv.get()))
@@ -181,6 +196,12 @@ impl IcResp {
         } else {
             Ok(max_data)
         }
+    }
+
+    /// Returns the fault that [`validate`](Self::validate) overlooks, as PLEN gives the length too.
+    pub fn oddity(&self) -> Option<PduError> {
+        let hlen = self.header.hlen;
+        (usize::from(hlen) != Self::SIZE).then_some(PduError::HeaderLength(hlen))
     }
 }
 
@@ -256,6 +277,26 @@ mod tests {
     }
 
     #[test]
+    fn leniency_needs_a_certain_end() {
+        let (none, both) = (Digests::NONE, BOTH);
+        for (header, digests, expected) in [
+            (header(5, 0x3, 24, 0, 24), none, Ok(0)),
+            (header(7, 0x3, 24, 24, 536), none, Ok(512)),
+            (header(9, 0x3, 24, 0, 28), both, Ok(0)),
+            (header(5, 0x1, 24, 0, 24), both, Ok(0)),
+            (header(7, 0xf, 24, 28, 32), both, Ok(0)),
+            (header(5, 0x1, 24, 0, 28), none, Err(PduError::Length(28))),
+            (header(5, 0x3, 24, 0, 32), both, Err(PduError::Length(32))),
+            (header(7, 0x3, 24, 28, 28), both, Err(PduError::Length(28))),
+            (header(5, 0, 24, 0, 28), both, Err(PduError::DigestFlags(0))),
+            (header(4, 0x0, 72, 0, 72), none, Err(PduError::Type(4))),
+        ] {
+            let layout = header.validate_leniently(digests);
+            assert_eq!(layout.map(|l| l.data_len), expected, "{header:?}");
+        }
+    }
+
+    #[test]
     fn data_length_must_agree_with_plen() {
         let layout = header(7, 0, 24, 24, 536).validate(Digests::NONE).unwrap();
         let data = |length: u32| DataHeader {
@@ -279,10 +320,7 @@ mod tests {
             check(|g| g.header.pdu_type = b'H'),
             Err(PduError::Type(b'H'))
         );
-        assert_eq!(
-            check(|g| g.header.hlen = 24),
-            Err(PduError::HeaderLength(24))
-        );
+        assert_eq!(check(|g| g.header.hlen = 24), Ok(4096));
         assert_eq!(
             check(|g| g.header.plen.set(132)),
             Err(PduError::Length(132))

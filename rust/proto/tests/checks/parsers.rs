@@ -270,10 +270,8 @@ pub(crate) fn active_list(mut input: &[u8]) -> bool {
     };
     assert!(list.nsids().all(|nsid| nsid > after && nsid != NSID_ALL));
     if let Some(next) = list.next_page() {
-        assert_eq!(
-            (list.nsids().count(), list.nsids().max()),
-            (1024, Some(next))
-        );
+        assert!(page.chunks_exact(4).all(|nsid| nsid != [0; 4]));
+        assert_eq!(list.nsids().max(), Some(next));
     }
     true
 }
@@ -477,6 +475,16 @@ pub(crate) fn pdu_header(mut input: &[u8]) -> bool {
     };
     edit(pdu.as_mut_bytes(), input);
     let result = pdu.header.validate(digests);
+    let lenient = pdu.header.validate_leniently(digests);
+    assert!(result.is_err() || lenient == result);
+    if let Ok(layout) = lenient {
+        // No byte that PLEN claims is taken for the next PDU, and no digest goes unchecked.
+        let digest_bytes = layout.digests.header_len() + layout.digests.data_len();
+        let length = layout.data_len + u32::from(pdu.header.hlen + digest_bytes);
+        let is_data = layout.pdu_type == PduType::C2hData;
+        assert!(pdu.header.plen == length || (!is_data && pdu.header.plen.get() < length));
+        assert!(!is_data || layout.digests == digests);
+    }
     if let Err(error) = result {
         assert!(error.termination().1 < Header::SIZE as u32);
     }

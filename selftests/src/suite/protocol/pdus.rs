@@ -79,9 +79,6 @@ const LENGTHS: &[Case] = &[
         header(r, &mut p[RESPONSE], HLEN, [8])
     }),
     ("a long HLEN", |r, p| header(r, &mut p[0], HLEN, [255])),
-    ("a response with PLEN 0", |r, p| {
-        header(r, &mut p[RESPONSE], PLEN, [0; 4])
-    }),
     ("a response with a huge PLEN", |r, p| {
         header(r, &mut p[RESPONSE], PLEN, [0xff; 4])
     }),
@@ -95,10 +92,14 @@ const LENGTHS: &[Case] = &[
         header(r, &mut p[0], PDO, [128])
     }),
     ("a header digest that was not agreed", |r, p| {
-        header(r, &mut p[RESPONSE], FLAGS, [0x01])
+        let mut bytes = p[RESPONSE].to_bytes(r.queue());
+        (bytes[FLAGS], bytes[PLEN]) = (0x01, 28);
+        p[RESPONSE] = Pdu::Raw([bytes, vec![0; 4]].concat());
     }),
     ("a data digest that was not agreed", |r, p| {
-        header(r, &mut p[0], FLAGS, [0x02])
+        let mut bytes = p[0].to_bytes(r.queue());
+        (bytes[FLAGS], bytes[PLEN]) = (0x02, bytes[PLEN] + 4);
+        p[0] = Pdu::Raw([bytes, vec![0; 4]].concat());
     }),
 ];
 
@@ -160,8 +161,8 @@ const READ_DATA: &[Case] = &[
         p[1] = data(r.id(), 0xffff_f000, 4096, false)
     }),
     ("the first piece twice", |_, p| p[1] = p[0].clone()),
-    ("an empty piece", |r, p| {
-        p.insert(0, data(r.id(), 0, 0, false))
+    ("an empty piece for another command", |r, p| {
+        p.insert(0, data(r.id() ^ 0x0010, 0, 0, false))
     }),
     ("success with half the data", |_, p| drop(p.remove(1))),
     ("success with no data", |_, p| drop(p.drain(..RESPONSE))),

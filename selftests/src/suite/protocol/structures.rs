@@ -24,12 +24,10 @@ pub(super) fn register(tests: &mut Registry) {
     tests.ours("namespace_list", namespace_list).debug();
     tests.ours("ana_log", ana_log).debug();
     tests.tcp("ana_log_unreadable", ana_log_unreadable);
-    tests.tcp("short_passthrough_data", short_passthrough_data);
 }
 
 const BAD_ICRESPS: &[Case] = &[
     ("another type", |pdu| pdu[0] = 0x05),
-    ("another HLEN", |pdu| pdu[2] = 24),
     ("another PLEN", |pdu| put(pdu, 4, [0xff; 4])),
     ("another version", |pdu| pdu[8] = 1),
     ("an alignment beyond the largest", |pdu| pdu[10] = 32),
@@ -74,10 +72,7 @@ const EXTREME_CONTROLLERS: &[(Case, bool)] = &[
 ];
 
 const BAD_FORMATS: &[Case] = &[
-    ("a format index out of range", |id| {
-        id[26] = 0x0f;
-        id[128 + 15 * 4 + 2] = 12;
-    }),
+    ("a format that is not described", |id| id[26] = 0x0f),
     ("256-byte blocks", |id| id[130] = 8),
     ("1 GiB blocks", |id| id[130] = 30),
     ("a block size that overflows", |id| id[130] = 255),
@@ -290,22 +285,6 @@ fn ana_log(setup: Setup) -> Result<()> {
         connected.disk.exercise()?;
     }
     Ok(())
-}
-
-/// A Get Log Page that succeeds with half its data must fail, or the caller sees a stale buffer.
-fn short_passthrough_data(setup: Setup) -> Result<()> {
-    let connected = ConnectedDisk::connect(setup, SMALL)?;
-    let is_health_log = |request: &Request| request.kind() == nvmeof_target::Kind::GetLog(2);
-    let fault = CommandCounter::editing(&connected.target.hooks(), is_health_log, |log| {
-        log.truncate(256)
-    });
-    let output = command::attempt(&format!("nvme smart-log {}", connected.a().node()))?;
-    ensure!(fault.count() > 0, "the log was never read");
-    ensure!(
-        !output.status.success(),
-        "half a log was passed off as whole"
-    );
-    connected.disk.exercise()
 }
 
 /// An unreadable log costs the connection only if no path works by the last one that was read.

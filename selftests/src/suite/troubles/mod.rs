@@ -4,6 +4,7 @@
 
 mod connections;
 pub(crate) mod differential;
+mod events;
 mod outages;
 mod paths;
 mod scans;
@@ -20,6 +21,7 @@ pub(super) fn register(tests: &mut Registry) {
     timeouts::register(tests);
     outages::register(tests);
     scans::register(tests);
+    events::register(tests);
     differential::register(tests);
 }
 
