@@ -33,7 +33,8 @@ use nvmeof_proto::{
     ana::{
         AnaLimits,
         AnaLog,
-        AnaLogHeader, //
+        AnaLogHeader,
+        AnaState, //
     },
     command::{
         LogRequest,
@@ -134,7 +135,11 @@ impl WorkItem for AnaWork {
             if let Some(oddity) = log.excess_groups() {
                 association.tolerate(Oddity::AnaGroupCount, format_args!("{oddity}"));
             }
-            Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log))
+            // A subsystem with one controller has no other path to wait for.
+            let is_alone = !association.identity().info.multi_controller;
+            let unlisted =
+                (is_alone && log.unknown_state().is_none()).then_some(AnaState::Optimized);
+            Ok::<_, Cause>(controller.namespaces.apply_ana(&association, log, unlisted))
         });
         if let Err(cause) = applied {
             if association.failure().is_some() {

@@ -178,8 +178,14 @@ impl Namespaces {
         }
     }
 
-    /// Gives each path its ANA group and state from `log`, which was read on `association`.
-    pub(super) fn apply_ana(&self, association: &Association, log: AnaLog<'_>) -> Unsettled {
+    /// Gives each path its ANA group and state from `log`, which was read on `association`. One
+    /// whose group is not there gets the state `unlisted`.
+    pub(super) fn apply_ana(
+        &self,
+        association: &Association,
+        log: AnaLog<'_>,
+        unlisted: Option<AnaState>,
+    ) -> Unsettled {
         let mut unsettled = Unsettled::default();
         let paths = self.paths.lock();
         // Closing forgets the states under this lock, and they must then stay forgotten.
@@ -204,6 +210,7 @@ impl Namespaces {
                 )
             };
             let (_, state) = *last.insert(last.filter(|last| last.0 == id).unwrap_or_else(find));
+            let state = state.or(unlisted);
             path.set_ana_state(state);
             unsettled.note(state);
         }

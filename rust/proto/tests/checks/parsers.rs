@@ -273,7 +273,7 @@ pub(crate) fn active_list(mut input: &[u8]) -> bool {
         assert!(page.chunks_exact(4).all(|nsid| nsid != [0; 4]));
         assert_eq!(list.nsids().max(), Some(next));
     }
-    true
+    list.oddity().is_none()
 }
 
 pub(crate) fn zone_report(mut input: &[u8]) -> bool {

@@ -17,6 +17,7 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("unknown_state_of_another_group", unknown_state);
     tests.tcp("more_ana_groups_than_announced", more_groups);
     tests.tcp("no_count_of_ana_groups", no_group_count);
+    tests.tcp("only_controller_lists_no_ana_group", no_groups);
     tests.tcp("ana_log_only_for_all_namespaces", ana_log_nsid);
 }
 
@@ -67,6 +68,21 @@ fn more_groups(setup: Setup) -> Result<()> {
 fn no_group_count(setup: Setup) -> Result<()> {
     let (connected, _fault) = despite(setup, |target| announce_groups(target, 0))?;
     connected.set_ana(0, Ana::NonOptimized)
+}
+
+fn no_groups(setup: Setup) -> Result<()> {
+    const NGRPS: usize = 8;
+
+    let config = ControllerConfig {
+        cmic: 0,
+        ..TestTarget::config()
+    };
+    let target = TestTarget::configured(setup, 1, config)?;
+    let fault = CommandCounter::editing(&target.hooks(), is_ana_log, |log| put(log, NGRPS, [0; 2]));
+    ConnectedDisk::on(target, Volume::new(1), "")?
+        .disk
+        .exercise()?;
+    fault.expect_injected("an empty log")
 }
 
 fn ana_log_nsid(setup: Setup) -> Result<()> {
