@@ -9,13 +9,15 @@ mod suite;
 mod system;
 
 use std::io::Write;
+use std::ops::Range;
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure, Context, Result};
 use lexopt::prelude::*;
 
 use fixture::{Backend, Setup, Transport};
-use harness::{Clock, Group, Part, Report, Runner};
+use harness::{Clock, Group, Part, Report, Runner, Test};
+use suite::protocol::variations;
 use suite::troubles::differential;
 use suite::{faults, soak};
 
@@ -25,6 +27,7 @@ Usage: nvmeof-selftests [--list] [--all] [--group GROUP]... [--transport T]
        nvmeof-selftests faults-table
        nvmeof-selftests soak --faults N [--seed S] [--transport T | --nvmet | --tls]
        nvmeof-selftests differential --schedules N [--seed S]
+       nvmeof-selftests variations --targets N [--seed S]
 
 Tests the loaded NVMe over Fabrics host driver and prints KTAP. Run it as root in the test VM.
 With no arguments it runs every test that suits the kernel and the number of CPUs.
@@ -43,6 +46,7 @@ With no arguments it runs every test that suits the kernel and the number of CPU
   --nvmet        run the soak against the kernel's target, over TCP
   --tls          run the soak over TCP with TLS
   differential   compare the two drivers on N schedules of troubles, from the seed S (default: 0)
+  variations     compare the two drivers' disks on N varied targets, from the seed S (default: 0)
 
 The status is 0 if every test passed, 1 if one failed and 2 if they could not be run.";
 
@@ -57,6 +61,7 @@ struct Arguments {
     nvmet: bool,
     tls: bool,
     schedules: Option<u32>,
+    targets: Option<u32>,
     seed: Option<u64>,
     transport: Option<Transport>,
     /// Set by the runner: the test that this process is to be.
@@ -92,6 +97,7 @@ fn run() -> Result<ExitCode> {
             Long("nvmet") => arguments.nvmet = true,
             Long("tls") => arguments.tls = true,
             Long("schedules") => arguments.schedules = Some(parser.value()?.parse()?),
+            Long("targets") => arguments.targets = Some(parser.value()?.parse()?),
             Long("seed") => arguments.seed = Some(parser.value()?.parse()?),
             Long("transport") => arguments.transport = Some(transport(&parser.value()?.string()?)?),
             Long("child") => arguments.child = Some(parser.value()?.string()?),
@@ -110,10 +116,21 @@ fn run() -> Result<ExitCode> {
             || (arguments.faults.is_some() && arguments.transport.is_none() && !arguments.nvmet),
         "--tls goes only with `soak --faults N` and --seed"
     );
-    match (arguments.faults, arguments.schedules) {
-        (_, Some(schedules)) => run_differential(&arguments, schedules),
-        (Some(faults), None) => run_soak(&arguments, faults),
-        (None, None) => run_suite(&arguments),
+    match (arguments.faults, arguments.schedules, arguments.targets) {
+        (_, _, Some(count)) => run_seeds(
+            &arguments,
+            ["variations", "--targets"],
+            count,
+            variations::test,
+        ),
+        (_, Some(count), None) => run_seeds(
+            &arguments,
+            ["differential", "--schedules"],
+            count,
+            differential::test,
+        ),
+        (Some(faults), None, None) => run_soak(&arguments, faults),
+        (None, None, None) => run_suite(&arguments),
     }
 }
 
@@ -170,28 +187,35 @@ fn run_soak(arguments: &Arguments, faults: u32) -> Result<ExitCode> {
     Ok(status(&runner(false)?.run(&[&test], &repeat)))
 }
 
-fn run_differential(arguments: &Arguments, schedules: u32) -> Result<ExitCode> {
+/// Runs a comparison of the two drivers, which `word` names, on the `count` seeds of its `option`.
+fn run_seeds(
+    arguments: &Arguments,
+    [word, option]: [&str; 2],
+    count: u32,
+    test: fn(Range<u64>) -> Test,
+) -> Result<ExitCode> {
     ensure!(
-        arguments.words == ["differential"]
+        arguments.words == [word]
             && arguments.groups.is_empty()
             && !arguments.list
             && arguments.part == Part::default()
             && arguments.faults.is_none()
+            && arguments.schedules.and(arguments.targets).is_none()
             && arguments.transport.is_none(),
-        "--schedules goes only with `differential` and --seed"
+        "{option} goes only with `{word}` and --seed"
     );
-    ensure!(schedules > 0, "--schedules must be at least 1");
+    ensure!(count > 0, "{option} must be at least 1");
     let first = arguments.seed.unwrap_or(0);
     let end = first
-        .checked_add(schedules.into())
+        .checked_add(count.into())
         .context("--seed is too large")?;
-    let test = differential::test(first..end);
+    let test = test(first..end);
     if arguments.child.is_some() {
         return Ok(harness::run_child(&test));
     }
     let repeat = [
-        "differential".into(),
-        format!("--schedules={schedules}"),
+        word.into(),
+        format!("{option}={count}"),
         format!("--seed={first}"),
     ];
     Ok(status(&runner(false)?.run(&[&test], &repeat)))
@@ -200,7 +224,7 @@ fn run_differential(arguments: &Arguments, schedules: u32) -> Result<ExitCode> {
 fn run_suite(arguments: &Arguments) -> Result<ExitCode> {
     ensure!(
         arguments.seed.is_none(),
-        "--seed goes only with `soak --faults N` or `differential --schedules N`"
+        "--seed goes only with `soak --faults N`, `differential --schedules N` or `variations --targets N`"
     );
     let registry = suite::registry();
     if let Some(name) = &arguments.child {

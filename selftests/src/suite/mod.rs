@@ -12,7 +12,7 @@ mod multipath;
 mod namespaces;
 mod observe;
 mod passthrough;
-mod protocol;
+pub(crate) mod protocol;
 mod rdma;
 mod security;
 pub(crate) mod soak;

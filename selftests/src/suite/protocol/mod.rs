@@ -7,6 +7,7 @@ mod floods;
 mod oddities;
 mod pdus;
 mod structures;
+pub(crate) mod variations;
 
 use crate::harness::Registry;
 
@@ -15,6 +16,7 @@ pub(super) fn register(tests: &mut Registry) {
     structures::register(tests);
     oddities::register(tests);
     floods::register(tests);
+    variations::register(tests);
 }
 
 /// Overwrites part of a structure.
