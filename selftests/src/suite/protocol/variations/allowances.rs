@@ -36,7 +36,7 @@ const ALLOWANCES: &[Allowance] = &[
         case.is_zoned()
             && case.has("NSZE")
             && case.is_any(&["size", "nr_zones", "max_open_zones", "max_active_zones"])
-            && case.is_lower()
+            && (case.is_lower() || (case.is("nr_zones") && case.c() == Some(0)))
     }),
     ("No Zone Append", |case| {
         case.is_zoned() && case.has("effects.ZoneAppend") && case.is("ro") && case.is_lower()
