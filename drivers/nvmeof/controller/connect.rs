@@ -233,7 +233,8 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
     event!(
         pr_info,
         controller,
-        "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queues"
+        "{verb} to {nqn} at {transport} {address} port {port}, {queues} I/O queue{}",
+        if queues == 1 { "" } else { "s" }
     );
     if is_first && association.identity().info.is_io {
         controller.warn_of_short_fence(association);
@@ -242,6 +243,7 @@ fn go_live(controller: ArcBorrow<'_, Controller>, association: &Identified, is_f
         announce(controller, Uevent::Rediscover);
     }
     announce(controller, Uevent::Connected);
+    association.request_first_event();
     controller.namespaces.kick_requeue();
     controller.rescan();
     controller.reread_ana();

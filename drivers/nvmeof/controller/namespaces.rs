@@ -183,8 +183,14 @@ impl Namespaces {
         }
     }
 
-    /// Gives each path its ANA group and state from `log`, which was read on `association`.
-    pub(super) fn apply_ana(&self, association: &Association, log: AnaLog<'_>) -> Unsettled {
+    /// Gives each path its ANA group and state from `log`, which was read on `association`. One
+    /// whose group is not there gets the state `unlisted`.
+    pub(super) fn apply_ana(
+        &self,
+        association: &Association,
+        log: AnaLog<'_>,
+        unlisted: Option<AnaState>,
+    ) -> Unsettled {
         let mut unsettled = Unsettled::default();
         let paths = self.paths.lock();
         // Closing forgets the states under this lock, and they must then stay forgotten.
@@ -210,6 +216,7 @@ impl Namespaces {
                 )
             };
             let (_, state) = *last.insert(last.filter(|last| last.0 == id).unwrap_or_else(find));
+            let state = state.or(unlisted);
             if path.set_ana_state(state) {
                 (changes, example) = (changes + 1, state.map(|state| (path, state.name())));
             }
