@@ -129,6 +129,19 @@ def _kunit(stage: Stage) -> None:
     stage.guest_ktap(Job(["kunit-results"], flavour="debug", variant="kunit", timeout=20 * MINUTE))
 
 
+def _manual(stage: Stage) -> None:
+    # The manual's commands keep the default timers, which a busy host could outlast in real time.
+    job = Job(
+        ["test-manual"],
+        flavour=USUAL,
+        cpus=1,
+        virtual_time=True,
+        tools=("nvmeof-target", "nvmeof-top"),
+        timeout=30 * MINUTE,
+    )
+    stage.guest_ktap(job)
+
+
 def _bench(stage: Stage) -> None:
     check = f"{buildroot.CHECKOUT_INSIDE}/tools/benchmark/check-hardware"
     stage.guest_command(Job([check], timeout=10 * MINUTE))
@@ -163,6 +176,7 @@ ON_USUAL_KERNEL: Stages = {
     "stack-frames": _stack_frames,
     "install": switching.install,
     "local-disk": switching.local_disk,
+    "manual": _manual,
 }
 LONG_ON_USUAL_KERNEL: Stages = {
     "selftests-1cpu": Run(USUAL, 1, 20, ("--group", "data")),
