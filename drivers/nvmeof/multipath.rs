@@ -24,7 +24,10 @@ pub(crate) use self::{
         ControllerState,
         PassthruGuard, //
     },
-    faults::inject_fault,
+    faults::{
+        draw_fault,
+        inject_fault, //
+    },
     head::{
         Head,
         PathLink,

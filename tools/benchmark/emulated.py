@@ -81,10 +81,10 @@ def _layouts(report: Report, selection: Selection, link: Link, repeats: int) -> 
 
 
 def _gathering(report: Report, link: Link, repeats: int) -> None:
-    cell = gathering.measure(link, repeats)
-    report.document[plan.GATHERING] = cell.as_json()
+    cells = gathering.measure(link, repeats)
+    report.document[plan.GATHERING] = {who.name: cell.as_json() for who, cell in cells.items()}
     caption = f"Microseconds from the submission of a command to its send, in {gathering.ROW.name}:"
-    report.add_table(caption, tables.gathering(cell))
+    report.add_table(caption, tables.gathering(cells))
 
 
 def _idle(report: Report, selection: Selection) -> None:

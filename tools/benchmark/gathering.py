@@ -8,10 +8,12 @@ import statistics
 from testbed.report import Failure
 
 from . import disks, jobs, link, plan, rig
-from .cells import Cell, Sample
+from .cells import Cell, Cells, Sample
 from .steering import PORTAL, TRACING
 
 ROW = next(row for row in plan.ROWS if row.name == "read-4k-d32")
+# Its commands wait too, whenever replies interrupt their submitter.
+WITHOUT = plan.Contender("rust-no-gathering", "rust", ("nvme_core", "nvmeof gather_us=0"))
 IOS = 8192
 EVENTS = ("nvmeof:nvmeof_submit", "tcp:tcp_sendmsg_locked")
 EVENT = re.compile(r" (\d+)\.(\d{6}): (nvmeof_submit|tcp_sendmsg_locked): (?:\w+ queue=(\d+))?")
@@ -42,12 +44,15 @@ def _sample(guest: rig.Guest, node: str) -> Sample:
     return Sample({"p50_us": percentiles[49], "p99_us": percentiles[98], "max_us": max(found)})
 
 
-def measure(over: link.Link, repeats: int) -> Cell:
+def measure(over: link.Link, repeats: int) -> Cells:
     served = link.target_command(link.PORT, ["--nqn", rig.NQN, "--memory", f"{rig.NAMESPACE_MIB}M"])
+    cells = {}
     with rig.counted_guest(True, over, [served]) as guest:
         guest.run(f"echo 8192 > {TRACING}/buffer_size_kb")
-        with (
-            disks.loaded(guest, plan.RUST.modules),
-            disks.connected(guest, plan.RUST, PORTAL) as node,
-        ):
-            return Cell(plan.RUST, [_sample(guest, node) for _ in range(repeats)])
+        for contender in (plan.RUST, WITHOUT):
+            with (
+                disks.loaded(guest, contender.modules),
+                disks.connected(guest, contender, PORTAL) as node,
+            ):
+                cells[contender] = Cell(contender, [_sample(guest, node) for _ in range(repeats)])
+    return cells

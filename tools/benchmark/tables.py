@@ -139,10 +139,12 @@ def layouts(results: steering.Layouts) -> str:
     return _per_contender("Layout", cells_of, headings)
 
 
-def gathering(cell: Cell) -> str:
-    longest = max(sample.figures["max_us"] for sample in cell.samples)
-    line = [_median(cell, "p50_us", 0), _median(cell, "p99_us", 0), f"{longest:,.0f}"]
-    return _markdown([["P50", "P99", "Longest"], line], 0)
+def gathering(cells: Cells) -> str:
+    lines = [["Contender", "P50", "P99", "Longest"]]
+    for contender, cell in cells.items():
+        figures = (_median(cell, figure, 0) for figure in ("p50_us", "p99_us", "max_us"))
+        lines.append([f"`{contender.name}`", *figures])
+    return _markdown(lines, 1)
 
 
 def idle(cells: Cells) -> str:

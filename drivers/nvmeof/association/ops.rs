@@ -10,7 +10,7 @@ use super::{
 use crate::{
     base::Cause,
     multipath::{
-        inject_fault,
+        draw_fault,
         io,
         AssociationOps,
         PathDriver,
@@ -79,16 +79,11 @@ impl Core for Association {
         if pending.request().is_none() && matches!(outcome, Outcome::Answered(_)) {
             self.keep_alive.heard();
         }
-        let outcome = match pending {
-            PendingCommand::KeepAlive => {
-                inject_fault(&self.config.faults, || Some(KEEP_ALIVE), outcome)
-            }
-            _ => outcome,
-        };
         match (pending, outcome) {
             (PendingCommand::Block(request), _) => io::complete(&**self, request, outcome, done),
             (PendingCommand::Sync(command), _) => self.complete_sync(command, outcome),
             (PendingCommand::KeepAlive, Outcome::Answered(reply)) => {
+                let reply = draw_fault(&self.config.faults, KEEP_ALIVE, reply);
                 self.keep_alive.answered(reply);
                 if !reply.status.is_success() {
                     self.wake_watchdog();

@@ -21,14 +21,15 @@ pub(crate) fn inject_fault(
 ) -> Outcome {
     match outcome {
         Outcome::Answered(reply) if faults.is_armed() => {
-            Outcome::Answered(opcode().map_or(reply, |opcode| draw(faults, opcode, reply)))
+            Outcome::Answered(opcode().map_or(reply, |opcode| draw_fault(faults, opcode, reply)))
         }
         _ => outcome,
     }
 }
 
+/// As [`inject_fault`], for a command that is known to have been answered.
 #[cold]
-fn draw(faults: &FaultInjector, opcode: u8, reply: Reply) -> Reply {
+pub(crate) fn draw_fault(faults: &FaultInjector, opcode: u8, reply: Reply) -> Reply {
     match faults.draw(opcode) {
         // A status of 0 would turn a failure into a success.
         Some(fault) if !Status::from_wire(fault.status << 1).is_success() => {

@@ -210,6 +210,7 @@ impl<T: HeadOperations> Bio<T> {
 
     /// As [`forward`](Self::forward), but always as a clone, which has a place for the time. So
     /// [`submitted_ns`](super::Request::submitted_ns) includes the submitter's sleep for a tag.
+    #[inline(never)]
     pub fn forward_timed(self, path: &impl BioTarget) -> Result<(), RequeuedBio<T>> {
         self.requeue().forward_without(bindings::REQ_POLLED, path)
     }

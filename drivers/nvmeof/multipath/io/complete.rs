@@ -183,11 +183,35 @@ fn stop_metering(request: &mut Request, served: bool) {
 #[inline]
 pub(crate) fn complete(
     association: &impl AssociationOps,
-    mut request: Request,
+    request: Request,
+    outcome: Outcome,
+    done: &mut Completions,
+) {
+    match request.disk().faults.is_armed() {
+        true => complete_with_fault(association, request, outcome, done),
+        false => complete_as_is(association, request, outcome, done),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn complete_with_fault(
+    association: &impl AssociationOps,
+    request: Request,
     outcome: Outcome,
     done: &mut Completions,
 ) {
     let outcome = inject_fault(&request.disk().faults, || opcode_of(&request), outcome);
+    complete_as_is(association, request, outcome, done);
+}
+
+#[inline(always)]
+fn complete_as_is(
+    association: &impl AssociationOps,
+    mut request: Request,
+    outcome: Outcome,
+    done: &mut Completions,
+) {
     let succeeded = matches!(outcome, Outcome::Answered(reply) if reply.status.is_success());
     stop_metering(&mut request, succeeded);
     if request.is_passthrough() {

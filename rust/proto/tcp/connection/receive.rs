@@ -150,18 +150,9 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
             match *part {
                 Part::Header if gather(header, filled, input)? => {
                     let common: DataHeader = transmute!(*header);
-                    let layout = match common.header.validate(self.settings.digests) {
-                        Ok(layout) => layout,
-                        Err(fault) => {
-                            let layout = common.header.validate_leniently(self.settings.digests)?;
-                            self.oddity = Some(fault);
-                            layout
-                        }
-                    };
-                    if layout.digests.header {
-                        *part = Part::HeaderDigest(layout);
-                    } else {
-                        self.take_header(layout, acknowledged, input)?;
+                    match common.header.validate(self.settings.digests) {
+                        Ok(layout) => self.begin_pdu(layout, acknowledged, input)?,
+                        Err(fault) => self.begin_odd_pdu(fault, acknowledged, input)?,
                     }
                 }
                 Part::HeaderDigest(layout) if gather(digest, filled, input)? => {
@@ -220,6 +211,35 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
     }
 
     #[inline(always)]
+    fn begin_pdu(
+        &mut self,
+        layout: Layout,
+        acknowledged: u64,
+        input: &mut impl Input<T>,
+    ) -> Result<(), Violation> {
+        if !layout.digests.header {
+            return self.take_header(layout, acknowledged, input);
+        }
+        self.expecting.part = Part::HeaderDigest(layout);
+        Ok(())
+    }
+
+    /// Apart, so that the compiler knows what [`Header::validate`] has checked for the other PDUs.
+    #[cold]
+    #[inline(never)]
+    fn begin_odd_pdu(
+        &mut self,
+        fault: PduError,
+        acknowledged: u64,
+        input: &mut impl Input<T>,
+    ) -> Result<(), Violation> {
+        let common: DataHeader = transmute!(self.expecting.header);
+        let layout = common.header.validate_leniently(self.settings.digests)?;
+        self.oddity = Some(fault);
+        self.begin_pdu(layout, acknowledged, input)
+    }
+
+    #[inline(always)]
     fn take_header(
         &mut self,
         layout: Layout,
@@ -246,7 +266,7 @@ impl<T, S: DerefMut<Target = [Slot<T>]>> Connection<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_transfer(&mut self, header: &DataHeader, layout: Layout) -> Result<(), Violation> {
         header.validate(layout)?;
         let id = header.command_id.get();
