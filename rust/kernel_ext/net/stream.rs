@@ -51,8 +51,8 @@ pub trait StreamEvents: Send + Sync + Sized + 'static {
     /// Finds the stream in its owner.
     fn stream(&self) -> &Stream<Self>;
 
-    /// Softirq has the socket to itself, and [`readable`](Self::readable) comes next. No function
-    /// of TCP is running, so this may send.
+    /// [`readable`](Self::readable) comes next, in softirq or as a task unlocks the stream. No
+    /// function of TCP is running, so this may send.
     fn before_delivery(this: ArcBorrow<'_, Self>, owned: Owned<'_, Self>);
 
     /// Data may have arrived. Runs in softirq, or in whichever task is unlocking the stream.
@@ -433,6 +433,20 @@ impl<T: StreamEvents> Locked<'_, T> {
     pub fn parts(&mut self) -> (&mut T::State, Socket<'_>) {
         self.0.parts()
     }
+
+    /// Does what softirq could not while the lock was held.
+    #[inline(never)]
+    fn deliver_missed(&mut self) {
+        let stream = self.0.stream;
+        if stream.original.get().is_some() {
+            // SAFETY: We hold the lock, and our callbacks are installed.
+            let owner = unsafe { Stream::<T>::owner(stream.sock) };
+            T::before_delivery(owner, self.owned());
+            // SAFETY: We hold the lock with `busy` set, and `self` is borrowed mutably.
+            unsafe { stream.deliver(owner) };
+        }
+        stream.missed.set(false);
+    }
 }
 
 impl<T: StreamEvents> Drop for Locked<'_, T> {
@@ -441,10 +455,8 @@ impl<T: StreamEvents> Drop for Locked<'_, T> {
         let stream = self.0.stream;
         // SAFETY: This task has the lock. With `busy` set, the backlog is delivered as one.
         unsafe { bindings::ext_sk_flush_backlog(stream.sock) };
-        if stream.missed.replace(false) && stream.original.get().is_some() {
-            // SAFETY: We hold the lock with `busy` set and our callbacks installed, and every
-            // borrow of the state has ended.
-            unsafe { stream.deliver(Stream::<T>::owner(stream.sock)) };
+        if stream.missed.get() {
+            self.deliver_missed();
         }
         stream.busy.set(false);
         // SAFETY: This task took the lock.
