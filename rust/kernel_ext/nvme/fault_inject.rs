@@ -81,9 +81,10 @@ impl FaultInjector {
     /// Whether [`draw`](Self::draw) can give anything. Any context.
     #[inline]
     pub fn is_armed(&self) -> bool {
-        // SAFETY: The structure is initialised by the type invariant.
-        let is_armed =
-            |all: &Settings| unsafe { bindings::ext_fault_inject_is_armed(all.raw.get()) };
+        let is_armed = |all: &Settings| {
+            // SAFETY: The structure is initialised by the type invariant.
+            unsafe { bindings::ext_fault_inject_is_armed(all.raw.get()) }
+        };
         Self::IS_AVAILABLE && self.0.as_deref().is_some_and(is_armed)
     }
 
