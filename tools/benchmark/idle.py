@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """How often controllers without I/O wake the machine, in virtual time."""
 
+import re
 from collections.abc import Sequence
 
 from testbed.report import Failure, say
@@ -12,12 +13,14 @@ CONTROLLERS = 60
 SECONDS = 20
 # The last of the two wins, and this is the default of both drivers.
 OPTIONS = ("duplicate_connect", "keep_alive_tmo=5")
-SWITCHES = "while read -r name count _; do [ $name != ctxt ] || echo $count; done < /proc/stat"
+# In one piece: `read` seeks back after each line, and the file has changed by then.
+SAMPLE = f'first=$(< /proc/stat); pause {SECONDS}; echo "$first$(< /proc/stat)"'
 STATES = "for file in /sys/class/nvme/*/state; do read -r state < $file; echo $state; done"
 
 
 def _switches_a_second(guest: rig.Guest) -> float:
-    start, end = map(int, guest.run(f"pause 5; {SWITCHES}; pause {SECONDS}; {SWITCHES}").split())
+    printed = guest.run(f"pause 5; {SAMPLE}")
+    start, end = map(int, re.findall(r"^ctxt (\d+)$", printed, re.MULTILINE))
     return (end - start) / SECONDS
 
 

@@ -41,7 +41,7 @@ Scale = dict[Step, Cells]
 
 # Partition scans follow the disks. They are over when the guest reads no more blocks.
 SETTLE = """
-blocks() { while read -r name now; do [ $name != pgpgin ] || break; done < /proc/vmstat; }
+blocks() { [[ $(</proc/vmstat) =~ pgpgin.([0-9]+) ]]; now=${BASH_REMATCH[1]}; }
 blocks; quiet=0
 while ((quiet < 3)); do
     before=$now; pause 0.1; blocks; quiet=$((now == before ? quiet + 1 : 0))
