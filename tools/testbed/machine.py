@@ -253,7 +253,12 @@ def _death(cause: str, log: Path, qemu_messages: Path) -> GuestFailure:
 
 def _write_job(directory: Path, job: Job, marker: str, terminal: bool) -> None:
     size = shutil.get_terminal_size()
-    environment = {"NVMEOF_DRIVER": job.driver, "NVMEOF_KERNEL": job.flavour, **job.environment}
+    environment = {
+        "NVMEOF_CLOCK": "virtual" if job.virtual_time else "real",
+        "NVMEOF_DRIVER": job.driver,
+        "NVMEOF_KERNEL": job.flavour,
+        **job.environment,
+    }
     payload.add_job(
         directory,
         {

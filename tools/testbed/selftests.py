@@ -44,7 +44,8 @@ class Run:
             for number in range(self.cpus):
                 (cpus / f"cpu{number}").mkdir()
             sandbox = buildroot.sandbox().with_binds({"/sys/devices/system/cpu": cpus})
-            sandbox = sandbox.with_environment(NVMEOF_KERNEL=self.flavour)
+            clock = "virtual" if self.virtual_time else "real"
+            sandbox = sandbox.with_environment(NVMEOF_CLOCK=clock, NVMEOF_KERNEL=self.flavour)
             return set(sandbox.capture("listing the selftests", command).split())
 
 

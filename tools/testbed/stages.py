@@ -34,7 +34,7 @@ MINUTE = 60
 
 # What a module imports or depends on only if it has the feature.
 SIGNS_OF_FEATURES = {
-    "TCP": rb"\0tcp_read_sock\0",
+    "TCP": rb"\0tcp_read_done\0",
     "TLS": rb"\0tls_client_hello_psk\0",
     "RDMA": rb"depends=[\w,-]*ib_core",
     "authentication": rb"depends=[\w,-]*nvme-auth",

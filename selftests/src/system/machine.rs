@@ -11,7 +11,7 @@ use rustix::thread::{sched_setaffinity, CpuSet};
 use super::sysfs;
 use crate::host::Driver;
 
-/// What the tests need, and some test kernel lacks.
+/// What the tests need, and some test machine lacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Feature {
     /// `CONFIG_FAILSLAB` and `CONFIG_FAIL_PAGE_ALLOC`, which Debian leaves off.
@@ -22,6 +22,8 @@ pub(crate) enum Feature {
     BouncedDma,
     /// `CONFIG_HWMON`.
     Hwmon,
+    /// `tools/vm --virtual-time`, without which an emulated guest is too slow to act within 1 ms.
+    VirtualTime,
 }
 
 /// `fast`, `debug`, `dma`, or `stock` with the flavour after it if that is not amd64.
@@ -42,6 +44,7 @@ pub(crate) fn has(feature: Feature) -> bool {
         Feature::FaultInjection => !kernel().starts_with("stock"),
         Feature::Stacking | Feature::Hwmon => !["fast", "dma"].contains(&kernel()),
         Feature::BouncedDma => kernel() == "dma",
+        Feature::VirtualTime => std::env::var("NVMEOF_CLOCK").is_ok_and(|name| name == "virtual"),
     }
 }
 

@@ -12,7 +12,9 @@ pub(super) fn register(tests: &mut Registry) {
     tests.tcp("commands_are_gathered", gathered);
     tests.tcp("gathering_meets_resets", resets).debug();
     tests.tcp("real_time_tasks_never_gather", real_time);
-    tests.tcp("acks_go_with_commands", acks);
+    tests
+        .tcp("acks_go_with_commands", acks)
+        .needs(Feature::VirtualTime);
 }
 
 /// Has one thread for each of `depth` blocks read it `rounds` times.
