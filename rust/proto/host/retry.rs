@@ -256,10 +256,14 @@ impl Retries {
         // CAST: Only differences are used.
         let now_ms = now.0.as_millis() as u32;
         let wait = self.room_wait.get_or_insert(RoomWait {
-            since_ms: now_ms,
+            // Rounded up, so that no wait ends before its time.
+            since_ms: now_ms.wrapping_add((now.0.subsec_nanos() % 1_000_000 != 0).into()),
             has_timed_out: false,
         });
-        let waited = millis(now_ms.wrapping_sub(wait.since_ms));
+        let waited = match now_ms.wrapping_sub(wait.since_ms) {
+            u32::MAX => Duration::ZERO,
+            count => millis(count),
+        };
         let attempts = refusal.max_retries.saturating_add(1);
         let times_out = waited >= refusal.timeout && !wait.has_timed_out;
         wait.has_timed_out |= times_out;
@@ -429,6 +433,15 @@ mod tests {
         let other = |now| Some([Rank::Faulty, Rank::Optimized][usize::from(now > 1500)]);
         let end = refuse(&mut Retries::default(), NO_ROOM, other, 0);
         assert_eq!(end, (NoRoomAction::Fail, 3000, 1));
+    }
+
+    #[test]
+    fn a_wait_for_room_never_times_out_early() {
+        let (mut retries, start) = (Retries::default(), Instant(Duration::from_micros(900)));
+        let mut times_out = |after| retries.no_room(NO_ROOM, || None, start + after).1;
+        assert!(!times_out(Duration::ZERO));
+        assert!(!times_out(NO_ROOM.timeout - Duration::from_micros(500)));
+        assert!(times_out(NO_ROOM.timeout + millis(1)));
     }
 
     #[test]
