@@ -30,19 +30,13 @@ pub(crate) fn inject_fault(
 /// As [`inject_fault`], for a command that is known to have been answered.
 #[cold]
 pub(crate) fn draw_fault(faults: &FaultInjector, opcode: u8, reply: Reply) -> Reply {
-    match faults.draw(opcode) {
+    let Some(fault) = faults.draw(opcode) else {
+        return reply;
+    };
+    match Status::from_wire(fault.status << 1) {
         // A status of 0 would turn a failure into a success.
-        Some(fault) if !Status::from_wire(fault.status << 1).is_success() => {
-            let status = Status::from_wire(fault.status << 1);
-            Reply::new(
-                if fault.dont_retry {
-                    status.with_dnr()
-                } else {
-                    status
-                },
-                reply.result,
-            )
-        }
-        _ => reply,
+        status if status.is_success() => reply,
+        status if fault.dont_retry => Reply::new(status.with_dnr(), reply.result),
+        status => Reply::new(status, reply.result),
     }
 }

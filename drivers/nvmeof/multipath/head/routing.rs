@@ -31,6 +31,7 @@ use kernel_ext::{
         plugged,
         Backlog,
         Bio,
+        BioTarget,
         HeadOperations,
         Openers,
         RequeueList,
@@ -75,8 +76,7 @@ impl HeadOperations for Head {
         let is_clear = !this.volume.is_fenced() || this.volume.is_clear(bio.changed_sectors());
         let append = bio.as_append().filter(|_| is_clear);
         let kept = match append.and_then(|append| appends::first_path(this, append)) {
-            Some(path) if this.deadline.is_set() => bio.forward_timed(&path).err(),
-            Some(path) => bio.forward(&path).err(),
+            Some(path) => this.forward(bio, &path).err(),
             None if is_clear => {
                 this.requeue.requeues.count();
                 Some(bio.requeue())
@@ -150,8 +150,7 @@ impl Head {
     fn route(self: &Arc<Self>, bio: Bio<Self>) {
         let chosen = (self.choose(&self.paths.read())).map(|path| path.submitter());
         let forwarded = match chosen {
-            Some(path) if self.deadline.is_set() => bio.forward_timed(&path),
-            Some(path) => bio.forward(&path),
+            Some(path) => self.forward(bio, &path),
             None => {
                 self.requeue.requeues.count();
                 Err(bio.requeue())
@@ -168,6 +167,15 @@ impl Head {
             self.route(bio);
         } else if let Some(bio) = self.admit(bio.requeue(), Origin::Head) {
             self.park(bio, Duration::ZERO);
+        }
+    }
+
+    /// Under a deadline a new `bio` must carry the time of its submission.
+    #[inline(always)]
+    fn forward(&self, bio: Bio<Self>, path: &impl BioTarget) -> Result<(), RequeuedBio<Self>> {
+        match self.deadline.is_set() {
+            true => bio.forward_timed(path),
+            false => bio.forward(path),
         }
     }
 
@@ -300,7 +308,9 @@ impl WorkItem for RequeueWork {
     }
 
     fn run(head: &Arc<Head>) {
-        head.expire_waiting();
+        if head.deadline.is_set() {
+            head.expire_waiting();
+        }
         let (has_smaller_path, outlook) = (head.paths.has_smaller(), head.paths.outlook());
         let (action, mut bios) = head.requeue.poll(outlook, has_smaller_path);
         if action == Action::Forward {
